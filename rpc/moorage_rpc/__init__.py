@@ -1,0 +1,1 @@
+"""What other services import to talk to moorage. Start at `moorage_rpc.client`."""

@@ -1,0 +1,186 @@
+"""A typed client for every RPC method. `docs/rpc.md` describes the records and errors."""
+
+import concurrent.futures
+import json
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import oslo_messaging
+
+from moorage_rpc import targets
+from moorage_rpc.config import new_config, read_config
+from moorage_rpc.exceptions import DaemonUnreachable
+from moorage_rpc.transport import get_rpc_transport
+
+Json = dict[str, Any]
+Fields = Mapping[str, Any]
+Names = Sequence[str]
+
+TARGET = oslo_messaging.Target(targets.EXCHANGE, targets.TOPIC, version=targets.VERSION)
+
+# Far below the limit on a message, so that a large load holds no other caller up.
+_PART_BYTES = 2**20
+_PAGE_SIZE = 5000
+
+
+class Client:
+    """Calls moorage over an oslo.messaging transport. Threads may share one."""
+
+    def __init__(
+        self, transport: Any, timeout: float | None = None, context: Fields | None = None
+    ) -> None:
+        self._transport = transport
+        self._client = oslo_messaging.get_rpc_client(transport, TARGET, timeout=timeout)
+        self._context = dict(context or {})
+
+    @classmethod
+    def from_config(cls, *files: object, timeout: float | None = None) -> Self:
+        """A client for the daemon that reads the same configuration files."""
+        conf = read_config(new_config(), [f"--config-file={file}" for file in files])
+        return cls(get_rpc_transport(conf), timeout)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._transport.cleanup()
+
+    def call(self, method: str, /, **arguments: Any) -> Any:
+        return self._client.call(self._context, method, **arguments)
+
+    def cast(self, method: str, /, **arguments: Any) -> None:
+        self._client.cast(self._context, method, **arguments)
+
+    def ping(self, timeout: float = 3.0) -> str:
+        """The id of a daemon that is ready, or `DaemonUnreachable` within the timeout."""
+        answer: concurrent.futures.Future[str] = concurrent.futures.Future()
+
+        def ask() -> None:
+            try:
+                client = self._client.prepare(timeout=timeout, retry=0)
+                answer.set_result(client.call(self._context, "ping"))
+            except Exception as error:
+                answer.set_exception(error)
+
+        # oslo.messaging's own timeout does not cover connecting to the broker.
+        threading.Thread(target=ask, daemon=True).start()
+        try:
+            return answer.result(timeout)
+        except (TimeoutError, oslo_messaging.MessagingTimeout):
+            raise DaemonUnreachable(f"No daemon answered within {timeout:g} s") from None
+        except (OSError, oslo_messaging.MessagingException) as error:
+            raise DaemonUnreachable(f"No daemon is reachable. {error}") from None
+
+    # Agents
+
+    def report_state(self, agent_state: Fields) -> str:
+        return str(self.call("report_state", agent_state=agent_state))
+
+    def list_agents(
+        self, active: bool | None = None, filters: Mapping[str, Names] | None = None
+    ) -> list[Json]:
+        return list(self.call("list_agents", active=active, filters=filters))
+
+    def update_agent(self, agent_id: str, admin_state_up: bool) -> Json:
+        return dict(self.call("update_agent", agent_id=agent_id, admin_state_up=admin_state_up))
+
+    # Placement
+
+    def update_inventory(
+        self,
+        hosts: Sequence[Fields] = (),
+        aggregates: Sequence[Fields] = (),
+        server_groups: Sequence[Fields] = (),
+    ) -> None:
+        """Adds or replaces records. An inventory over 1 MiB goes in several transactions."""
+        # Hosts go last, so that none is ever offered without its zone or its limits.
+        for part in _parts(aggregates=aggregates, server_groups=server_groups, hosts=hosts):
+            self.call("update_inventory", **part)
+
+    def list_hosts(self) -> list[Json]:
+        hosts: list[Json] = []
+        marker = None
+        while True:
+            page = self.call("list_hosts", limit=_PAGE_SIZE, marker=marker)
+            hosts += page
+            if len(page) < _PAGE_SIZE:
+                return hosts
+            marker = [page[-1]["host"], page[-1]["hypervisor_hostname"]]
+
+    def delete_hosts(self, hosts: Names) -> None:
+        self.call("delete_hosts", hosts=hosts)
+
+    def select_destinations(
+        self, request_spec: Fields, filter_properties: Fields | None = None
+    ) -> list[Json]:
+        return list(self._ask("select_destinations", request_spec, filter_properties))
+
+    def release_instances(self, instance_uuids: Names) -> None:
+        self.call("release_instances", instance_uuids=instance_uuids)
+
+    def explain(self, request_spec: Fields, filter_properties: Fields | None = None) -> Json:
+        return dict(self._ask("explain", request_spec, filter_properties))
+
+    def count_capacity(self, request_spec: Fields, filter_properties: Fields | None = None) -> Json:
+        return dict(self._ask("count_capacity", request_spec, filter_properties))
+
+    def _ask(self, method: str, spec: Fields, properties: Fields | None) -> Any:
+        return self.call(method, request_spec=spec, filter_properties=properties or {})
+
+    def report_capacity(self, flavors: Sequence[Fields], hosts_lost: int = 0) -> list[Json]:
+        return list(self.call("report_capacity", flavors=flavors, hosts_lost=hosts_lost))
+
+    def list_decisions(self, instance_uuid: str) -> list[Json]:
+        return list(self.call("list_decisions", instance_uuid=instance_uuid))
+
+    # Routers
+
+    def create_routers(self, routers: Sequence[Fields]) -> list[Json]:
+        return list(self.call("create_routers", routers=routers))
+
+    def list_routers(self) -> list[Json]:
+        return list(self.call("list_routers"))
+
+    def update_router(self, router_id: str, router: Fields) -> Json:
+        return dict(self.call("update_router", router_id=router_id, router=router))
+
+    def delete_router(self, router_id: str) -> None:
+        self.call("delete_router", router_id=router_id)
+
+    def router_added_to_agent(self, router_id: str, host: str) -> None:
+        self.call("router_added_to_agent", router_id=router_id, host=host)
+
+    def router_removed_from_agent(self, router_id: str, host: str) -> None:
+        self.call("router_removed_from_agent", router_id=router_id, host=host)
+
+    def auto_schedule_routers(self, host: str, router_ids: Names | None = None) -> list[str]:
+        return list(self.call("auto_schedule_routers", host=host, router_ids=router_ids))
+
+    def sync_routers(self, host: str, router_ids: Names | None = None) -> list[Json]:
+        return list(self.call("sync_routers", host=host, router_ids=router_ids))
+
+    def list_l3_agents_hosting_router(self, router_id: str) -> Json:
+        return dict(self.call("list_l3_agents_hosting_router", router_id=router_id))
+
+    def list_routers_on_l3_agent(self, agent_id: str) -> Json:
+        return dict(self.call("list_routers_on_l3_agent", agent_id=agent_id))
+
+    def list_router_ids_on_host(self, host: str, router_ids: Names | None = None) -> list[str]:
+        return list(self.call("list_router_ids_on_host", host=host, router_ids=router_ids))
+
+
+def _parts(**kinds: Sequence[Fields]) -> Iterator[dict[str, list[Fields]]]:
+    part: dict[str, list[Fields]] = {}
+    size = 0
+    for kind, records in kinds.items():
+        for record in records:
+            if size > _PART_BYTES:
+                yield part
+                part, size = {}, 0
+            part.setdefault(kind, []).append(record)
+            size += len(json.dumps(record, default=str))
+    yield part

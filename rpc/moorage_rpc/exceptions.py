@@ -1,0 +1,84 @@
+"""The errors that moorage answers with.
+
+Each takes only its message, because oslo.messaging rebuilds a remote error as `cls(*args)`.
+"""
+
+
+class MoorageError(Exception):
+    """Any error that moorage raises on purpose."""
+
+
+class InvalidRequest(MoorageError):
+    """An argument is malformed or past a limit. The message names it."""
+
+
+class InvalidConfiguration(MoorageError):
+    """A configuration file cannot be used. The message names the file or option."""
+
+
+class DaemonUnreachable(MoorageError):
+    """No daemon answered."""
+
+
+class InternalError(MoorageError):
+    """The daemon failed in a way that it did not foresee. Its log has the traceback."""
+
+
+class NotFound(MoorageError):
+    """An id or name matches no record."""
+
+
+class AgentNotFound(NotFound):
+    pass
+
+
+class DecisionNotFound(NotFound):
+    pass
+
+
+class HostNotFound(NotFound):
+    pass
+
+
+class RouterNotFound(NotFound):
+    pass
+
+
+class ServerGroupNotFound(NotFound):
+    pass
+
+
+class Conflict(MoorageError):
+    """The request is well formed, but the present state does not allow it."""
+
+
+class NoValidHost(Conflict):
+    """No host can take the instances. The message names the filter that removed the last one."""
+
+
+class HostInUse(Conflict):
+    """The host still has claims."""
+
+
+class RouterExists(Conflict):
+    """A different router already has that id."""
+
+
+class InvalidL3Agent(Conflict):
+    """The agent is closed, is no L3 agent, or does not serve the router's external network."""
+
+
+class DVRL3CannotAssignToDvrAgent(Conflict):
+    """An agent in mode `dvr` takes no bindings."""
+
+
+class RouterL3AgentMismatch(Conflict):
+    """A distributed router cannot go to a legacy agent."""
+
+
+class RouterHostedByL3Agent(Conflict):
+    """The router is not HA, and another agent has it."""
+
+
+class RouterReschedulingFailed(Conflict):
+    """No other agent can take the router, so it stays where it is."""

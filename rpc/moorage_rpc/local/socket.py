@@ -1,0 +1,76 @@
+"""The daemon's Unix socket, and the lines of JSON that cross it.
+
+A connection opens with a `Send` or a `Subscribe` line. After `Send` come one message and one
+answer: the reply to a call, or an empty reply once a cast is safe. After `Subscribe` the daemon
+writes an empty reply and then each matching message, and the subscriber writes its replies.
+"""
+
+import contextlib
+import os
+import socket
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+SOCKET_NAME = "moorage.sock"
+
+
+class Send(msgspec.Struct, tag=True):
+    route: str
+    is_call: bool = False
+
+
+class Subscribe(msgspec.Struct, tag=True):
+    routes: list[str]
+    pool: str = ""  # subscribers in one pool take turns; each pool gets every message
+
+
+@contextlib.contextmanager
+def address(folder: Path) -> Iterator[str]:
+    """A name for the socket that fits `sun_path`, however deep the folder lies."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{descriptor}/{SOCKET_NAME}"
+    finally:
+        os.close(descriptor)
+
+
+class Line:
+    """A connected socket. One thread reads it; any may write."""
+
+    def __init__(self, connected: socket.socket) -> None:
+        self._socket = connected
+        self._reader = connected.makefile("rb")
+        self._writing = threading.Lock()
+
+    @classmethod
+    def connect(cls, folder: Path, timeout: float | None = None) -> Self:
+        with contextlib.ExitStack() as on_failure, address(folder) as name:
+            connected = on_failure.enter_context(socket.socket(socket.AF_UNIX))
+            connected.connect(name)
+            connected.settimeout(timeout)
+            on_failure.pop_all()
+        return cls(connected)
+
+    def read(self, limit: int = -1) -> bytes:
+        """The next line, or its first `limit` bytes."""
+        line = self._reader.readline(limit)
+        if not line.endswith(b"\n") and len(line) != limit:
+            raise ConnectionResetError("the other end closed the connection")
+        return line
+
+    def write(self, *lines: bytes) -> None:
+        with self._writing:
+            self._socket.sendall(b"".join(line.rstrip(b"\n") + b"\n" for line in lines))
+
+    def interrupt(self) -> None:
+        """Makes the reading thread's `read` fail."""
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self._reader.close()
+        self._socket.close()

@@ -1,0 +1,11 @@
+"""Where moorage and its agents listen, and how much one message may hold."""
+
+EXCHANGE = "moorage"
+TOPIC = "moorage"
+VERSION = "1.0"
+
+L3_AGENT_TOPIC = "l3_agent"
+COMPUTE_AGENT_TOPIC = "moorage_compute"
+
+MAX_MESSAGE_BYTES = 16 * 2**20
+MAX_NESTING = 64
