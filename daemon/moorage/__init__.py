@@ -1,0 +1,1 @@
+"""The moorage daemon and its command. `docs/architecture.md` is the map."""

@@ -1,0 +1,28 @@
+"""Options of the daemon itself."""
+
+from oslo_config import cfg
+
+SECTIONS: dict[str, list[cfg.Opt]] = {
+    "DEFAULT": [
+        cfg.IntOpt(
+            "agent_down_time",
+            default=75,
+            min=1,
+            help="Seconds of silence after which an L3 agent is dead.",
+        ),
+        cfg.IntOpt(
+            "service_down_time",
+            default=60,
+            min=1,
+            help="Seconds of silence after which a compute agent is dead.",
+        ),
+    ],
+    "moorage_database": [
+        cfg.StrOpt(
+            "connection",
+            secret=True,
+            help="The SQLAlchemy URL of moorage's own database: sqlite, mysql+pymysql or "
+            "postgresql+psycopg2. Unset: SQLite under state_path.",
+        ),
+    ],
+}

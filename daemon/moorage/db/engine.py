@@ -1,0 +1,116 @@
+"""Connections, set up so that each of the three databases behaves as the store expects."""
+
+import fcntl
+from pathlib import Path
+from typing import IO, Any
+
+import sqlalchemy as sa
+from oslo_config import cfg
+
+from moorage_rpc.config import state_path
+from moorage_rpc.exceptions import InvalidConfiguration
+
+# The server ends a session that idles this long in a transaction, so a frozen daemon blocks nobody.
+IDLE_SECONDS = 10
+_NETWORK_SECONDS = 30
+_OPTION = "[moorage_database] connection"
+
+
+def database_url(conf: cfg.ConfigOpts) -> sa.URL:
+    if text := conf.moorage_database.connection:
+        try:
+            return sa.make_url(text)
+        except (sa.exc.ArgumentError, ValueError):
+            raise InvalidConfiguration(f"{_OPTION} is not a database URL") from None
+    return sa.URL.create("sqlite", database=str(make_state_path(conf) / "moorage.sqlite"))
+
+
+def make_state_path(conf: cfg.ConfigOpts) -> Path:
+    folder = state_path(conf)
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise InvalidConfiguration(f"[DEFAULT] state_path: {folder}: {error.strerror}") from None
+    return folder
+
+
+def create_engine(url: sa.URL) -> sa.Engine:
+    backend = url.get_backend_name().replace("mariadb", "mysql")
+    if backend not in _BACKENDS:
+        raise InvalidConfiguration(f"{_OPTION}: {backend} is not sqlite, mysql or postgresql")
+    driver, arguments, prepare = _BACKENDS[backend]
+    # Each statement must see what the writer before it committed.
+    isolation = {} if backend == "sqlite" else {"isolation_level": "READ COMMITTED"}
+    try:
+        engine = sa.create_engine(
+            url.set(drivername=f"{backend}+{driver}"),
+            connect_args=arguments,
+            poolclass=sa.NullPool,
+            hide_parameters=True,
+            **isolation,
+        )
+    except ImportError:
+        raise InvalidConfiguration(f"{_OPTION} needs moorage's extra [{backend}]") from None
+    sa.event.listen(engine, "connect", lambda connection, _: prepare(connection))
+    return engine
+
+
+def lock_file(path: Path) -> IO[str]:
+    """Keeps other daemons away from the path for as long as the result stays open."""
+    try:
+        file = Path(f"{path}.lock").open("w")  # noqa: SIM115
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise InvalidConfiguration(
+            f"{path} is in use by another moorage daemon. "
+            "Several daemons need a broker, and MariaDB, MySQL or PostgreSQL."
+        ) from None
+    except OSError as error:
+        raise InvalidConfiguration(f"{path}: {error.strerror}") from None
+    return file
+
+
+def _prepare_sqlite(connection: Any) -> None:
+    connection.isolation_level = None  # the store says BEGIN IMMEDIATE itself
+    connection.execute("PRAGMA journal_mode = WAL")
+    connection.execute("PRAGMA synchronous = FULL")
+
+
+def _prepare_mysql(connection: Any) -> None:
+    with connection.cursor() as cursor:
+        cursor.execute("SET time_zone = '+00:00', sql_mode = 'TRADITIONAL'")
+        if "MariaDB" in connection.get_server_info():
+            cursor.execute(f"SET idle_transaction_timeout = {IDLE_SECONDS}")
+        else:  # MySQL limits only idle sessions, and a daemon speaks every second
+            cursor.execute(f"SET wait_timeout = {IDLE_SECONDS}")
+
+
+def _prepare_postgresql(connection: Any) -> None:
+    with connection, connection.cursor() as cursor:
+        cursor.execute(f"SET idle_in_transaction_session_timeout = '{IDLE_SECONDS}s'")
+
+
+_BACKENDS: dict[str, tuple[str, dict[str, Any], Any]] = {
+    "sqlite": ("pysqlite", {"check_same_thread": False, "timeout": IDLE_SECONDS}, _prepare_sqlite),
+    "mysql": (
+        "pymysql",
+        {
+            "charset": "utf8mb4",
+            "connect_timeout": 5,
+            "read_timeout": _NETWORK_SECONDS,
+            "write_timeout": _NETWORK_SECONDS,
+        },
+        _prepare_mysql,
+    ),
+    "postgresql": (
+        "psycopg2",
+        {
+            "client_encoding": "utf8",
+            "connect_timeout": 5,
+            "keepalives_idle": 5,
+            "keepalives_interval": 5,
+            "tcp_user_timeout": _NETWORK_SECONDS * 1000,
+        },
+        _prepare_postgresql,
+    ),
+}

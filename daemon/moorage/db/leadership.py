@@ -1,0 +1,86 @@
+"""Which daemons are alive, and which one leads."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+
+from moorage.db import tables
+from moorage.db.store import Store
+from moorage.db.transaction import Transaction
+from moorage.records import Record
+
+LEASE_SECONDS = 5.0
+
+
+class LeadershipLost(Exception):
+    """The term is over, so its work belongs to another daemon now."""
+
+
+class Daemon(Record, frozen=True):
+    id: str
+    host: str
+    seen_at: float
+    epoch: int | None = None  # the revision at which it became the leader
+    listening_since: float | None = None  # None while it is not consuming
+    last_probe: float = 0.0
+
+
+class Membership:
+    """This daemon's row. Renewing it also renews the lease, if this daemon holds it."""
+
+    def __init__(self, store: Store, daemon_id: str, host: str) -> None:
+        self.store, self.id, self._host = store, daemon_id, host
+        self.records = store.records(tables.daemons, Daemon)
+        self._session: object = None
+
+    def renew(self, tx: Transaction, session: object) -> int | None:
+        """Gives the epoch if this daemon leads. `session` is its consumer's connection, if any."""
+        for other in list(self.records.all()):
+            is_gone = tx.now - other.seen_at > LEASE_SECONDS or not self.store.database.is_shared
+            if is_gone and other.id != self.id:
+                tx.delete(self.records, other.id)
+        me = self.records.get(self.id) or Daemon(self.id, self._host, tx.now)
+        has_leader = any(each.epoch for each in self.records.all())
+        since = me.listening_since if session is self._session else None
+        self._session = session
+        me = tx.update(
+            self.records,
+            me,
+            seen_at=tx.now,
+            epoch=me.epoch if has_leader else tx.revision,
+            listening_since=None if session is None else since or tx.now,
+        )
+        return me.epoch
+
+    def heard_probe(self, tx: Transaction, sent_at: float) -> None:
+        if (me := self.records.get(self.id)) and me.last_probe < sent_at <= tx.now:
+            tx.update(self.records, me, last_probe=sent_at, seen_at=tx.now)
+
+    def leave(self, tx: Transaction) -> None:
+        tx.delete(self.records, self.id)
+
+
+class Term:
+    """One spell as the leader. Work done in its name cannot commit once another daemon leads."""
+
+    def __init__(self, membership: Membership, epoch: int) -> None:
+        self.store, self.epoch, self._membership = membership.store, epoch, membership
+        self.over = threading.Event()
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[Transaction]:
+        with self.store.writing() as tx:
+            self._check()
+            yield tx
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
+        with self.store.reading():
+            self._check()
+            yield
+
+    def _check(self) -> None:
+        me = self._membership.records.get(self._membership.id)
+        if me is None or me.epoch != self.epoch:
+            self.over.set()
+            raise LeadershipLost

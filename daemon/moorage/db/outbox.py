@@ -1,0 +1,60 @@
+"""Messages that are committed with their cause, and sent afterwards."""
+
+from collections.abc import Iterator, Sequence
+
+import msgspec
+import sqlalchemy as sa
+
+from moorage.db import tables
+from moorage.records import Json
+
+_ROW_BYTES = 2**16
+
+
+class Notification(msgspec.Struct, tag="notification"):
+    sequence: int
+    event_type: str
+    payload: Json
+    at: float
+
+
+class Cast(msgspec.Struct, tag="cast"):
+    sequence: int
+    topic: str
+    server: str
+    method: str
+    arguments: Json
+    request_id: str | None
+
+
+Message = Notification | Cast
+
+_decode = msgspec.json.Decoder(list[Message]).decode
+_OLDEST = sa.select(tables.outbox.c.messages).order_by(tables.outbox.c.sequence).limit(200)
+_SENT = tables.outbox.delete().where(tables.outbox.c.sequence <= sa.bindparam("through"))
+
+
+def rows(messages: Sequence[Message]) -> Iterator[Json]:
+    texts: list[bytes] = []
+    size = 0
+    for message in messages:
+        texts.append(msgspec.json.encode(message))
+        size += len(texts[-1])
+        if size > _ROW_BYTES or message is messages[-1]:
+            yield {"sequence": message.sequence, "messages": f"[{b','.join(texts).decode()}]"}
+            texts, size = [], 0
+
+
+def oldest(connection: sa.Connection, enough: int) -> list[Message]:
+    """The first messages in order: whole rows, up to the one that makes them enough."""
+    messages: list[Message] = []
+    with connection.execute(_OLDEST) as result:
+        for text in result.scalars():
+            messages += _decode(text)
+            if len(messages) >= enough:
+                break
+    return messages
+
+
+def forget(connection: sa.Connection, through: int) -> None:
+    connection.execute(_SENT, {"through": through})

@@ -1,0 +1,70 @@
+"""Creates, upgrades and checks the schema."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import alembic.command
+import alembic.config
+import sqlalchemy as sa
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+
+from moorage_rpc.exceptions import InvalidConfiguration
+
+# Its own name, so that a database which Neutron or Nova has migrated is never mistaken for ours.
+VERSION_TABLE = "moorage_version"
+
+_LOCKS = {
+    "sqlite": "BEGIN IMMEDIATE",
+    "mysql": "SELECT GET_LOCK(LEFT(CONCAT('moorage.', DATABASE()), 64), 3600)",
+    "postgresql": "SELECT pg_advisory_xact_lock(hashtext('moorage'))",
+}
+
+
+def alembic_config(connection: sa.Connection | None = None) -> alembic.config.Config:
+    config = alembic.config.Config(attributes={"connection": connection})
+    folder = str(Path(__file__).with_name("migrations"))
+    config.set_main_option("script_location", folder.replace("%", "%%"))
+    return config
+
+
+def sync(engine: sa.Engine) -> None:
+    """Brings the schema up to date. Runs from several places wait for each other."""
+    with connect(engine) as connection:
+        connection.exec_driver_sql(_LOCKS[engine.dialect.name])
+        _known_version(connection)
+        alembic.command.upgrade(alembic_config(connection), "head")
+        connection.commit()
+
+
+def check(connection: sa.Connection) -> None:
+    """Refuses any schema but the one that this release writes."""
+    version = _known_version(connection)
+    newest = ScriptDirectory.from_config(alembic_config()).get_current_head()
+    if version != newest:
+        found = f"schema {version}" if version else "no schema"
+        raise InvalidConfiguration(
+            f"The database has {found}, and this release needs {newest}. Run `moorage db sync`."
+        )
+
+
+@contextlib.contextmanager
+def connect(engine: sa.Engine) -> Iterator[sa.Connection]:
+    """A connection for a command, which reports a database's refusal in one line."""
+    try:
+        with engine.connect() as connection:
+            yield connection
+    except sa.exc.DBAPIError as error:
+        raise InvalidConfiguration(f"Cannot use {engine.url}: {error.orig}".strip()) from None
+
+
+def _known_version(connection: sa.Connection) -> str | None:
+    context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+    version = context.get_current_revision()
+    scripts = ScriptDirectory.from_config(alembic_config())
+    if version and version not in {script.revision for script in scripts.walk_revisions()}:
+        raise InvalidConfiguration(
+            f"The database has schema {version}, which this release of moorage does not know."
+        )
+    return version

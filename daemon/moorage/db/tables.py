@@ -1,0 +1,105 @@
+"""The schema. A change here needs a migration in `migrations/versions`.
+
+A table of records has the whole record as JSON in `record`. Its other columns repeat the fields
+that an operator would query or that a unique key guards.
+"""
+
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import mysql
+
+metadata = sa.MetaData()
+
+# A binary collation keeps names that differ in case or accents apart on MariaDB and MySQL.
+OPTIONS: dict[str, Any] = {"mysql_engine": "InnoDB", "mysql_collate": "utf8mb4_bin"}
+KEY = sa.String(512)
+NAME = sa.String(255)
+JSON = sa.Text().with_variant(mysql.LONGTEXT(), "mysql")
+BYTES = sa.LargeBinary().with_variant(mysql.LONGBLOB(), "mysql")
+SERIAL = sa.BigInteger().with_variant(sa.Integer(), "sqlite")  # there it is the row id
+
+
+def _table(name: str, *parts: Any, **options: Any) -> sa.Table:
+    return sa.Table(name, metadata, *parts, **OPTIONS, **options)
+
+
+def _records(name: str, *parts: Any) -> sa.Table:
+    key = sa.Column("id", KEY, primary_key=True)
+    record = sa.Column("record", JSON, nullable=False)
+    return _table(name, key, *parts, record)
+
+
+def _serial(name: str) -> sa.Column[int]:
+    return sa.Column(name, SERIAL, primary_key=True, autoincrement=False)
+
+
+# One row. Its lock orders all writers; `sequence` numbers messages and history.
+revision = _table(
+    "revision",
+    _serial("id"),
+    sa.Column("revision", sa.BigInteger, nullable=False),
+    sa.Column("sequence", sa.BigInteger, nullable=False),
+)
+
+# What each recent commit changed, from which other daemons bring their caches up to date.
+journal = _table(
+    "journal",
+    _serial("revision"),
+    _serial("part"),
+    sa.Column("changes", BYTES, nullable=False),
+)
+
+# Committed messages that the broker has not confirmed yet, under the last one's number.
+outbox = _table("outbox", _serial("sequence"), sa.Column("messages", JSON, nullable=False))
+
+# What changing requests were answered, so that a redelivery changes nothing.
+replies = _table(
+    "replies",
+    _serial("sequence"),
+    sa.Column("unique_id", NAME, nullable=False),
+    sa.Column("stored_at", sa.Double, nullable=False),
+    sa.Column("reply", JSON, nullable=False),
+    sa.UniqueConstraint("unique_id", name="uq_replies_unique_id"),
+)
+
+# Recent decisions and their reasons. It is short and seldom read, so it has no index to keep up.
+history = _table(
+    "history",
+    _serial("sequence"),
+    sa.Column("kind", NAME, nullable=False),
+    sa.Column("subject", NAME, nullable=False),
+    sa.Column("record", JSON, nullable=False),
+)
+
+daemons = _records("daemons", sa.Column("host", NAME), sa.Column("epoch", sa.BigInteger))
+agents = _records(
+    "agents",
+    sa.Column("host", NAME),
+    sa.Column("agent_type", NAME),
+    sa.Column("alive", sa.Boolean),
+    sa.Column("admin_state_up", sa.Boolean),
+    sa.UniqueConstraint("host", "agent_type", name="uq_agents_host_type"),
+)
+heartbeats = _records("heartbeats", sa.Column("received_at", sa.Double))
+
+hosts = _records("hosts", sa.Column("host", NAME), sa.Column("hypervisor_hostname", NAME))
+aggregates = _records("aggregates")
+server_groups = _records("server_groups", sa.Column("policy", NAME))
+claims = _records(
+    "claims",
+    sa.Column("host", NAME),
+    sa.Column("nodename", NAME),
+    sa.Column("vcpus", sa.BigInteger),
+    sa.Column("memory_mb", sa.BigInteger),
+    sa.Column("disk_gb", sa.BigInteger),
+)
+
+routers = _records("routers", sa.Column("name", NAME), sa.Column("project_id", NAME))
+router_bindings = _records(
+    "router_bindings",
+    sa.Column("router_id", NAME),
+    sa.Column("host", NAME),
+    sa.Column("binding_index", sa.Integer),
+    sa.UniqueConstraint("router_id", "binding_index", name="uq_router_bindings_index"),
+)

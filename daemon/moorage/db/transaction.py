@@ -1,0 +1,96 @@
+"""What one writer does: changes, and the messages and history that commit with them."""
+
+import contextlib
+import uuid
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from moorage.db import tables
+from moorage.db.collection import Change, R, Records
+from moorage.db.outbox import Cast, Notification
+from moorage.records import Json
+
+
+class Transaction:
+    """Changes the cache at once, and remembers enough to write the changes or to undo them."""
+
+    def __init__(self, now: float, revision: int, sequence: int) -> None:
+        self.now = now  # by the database's clock, so that all daemons agree
+        self.revision = revision
+        self.sequence = sequence
+        self.request_id: str | None = None
+        self.messages: list[Notification | Cast] = []
+        self.rows: list[tuple[sa.Table, Json]] = []
+        self._log: list[Change] = []
+        self._lasting: list[Callable[[], None]] = []
+
+    def next_sequence(self) -> int:
+        """A number greater than any that was given before it, by any daemon."""
+        self.sequence += 1
+        return self.sequence
+
+    def put(self, records: Records[R], record: R) -> R:
+        key = record.id
+        self._log.append(Change(records, key, records.set(key, record), record))
+        return record
+
+    def update(self, records: Records[R], record: R, /, **fields: Any) -> R:
+        changed: Any = msgspec.structs.replace(record, **fields)  # type: ignore[type-var]
+        return self.put(records, changed)
+
+    def delete(self, records: Records[R], key: str) -> None:
+        self._log.append(Change(records, key, records.set(key, None), None))
+
+    def append(self, table: sa.Table, **row: Any) -> None:
+        """Adds a row to a table that is numbered by `sequence` and not cached."""
+        row["sequence"] = self.next_sequence()
+        self.rows.append((table, row))
+
+    def notify(self, event_type: str, payload: Json) -> None:
+        sequence = self.next_sequence()
+        marks = {"event_id": str(uuid.uuid4()), "sequence": sequence, "request_id": self.request_id}
+        self.messages.append(Notification(sequence, event_type, payload | marks, self.now))
+
+    def cast(self, topic: str, server: str, method: str, **arguments: Any) -> None:
+        sequence = self.next_sequence()
+        self.messages.append(Cast(sequence, topic, server, method, arguments, self.request_id))
+
+    def note(self, kind: str, subject: str, record: Json) -> None:
+        """Keeps the reason for a decision, for as long as the history has room."""
+        text = msgspec.json.encode({"at": self.now, "request_id": self.request_id} | record)
+        self.append(tables.history, kind=kind, subject=subject, record=text.decode())
+
+    def even_if_refused(self, report: Callable[[], None]) -> None:
+        """Runs `report` now, and again if a savepoint takes its messages back."""
+        report()
+        self._lasting.append(report)
+
+    @contextlib.contextmanager
+    def savepoint(self) -> Iterator[None]:
+        """An exception undoes what was done inside, and leaves the rest of the transaction."""
+        changes, messages, rows = len(self._log), len(self.messages), len(self.rows)
+        lasting = len(self._lasting)
+        try:
+            yield
+        except BaseException:
+            self.undo(changes)
+            del self.messages[messages:], self.rows[rows:]
+            for report in self._lasting[lasting:]:
+                report()
+            raise
+
+    def undo(self, keep: int = 0) -> None:
+        while len(self._log) > keep:
+            change = self._log.pop()
+            change.records.set(change.key, change.old)
+
+    def changes(self) -> list[Change]:
+        """The net change of each record."""
+        net: dict[tuple[Records[Any], str], Change] = {}
+        for change in self._log:
+            first = net.get(place := (change.records, change.key))
+            net[place] = change._replace(old=first.old) if first else change
+        return [change for change in net.values() if change.old != change.new]

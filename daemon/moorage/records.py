@@ -1,0 +1,46 @@
+"""The base of every record, and the field types that all three databases can hold."""
+
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+
+from moorage_rpc.exceptions import InvalidRequest
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+# PostgreSQL refuses NUL, MariaDB ignores trailing spaces in keys, and a tab joins two names.
+_NAME_PATTERN = r"\A[^\x00-\x20]([^\x00-\x1f]*[^\x00-\x20])?\Z"
+
+Name = Annotated[str, msgspec.Meta(max_length=255, pattern=_NAME_PATTERN)]
+Label = Annotated[str, msgspec.Meta(max_length=255, pattern=r"\A[^\x00-\x1f]*\Z")]
+Count = Annotated[int, msgspec.Meta(ge=0, lt=2**40)]
+Positive = Annotated[int, msgspec.Meta(ge=1, lt=2**40)]
+Number = Annotated[float, msgspec.Meta(ge=-1e18, le=1e18)]
+
+
+class Record(msgspec.Struct, frozen=True, gc=False):
+    """An immutable value. A change makes a new one, so that it can be undone."""
+
+
+def joined(*names: str) -> str:
+    """One key from several names. Keys sort as the names would."""
+    return "\t".join(names)
+
+
+def parse(value: Any, kind: type[T], where: str = "") -> T:
+    """Validates plain data, or raises `InvalidRequest` with the path of the field at fault."""
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError as error:
+        reason = str(error).replace("`$.", "`").replace("`$[", "`[")
+        reason = reason.replace(
+            f"`str` matching regex {_NAME_PATTERN!r}",
+            "a name: not empty, with no control character and no space at either end",
+        )
+        raise InvalidRequest(f"{where}: {reason}" if where else reason) from None
+
+
+def plain(record: Any) -> Any:
+    """A record as dictionaries, lists and scalars."""
+    return msgspec.json.decode(msgspec.json.encode(record))
