@@ -1,0 +1,1 @@
+"""Agents, their heartbeats, and the verdict that one is dead."""

@@ -1,0 +1,104 @@
+"""The registry of agents."""
+
+import uuid
+from collections.abc import Callable, Collection
+from typing import Any, Literal
+
+from oslo_config import cfg
+from oslo_log import log
+
+from moorage.agents.hearing import Hearing
+from moorage.agents.records import (
+    COMPUTE,
+    L3,
+    Agent,
+    AgentState,
+    AgentType,
+    Configurations,
+    Heartbeat,
+)
+from moorage.db import tables
+from moorage.db.store import Store
+from moorage.db.transaction import Transaction
+from moorage.records import Json, plain
+from moorage_rpc.exceptions import AgentNotFound
+
+LOG = log.getLogger(__name__)
+
+Reaction = Callable[[Transaction, Agent | None, Agent], None]
+
+
+class Agents:
+    def __init__(self, store: Store, conf: cfg.ConfigOpts) -> None:
+        self.records = store.records(tables.agents, Agent)
+        self._heartbeats = store.records(tables.heartbeats, Heartbeat)
+        self._by_host = self.records.index(lambda agent: (agent.agent_type, agent.host))
+        self._by_type = self.records.index(lambda agent: agent.agent_type)
+        self._default_zone: str = conf.default_availability_zone
+        self._reactions: list[Reaction] = []
+        self.down_time: dict[AgentType, float] = {
+            L3: conf.agent_down_time,
+            COMPUTE: conf.service_down_time,
+        }
+
+    def on_change(self, reaction: Reaction) -> None:
+        """Lets a higher room act on a new or changed agent, in the same transaction."""
+        self._reactions.append(reaction)
+
+    def get(self, agent_id: str) -> Agent:
+        if agent := self.records.get(agent_id):
+            return agent
+        raise AgentNotFound(f"No agent has the id {agent_id}")
+
+    def find(self, agent_type: AgentType, host: str) -> Agent | None:
+        return self._by_host.one((agent_type, host))
+
+    def on_host(self, agent_type: AgentType, host: str) -> Agent:
+        if agent := self.find(agent_type, host):
+            return agent
+        raise AgentNotFound(f"No agent of type '{agent_type}' has reported from {host}")
+
+    def of_type(self, agent_type: AgentType) -> Collection[Agent]:
+        return self._by_type[agent_type]
+
+    def last_heard(self, agent: Agent) -> float:
+        return self._heartbeats.by_id[agent.id].received_at
+
+    def view(self, agent: Agent) -> Json:
+        return {**plain(agent), "heartbeat_at": self.last_heard(agent)}
+
+    def report(self, tx: Transaction, state: AgentState) -> Literal["new", "alive", "revived"]:
+        old = self.find(state.agent_type, state.host)
+        zone = state.availability_zone or self._default_zone
+        configurations = state.configurations or Configurations()
+        agent_id = old.id if old else str(uuid.uuid4())
+        tx.put(self._heartbeats, Heartbeat(agent_id, tx.now))
+        if old is None:
+            agent = Agent(agent_id, state.host, state.agent_type, zone, configurations)
+            self._announce(tx, None, tx.put(self.records, agent))
+            return "new"
+        if not old.alive or (old.availability_zone, old.configurations) != (zone, configurations):
+            self.change(tx, old, alive=True, availability_zone=zone, configurations=configurations)
+        return "alive" if old.alive else "revived"
+
+    def change(self, tx: Transaction, agent: Agent, **fields: Any) -> Agent:
+        changed = tx.update(self.records, agent, **fields)
+        if changed != agent:
+            self._announce(tx, agent, changed)
+        return changed
+
+    def declare_deaths(self, tx: Transaction, hearing: Hearing) -> None:
+        for agent in list(self.records.all()):
+            silence = hearing.silence(self.last_heard(agent))
+            if agent.alive and silence >= self.down_time[agent.agent_type]:
+                LOG.warning(
+                    "%s on %s is dead: silent for %d s", agent.agent_type, agent.host, silence
+                )
+                self.change(tx, agent, alive=False)
+
+    def _announce(self, tx: Transaction, old: Agent | None, new: Agent) -> None:
+        if old is None or old.alive != new.alive:
+            event = "agent.up" if new.alive else "agent.down"
+            tx.notify(event, {"host": new.host, "agent_type": new.agent_type, "agent_id": new.id})
+        for reaction in self._reactions:
+            reaction(tx, old, new)

@@ -1,0 +1,1 @@
+"""Places instances on hosts. `scheduler` decides; `room` stores what it decided."""

@@ -1,0 +1,120 @@
+"""How many more instances would fit."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from moorage.placement.cluster import Cluster
+from moorage.placement.facts import Metadata
+from moorage.placement.filters.aggregates import zones
+from moorage.placement.hosts import Floats, Hosts, Mask
+from moorage.placement.request import MAX_INSTANCES, Flavor, Request, RequestSpec
+from moorage.placement.rules import Filter
+from moorage.placement.scheduler import Scheduler
+from moorage.placement.search import Search
+from moorage.placement.table import Rows
+from moorage.records import Json
+
+_MOST_PER_HOST = MAX_INSTANCES  # the count for a host that nothing limits, such as a forced one
+
+
+def count_capacity(scheduler: Scheduler, cluster: Cluster, request: Request) -> int:
+    search = scheduler.search(cluster, request)
+    rows, room = search.scores.rows, _room(search)
+    group = request.group
+    is_enforced = group and any(each.enforces == group.policy for each in search.repeated)
+    if not (group and is_enforced and len(rows)):
+        return int(room.sum())
+
+    # A hard policy counts by host, and a host may have several nodes.
+    names = Hosts(cluster, rows).fact("host").map(object, str)
+    if group.policy == "affinity":
+        if not group.is_placed:
+            room = room[names == names[scheduler.policy.driver.choose(search.scores)]]
+        return int(room.sum())
+    _, first, host_of = np.unique(names, return_index=True, return_inverse=True)
+    allowed = group.max_per_host - group.members[rows[first]]
+    return int(np.minimum(np.bincount(host_of, room), allowed).sum())
+
+
+def report_capacity(
+    scheduler: Scheduler, cluster: Cluster, flavors: Sequence[Flavor], hosts_lost: int
+) -> list[Json]:
+    """Room by flavor and zone: now, and once the zone's largest hosts are lost and evacuated."""
+    everyone, default_zone = Hosts(cluster), scheduler.policy.default_zone
+    present = everyone.pick(cluster.table.present)
+    zone_of = everyone.metadata.map(object, _zone, default_zone)
+    report = []
+    for flavor in flavors:
+        search = scheduler.search(cluster, Request(RequestSpec(["capacity"], flavor)))
+        room = np.zeros(len(everyone))
+        room[search.scores.rows] = _room(search)
+        for zone in sorted(set(zone_of[present])):
+            inside = present & (zone_of == zone)
+            lost = _largest(everyone, inside & everyone.up, hosts_lost)
+            left = int(room[inside].sum() - room[lost].sum())
+            report.append(
+                {
+                    "flavor": flavor.name or f"{flavor.vcpus}x{flavor.memory_mb}x{flavor.root_gb}",
+                    "zone": zone,
+                    "hosts": int(inside.sum()),
+                    "count": int(room[inside].sum()),
+                    "count_after_loss": left,
+                    "count_after_evacuation": left - _load(Hosts(cluster, lost), flavor),
+                }
+            )
+    return report
+
+
+def _zone(metadata: Metadata, default_zone: str) -> str:
+    return ",".join(sorted(zones(metadata, default_zone)))
+
+
+def _largest(hosts: Hosts, among: Mask, count: int) -> Rows:
+    rows = among.nonzero()[0]
+    ranks = hosts.cluster.table.rank()[rows]
+    return rows[np.lexsort((ranks, -hosts.vcpus_total[rows], -hosts.total_usable_ram_mb[rows]))][
+        :count
+    ]
+
+
+def _load(hosts: Hosts, flavor: Flavor) -> int:
+    """What runs on the hosts, in instances of the flavor, by whichever resource gives the most."""
+    used = (
+        (hosts.vcpus_used, flavor.vcpus),
+        (hosts.total_usable_ram_mb - hosts.free_ram_mb, flavor.memory_mb),
+        (hosts.disk_mb_used, 1024 * flavor.disk_gb),
+    )
+    return max((math.ceil(column.sum() / size) for column, size in used if size), default=0)
+
+
+def _room(search: Search) -> Floats:
+    """How many instances each candidate would take, if it were the only one."""
+    rows = search.scores.rows
+    rules = [each for each in search.repeated if not each.enforces]
+
+    def passes(filters: Sequence[Filter], which: Rows, placed: Floats) -> Mask:
+        hosts = Hosts(search.cluster, rows[which], (placed, search.request.flavor))
+        mask = np.ones(len(which), bool)
+        for each in filters:
+            if (verdict := each(hosts, search.request)) is not None:
+                mask &= verdict
+        return mask
+
+    # A search by halves: each host has room for at least `low` and at most `high`.
+    monotonic = [each for each in rules if each.is_monotonic]
+    low, high = np.ones(len(rows)), np.full(len(rows), float(_MOST_PER_HOST))
+    while len(which := (low < high).nonzero()[0]):
+        middle = (low[which] + high[which]) // 2
+        takes_another = passes(monotonic, which, middle)
+        low[which[takes_another]] = middle[takes_another] + 1
+        high[which[~takes_another]] = middle[~takes_another]
+
+    # Any other filter may refuse at any count, so it is asked at each.
+    others = [each for each in rules if not each.is_monotonic]
+    placed = 1
+    while others and len(which := (low > placed).nonzero()[0]):
+        low[which[~passes(others, which, np.full(len(which), float(placed)))]] = placed
+        placed += 1
+    return low

@@ -1,0 +1,111 @@
+"""Filters for what the metadata of a host's aggregates says."""
+
+from oslo_config import cfg
+
+from moorage.placement.facts import Metadata, listed
+from moorage.placement.filters.operators import matches
+from moorage.placement.hosts import Hosts, Mask
+from moorage.placement.request import Request
+from moorage.placement.rules import Filter
+
+Pairs = tuple[tuple[str, str], ...]
+
+
+def zones(metadata: Metadata, default_zone: str) -> set[str]:
+    return listed(metadata, "availability_zone") or {default_zone}
+
+
+class AvailabilityZoneFilter(Filter):
+    once_per_request = True
+
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        super().__init__(conf)
+        self._default_zone: str = conf.default_availability_zone
+
+    def __call__(self, hosts: Hosts, request: Request) -> Mask | None:
+        zone = request.owner.availability_zone
+        return hosts.metadata.test(_in_zone, zone, self._default_zone) if zone else None
+
+    def explain(self, host: Hosts, request: Request) -> str:
+        own = zones(host.cluster.metadata(host.record(0)), self._default_zone)
+        return f"is in zone {', '.join(sorted(own))}, not {request.owner.availability_zone}"
+
+
+def _in_zone(metadata: Metadata, zone: str, default_zone: str) -> bool:
+    return zone in zones(metadata, default_zone)
+
+
+class AggregateInstanceExtraSpecsFilter(Filter):
+    reason = "is in no aggregate that meets the flavor's extra specs"
+    once_per_request = True
+
+    def __call__(self, hosts: Hosts, request: Request) -> Mask | None:
+        scope = "aggregate_instance_extra_specs:"
+        wanted = tuple(
+            (key.removeprefix(scope), str(requirement))
+            for key, requirement in request.flavor.extra_specs.items()
+            if key.startswith(scope) or ":" not in key
+        )
+        return hosts.metadata.test(_meets_specs, wanted) if wanted else None
+
+
+def _meets_specs(metadata: Metadata, wanted: Pairs) -> bool:
+    return all(
+        any(matches(value, requirement) for value in listed(metadata, key))
+        for key, requirement in wanted
+    )
+
+
+class AggregateImagePropertiesIsolation(Filter):
+    reason = "is kept for images with other properties"
+    once_per_request = True
+
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        super().__init__(conf)
+        options = conf.filter_scheduler
+        namespace = options.aggregate_image_properties_isolation_namespace
+        separator = options.aggregate_image_properties_isolation_separator
+        self._prefix: str = namespace + separator if namespace else ""
+
+    def __call__(self, hosts: Hosts, request: Request) -> Mask | None:
+        stated = tuple(
+            (key, value)
+            for key, value in request.image.properties.items()
+            if value and key.startswith(self._prefix) and key in hosts.cluster.metadata_keys
+        )
+        return hosts.metadata.test(_admits, stated) if stated else None
+
+
+def _admits(metadata: Metadata, stated: tuple[tuple[str, str | None], ...]) -> bool:
+    """Whether each value is among those that the aggregates allow for its key, if they say."""
+    return all(value in (listed(metadata, key) or [value]) for key, value in stated)
+
+
+class AggregateTypeAffinityFilter(Filter):
+    reason = "is kept for other flavors"
+    once_per_request = True
+
+    def __call__(self, hosts: Hosts, request: Request) -> Mask:
+        return hosts.metadata.test(_admits, (("instance_type", request.flavor.name),))
+
+
+class AggregateMultiTenancyIsolation(Filter):
+    reason = "is kept for other projects"
+    once_per_request = True
+
+    def __call__(self, hosts: Hosts, request: Request) -> Mask:
+        return hosts.metadata.test(_admits_project, request.owner.project_id)
+
+
+def _admits_project(metadata: Metadata, project_id: str | None) -> bool:
+    keys = {key for key, _ in metadata if key.startswith("filter_tenant_id")}
+    return not keys or any(project_id in listed(metadata, key) for key in keys)
+
+
+FILTERS: list[type[Filter]] = [
+    AggregateImagePropertiesIsolation,
+    AggregateInstanceExtraSpecsFilter,
+    AggregateMultiTenancyIsolation,
+    AggregateTypeAffinityFilter,
+    AvailabilityZoneFilter,
+]

@@ -1,0 +1,58 @@
+"""The filter for what a flavor's extra specs ask of the host itself."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from moorage.placement import facts
+from moorage.placement.cluster import Numbers
+from moorage.placement.filters.operators import matches, numbers_match
+from moorage.placement.hosts import Hosts, Mask
+from moorage.placement.request import Request
+from moorage.placement.rules import Filter
+
+
+class ComputeCapabilitiesFilter(Filter):
+    once_per_request = True
+
+    def __call__(self, hosts: Hosts, request: Request) -> Mask | None:
+        if not request.flavor.extra_specs:
+            return None
+        masks = [mask for _, mask in _verdicts(hosts, request)]
+        return functools.reduce(np.logical_and, masks) if masks else None
+
+    def explain(self, host: Hosts, request: Request) -> str:
+        specs = request.flavor.extra_specs
+        unmet = [f"{key} {specs[key]}" for key, mask in _verdicts(host, request) if not mask[0]]
+        return f"does not meet {', '.join(unmet)}"
+
+
+def _verdicts(hosts: Hosts, request: Request) -> Iterator[tuple[str, Mask]]:
+    for key, value in request.flavor.extra_specs.items():
+        requirement = str(value)
+        scope, *path = key.split(":")
+        if key == "hw:maxphysaddr_bits":
+            yield key, _meets(hosts, ["cpu_info", "maxphysaddr", "bits"], f">= {requirement}")
+        elif path and scope == "capabilities":
+            yield key, _meets(hosts, path, requirement)
+        elif key in Numbers._fields or facts.is_field(key):
+            yield key, _meets(hosts, [key], requirement)
+        elif not path:  # meant for another filter, unless the host has a stat of that name
+            yield key, hosts.fact(key).test(_absent_or_matching, requirement)
+
+
+def _meets(hosts: Hosts, path: list[str], requirement: str) -> Mask:
+    name = path[0]
+    if len(path) == 1 and name in Numbers._fields and not facts.is_field(name):
+        kind = float if name.endswith("_ratio") else int
+        return numbers_match(getattr(hosts, name), requirement, kind)
+    return hosts.fact(*path).test(matches, requirement)
+
+
+def _absent_or_matching(value: Any, requirement: str) -> bool:
+    return value is None or matches(value, requirement)
+
+
+FILTERS: list[type[Filter]] = [ComputeCapabilitiesFilter]

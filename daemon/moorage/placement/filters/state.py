@@ -1,0 +1,77 @@
+"""Filters for whether a host can be used at all."""
+
+import numpy as np
+from oslo_config import cfg
+
+from moorage.placement.hosts import Hosts, Mask
+from moorage.placement.request import Request
+from moorage.placement.rules import Filter, weighted_names
+from moorage.records import joined
+
+
+class AllHostsFilter(Filter):
+    def __call__(self, hosts: Hosts, request: Request) -> None:
+        return None
+
+
+class NUMATopologyFilter(AllHostsFilter):
+    """Loads, so that a real nova.conf starts. A request that needs it is refused."""
+
+    does_nothing = True
+
+
+class PciPassthroughFilter(NUMATopologyFilter):
+    pass
+
+
+class ComputeFilter(Filter):
+    once_per_request = True
+
+    def __call__(self, hosts: Hosts, request: Request) -> Mask:
+        return hosts.up
+
+    def explain(self, host: Hosts, request: Request) -> str:
+        record = host.record(0)
+        if record.disabled:
+            return "is disabled"
+        return "is forced down" if record.forced_down else "has a dead or closed compute agent"
+
+
+class RetryFilter(Filter):
+    reason = "has been tried already"
+    once_per_request = True
+
+    def __call__(self, hosts: Hosts, request: Request) -> Mask | None:
+        if not (retry := request.properties.retry):
+            return None
+        rows = map(hosts.cluster.table.row_of.get, (joined(*pair) for pair in retry.hosts))
+        return ~hosts.among([row for row in rows if row is not None])
+
+
+class MetricsFilter(Filter):
+    once_per_request = True
+
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        super().__init__(conf)
+        setting = weighted_names(conf.metrics.weight_setting, "[metrics] weight_setting")
+        self._names = [name for name, _ in setting]
+
+    def __call__(self, hosts: Hosts, request: Request) -> Mask | None:
+        if not self._names:
+            return None
+        absent: Mask = np.isnan(sum(hosts.metric(name) for name in self._names))
+        return ~absent
+
+    def explain(self, host: Hosts, request: Request) -> str:
+        absent = [name for name in self._names if name not in host.record(0).metrics]
+        return f"does not report {', '.join(absent)}"
+
+
+FILTERS: list[type[Filter]] = [
+    AllHostsFilter,
+    ComputeFilter,
+    MetricsFilter,
+    NUMATopologyFilter,
+    PciPassthroughFilter,
+    RetryFilter,
+]

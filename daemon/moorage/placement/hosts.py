@@ -1,0 +1,128 @@
+"""What filters and weighers see: some hosts, with one read-only array for each field."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from moorage.placement import facts
+from moorage.placement.cluster import Cluster, Numbers
+from moorage.placement.facts import Facts
+from moorage.placement.records import Host
+from moorage.placement.request import Flavor
+from moorage.placement.table import Rows, View
+
+Mask = NDArray[np.bool_]
+Floats = NDArray[np.float64]
+
+
+class _Number:
+    """A column of `Numbers`, gathered on first use. `step` is what one more instance adds."""
+
+    def __init__(self, step: Callable[[Flavor], int] | None = None) -> None:
+        self._step = step
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name, self._index = name, Numbers._fields.index(name)
+
+    def __get__(self, hosts: "Hosts", owner: type) -> Floats:
+        values: Floats = hosts.pick(hosts.cluster.table.numbers[self._index])
+        if hosts.placed is not None and self._step:
+            counts, flavor = hosts.placed
+            values = values + counts * self._step(flavor)
+        hosts.__dict__[self._name] = values
+        return values
+
+
+class Hosts:
+    """Fields have the names of Nova's `HostState`. Claims are counted in."""
+
+    vcpus_total = _Number()
+    vcpus_used = _Number(lambda flavor: flavor.vcpus)
+    usable_vcpus = _Number(lambda flavor: -flavor.vcpus)
+    total_usable_ram_mb = _Number()
+    free_ram_mb = _Number(lambda flavor: -flavor.memory_mb)
+    usable_ram_mb = _Number(lambda flavor: -flavor.memory_mb)
+    total_usable_disk_gb = _Number()
+    disk_mb_used = _Number(lambda flavor: 1024 * flavor.disk_gb)
+    free_disk_mb = _Number(lambda flavor: -1024 * flavor.disk_gb)
+    usable_disk_mb = _Number(lambda flavor: -1024 * flavor.disk_gb)
+    cpu_allocation_ratio = _Number()
+    ram_allocation_ratio = _Number()
+    disk_allocation_ratio = _Number()
+    num_instances = _Number(lambda flavor: 1)
+    num_io_ops = _Number(lambda flavor: 1)
+    failed_builds = _Number()
+    hypervisor_version = _Number()
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        rows: Rows | None = None,
+        placed: tuple[Floats, Flavor] | None = None,
+    ) -> None:
+        """Without `rows`, the whole table. `placed` adds so many instances to each of them."""
+        self.cluster, self.rows, self.placed = cluster, rows, placed
+        self._size = len(cluster.table.records)
+
+    def __len__(self) -> int:
+        return self._size if self.rows is None else len(self.rows)
+
+    def pick(self, column: NDArray[Any]) -> NDArray[Any]:
+        """These hosts' part of an array that has a value for every row of the table."""
+        return column[: self._size] if self.rows is None else column.take(self.rows)
+
+    def row(self, index: int) -> int:
+        return index if self.rows is None else int(self.rows[index])
+
+    def record(self, index: int) -> Host:
+        """One host as it last reported itself."""
+        return self.cluster.table.host(self.row(index))
+
+    @property
+    def up(self) -> Mask:
+        """Not disabled or forced down, and with no dead or closed compute agent."""
+        return self.pick(self.cluster.table.up)
+
+    @property
+    def metadata(self) -> Facts:
+        """Each host's `facts.Metadata`."""
+        return self._facts(self.cluster.table.view("metadata", self.cluster.metadata))
+
+    def fact(self, *path: str) -> Facts:
+        """Each host's value at a path; see `facts.lookup`."""
+        return self._facts(self.cluster.table.view(path, lambda host: facts.lookup(host, path)))
+
+    def derived(
+        self, name: Hashable, extract: Callable[[Host], Any], kind: DTypeLike
+    ) -> NDArray[Any]:
+        """A column of one's own. `extract` runs when a host reports, and must not fail."""
+        return self.pick(self.cluster.table.view(("derived", name), extract, kind).values)
+
+    def metric(self, name: str) -> Floats:
+        """NaN where a host does not report it."""
+        return self.derived(("metric", name), lambda host: host.metrics.get(name, np.nan), float)
+
+    def overridden(self, key: str, default: float | Floats, kind: type = float) -> float | Floats:
+        """The least value that a host's aggregates give for the key, or else the default."""
+        if key not in self.cluster.metadata_keys:
+            return default
+        stated = self.metadata.map(float, facts.least, key, kind)
+        return np.where(np.isfinite(stated), stated, default)
+
+    def among(self, rows: Sequence[int]) -> Mask:
+        mask = np.zeros(self._size, bool)
+        mask[list(rows)] = True
+        return self.pick(mask)
+
+    def named(self, hosts: Sequence[str]) -> Mask:
+        return self.among(self.cluster.by_host.of(hosts))
+
+    def running(self, instances: Sequence[str]) -> Mask:
+        """Whether the host runs, or has a claim for, any of the instances."""
+        return self.among(self.cluster.rows_running(instances))
+
+    def _facts(self, view: View) -> Facts:
+        assert view.distinct is not None
+        return Facts(view.distinct, self.pick(view.values))

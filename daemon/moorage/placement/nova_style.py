@@ -1,0 +1,124 @@
+"""Runs filters and weighers that were written for Nova, one host at a time."""
+
+import inspect
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from oslo_config import cfg
+
+from moorage.placement.cluster import Numbers
+from moorage.placement.hosts import Floats, Hosts, Mask
+from moorage.placement.request import Request
+from moorage.placement.rules import Filter, Weigher
+from moorage.records import plain
+
+
+class NovaFilter(Filter):
+    """Adapts a class with `host_passes(host_state, spec_obj)`."""
+
+    is_local = False
+    is_monotonic = False
+    is_slow = True
+
+    def __init__(self, conf: cfg.ConfigOpts, wrapped: Any) -> None:
+        super().__init__(conf)
+        self.name, self._wrapped = type(wrapped).__name__, wrapped
+        self.reason = f"does not pass {self.name}"
+        self.once_per_request = getattr(wrapped, "run_filter_once_per_request", False)
+
+    def __call__(self, hosts: Hosts, request: Request) -> Mask:
+        spec = _Spec(hosts, request)
+        return np.array([bool(self._wrapped.host_passes(s, spec)) for s in _states(hosts)], bool)
+
+
+class NovaWeigher(Weigher):
+    """Adapts a class with `_weigh_object(host_state, spec_obj)`."""
+
+    is_local = False
+
+    def __init__(self, conf: cfg.ConfigOpts, wrapped: Any) -> None:
+        super().__init__(conf)
+        self.name, self._wrapped = type(wrapped).__name__, wrapped
+        self.minval = getattr(wrapped, "minval", None)
+        self.maxval = getattr(wrapped, "maxval", None)
+
+    def __call__(self, hosts: Hosts, request: Request) -> Floats:
+        spec = _Spec(hosts, request)
+        return np.array([self._wrapped._weigh_object(s, spec) for s in _states(hosts)], float)
+
+    def multiplier(self, hosts: Hosts) -> float | Floats:
+        multiplier: Any = getattr(self._wrapped, "weight_multiplier", lambda: 1.0)
+        if not inspect.signature(multiplier).parameters:  # as it was before Nova 19
+            return float(multiplier())
+        return np.array([multiplier(state) for state in _states(hosts)], float)
+
+
+class _Fields(dict[str, Any]):
+    """Nova's objects are read both by key and by attribute."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+
+class _Spec(_Fields):
+    """Today's `RequestSpec` and the `filter_properties` of older releases, in one."""
+
+    def __init__(self, hosts: Hosts, request: Request) -> None:
+        flavor, owner = _Fields(plain(request.flavor)), plain(request.owner)
+        image = _Fields(id=request.image.id, properties=_Fields(request.image.properties))
+        super().__init__(plain(request.properties) | owner)
+        self.update(
+            {
+                name: flavor[name]
+                for name in ("vcpus", "memory_mb", "root_gb", "ephemeral_gb", "swap")
+            },
+            flavor=flavor,
+            instance_type=flavor,
+            image=image,
+            instance_uuid=request.instance_uuid,
+            num_instances=len(request.spec.instance_uuids),
+            scheduler_hints=request.hints,
+            request_spec=plain(request.spec) | {"instance_properties": owner, "image": image},
+            instance_group=None,
+        )
+        if group := request.group:
+            cluster = hosts.cluster
+            self["instance_group"] = _Fields(
+                uuid=group.uuid,
+                policy=group.policy,
+                policies=[group.policy],
+                rules={"max_server_per_host": group.max_per_host},
+                members=sorted(cluster.members(cluster.groups[group.uuid])),
+                hosts=sorted({cluster.table.host(int(r)).host for r in group.members.nonzero()[0]}),
+            )
+
+    def get_scheduler_hint(self, name: str, default: Any = None) -> Any:
+        hint = self["scheduler_hints"].get(name, default)
+        return hint[0] if isinstance(hint, list) and len(hint) == 1 else hint
+
+
+def _states(hosts: Hosts) -> list[SimpleNamespace]:
+    """What Nova's `HostState` would hold for each host."""
+    columns = {
+        name: getattr(hosts, name).astype(float if name.endswith("_ratio") else int).tolist()
+        for name in Numbers._fields
+    }
+    states = []
+    for index in range(len(hosts)):
+        host = hosts.record(index)
+        fields = plain(host) | {name: values[index] for name, values in columns.items()}
+        instances = hosts.cluster.use(hosts.row(index))["instances"]
+        fields.update(
+            nodename=host.nodename,
+            service={"host": host.host, "disabled": host.disabled, "forced_down": host.forced_down},
+            aggregates=[_Fields(plain(each)) for each in hosts.cluster.aggregates(host)],
+            instances={uuid: _Fields(uuid=uuid) for uuid in instances},
+            metrics=[_Fields(name=name, value=value) for name, value in host.metrics.items()],
+            limits={},
+        )
+        states.append(SimpleNamespace(**fields))
+    return states

@@ -1,0 +1,144 @@
+"""The inventory, and the claims on it."""
+
+import functools
+import ipaddress
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec.structs import force_setattr
+
+from moorage.records import Count, Json, Label, Name, Number, Positive, Record, joined
+
+Ratio = Annotated[float, msgspec.Meta(ge=0, le=1e6)]  # as in Nova, 0 means the default
+Scalar = str | int | float | bool
+GroupPolicy = Literal["affinity", "anti-affinity", "soft-affinity", "soft-anti-affinity"]
+
+COUNTED_STATS = ("io_workload", "num_instances", "failed_builds")
+
+
+@functools.lru_cache(maxsize=4096)
+def _shared(text: bytes) -> Any:
+    return msgspec.json.decode(text)
+
+
+def as_text(values: dict[str, Any]) -> dict[str, str]:
+    """Nova keeps metadata and extra specs as text, but people write `"ssd": true`."""
+    return {
+        key: value if isinstance(value, str) else msgspec.json.encode(value).decode()
+        for key, value in values.items()
+    }
+
+
+class Host(Record, frozen=True, forbid_unknown_fields=True):
+    """One compute node, as it last reported itself. A host may have several."""
+
+    host: Name
+    vcpus: Count
+    memory_mb: Count
+    local_gb: Count
+    hypervisor_hostname: Name | None = None
+    vcpus_used: Count = 0
+    memory_mb_used: Count = 0
+    local_gb_used: Count = 0
+    disk_available_least: Annotated[int, msgspec.Meta(gt=-(2**40), lt=2**40)] | None = None
+    cpu_allocation_ratio: Ratio | None = None
+    ram_allocation_ratio: Ratio | None = None
+    disk_allocation_ratio: Ratio | None = None
+    host_ip: str | None = None
+    hypervisor_type: Label | None = None
+    hypervisor_version: Count | None = None
+    cpu_info: Json | str | None = None
+    supported_instances: list[tuple[str, str, str]] = []
+    stats: dict[str, Scalar] = {}
+    metrics: dict[str, Number] = {}
+    disabled: bool = False
+    forced_down: bool = False
+    instances: tuple[Name, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.hypervisor_hostname in (None, self.host):
+            force_setattr(self, "hypervisor_hostname", self.host)
+        if self.host_ip:
+            try:
+                ipaddress.ip_address(self.host_ip)
+            except ValueError as error:
+                raise ValueError(f"host_ip: {error}") from None
+        for name in COUNTED_STATS:
+            text = str(self.stats.get(name, 0))
+            if not (text.isdecimal() and len(text) < 13):
+                raise ValueError(f"stats.{name} is {text!r}, not a count")
+        # Most hosts are alike in these. Sharing them halves the memory of a large cloud.
+        for name in ("cpu_info", "supported_instances", "stats", "hypervisor_type"):
+            force_setattr(self, name, _shared(msgspec.json.encode(getattr(self, name))))
+
+    @property
+    def nodename(self) -> str:
+        return self.hypervisor_hostname or self.host
+
+    @property
+    def id(self) -> str:
+        return joined(self.host, self.nodename)
+
+
+class Aggregate(Record, frozen=True, forbid_unknown_fields=True):
+    name: Name
+    hosts: tuple[Name, ...] = ()
+    metadata: dict[str, Scalar] = {}
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "metadata", as_text(self.metadata))
+
+    @property
+    def id(self) -> str:
+        return self.name
+
+
+class GroupRules(Record, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    max_server_per_host: Positive = 1
+
+
+class ServerGroup(Record, frozen=True, forbid_unknown_fields=True):
+    """`members` are the declared ones. Those that moorage placed are known by their claims."""
+
+    uuid: Name
+    policy: GroupPolicy
+    name: Label = ""
+    rules: GroupRules = GroupRules()
+    members: tuple[Name, ...] = ()
+
+    @property
+    def id(self) -> str:
+        return self.uuid
+
+
+class Inventory(Record, frozen=True, forbid_unknown_fields=True):
+    hosts: list[Host] = []
+    aggregates: list[Aggregate] = []
+    server_groups: list[ServerGroup] = []
+
+    def __post_init__(self) -> None:
+        for kind in self.__struct_fields__:
+            seen: dict[str, Record] = {}
+            for record in getattr(self, kind):
+                if seen.setdefault(record.id, record) != record:
+                    name = "/".join(dict.fromkeys(record.id.split("\t")))
+                    raise ValueError(f"{kind} has two different records for {name}")
+
+
+class Claim(Record, frozen=True, omit_defaults=True):
+    """Room kept for one instance, whose uuid is the id."""
+
+    id: str
+    host: str
+    nodename: str
+    vcpus: int
+    memory_mb: int
+    disk_gb: int
+    group: str | None = None
+    building: bool = True  # counts as an I/O operation until the host next reports
+    alternates: tuple[str, ...] = ()
+    image_properties: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def host_id(self) -> str:
+        return joined(self.host, self.nodename)

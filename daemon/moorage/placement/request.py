@@ -1,0 +1,151 @@
+"""A request for hosts: what the caller sends, and what filters and weighers read."""
+
+import dataclasses
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from msgspec.structs import force_setattr
+from numpy.typing import NDArray
+
+from moorage.placement.records import GroupPolicy, Scalar, as_text
+from moorage.records import Count, Json, Label, Name, Record
+from moorage_rpc.exceptions import InvalidRequest
+
+MAX_INSTANCES = 10_000
+MAX_INSTANCES_TIMES_HOSTS = 10**8
+
+_OLD_IMAGE_PROPERTIES = {
+    "architecture": "hw_architecture",
+    "hypervisor_type": "img_hv_type",
+    "hypervisor_version_requires": "img_hv_requested_version",
+    "owner_id": "img_owner_id",
+    "vm_mode": "hw_vm_mode",
+    "vmware_ostype": "os_distro",
+}
+
+
+class Flavor(Record, frozen=True):
+    vcpus: Count
+    memory_mb: Count
+    root_gb: Count
+    ephemeral_gb: Count = 0
+    swap: Count = 0
+    name: Label | None = None
+    extra_specs: dict[str, Scalar] = {}
+
+    def __post_init__(self) -> None:
+        if self.extra_specs:
+            force_setattr(self, "extra_specs", as_text(self.extra_specs))
+
+    @property
+    def disk_gb(self) -> int:
+        """What a claim takes. As in Nova, swap must fit but is not claimed."""
+        return self.root_gb + self.ephemeral_gb
+
+
+class Image(Record, frozen=True):
+    id: str | None = None
+    properties: Json = {}
+
+    def __post_init__(self) -> None:
+        if self.properties:
+            given = as_text({k: v for k, v in self.properties.items() if v is not None})
+            old = {
+                new: given.pop(old) for old, new in _OLD_IMAGE_PROPERTIES.items() if old in given
+            }
+            force_setattr(self, "properties", old | given)
+
+
+class InstanceProperties(Record, frozen=True):
+    project_id: str | None = None
+    user_id: str | None = None
+    availability_zone: str | None = None
+    numa_topology: Any = None
+    pci_requests: Any = None
+
+
+class RequestSpec(Record, frozen=True):
+    instance_uuids: Annotated[list[Name], msgspec.Meta(min_length=1)]
+    instance_type: Flavor
+    instance_properties: InstanceProperties | None = None
+    image: Image | None = None
+    numa_topology: Any = None
+    pci_requests: Any = None
+
+    def __post_init__(self) -> None:
+        count = len(self.instance_uuids)
+        if count > MAX_INSTANCES:
+            raise ValueError(f"instance_uuids has {count} instances; the limit is {MAX_INSTANCES}")
+        if len(set(self.instance_uuids)) != count:
+            raise ValueError("instance_uuids names an instance twice")
+
+
+class Retry(Record, frozen=True):
+    num_attempts: Count = 1
+    hosts: list[tuple[str, str]] = []
+
+
+class FilterProperties(Record, frozen=True):
+    scheduler_hints: Json | None = None
+    ignore_hosts: list[str] | None = None
+    force_hosts: list[str] | None = None
+    force_nodes: list[str] | None = None
+    retry: Retry | None = None
+    filter_class_names: list[str] | None = None  # in place of `enabled_filters`
+    pci_requests: Any = None
+
+    def excludes(self, host: str, node: str) -> bool:
+        tried = self.retry.hosts if self.retry else ()
+        return host in (self.ignore_hosts or ()) or (host, node) in tried
+
+
+class Query(Record, frozen=True, forbid_unknown_fields=True):
+    """The arguments of `select_destinations`, as one line of a requests file has them."""
+
+    request_spec: RequestSpec
+    filter_properties: FilterProperties | None = None
+
+
+@dataclasses.dataclass(slots=True)
+class Group:
+    """The request's server group. Placing an instance adds to it."""
+
+    uuid: str
+    policy: GroupPolicy
+    max_per_host: int
+    members: NDArray[np.float64]  # how many run on the host of each row; see `Hosts.pick`
+    is_placed: bool  # whether any member has a host
+
+
+_NO_PROPERTIES, _NO_IMAGE, _NO_OWNER = FilterProperties(), Image(), InstanceProperties()
+
+
+class Request:
+    """What a filter or weigher knows about the instance that is being placed."""
+
+    def __init__(self, spec: RequestSpec, properties: FilterProperties | None = None) -> None:
+        self.spec = spec
+        self.properties = properties or _NO_PROPERTIES
+        self.flavor = spec.instance_type
+        self.image = spec.image or _NO_IMAGE
+        self.owner = spec.instance_properties or _NO_OWNER
+        self.hints = self.properties.scheduler_hints or {}
+        self.instance_uuid = spec.instance_uuids[0]
+        self.group: Group | None = None
+
+    def hint_list(self, name: str) -> list[str]:
+        hint = self.hints.get(name) or []
+        values = [hint] if isinstance(hint, str) else hint
+        if not (isinstance(values, list) and all(isinstance(value, str) for value in values)):
+            raise InvalidRequest(f"scheduler_hints.{name} must be text or a list of text")
+        return values
+
+    def hint(self, name: str) -> str | None:
+        """A hint with one value, which Nova's API may have wrapped in a list."""
+        if name not in self.hints:
+            return None
+        values = self.hint_list(name)
+        if len(values) > 1:
+            raise InvalidRequest(f"scheduler_hints.{name} takes one value")
+        return values[0] if values else None

@@ -1,0 +1,200 @@
+"""From a cluster and a request to a plan. Nothing here changes the cluster or does I/O."""
+
+import dataclasses
+import functools
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from moorage.placement import filters as built_in
+from moorage.placement import weighers as built_in_weighers
+from moorage.placement.cluster import Cluster
+from moorage.placement.filters import named
+from moorage.placement.filters.resources import ResourceFilter
+from moorage.placement.hosts import Hosts
+from moorage.placement.policy import Policy
+from moorage.placement.records import Claim
+from moorage.placement.refusal import Refusal, explain_refusal
+from moorage.placement.request import MAX_INSTANCES_TIMES_HOSTS, Group, Request
+from moorage.placement.rules import Filter, Weigher
+from moorage.placement.search import Search
+from moorage.placement.unsupported import refuse_unsupported
+from moorage.records import Json
+from moorage_rpc.exceptions import InvalidRequest, ServerGroupNotFound
+
+
+@dataclasses.dataclass
+class Plan:
+    search: Search | None  # None if no instance needed a host
+    filters: Sequence[Filter]
+    claims: list[Claim]  # one for each instance, old or new; empty if refused
+    choices: dict[str, Json]  # for each new claim, why its host won
+    wanted: int = 0
+    problem: str | None = None  # a refusal that no filter is behind
+
+    @functools.cached_property
+    def refusal(self) -> Refusal | None:
+        """Worked out on first use, which must come before the cluster changes."""
+        if self.claims:
+            return None
+        if self.problem or self.search is None:
+            return Refusal(None, self.problem or "")
+        return explain_refusal(self.search, self.filters, self.wanted)
+
+    @property
+    def steps(self) -> list[Json]:
+        steps = self.search.steps if self.search else []
+        return [{"name": name, "before": before, "after": after} for name, before, after in steps]
+
+
+class Scheduler:
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self._weighers: Sequence[Weigher] = policy.weighers if policy.driver.weighs else ()
+        self._keeps_images = any(
+            isinstance(each, built_in_weighers.ImagePropertiesWeigher) and each.default_multiplier
+            for each in self._weighers
+        )
+
+    def plan(self, cluster: Cluster, request: Request) -> Plan:
+        """Hosts for all of the instances or for none. One that has a claim keeps its host."""
+        uuids, properties = request.spec.instance_uuids, request.properties
+        if len(uuids) * len(cluster) > MAX_INSTANCES_TIMES_HOSTS:
+            raise InvalidRequest(
+                f"{len(uuids):,} instances times {len(cluster):,} hosts is past the limit of "
+                f"10^8 ({MAX_INSTANCES_TIMES_HOSTS:,})"
+            )
+        held = {uuid: claim for uuid in uuids if (claim := cluster.claims.get(uuid))}
+        moving = [uuid for uuid, c in held.items() if properties.excludes(c.host, c.nodename)]
+        for uuid in moving:
+            del held[uuid]
+        wanted = [uuid for uuid in uuids if uuid not in held]
+        filters = self._filters_for(request, is_move=bool(moving))
+        self._prepare(cluster, request, wanted)
+        if not wanted:
+            return Plan(None, filters, list(held.values()), {})
+        if properties.retry and properties.retry.num_attempts > self.policy.max_attempts:
+            problem = f"retry.num_attempts exceeds max_attempts ({self.policy.max_attempts})."
+            return Plan(None, filters, [], {}, problem=problem)
+
+        request.instance_uuid = wanted[0]
+        search = Search(cluster, request, filters, self._weighers)
+        new, choices = self._place(search, wanted)
+        held |= new
+        return Plan(search, filters, [held[u] for u in uuids] if new else [], choices, len(wanted))
+
+    def search(self, cluster: Cluster, request: Request) -> Search:
+        """The candidates for the request's first instance, as if it had no claim."""
+        filters = self._filters_for(request)
+        self._prepare(cluster, request, request.spec.instance_uuids)
+        request.instance_uuid = request.spec.instance_uuids[0]
+        return Search(cluster, request, filters, self._weighers)
+
+    def _filters_for(self, request: Request, is_move: bool = False) -> Sequence[Filter]:
+        properties = request.properties
+        chosen = self._configured(request)
+        first: list[Filter] = [named.IgnoreHosts()] if properties.ignore_hosts else []
+        if properties.force_hosts:
+            first.append(named.ForceHosts())
+        if properties.force_nodes:
+            first.append(named.ForceNodes())
+        if properties.force_hosts or properties.force_nodes:
+            chosen = []
+        if is_move and not any(each.name == "RetryFilter" for each in chosen):
+            first.append(self.policy.own_filters(["RetryFilter"])[0])
+        return [*first, *chosen] if first else chosen
+
+    def _prepare(self, cluster: Cluster, request: Request, wanted: Collection[str]) -> None:
+        """Refuses what cannot be honoured, and finds where the request's group runs."""
+        refuse_unsupported(request)
+        if not (group_id := request.hint("group")):
+            return
+        if not (group := cluster.groups.get(group_id)):
+            raise ServerGroupNotFound(f"scheduler_hints.group: no server group is {group_id}")
+        if all(r.enforces != group.policy for r in (*self._configured(request), *self._weighers)):
+            rules = (*built_in.BUILT_IN.values(), *built_in_weighers.NOVAS)
+            needed = next(rule.__name__ for rule in rules if rule.enforces == group.policy)
+            raise InvalidRequest(
+                f"Server group {group_id} has the policy {group.policy}, but {needed} is not in use"
+            )
+        # An instance that moves is no obstacle to itself.
+        rows = cluster.rows_running(cluster.members(group).difference(wanted))
+        members = np.zeros(len(cluster.table.records))
+        np.add.at(members, rows, 1)
+        limit = group.rules.max_server_per_host
+        request.group = Group(group.uuid, group.policy, limit, members, is_placed=bool(rows))
+
+    def destinations(self, cluster: Cluster, plan: Plan) -> list[Json]:
+        """The answer to `select_destinations`."""
+        overridden = {
+            each.ratio_name
+            for each in plan.filters or self.policy.filters
+            if isinstance(each, ResourceFilter) and each.reads_aggregates
+        }
+        described: dict[str, Json] = {}
+
+        def describe(host_id: str) -> Json:
+            if host_id not in described:
+                described[host_id] = _describe(cluster, cluster.table.row_of[host_id], overridden)
+            return described[host_id]
+
+        return [
+            describe(claim.host_id)
+            | {"alternates": [describe(a) for a in claim.alternates if a in cluster.table.row_of]}
+            for claim in plan.claims
+        ]
+
+    def _configured(self, request: Request) -> Sequence[Filter]:
+        names = request.properties.filter_class_names
+        return self.policy.filters if names is None else self.policy.own_filters(names)
+
+    def _place(self, search: Search, wanted: list[str]) -> tuple[dict[str, Claim], dict[str, Json]]:
+        request, table = search.request, search.cluster.table
+        rows: list[int] = []
+        choices: dict[str, Json] = {}
+        for number, uuid in enumerate(wanted, 1):
+            scores = search.scores
+            if not len(scores):
+                return {}, {}
+            index = self.policy.driver.choose(scores)
+            rows.append(int(scores.rows[index]))
+            choices[uuid] = {
+                "candidates": len(scores),
+                "weight": scores.weight(index),
+                "weighers": scores.shares(index),
+            }
+            if len(wanted) > 1:
+                request.instance_uuid = wanted[min(number, len(wanted) - 1)]
+                search.place(index)
+
+        scores = search.scores
+        taken = np.isin(scores.rows, rows).nonzero()[0] if len(wanted) > 1 else [index]
+        spare = scores.best(self.policy.max_attempts - 1, without=taken) if len(scores) else []
+        alternates = tuple(table.ids[scores.rows[each]] for each in spare)
+        flavor, group = request.flavor, request.group.uuid if request.group else None
+        size = flavor.vcpus, flavor.memory_mb, flavor.disk_gb
+        image = tuple(request.image.properties.items()) if self._keeps_images else ()
+        claims = {}
+        for uuid, host in zip(wanted, map(table.host, rows), strict=True):
+            claims[uuid] = Claim(
+                uuid, host.host, host.nodename, *size, group, True, alternates, image
+            )
+        return claims, choices
+
+
+_LIMITS = (
+    ("memory_mb", "memory_mb", "ram_allocation_ratio"),
+    ("vcpu", "vcpus", "cpu_allocation_ratio"),
+    ("disk_gb", "local_gb", "disk_allocation_ratio"),
+)
+
+
+def _describe(cluster: Cluster, row: int, overridden: Collection[str]) -> Json:
+    host, numbers = cluster.table.host(row), cluster.numbers(row)
+    limits = {}
+    for limit, total, ratio_name in _LIMITS:
+        ratio = getattr(numbers, ratio_name)
+        if ratio_name in overridden:
+            ratio = np.ravel(Hosts(cluster, np.array([row])).overridden(ratio_name, ratio)).item()
+        limits[limit] = getattr(host, total) * ratio
+    return {"host": host.host, "nodename": host.nodename, "limits": limits}

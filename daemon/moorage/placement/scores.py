@@ -1,0 +1,149 @@
+"""The weights of a request's candidates."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from moorage.placement.hosts import Floats, Hosts
+from moorage.placement.request import Request
+from moorage.placement.rules import Weigher
+from moorage.placement.table import Rows
+
+_DIGITS = 9  # weights that agree this far are equal; the rest is rounding
+_EQUAL_WITHIN = 10.0**-_DIGITS
+_FEW = 8  # up to this many of the best are found one by one, not by sorting
+
+
+class Scores:
+    """Keeps the raw values, so that placing an instance weighs one host again and not all."""
+
+    def __init__(self, hosts: Hosts, request: Request, weighers: Sequence[Weigher]) -> None:
+        assert hosts.rows is not None
+        self.rows: Rows = hosts.rows.copy()
+        self._rank = hosts.cluster.table.rank()
+        self._weighers: list[Weigher] = []
+        self._multipliers: list[float | Floats] = []
+        raw = np.empty((len(weighers), len(hosts)))
+        for weigher in weighers if len(hosts) > 1 else ():  # a lone candidate weighs 0
+            multiplier = weigher.multiplier(hosts)
+            is_off = not isinstance(multiplier, np.ndarray) and multiplier == 0
+            if not is_off and (values := weigher(hosts, request)) is not None:
+                _clamp(weigher, values, raw[len(self._weighers)])
+                self._weighers.append(weigher)
+                self._multipliers.append(multiplier)
+        self._raw = raw[: len(self._weighers)]
+        self._scales: list[tuple[float, float]] = []
+        self._weights: Floats | None = None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def weights(self) -> Floats:
+        if self._weights is None:
+            self._weights = self._weigh()
+        return self._weights
+
+    def equal_best(self) -> Rows:
+        """The indexes of the candidates that share the best weight."""
+        return _equal_best(self.weights)
+
+    def best(self, count: int, without: Sequence[int] | Rows = ()) -> list[int]:
+        """The indexes of the best candidates, in order of weight and then of name."""
+        count = min(count, len(self.rows) - len(without))
+        weights = self.weights
+        if count > 1 or len(without):
+            weights = weights.copy()
+            weights[list(without)] = -np.inf
+        if count > _FEW:
+            order = np.lexsort((self._rank.take(self.rows), -weights.round(_DIGITS)))
+            return list(order[:count].tolist())
+        best: list[int] = []
+        while len(best) < count:
+            if best:
+                weights[best] = -np.inf
+            equals = _equal_best(weights)
+            if len(equals) > 1:
+                equals = self._first_by_name(equals, count - len(best))
+            best += equals.tolist()
+        return best
+
+    def weight(self, index: int) -> float:
+        return round(float(self.weights[index]), _DIGITS) + 0.0
+
+    def shares(self, index: int) -> dict[str, float]:
+        """What each weigher adds to one candidate's weight. Those that add nothing are left out."""
+        self.weights  # noqa: B018 (brings the scales up to date)
+        shares = {}
+        for weigher, multiplier, raw, (low, scale) in zip(
+            self._weighers,
+            self._multipliers,
+            self._raw[:, index].tolist(),
+            self._scales,
+            strict=True,
+        ):
+            factor = float(multiplier[index]) if isinstance(multiplier, np.ndarray) else multiplier
+            if share := (raw - low) * scale * factor:
+                shares[weigher.name] = share
+        return shares
+
+    def weigh_again(self, index: int, host: Hosts, request: Request) -> None:
+        for number, weigher in enumerate(self._weighers):
+            values = weigher(host, request)
+            assert values is not None
+            _clamp(weigher, values, self._raw[number, index : index + 1])
+        self._weights = None
+
+    def drop(self, index: int) -> None:
+        """Removes a candidate. The last one takes its index."""
+        self.rows[index] = self.rows[-1]
+        self._raw[:, index] = self._raw[:, -1]
+        self.rows, self._raw = self.rows[:-1], self._raw[:, :-1]
+        for number, multiplier in enumerate(self._multipliers):
+            if isinstance(multiplier, np.ndarray):
+                multiplier[index] = multiplier[-1]
+                self._multipliers[number] = multiplier[:-1]
+        self._weights = None
+
+    def _first_by_name(self, indexes: Rows, count: int) -> Rows:
+        ranks = self._rank.take(self.rows.take(indexes))
+        first = []
+        for _ in range(min(count, len(ranks))):
+            first.append(ranks.argmin())
+            ranks[first[-1]] = len(self._rank)
+        return indexes.take(first)
+
+    def _weigh(self) -> Floats:
+        weights, offset = np.zeros(len(self.rows)), 0.0
+        self._scales = []
+        for weigher, multiplier, raw in zip(
+            self._weighers, self._multipliers, self._raw, strict=True
+        ):
+            # argmin and argmax are several times quicker to call than min and max.
+            low = raw.item(raw.argmin()) if weigher.minval is None else weigher.minval
+            high = raw.item(raw.argmax()) if weigher.maxval is None else weigher.maxval
+            scale = 1 / (high - low) if high != low and len(raw) > 1 else 0.0
+            self._scales.append((low, scale))
+            if not scale:
+                continue
+            if isinstance(multiplier, np.ndarray):
+                weights += (raw - low) * scale * multiplier
+            else:
+                weights += raw * (scale * multiplier)
+                offset += low * scale * multiplier
+        if offset:
+            weights -= offset
+        return weights
+
+
+def _clamp(weigher: Weigher, values: Floats, out: Floats) -> None:
+    if weigher.minval is None:
+        out[:] = values
+    else:
+        np.maximum(values, weigher.minval, out=out)
+    if weigher.maxval is not None:
+        np.minimum(out, weigher.maxval, out=out)
+
+
+def _equal_best(weights: Floats) -> Rows:
+    return (weights >= weights.item(weights.argmax()) - _EQUAL_WITHIN).nonzero()[0]

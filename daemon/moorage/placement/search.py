@@ -1,0 +1,104 @@
+"""One request's way through the filters and weighers, instance by instance."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from moorage.placement.cluster import Cluster
+from moorage.placement.hosts import Hosts, Mask
+from moorage.placement.request import Request
+from moorage.placement.rules import Filter, Weigher
+from moorage.placement.scores import Scores
+from moorage.placement.table import Rows
+
+Step = tuple[str, int, int]  # a filter's name, and the hosts before and after it
+
+
+class Search:
+    """Holds the instances placed so far apart from the cluster, which it never changes."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        request: Request,
+        filters: Sequence[Filter],
+        weighers: Sequence[Weigher],
+    ) -> None:
+        self.cluster, self.request, self._weighers = cluster, request, weighers
+        self.placed: dict[int, int] = {}
+        self.filters: list[Filter] = []  # those that have a say in this request
+        everyone = Hosts(cluster)
+        self.steps, rows = self._filter(everyone, everyone.pick(cluster.table.present), filters)
+        self.last_filter = self.filters[-1] if self.filters else None
+        self.repeated = [each for each in self.filters if not each.once_per_request]
+        self.scores = Scores(Hosts(cluster, rows), request, weighers)
+
+    def hosts(self, rows: Rows) -> Hosts:
+        """Some hosts as they would be with the instances placed so far."""
+        if not self.placed:
+            return Hosts(self.cluster, rows)
+        if len(rows) == 1:
+            counts = np.array([self.placed.get(rows.item(), 0)], float)
+        else:
+            counts = np.zeros(len(self.cluster.table.records))
+            counts[list(self.placed)] = list(self.placed.values())
+            counts = counts.take(rows)
+        return Hosts(self.cluster, rows, (counts, self.request.flavor))
+
+    def place(self, index: int) -> None:
+        """Puts an instance on a candidate, and judges again whatever that may have changed."""
+        row = int(self.scores.rows[index])
+        self.placed[row] = self.placed.get(row, 0) + 1
+        changes_others = not all(rule.is_local for rule in (*self.repeated, *self._weighers))
+        if group := self.request.group:
+            nodes = self.cluster.by_host[self.cluster.table.host(row).host]
+            group.members[list(nodes)] += 1
+            changes_others |= len(nodes) > 1 or not group.is_placed
+            group.is_placed = True
+        if changes_others:
+            self._judge_all()
+        else:
+            self._judge_one(index)
+
+    def _judge_all(self) -> None:
+        rows = self.scores.rows
+        for each in self.repeated:
+            if len(rows) and (mask := each(self.hosts(rows), self.request)) is not None:
+                rows, self.last_filter = rows[mask], each
+        self.scores = Scores(self.hosts(rows), self.request, self._weighers)
+
+    def _judge_one(self, index: int) -> None:
+        host = self.hosts(self.scores.rows[index : index + 1])
+        for each in self.repeated:
+            if (mask := each(host, self.request)) is not None and not mask[0]:
+                self.last_filter = each
+                self.scores.drop(index)
+                return
+        self.scores.weigh_again(index, host, self.request)
+
+    def _filter(
+        self, hosts: Hosts, left: Mask, filters: Sequence[Filter]
+    ) -> tuple[list[Step], Rows]:
+        steps: list[Step] = []
+        count = len(self.cluster)
+        for each in filters:
+            if not count:
+                break
+            before = count
+            if (mask := self.verdict(each, hosts, left)) is not None:
+                self.filters.append(each)
+                left = left & mask
+                count = int(np.count_nonzero(left))
+            steps.append((each.name, before, count))
+        return steps, left.nonzero()[0]
+
+    def verdict(self, rule: Filter, hosts: Hosts, wanted: Mask) -> Mask | None:
+        """A filter's mask over the whole table. A slow one is asked only about `wanted`."""
+        if not rule.is_slow:
+            return rule(hosts, self.request)
+        rows = wanted.nonzero()[0]
+        if (verdicts := rule(self.hosts(rows), self.request)) is None:
+            return None
+        mask = np.ones(len(hosts), bool)
+        mask[rows] = verdicts
+        return mask

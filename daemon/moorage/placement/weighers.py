@@ -1,0 +1,168 @@
+"""The built-in weighers."""
+
+import numpy as np
+from oslo_config import cfg
+
+from moorage.placement.hosts import Floats, Hosts
+from moorage.placement.request import Request
+from moorage.placement.rules import Weigher, weighted_names
+from moorage_rpc.exceptions import NoValidHost
+
+
+class RAMWeigher(Weigher):
+    multiplier_name = "ram_weight_multiplier"
+    minval = 0
+
+    def __call__(self, hosts: Hosts, request: Request) -> Floats:
+        return hosts.free_ram_mb
+
+
+class CPUWeigher(Weigher):
+    multiplier_name = "cpu_weight_multiplier"
+    minval = 0
+
+    def __call__(self, hosts: Hosts, request: Request) -> Floats:
+        return hosts.usable_vcpus
+
+
+class DiskWeigher(Weigher):
+    multiplier_name = "disk_weight_multiplier"
+    minval = 0
+
+    def __call__(self, hosts: Hosts, request: Request) -> Floats:
+        return hosts.free_disk_mb
+
+
+class IoOpsWeigher(Weigher):
+    multiplier_name = "io_ops_weight_multiplier"
+    minval = 0
+
+    def __call__(self, hosts: Hosts, request: Request) -> Floats:
+        return hosts.num_io_ops
+
+
+class NumInstancesWeigher(Weigher):
+    multiplier_name = "num_instances_weight_multiplier"
+
+    def __call__(self, hosts: Hosts, request: Request) -> Floats:
+        return hosts.num_instances
+
+
+class HypervisorVersionWeigher(Weigher):
+    multiplier_name = "hypervisor_version_weight_multiplier"
+
+    def __call__(self, hosts: Hosts, request: Request) -> Floats:
+        return hosts.hypervisor_version
+
+
+class BuildFailureWeigher(Weigher):
+    multiplier_name = "build_failure_weight_multiplier"
+
+    def __call__(self, hosts: Hosts, request: Request) -> Floats:
+        return hosts.failed_builds
+
+    def multiplier(self, hosts: Hosts) -> float | Floats:
+        return -super().multiplier(hosts)
+
+
+class ServerGroupSoftAffinityWeigher(Weigher):
+    multiplier_name = "soft_affinity_weight_multiplier"
+    enforces = "soft-affinity"
+
+    def __call__(self, hosts: Hosts, request: Request) -> Floats | None:
+        group = request.group
+        return hosts.pick(group.members) if group and group.policy == self.enforces else None
+
+
+class ServerGroupSoftAntiAffinityWeigher(Weigher):
+    multiplier_name = "soft_anti_affinity_weight_multiplier"
+    enforces = "soft-anti-affinity"
+
+    def __call__(self, hosts: Hosts, request: Request) -> Floats | None:
+        group = request.group
+        return -hosts.pick(group.members) if group and group.policy == self.enforces else None
+
+
+class MetricsWeigher(Weigher):
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        super().__init__(conf)
+        self.default_multiplier = conf.metrics.weight_multiplier
+        self._ratios = weighted_names(conf.metrics.weight_setting, "[metrics] weight_setting")
+        self._is_required: bool = conf.metrics.required
+        self._unavailable: float = conf.metrics.weight_of_unavailable
+
+    def multiplier(self, hosts: Hosts) -> float | Floats:
+        return hosts.overridden("metrics_weight_multiplier", self.default_multiplier)
+
+    def __call__(self, hosts: Hosts, request: Request) -> Floats | None:
+        if not self._ratios:
+            return None
+        total, is_unavailable = np.zeros(len(hosts)), np.zeros(len(hosts), bool)
+        for name, ratio in self._ratios:
+            values = hosts.metric(name)
+            absent = np.isnan(values)
+            if self._is_required and absent.any():
+                host = hosts.record(int(absent.argmax())).host
+                raise NoValidHost(
+                    f"MetricsWeigher requires the metric {name}, which {host} does not report. "
+                    "Enable MetricsFilter, or set [metrics] required = false."
+                )
+            is_unavailable |= absent & (ratio * self.multiplier(hosts) != 0)
+            total += np.where(absent, 0, values * ratio)
+        return np.where(is_unavailable, self._unavailable, total)
+
+
+class ImagePropertiesWeigher(Weigher):
+    """Counts the image properties shared with the instances that moorage placed on the host."""
+
+    multiplier_name = "image_props_weight_multiplier"
+
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        super().__init__(conf)
+        setting = conf.filter_scheduler.image_props_weight_setting
+        self._weights = dict(
+            weighted_names(setting, "[filter_scheduler] image_props_weight_setting")
+        )
+
+    def __call__(self, hosts: Hosts, request: Request) -> Floats | None:
+        if not (self.default_multiplier and request.image.properties):
+            return None
+        table = hosts.cluster.table
+        total = np.zeros(len(table.records))
+        for pair in request.image.properties.items():
+            if counts := hosts.cluster.images.get(pair):
+                weight = self._weights.get(pair[0], 0.0) if self._weights else 1.0
+                rows = list(map(table.row_of.__getitem__, counts))
+                total[rows] += weight * np.fromiter(counts.values(), float)
+        return hosts.pick(total)
+
+
+class PCIWeigher(Weigher):
+    """Loads, so that a real nova.conf starts."""
+
+    does_nothing = True
+
+    def __call__(self, hosts: Hosts, request: Request) -> None:
+        return None
+
+
+class CrossCellWeigher(PCIWeigher):
+    pass
+
+
+NOVAS: list[type[Weigher]] = [
+    RAMWeigher,
+    CPUWeigher,
+    DiskWeigher,
+    IoOpsWeigher,
+    NumInstancesWeigher,
+    HypervisorVersionWeigher,
+    BuildFailureWeigher,
+    ServerGroupSoftAffinityWeigher,
+    ServerGroupSoftAntiAffinityWeigher,
+    MetricsWeigher,
+    ImagePropertiesWeigher,
+    PCIWeigher,
+    CrossCellWeigher,
+]
+BUILT_IN = {each.__name__: each for each in NOVAS}

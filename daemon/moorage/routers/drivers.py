@@ -1,0 +1,41 @@
+"""Drivers choose among the agents that may host a router."""
+
+import dataclasses
+import random
+from collections.abc import Sequence
+from typing import Protocol
+
+from moorage.routers.records import Router
+
+
+@dataclasses.dataclass(slots=True)
+class Candidate:
+    host: str
+    zone: str
+    load: int  # its routers, with those that this plan has given it
+
+
+class Driver(Protocol):
+    """A plug-in is a class that takes no argument and is called once for each binding."""
+
+    def __call__(
+        self, router: Router, candidates: Sequence[Candidate], held_zones: Sequence[str]
+    ) -> Candidate | None:
+        """One of the candidates, or None. `held_zones` has the zone of each binding that stays."""
+
+
+class LeastRoutersScheduler:
+    def __call__(
+        self, router: Router, candidates: Sequence[Candidate], held_zones: Sequence[str]
+    ) -> Candidate:
+        return min(candidates, key=lambda each: (each.load, each.host))
+
+
+class ChanceScheduler:
+    def __init__(self) -> None:
+        self._random = random.Random()
+
+    def __call__(
+        self, router: Router, candidates: Sequence[Candidate], held_zones: Sequence[str]
+    ) -> Candidate:
+        return self._random.choice(candidates)

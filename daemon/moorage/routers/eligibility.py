@@ -1,0 +1,41 @@
+"""Which agent may host which router."""
+
+from moorage.agents.records import L3, Agent
+from moorage.routers.records import Router
+from moorage_rpc.exceptions import (
+    Conflict,
+    DVRL3CannotAssignToDvrAgent,
+    InvalidL3Agent,
+    RouterL3AgentMismatch,
+)
+
+Objection = tuple[type[Conflict], str]
+
+
+def mismatch(router: Router, agent: Agent) -> Objection | None:
+    """Why the agent, as it is configured, can never host the router."""
+    settings, network_id = agent.configurations, router.external_network_id
+    if agent.agent_type != L3:
+        return InvalidL3Agent, "is no L3 agent"
+    if settings.agent_mode in ("dvr", "dvr_no_external"):
+        return (
+            DVRL3CannotAssignToDvrAgent,
+            f"is in mode {settings.agent_mode}, which takes no bindings",
+        )
+    if router.distributed and settings.agent_mode == "legacy":
+        return RouterL3AgentMismatch, "is in mode legacy, and the router is distributed"
+    if not network_id and not settings.handle_internal_only_routers:
+        return InvalidL3Agent, "takes no router without a gateway"
+    if network_id and settings.gateway_external_network_id not in (None, "", network_id):
+        return (
+            InvalidL3Agent,
+            f"serves only the external network {settings.gateway_external_network_id}",
+        )
+    return None
+
+
+def objection(router: Router, agent: Agent) -> Objection | None:
+    """Why the router may not be bound to the agent now, even by hand."""
+    if found := mismatch(router, agent):
+        return found
+    return None if agent.admin_state_up else (InvalidL3Agent, "is closed to new routers")

@@ -1,0 +1,56 @@
+"""Routers, their bindings, and changes of binding."""
+
+from typing import NamedTuple
+
+from moorage.records import Json, Label, Name, Record, joined
+
+
+class Route(Record, frozen=True, forbid_unknown_fields=True):
+    destination: Name
+    nexthop: Name
+
+
+class RouterSpec(Record, frozen=True, forbid_unknown_fields=True):
+    """What a caller says about a router."""
+
+    id: Name
+    name: Label = ""
+    project_id: Label = ""
+    ha: bool | None = None  # None: as `l3_ha` says
+    distributed: bool = False
+    status: Name = "ACTIVE"
+    admin_state_up: bool = True
+    external_gateway_info: Json | None = None
+    subnet_ids: tuple[Name, ...] = ()
+    availability_zone_hints: tuple[Name, ...] = ()
+    routes: tuple[Route, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.external_network_id, str | None):
+            raise ValueError("external_gateway_info.network_id must be text")
+
+    @property
+    def external_network_id(self) -> str | None:
+        return (self.external_gateway_info or {}).get("network_id")
+
+
+class Router(RouterSpec, frozen=True):
+    parked: bool = False  # unbound by hand, so not to be bound again unasked
+
+
+class Binding(Record, frozen=True):
+    router_id: str
+    host: str
+    binding_index: int
+
+    @property
+    def id(self) -> str:
+        return joined(self.router_id, self.host)
+
+
+class Move(NamedTuple):
+    """Without a source it only binds, and without a target it only unbinds."""
+
+    router_id: str
+    source: str | None
+    target: str | None
