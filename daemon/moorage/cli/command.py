@@ -1,0 +1,114 @@
+"""Declares a command as a function.
+
+`moorage --help` imports every command, so they import what is heavy only when they run.
+"""
+
+import argparse
+import contextlib
+import functools
+import inspect
+import json
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from cliff.command import Command
+
+if TYPE_CHECKING:
+    from oslo_config import cfg
+
+    from moorage_rpc.client import Client
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Argument = tuple[tuple[str, ...], dict[str, Any]]
+Show = Callable[[Any], None]
+
+
+def arg(*names: str, **options: Any) -> Argument:
+    """The arguments of `ArgumentParser.add_argument`."""
+    return names, options
+
+
+class Session:
+    """What a command may need, each made on first use."""
+
+    def __init__(self, options: argparse.Namespace, is_json: bool) -> None:
+        self.config_files: list[str] = options.config_file
+        self.is_json = is_json
+        self.status = 0  # the exit status, for a command that has a result and yet has failed
+        self._timeout: float | None = options.timeout
+        self.cleanups = contextlib.ExitStack()
+
+    @functools.cached_property
+    def conf(self) -> "cfg.ConfigOpts":
+        import moorage.conf
+
+        return moorage.conf.load([f"--config-file={path}" for path in self.config_files])
+
+    @functools.cached_property
+    def client(self) -> "Client":
+        from moorage_rpc.client import Client
+        from moorage_rpc.transport import get_rpc_transport
+
+        client = Client(get_rpc_transport(self.conf), self._timeout)
+        client.ping()  # a call to a queue that no daemon reads would wait for a minute
+        return self.cleanups.enter_context(client)
+
+
+class Commands(dict[str, type[Command]]):
+    def add(
+        self, name: str, *arguments: Argument, show: Show | None = None
+    ) -> Callable[[Function], Function]:
+        """The function gets a `Session` and the arguments by name, and gives plain data.
+
+        `show` prints that for people; `-f json` prints it as it is.
+        """
+
+        def register(function: Function) -> Function:
+            members = {"function": staticmethod(function), "arguments": arguments}
+            members |= {"__doc__": inspect.getdoc(function), "show": staticmethod(show or _nothing)}
+            self[name] = type(function.__name__, (_FunctionCommand,), members)
+            return function
+
+        return register
+
+
+class _FunctionCommand(Command):
+    function: Callable[..., Any]
+    arguments: tuple[Argument, ...]
+    show: Show
+
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        for names, options in self.arguments:
+            parser.add_argument(*names, **options)
+        parser.add_argument(
+            "-f",
+            "--format",
+            choices=["table", "json"],
+            default="table",
+            help="How to print the result.",
+        )
+        return parser
+
+    def get_epilog(self) -> str:
+        return ""  # cliff would search every installed package for the command's origin
+
+    def take_action(self, parsed_args: argparse.Namespace) -> int:
+        arguments = vars(parsed_args)
+        session = Session(self.app.options, is_json=arguments.pop("format") == "json")
+        with session.cleanups:
+            try:
+                result = self.function(session, **arguments)
+            except Exception as error:
+                if self.app.options.debug or not str(error).endswith("\n"):
+                    raise
+                raise RuntimeError(str(error).strip()) from error  # oslo.messaging adds the break
+        if not session.is_json:
+            self.show(result)
+        elif result is not None:
+            print(json.dumps(result, indent=2))
+        return session.status
+
+
+def _nothing(result: Any) -> None:
+    """Success is silent."""

@@ -1,0 +1,47 @@
+"""The inventory."""
+
+from typing import Any
+
+from moorage.cli import files, output
+from moorage.cli.command import Commands, Session, arg
+
+commands = Commands()
+
+
+@commands.add(
+    "inventory load",
+    arg("file", help="JSON or YAML with hosts, aggregates and server_groups."),
+    show=lambda counts: print("Loaded", ", ".join(f"{n} {kind}" for kind, n in counts.items())),
+)
+def inventory_load(session: Session, file: str) -> Any:
+    """Add or replace hosts, aggregates and server groups."""
+    from moorage.placement.records import Inventory
+    from moorage.records import parse
+
+    data = files.read_data(file)
+    parse(data, Inventory, file)  # whole, before the first part is sent
+    session.client.update_inventory(**data)
+    return {kind: len(records) for kind, records in data.items()}
+
+
+@commands.add(
+    "host list",
+    show=output.table(
+        "host",
+        node=lambda host: host["hypervisor_hostname"],
+        vcpus=lambda host: f"{host['vcpus_used']}/{host['vcpus']}",
+        ram_mb=lambda host: f"{host['memory_mb_used']}/{host['memory_mb']}",
+        disk_gb=lambda host: f"{host['local_gb_used']}/{host['local_gb']}",
+        instances=lambda host: len(host["instances"]),
+        enabled=lambda host: not (host["disabled"] or host["forced_down"]),
+    ),
+)
+def host_list(session: Session) -> Any:
+    """List the hosts, with claims counted into their use."""
+    return session.client.list_hosts()
+
+
+@commands.add("host delete", arg("hosts", nargs="+", metavar="HOST"))
+def host_delete(session: Session, hosts: list[str]) -> None:
+    """Delete hosts that have no claims."""
+    session.client.delete_hosts(hosts)

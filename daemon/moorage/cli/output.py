@@ -1,0 +1,58 @@
+"""Tables for people. What users wrote is printed as text, never read as markup."""
+
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+Row = Mapping[str, Any]
+
+
+def text(value: Any) -> str:
+    match value:
+        case None | "":
+            return "-"
+        case bool():
+            return "yes" if value else "no"
+        case float():
+            return f"{value:.3f}".rstrip("0").rstrip(".")
+        case Mapping():
+            return ", ".join(f"{key}={text(each)}" for key, each in value.items()) or "-"
+        case list() | tuple():
+            return ", ".join(map(text, value)) or "-"
+    return "".join(each if each.isprintable() else " " for each in str(value))
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Plain aligned columns, which stay whole in a pipe and are quick for 100,000 rows."""
+    lines = [
+        [header.upper() for header in headers],
+        *([text(cell) for cell in row] for row in rows),
+    ]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    sys.stdout.writelines(
+        "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip()
+        + "\n"
+        for line in lines
+    )
+
+
+def table(*fields: str, **computed: Callable[[Row], Any]) -> Callable[[Iterable[Row]], None]:
+    """Shows a list of records: first some of their fields, then computed columns."""
+
+    def show(rows: Iterable[Row]) -> None:
+        headers = [name.replace("_", " ") for name in (*fields, *computed)]
+        cells = (
+            [*map(row.get, fields), *(each(row) for each in computed.values())] for row in rows
+        )
+        print_table(headers, cells)
+
+    return show
+
+
+def fields(record: Row) -> None:
+    """Shows one record."""
+    print_table(["field", "value"], record.items())
+
+
+def lines(values: Iterable[Any]) -> None:
+    sys.stdout.writelines(f"{text(value)}\n" for value in values)

@@ -1,0 +1,1 @@
+"""The daemon: it takes messages, calls the rooms, and runs the background."""

@@ -1,0 +1,30 @@
+"""How messages come and go: through RabbitMQ, or through the daemon's own socket."""
+
+import threading
+from collections.abc import Sequence
+from typing import Protocol
+
+from moorage.service.wire import Outgoing
+
+
+class Inlet(Protocol):
+    """Feeds requests to the dispatcher."""
+
+    def serve(self, stop: threading.Event) -> None:
+        """Returns on `stop`, once what it holds is done. May raise, and be called again."""
+
+    @property
+    def session(self) -> object:
+        """An object that stays the same for as long as no message can have been missed, or None."""
+
+
+class Outlet(Protocol):
+    """Publishes, for one thread. After an error, the next use connects anew."""
+
+    def publish(self, messages: Sequence[Outgoing]) -> None:
+        """Returns when all are confirmed. With none, it keeps the connection alive."""
+
+    def consumers(self) -> int:
+        """How many consume the daemons' queue."""
+
+    def close(self) -> None: ...

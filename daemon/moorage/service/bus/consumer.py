@@ -1,0 +1,155 @@
+"""Consumes the daemons' queue, and acknowledges a message only after its commit."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import kombu.compression
+from oslo_log import log
+
+from moorage.db.store import DatabaseUnavailable
+from moorage.service import wire
+from moorage.service.bus.broker import ERRORS, Broker, Link
+from moorage.service.dispatcher import Dispatcher, Job
+from moorage_rpc import targets
+from moorage_rpc.exceptions import InvalidRequest
+
+LOG = log.getLogger(__name__)
+
+_PREFETCH = 200
+_IDLE_SECONDS = 0.25
+_COMPRESS_FROM_BYTES = 2**20
+# Heartbeats are many and in no hurry, so they wait a little for company in their commit.
+_HEARTBEAT_GAP_SECONDS = 0.005
+_HEARTBEAT_WAIT_SECONDS = 0.05
+
+
+class Consumer:
+    def __init__(self, broker: Broker, dispatcher: Dispatcher) -> None:
+        self._broker, self._dispatcher = broker, dispatcher
+        self.session: object = None
+
+    def serve(self, stop: threading.Event) -> None:
+        # No message is taken while the database is away: RabbitMQ 4 drops one that is handed
+        # back 20 times.
+        with self._dispatcher.store.reading():
+            pass
+        with contextlib.closing(self._broker.connect()) as link:
+            link.declare(targets.EXCHANGE, targets.TOPIC)
+            self.session = session = _Session(link, self._dispatcher)
+            try:
+                LOG.info("Consuming the queue %s", targets.TOPIC)
+                session.run(stop)
+            finally:
+                self.session = None
+
+
+class _Session:
+    """One connection's life. What it has not acknowledged when it ends goes back to the queue."""
+
+    def __init__(self, link: Link, dispatcher: Dispatcher) -> None:
+        self._link, self._dispatcher = link, dispatcher
+        self._jobs: list[Job] = []
+        self._tags: list[int] = []
+        self._using_link = threading.Lock()
+        self._ended = threading.Event()
+
+    def run(self, stop: threading.Event) -> None:
+        channel = self._link.channel
+        channel.basic_qos(0, _PREFETCH, False)
+        channel.auto_decode = False
+        tag = channel.basic_consume(targets.TOPIC, callback=self._take)
+        threading.Thread(target=self._keep_alive, name="keep-alive", daemon=True).start()
+        with self._using_link:
+            try:
+                while not stop.is_set():
+                    self._gather()
+                    self._settle(stop)
+                channel.basic_cancel(tag)
+                self._settle(stop)
+                self._link.connection.close()  # in good order, so that the last acks count
+            finally:
+                self._ended.set()
+
+    def _take(self, message: Any) -> None:
+        body = message.body.encode() if isinstance(message.body, str) else bytes(message.body)
+        try:
+            if method := (message.headers or {}).get("compression"):
+                body = kombu.compression.decompress(body, method)
+        except Exception as error:  # each codec has errors of its own
+            request = wire.unreadable(f"The message cannot be decompressed: {error}")
+        else:
+            request = wire.read_request(body)
+        self._jobs.append(self._dispatcher.prepare(request))
+        self._tags.append(message.delivery_tag)
+
+    def _gather(self) -> None:
+        if self._link.receive(_IDLE_SECONDS):
+            deadline = time.monotonic() + _HEARTBEAT_WAIT_SECONDS
+            is_urgent = False
+            while self._jobs and len(self._jobs) < _PREFETCH and time.monotonic() < deadline:
+                is_urgent = is_urgent or not self._jobs[-1].is_heartbeat
+                if not self._link.receive(0 if is_urgent else _HEARTBEAT_GAP_SECONDS):
+                    break
+        self._link.connection.heartbeat_tick()
+
+    def _settle(self, stop: threading.Event) -> None:
+        while self._jobs:
+            with self._link_lent():
+                count = self._apply(stop)
+            done, last_tag = self._jobs[:count], self._tags[count - 1]
+            del self._jobs[:count], self._tags[:count]
+            for job in done:
+                self._reply(job.request, job.outcome)
+            self._link.channel.basic_ack(last_tag, multiple=True)
+            self._dispatcher.log(done)
+
+    def _apply(self, stop: threading.Event) -> int:
+        while True:
+            try:
+                return self._dispatcher.apply(self._jobs)
+            except DatabaseUnavailable as error:
+                # If it cannot even be read, this raises, and another daemon may fare better.
+                with self._dispatcher.store.reading():
+                    LOG.error("Holding %d messages: the database says %s", len(self._jobs), error)
+                if stop.wait(1):
+                    raise
+
+    def _reply(self, request: wire.Incoming, outcome: str, ending: bool = True) -> None:
+        if not (request.msg_id and request.reply_queue):
+            return
+        body, headers = wire.envelope(wire.reply(request, outcome, ending)), {}
+        if len(body) > _COMPRESS_FROM_BYTES:
+            body, headers["compression"] = kombu.compression.compress(body, "zlib")
+        if len(body) > targets.MAX_MESSAGE_BYTES:  # RabbitMQ 4 would close the channel
+            error = InvalidRequest("The reply is past the limit of 16 MiB; ask for less at once")
+            self._reply(request, wire.failure(error))
+        else:
+            self._link.publish("", request.reply_queue, body, application_headers=headers)
+
+    @contextlib.contextmanager
+    def _link_lent(self) -> Iterator[None]:
+        self._using_link.release()
+        try:
+            yield
+        finally:
+            self._using_link.acquire()
+
+    def _keep_alive(self) -> None:
+        """During a long commit, assures the broker and the callers that the daemon is at work."""
+        while not self._ended.wait(0.5):
+            if self._using_link.acquire(blocking=False):
+                try:
+                    with contextlib.suppress(*ERRORS):  # the consuming thread will meet it too
+                        self._send_signs_of_life(self._jobs)
+                finally:
+                    self._using_link.release()
+
+    def _send_signs_of_life(self, jobs: Sequence[Job]) -> None:
+        if not self._ended.is_set():
+            self._link.connection.send_heartbeat()
+            for job in jobs:
+                if job.request.is_monitored:
+                    self._reply(job.request, wire.SUCCESS_WITHOUT_RESULT, ending=False)

@@ -1,0 +1,73 @@
+"""Publishes to RabbitMQ in batches, and waits for their confirms."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+import amqp
+
+from moorage.service import wire
+from moorage.service.bus.broker import Broker, Link
+from moorage_rpc import targets
+
+_CONFIRM_SECONDS = 30
+
+
+class Publisher:
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
+        self._link: Link | None = None
+        self._published = self._confirmed_through = 0
+        self._confirmed: set[int] = set()
+
+    def publish(self, messages: Sequence[wire.Outgoing]) -> None:
+        with self._connected() as link:
+            for message in messages:
+                link.declare(message.exchange, message.route if message.is_notification else None)
+                body = wire.envelope(message.text) if message.is_enveloped else message.text
+                expiry = message.expires_in and {"expiration": str(int(1000 * message.expires_in))}
+                link.publish(message.exchange, message.route, body, **(expiry or {}))
+                self._published += 1
+            idle_seconds = 0
+            while self._confirmed_through < self._published:
+                idle_seconds = 0 if link.receive(1) else idle_seconds + 1
+                link.connection.heartbeat_tick()
+                if idle_seconds > _CONFIRM_SECONDS:
+                    raise TimeoutError("The broker confirms nothing; it may have raised an alarm")
+            if not messages:
+                link.receive(0)
+                link.connection.heartbeat_tick()
+
+    def consumers(self) -> int:
+        with self._connected() as link:
+            return int(link.channel.queue_declare(targets.TOPIC, passive=True).consumer_count)
+
+    def close(self) -> None:
+        link, self._link = self._link, None
+        if link:
+            link.close()
+
+    @contextlib.contextmanager
+    def _connected(self) -> Iterator[Link]:
+        try:
+            if self._link is None:
+                self._link = self._broker.connect()
+                self._published = self._confirmed_through = 0
+                self._confirmed.clear()
+                self._link.channel.confirm_select()
+                self._link.channel.events["basic_ack"].add(self._on_confirm)
+                self._link.channel.events["basic_nack"].add(_on_refusal)
+            yield self._link
+        except BaseException:
+            self.close()
+            raise
+
+    def _on_confirm(self, tag: int, multiple: bool) -> None:
+        # Messages for different queues are confirmed out of order.
+        self._confirmed.update(range(self._confirmed_through + 1, tag + 1) if multiple else [tag])
+        while self._confirmed_through + 1 in self._confirmed:
+            self._confirmed_through += 1
+            self._confirmed.remove(self._confirmed_through)
+
+
+def _on_refusal(tag: int, multiple: bool) -> None:
+    raise amqp.exceptions.MessageNacked("The broker refused a message")

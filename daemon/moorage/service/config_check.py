@@ -1,0 +1,52 @@
+"""What `moorage config check` shows."""
+
+import re
+from typing import Any
+
+from oslo_config import cfg
+
+import moorage.conf
+from moorage.db import engine
+from moorage.placement.policy import Policy
+from moorage.routers.room import load_driver
+from moorage.service.bus.broker import Broker
+
+_MASK = "****"
+# A password runs to the last @ before the next host of a list, or stands in the query.
+_PASSWORDS = re.compile(
+    r"(?<=[/,])([^/,:@]*:)(?:(?!@[^@]*,[^/,:@]*:[^@]*@).)*(?=@)|(pass\w*=)[^&]*"
+)
+
+
+def check(conf: cfg.ConfigOpts) -> tuple[dict[str, dict[str, Any]], list[str]]:
+    """The options in force, and warnings. Raises for whatever would stop the daemon's start."""
+    policy = Policy(conf)
+    if conf.transport_url:
+        Broker(conf, conf.transport_url)
+    if conf.moorage_database.connection:
+        engine.create_engine(engine.database_url(conf))
+
+    sections = moorage.conf.values(conf)
+    for values in sections.values():
+        for name in values.keys() & {"transport_url", "connection"}:
+            values[name] = values[name] and mask(values[name])
+    sections["DEFAULT"]["router_scheduler_driver"] = load_driver(conf)[0]
+    sections["scheduler"]["driver"] = policy.driver_name
+    sections["filter_scheduler"] |= {
+        "enabled_filters": [each.name for each in policy.enabled],
+        "implied_filters": [each.name for each in policy.implied],
+        "weight_classes": [each.name for each in policy.weighers],
+    }
+    sections["oslo_messaging_notifications"]["driver"] = (
+        conf.oslo_messaging_notifications.driver or ["messagingv2"]
+    )
+    warnings = [
+        f"{rule.name} loads, but does nothing; a request that needs it is refused"
+        for rule in (*policy.filters, *policy.weighers)
+        if getattr(rule, "does_nothing", False)
+    ]
+    return sections, warnings
+
+
+def mask(url: str) -> str:
+    return _PASSWORDS.sub(lambda found: (found[1] or found[2]) + _MASK, url)

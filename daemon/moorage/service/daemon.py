@@ -1,0 +1,108 @@
+"""Builds the daemon from its parts, and starts and stops them in order."""
+
+import contextlib
+import functools
+import gc
+import threading
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+
+import sqlalchemy as sa
+from oslo_config import cfg
+from oslo_log import log
+
+from moorage.db import engine, schema
+from moorage.db.database import Database
+from moorage.db.leadership import Membership
+from moorage.db.store import DatabaseUnavailable, Store
+from moorage.service import endpoints, threads
+from moorage.service.bus import Inlet, Outlet
+from moorage.service.bus.broker import Broker
+from moorage.service.bus.consumer import Consumer
+from moorage.service.bus.hub import Hub
+from moorage.service.bus.publisher import Publisher
+from moorage.service.cloud import Cloud
+from moorage.service.dispatcher import Dispatcher
+from moorage.service.leader import Leader
+from moorage.service.liveness import LivenessCheck
+from moorage.service.sender import Sender
+from moorage_rpc.local.socket import SOCKET_NAME
+
+LOG = log.getLogger(__name__)
+
+_STOP_SECONDS = 30.0
+
+
+class Daemon:
+    """Building one raises `InvalidConfiguration` for whatever would stop it from running."""
+
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        self._locks = contextlib.ExitStack()
+        self._engine = engine.create_engine(engine.database_url(conf))
+        self.store = Store(Database(self._engine))
+        self.cloud = Cloud(self.store, conf)
+        membership = Membership(self.store, f"{conf.host}.{uuid.uuid4().hex[:8]}", conf.host)
+        dispatcher = Dispatcher(self.store, endpoints.methods(self.cloud, membership))
+
+        self._hub: Hub | None = None
+        self._inlet: Inlet
+        new_outlet: Callable[[], Outlet]
+        if conf.transport_url:
+            broker = Broker(conf, conf.transport_url)
+            self._inlet, new_outlet = Consumer(broker, dispatcher), lambda: Publisher(broker)
+        else:
+            folder = engine.make_state_path(conf)
+            self._locks.enter_context(engine.lock_file(folder / SOCKET_NAME))
+            self._inlet = self._hub = hub = Hub(folder, dispatcher)
+            new_outlet = lambda: hub  # noqa: E731
+
+        duties = {
+            "sender": Sender(conf, new_outlet).run,
+            "liveness check": LivenessCheck(conf, self.cloud, membership, new_outlet).run,
+        }
+        self._leader = Leader(membership, self._inlet, duties)
+        self._stop_serving, self._stop_leading = threading.Event(), threading.Event()
+        self._serving: threading.Thread | None = None
+        self._leading: threading.Thread | None = None
+
+    def prepare_database(self) -> None:
+        """Waits for a database server that is away, but not for one with the wrong schema."""
+        if not self.store.database.is_shared:
+            self._locks.enter_context(engine.lock_file(Path(self._engine.url.database or "")))
+            schema.sync(self._engine)
+            return
+        while not self._stop_serving.is_set():
+            try:
+                with self._engine.connect() as connection:
+                    schema.check(connection)
+                return
+            except sa.exc.OperationalError as error:
+                LOG.warning("Waiting for the database: %s", str(error.orig).strip())
+                self._stop_serving.wait(2)
+
+    def start(self) -> None:
+        with contextlib.suppress(DatabaseUnavailable), self.store.reading():
+            gc.freeze()  # what has just been loaded will stay, so no collection need visit it
+        if self._hub:
+            self._hub.open()
+        serve = functools.partial(self._inlet.serve, self._stop_serving)
+        self._serving = threads.start("consumer", serve, self._stop_serving)
+        lead = functools.partial(self._leader.run, self._stop_leading)
+        self._leading = threads.start("lease", lead, self._stop_leading)
+
+    def stop(self) -> None:
+        """Finishes the messages that it holds, and then sends what they caused."""
+        for stop, thread in (
+            (self._stop_serving, self._serving),
+            (self._stop_leading, self._leading),
+        ):
+            stop.set()
+            if thread:
+                thread.join(_STOP_SECONDS)
+        if self._leading:
+            with contextlib.suppress(DatabaseUnavailable):
+                self._leader.resign()
+            self.store.close()
+        self._locks.close()
+        LOG.info("Stopped")

@@ -1,0 +1,156 @@
+"""Applies requests that waited together in one commit, each as if it were alone."""
+
+import dataclasses
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from oslo_log import log
+
+from moorage.db import history
+from moorage.db.store import DatabaseUnavailable, Store, is_passing_fault
+from moorage.db.transaction import Transaction
+from moorage.service import wire
+from moorage.service.methods import Method
+from moorage_rpc import targets
+from moorage_rpc.exceptions import InternalError, InvalidRequest, MoorageError
+
+LOG = log.getLogger(__name__)
+
+_COMMIT_SECONDS = 0.05  # then the rest of a batch waits for the next commit, and others get a turn
+_REASON_LENGTH = 2000
+
+
+@dataclasses.dataclass(slots=True)
+class Job:
+    """A request that has been validated, or found to be beyond saving."""
+
+    request: wire.Incoming
+    method: Method | None = None
+    arguments: tuple[Any, ...] = ()
+    error: MoorageError | None = None
+    outcome: str = ""
+    refusal: str | None = None
+
+    @property
+    def is_heartbeat(self) -> bool:
+        return self.method is not None and self.method.is_heartbeat and not self.error
+
+    @property
+    def writes(self) -> bool:
+        """A message that nobody waits for reports its failure by an event, so it may write too."""
+        return self.method is None or self.method.writes or self.request.msg_id is None
+
+
+class Dispatcher:
+    def __init__(self, store: Store, methods: Mapping[str, Method]) -> None:
+        self.store, self._methods = store, methods
+
+    def prepare(self, request: wire.Incoming) -> Job:
+        """Validates, without holding the store."""
+        job = Job(request, error=request.error)
+        if not job.error:
+            try:
+                job.method = self._find(request)
+                job.arguments = job.method.validate(request.arguments)
+            except Exception as error:
+                job.error = _foreseen(error, request)
+        request.arguments = None
+        return job
+
+    def apply(self, jobs: Sequence[Job]) -> int:
+        """Commits some jobs from the front, sets their outcomes, and says how many they were.
+
+        On `DatabaseUnavailable`, the same jobs may be applied again.
+        """
+        try:
+            return self._apply_together(jobs)
+        except DatabaseUnavailable:
+            raise
+        except Exception as error:  # the commit itself was refused, and one job is to blame
+            if len(jobs) == 1:
+                jobs[0].error = _foreseen(error, jobs[0].request)
+                return self._apply_together(jobs)
+            return self.apply(jobs[: len(jobs) // 2])
+
+    def log(self, jobs: Sequence[Job]) -> None:
+        """Called after the replies have left, so that no caller waits for the log."""
+        for job in jobs:
+            request = job.request
+            if job.refusal:
+                LOG.warning("%s %s refused: %s", request.request_id, request.method, job.refusal)
+            elif job.method and job.method.writes and not job.is_heartbeat:
+                LOG.info("%s %s done", request.request_id, request.method)
+
+    def _find(self, request: wire.Incoming) -> Method:
+        if request.version not in (None, targets.VERSION, "1"):
+            raise InvalidRequest(
+                f"RPC version {request.version} is not served; ask for {targets.VERSION}"
+            )
+        method = self._methods.get(request.method or "")
+        if request.namespace or method is None:
+            namespace = f"{request.namespace}." if request.namespace else ""
+            raise InvalidRequest(f"No method is called {namespace}{request.method}")
+        return method
+
+    def _apply_together(self, jobs: Sequence[Job]) -> int:
+        if not any(job.writes for job in jobs):
+            with self.store.reading():
+                return self._run_all(None, jobs, {})
+        with self.store.writing() as tx:
+            ids = [unique_id for job in jobs if (unique_id := _remembered_as(job))]
+            return self._run_all(tx, jobs, history.replies_to(self.store.database.connection, ids))
+
+    def _run_all(
+        self, tx: Transaction | None, jobs: Sequence[Job], answered: dict[str, str]
+    ) -> int:
+        deadline = time.monotonic() + _COMMIT_SECONDS
+        for count, job in enumerate(jobs, 1):
+            unique_id = _remembered_as(job)
+            if unique_id in answered:
+                job.outcome = answered[unique_id]
+                continue
+            self._run(tx, job)
+            if tx and unique_id:
+                history.remember_reply(tx, unique_id, job.outcome)
+                answered[unique_id] = job.outcome
+            if time.monotonic() > deadline:
+                return count
+        return len(jobs)
+
+    def _run(self, tx: Transaction | None, job: Job) -> None:
+        request, error = job.request, job.error
+        if tx:
+            tx.request_id = request.request_id
+        if job.method and not error:
+            try:
+                job.outcome, job.refusal = _call(tx, job.method, job), None
+                return
+            except Exception as raised:
+                if is_passing_fault(raised):
+                    raise
+                error = _foreseen(raised, request)
+        assert error is not None
+        job.outcome = wire.failure(error)
+        job.refusal = str(error)[:_REASON_LENGTH].encode(errors="replace").decode()
+        if tx and (job.method is None or request.msg_id is None):
+            tx.notify("rpc.error", {"method": request.method, "reason": job.refusal})
+
+
+def _call(tx: Transaction | None, method: Method, job: Job) -> str:
+    if tx is None:
+        return wire.success(method(None, job.arguments))
+    with tx.savepoint():
+        result = method(tx, job.arguments)
+        return wire.success(result) if job.request.msg_id else wire.SUCCESS_WITHOUT_RESULT
+
+
+def _remembered_as(job: Job) -> str | None:
+    return job.request.unique_id if job.writes and not job.is_heartbeat else None
+
+
+def _foreseen(error: Exception, request: wire.Incoming) -> MoorageError:
+    if isinstance(error, MoorageError):
+        return error
+    LOG.error("%s %s failed", request.request_id, request.method, exc_info=error)
+    return InternalError(f"{type(error).__name__}: {error}")

@@ -1,0 +1,20 @@
+"""The RPC methods. Each public method of an endpoint is one, and its signature is its schema."""
+
+from moorage.db.leadership import Membership
+from moorage.service.cloud import Cloud
+from moorage.service.endpoints.agents import AgentsEndpoint
+from moorage.service.endpoints.daemon import DaemonEndpoint
+from moorage.service.endpoints.placement import PlacementEndpoint
+from moorage.service.endpoints.routers import RoutersEndpoint
+from moorage.service.methods import Method, methods_of
+
+
+def methods(cloud: Cloud, membership: Membership) -> dict[str, Method]:
+    return methods_of(
+        [
+            DaemonEndpoint(membership),
+            AgentsEndpoint(cloud),
+            PlacementEndpoint(cloud),
+            RoutersEndpoint(cloud),
+        ]
+    )

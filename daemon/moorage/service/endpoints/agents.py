@@ -1,0 +1,35 @@
+from moorage.agents.records import AgentFilters, AgentState
+from moorage.db.transaction import Transaction
+from moorage.records import Json
+from moorage.service.cloud import Cloud
+from moorage.service.methods import heartbeat
+
+
+class AgentsEndpoint:
+    """Agents"""
+
+    def __init__(self, cloud: Cloud) -> None:
+        self._agents = cloud.agents
+
+    @heartbeat
+    def report_state(
+        self, tx: Transaction, agent_state: AgentState, time: str | None = None
+    ) -> str:
+        """A heartbeat. Gives `new`, `alive` or `revived`. The agent's own `time` is ignored."""
+        return self._agents.report(tx, agent_state)
+
+    def list_agents(
+        self, active: bool | None = None, filters: AgentFilters | None = None
+    ) -> list[Json]:
+        """The agents. `active` keeps those that are both alive and open, or the others."""
+        return [
+            self._agents.view(agent)
+            for agent in sorted(self._agents.records.all(), key=lambda a: (a.host, a.agent_type))
+            if active in (None, agent.alive and agent.admin_state_up)
+            and (filters is None or filters.match(agent))
+        ]
+
+    def update_agent(self, tx: Transaction, agent_id: str, admin_state_up: bool) -> Json:
+        """Opens an agent, or closes it to new work. What it has stays."""
+        agent = self._agents.change(tx, self._agents.get(agent_id), admin_state_up=admin_state_up)
+        return self._agents.view(agent)

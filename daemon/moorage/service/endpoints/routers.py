@@ -1,0 +1,70 @@
+from moorage.agents.records import COMPUTE, L3, Agent
+from moorage.db.transaction import Transaction
+from moorage.records import Json
+from moorage.routers.records import RouterSpec
+from moorage.service.cloud import Cloud
+
+
+class RoutersEndpoint:
+    """Routers"""
+
+    def __init__(self, cloud: Cloud) -> None:
+        self._routers, self._agents = cloud.routers, cloud.agents
+
+    def create_routers(self, tx: Transaction, routers: list[RouterSpec]) -> list[Json]:
+        """Stores and schedules routers, and gives `[{id, hosts}]`. A repeat is no error."""
+        self._routers.create(tx, routers)
+        return [{"id": each.id, "hosts": self._routers.bindings.hosts(each.id)} for each in routers]
+
+    def list_routers(self) -> list[Json]:
+        """Every router, with the `hosts` that it is bound to."""
+        return [
+            self._routers.view(router) | {"hosts": self._routers.bindings.hosts(router.id)}
+            for router in sorted(self._routers.records.all(), key=lambda router: router.id)
+        ]
+
+    def update_router(self, tx: Transaction, router_id: str, router: Json) -> Json:
+        """Changes the given fields and tells the agents. It leaves one that no longer suits it."""
+        return self._routers.view(self._routers.update(tx, router_id, router))
+
+    def delete_router(self, tx: Transaction, router_id: str) -> None:
+        """Deletes a router, and tells its agents."""
+        self._routers.delete(tx, router_id)
+
+    def router_added_to_agent(self, tx: Transaction, router_id: str, host: str) -> None:
+        """Validates and binds by hand. A binding that exists is no error."""
+        self._routers.bind_by_hand(tx, self._routers.get(router_id), self._agent_on(host))
+
+    def router_removed_from_agent(self, tx: Transaction, router_id: str, host: str) -> None:
+        """Unbinds. The router stays so until it is scheduled by request or an agent syncs."""
+        self._routers.unbind_by_hand(tx, self._routers.get(router_id), self._agent_on(host))
+
+    def auto_schedule_routers(
+        self, tx: Transaction, host: str, router_ids: list[str] | None = None
+    ) -> list[str]:
+        """Gives the agent the routers that lack one and that it may host, and returns their ids."""
+        return self._routers.auto_schedule(tx, host, router_ids)
+
+    def sync_routers(self, host: str, router_ids: list[str] | None = None) -> list[Json]:
+        """The full records of the agent's routers, without those in status `ALLOCATING`."""
+        routers = self._routers.on_host(host, router_ids)
+        return [self._routers.view(each) for each in routers if each.status != "ALLOCATING"]
+
+    def list_l3_agents_hosting_router(self, router_id: str) -> Json:
+        """`{"agents": [...]}`, each with its `binding_index` and `ha_port`."""
+        return {"agents": self._routers.hosting(router_id)}
+
+    def list_routers_on_l3_agent(self, agent_id: str) -> Json:
+        """`{"routers": [...]}`"""
+        agent = self._agents.get(agent_id)
+        routers = self._routers.on_host(agent.host) if agent.agent_type == L3 else []
+        return {"routers": [self._routers.view(router) for router in routers]}
+
+    def list_router_ids_on_host(self, host: str, router_ids: list[str] | None = None) -> list[str]:
+        """The ids of the routers that are bound to the host's L3 agent."""
+        return [router.id for router in self._routers.on_host(host, router_ids)]
+
+    def _agent_on(self, host: str) -> Agent:
+        """Its L3 agent, or else its compute agent, which is then refused for what it is."""
+        found = self._agents.find(L3, host) or self._agents.find(COMPUTE, host)
+        return found or self._agents.on_host(L3, host)

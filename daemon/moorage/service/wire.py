@@ -1,0 +1,158 @@
+"""The text of oslo.messaging's requests, replies, casts and notifications."""
+
+import dataclasses
+import datetime
+import json
+import uuid
+from typing import Any, NamedTuple
+
+import msgspec
+
+from moorage.db.outbox import Cast, Notification
+from moorage.records import Json
+from moorage_rpc import targets
+from moorage_rpc.exceptions import InvalidRequest, MoorageError
+
+SUCCESS_WITHOUT_RESULT = '{"result":null,"failure":null}'
+TOO_LARGE = "The message is past the limit of 16 MiB"
+_TOO_DEEP = f"The message is past the limit of {targets.MAX_NESTING} levels of nesting"
+
+
+@dataclasses.dataclass(slots=True)
+class Incoming:
+    method: str | None = None
+    arguments: Any = None
+    version: Any = None
+    namespace: Any = None
+    unique_id: str | None = None
+    request_id: str | None = None
+    msg_id: str | None = None  # a call has one, and a cast has none
+    reply_queue: str | None = None
+    is_monitored: bool = False  # the caller wants signs of life; any other would choke on them
+    error: MoorageError | None = None  # set if it cannot even be read
+
+
+class Outgoing(NamedTuple):
+    exchange: str
+    route: str
+    text: bytes
+    is_notification: bool = False
+    is_enveloped: bool = True
+    expires_in: float | None = None
+
+
+def unreadable(reason: str) -> Incoming:
+    return Incoming(error=InvalidRequest(reason))
+
+
+def read_request(body: bytes) -> Incoming:
+    """Never raises. Of a bad message it saves what it can, so that the caller gets an answer."""
+    problem = TOO_LARGE if len(body) > targets.MAX_MESSAGE_BYTES else None
+    try:
+        try:
+            text = _opened(body, msgspec.json.decode)
+        except ValueError as error:
+            # Python callers can send NaN and half surrogates, which no database would take.
+            problem = problem or f"The message is not valid JSON: {error}"
+            text = _opened(body, json.loads)
+    except RecursionError:
+        return unreadable(_TOO_DEEP)
+    except ValueError:
+        return unreadable(problem or "")
+    if not isinstance(text, dict):
+        return unreadable("The message is not a JSON object")
+
+    arguments = text.get("args") or {}
+    method = _word(text.get("method"))
+    if not problem and body.count(b"[") + body.count(b"{") > targets.MAX_NESTING:
+        problem = _TOO_DEEP if _is_too_deep(arguments) else None
+    if method is None:
+        problem = problem or "The message names no method"
+    return Incoming(
+        method,
+        arguments,
+        text.get("version"),
+        text.get("namespace"),
+        _word(text.get("_unique_id")),
+        _word(text.get("_context_request_id")) or f"req-{uuid.uuid4()}",
+        _word(text.get("_msg_id")),
+        _word(text.get("_reply_q")),
+        bool(text.get("_timeout")),
+        InvalidRequest(problem) if problem else None,
+    )
+
+
+def _opened(body: bytes, decode: Any) -> Any:
+    text = decode(body)
+    inner = text.get("oslo.message") if isinstance(text, dict) else None
+    return decode(inner) if isinstance(inner, str) else text
+
+
+def _word(value: Any) -> str | None:
+    """The value, if it is fit to be a key, a routing key and part of a log line."""
+    is_fit = isinstance(value, str) and value.isprintable() and 0 < len(value.encode()) <= 255
+    return value if is_fit else None
+
+
+def _is_too_deep(arguments: Any) -> bool:
+    level = [arguments] if isinstance(arguments, dict | list) else []
+    for _ in range(targets.MAX_NESTING):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, dict | list)
+        ]
+    return bool(level)
+
+
+def success(result: Any) -> str:
+    """A request's outcome, which `reply` addresses and which is kept for a redelivery."""
+    return msgspec.json.encode({"result": result, "failure": None}).decode()
+
+
+def failure(error: Exception) -> str:
+    kind, message = type(error), str(error)
+    described = {"class": kind.__name__, "module": kind.__module__, "message": message}
+    described_in_full = described | {"tb": [], "args": [message], "kwargs": {}}
+    return json.dumps({"result": None, "failure": json.dumps(described_in_full)})
+
+
+def reply(request: Incoming, outcome: str, ending: bool = True) -> bytes:
+    address = {"_msg_id": request.msg_id, "_unique_id": uuid.uuid4().hex, "ending": ending}
+    return msgspec.json.encode(address)[:-1] + b"," + outcome[1:].encode()
+
+
+def envelope(text: bytes) -> bytes:
+    return msgspec.json.encode({"oslo.version": "2.0", "oslo.message": text.decode()})
+
+
+def request_text(method: str, arguments: Json, request_id: str | None = None) -> bytes:
+    text = {"method": method, "args": arguments, "_unique_id": uuid.uuid4().hex}
+    return msgspec.json.encode(text | {"_context_request_id": request_id})
+
+
+def cast(exchange: str, message: Cast) -> Outgoing:
+    text = request_text(message.method, message.arguments, message.request_id)
+    return Outgoing(exchange, f"{message.topic}.{message.server}", text)
+
+
+def priority(message: Notification) -> str:
+    return "error" if message.event_type.endswith(".error") else "info"
+
+
+def notification_text(publisher_id: str, message: Notification) -> bytes:
+    event_id = message.payload["event_id"]
+    at = datetime.datetime.fromtimestamp(message.at, datetime.UTC).replace(tzinfo=None)
+    return msgspec.json.encode(
+        {
+            "message_id": event_id,
+            "publisher_id": publisher_id,
+            "event_type": message.event_type,
+            "priority": priority(message).upper(),
+            "payload": message.payload,
+            "timestamp": at.isoformat(" ", "microseconds"),
+            "_unique_id": event_id.replace("-", ""),
+            "_context_request_id": message.payload["request_id"],
+        }
+    )
