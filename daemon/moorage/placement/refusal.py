@@ -1,13 +1,15 @@
 """Says why a request was refused, and which hosts came nearest."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from moorage.placement.hosts import Hosts
+from moorage.placement.hosts import Hosts, Mask
 from moorage.placement.rules import Filter
 from moorage.placement.search import Search
+from moorage.placement.table import Rows
 
 _NEAREST = 3
 
@@ -32,36 +34,40 @@ def explain_refusal(search: Search, filters: Sequence[Filter], wanted: int) -> R
         summary = f"Only {fitted} of {wanted} instances fit; {name} removed the last host."
     else:
         summary = f"{name} removed the last {search.steps[-1][1]} of {len(search.cluster)} hosts."
-    return Refusal(name, summary, _nearest_misses(search, filters, search.last_filter))
+    return Refusal(name, summary, _nearest_misses(search, filters))
 
 
-def _nearest_misses(search: Search, filters: Sequence[Filter], last: Filter) -> list[str]:
-    """Of the hosts that the last filter refuses, those that fail fewest others, and by least."""
-    table, request = search.cluster.table, search.request
-    hosts = search.hosts(np.arange(len(table.records)))
-    present = hosts.pick(table.present)
-    failures = np.zeros(len(hosts))
-    masks = {}
+def _nearest_misses(search: Search, filters: Sequence[Filter]) -> list[str]:
+    """Of the hosts that fail the fewest filters, the closest for each filter in turn."""
+    untouched = Hosts(search.cluster)
+    filled = search.hosts(np.arange(len(untouched))) if search.placed else untouched
+    present = untouched.pick(search.cluster.table.present)
+    failures = np.where(present, 0, len(filters) + 1)
+    masks: dict[Filter, Mask] = {}
     for each in filters:
-        is_settled = search.placed and each.once_per_request
-        judged = Hosts(search.cluster) if is_settled else hosts
-        if (mask := search.verdict(each, judged, present & (failures == 0))) is not None:
+        hosts = untouched if each.once_per_request else filled
+        if (mask := search.verdict(each, hosts, failures == 0)) is not None:
             masks[each] = mask
             failures += ~mask
-    rows = (present & ~masks[last]).nonzero()[0] if last in masks else np.empty(0, np.intp)
+    nearest = failures == max(1, failures.min())
+    order = sorted(masks, key=lambda each: each is not search.last_filter)
+    closest = [_closest(search, each, (nearest & ~masks[each]).nonzero()[0]) for each in order]
+    rows = dict.fromkeys(itertools.chain.from_iterable(itertools.zip_longest(*closest)))
+    return [_describe(search, row, masks) for row in [r for r in rows if r is not None][:_NEAREST]]
+
+
+def _closest(search: Search, rule: Filter, rows: Rows) -> list[int]:
     if not len(rows):
         return []
-    rows = rows[failures[rows] == failures[rows].min()]
-    shortfall = last.shortfall(search.hosts(rows), request)
-    if shortfall is not None and len(rows) > _NEAREST:
-        close = shortfall <= np.partition(shortfall, _NEAREST - 1)[_NEAREST - 1]
-        rows, shortfall = rows[close], shortfall[close]
-    ranks = table.rank()[rows]
-    order = ranks.argsort() if shortfall is None else np.lexsort((ranks, shortfall))
-    misses = []
-    for row in rows[order[:_NEAREST]]:
-        host = search.hosts(np.array([row]))
-        reasons = [each.explain(host, request) for each, mask in masks.items() if not mask[row]]
-        name = "/".join(dict.fromkeys([host.record(0).host, host.record(0).nodename]))
-        misses.append(f"{name} {' and '.join(reasons)}")
-    return misses
+    shortfall = rule.shortfall(search.hosts(rows), search.request)
+    rank = search.cluster.table.rank()
+    distance = rank[rows] if shortfall is None else np.ceil(shortfall) + rank[rows] / len(rank)
+    few = distance.argpartition(min(_NEAREST, len(rows)) - 1)[:_NEAREST]
+    return list(rows[few[distance[few].argsort()]].tolist())
+
+
+def _describe(search: Search, row: int, masks: dict[Filter, Mask]) -> str:
+    host = search.hosts(np.array([row]))
+    reasons = [each.explain(host, search.request) for each, mask in masks.items() if not mask[row]]
+    name = "/".join(dict.fromkeys([host.record(0).host, host.record(0).nodename]))
+    return f"{name} {' and '.join(reasons)}"

@@ -1,0 +1,113 @@
+"""The daemon's rooms and dispatcher on a real database, with no thread, broker or real clock."""
+
+import json
+import uuid
+
+import msgspec
+
+import moorage.conf
+from moorage.db import engine, outbox, schema
+from moorage.db.database import Database
+from moorage.db.leadership import Membership
+from moorage.db.store import Store
+from moorage.service import endpoints, wire
+from moorage.service.cloud import Cloud
+from moorage.service.dispatcher import Dispatcher
+from moorage_rpc import exceptions
+
+
+def configuration(**sections):
+    conf = moorage.conf.new()
+    conf([], default_config_files=[])
+    for section, options in sections.items():
+        for name, value in options.items():
+            conf.set_override(name, value, None if section == "DEFAULT" else section)
+    return conf
+
+
+def host(name, **fields):
+    return {"host": name, "vcpus": 32, "memory_mb": 65536, "local_gb": 1000, **fields}
+
+
+def request(count=1, vcpus=1, memory_mb=1024, root_gb=1, ids=None, **filter_properties):
+    flavor = {"vcpus": vcpus, "memory_mb": memory_mb, "root_gb": root_gb}
+    ids = ids or [str(uuid.uuid4()) for _ in range(count)]
+    return {
+        "request_spec": {"instance_uuids": ids, "instance_type": flavor},
+        "filter_properties": filter_properties,
+    }
+
+
+def message(method, is_call=True, unique_id=None, **arguments):
+    text = {"method": method, "args": arguments, "_unique_id": unique_id or uuid.uuid4().hex}
+    return json.dumps(text | ({"_msg_id": "m"} if is_call else {})).encode()
+
+
+def result_of(outcome):
+    outcome = json.loads(outcome)
+    if failure := outcome["failure"] and json.loads(outcome["failure"]):
+        raise getattr(exceptions, failure["class"])(*failure["args"])
+    return outcome["result"]
+
+
+class StoppedClockDatabase(Database):
+    now = 1000.0
+
+    def head(self, lock):
+        return super().head(lock)._replace(now=self.now)
+
+
+class App:
+    def __init__(self, url, **sections):
+        self.conf = configuration(**sections)
+        self.engine = engine.create_engine(url)
+        schema.sync(self.engine)
+        self.database = StoppedClockDatabase(self.engine)
+        self.store = Store(self.database)
+        self.cloud = Cloud(self.store, self.conf)
+        self.membership = Membership(self.store, uuid.uuid4().hex, "test")
+        self.dispatcher = Dispatcher(self.store, endpoints.methods(self.cloud, self.membership))
+
+    def deliver(self, *bodies):
+        """Applies messages as one batch, and gives their outcomes."""
+        jobs = [self.dispatcher.prepare(wire.read_request(body)) for body in bodies]
+        done = 0
+        while done < len(jobs):
+            done += self.dispatcher.apply(jobs[done:])
+        return [job.outcome for job in jobs]
+
+    def call(self, method, /, **arguments):
+        return result_of(*self.deliver(message(method, **arguments)))
+
+    def place(self, *words, **fields):
+        return [d["host"] for d in self.call("select_destinations", **request(*words, **fields))]
+
+    def used(self, field="memory_mb_used"):
+        return {record["host"]: record[field] for record in self.call("list_hosts")}
+
+    def agent(self, name, agent_type="L3 agent", zone=None, **configurations):
+        state = {"host": name, "agent_type": agent_type, "availability_zone": zone}
+        self.call("report_state", agent_state=state | {"configurations": configurations})
+        filters = {"host": [name], "agent_type": [agent_type]}
+        return self.call("list_agents", filters=filters)[0]["id"]
+
+    def routers(self, *ids, **fields):
+        self.call("create_routers", routers=[{"id": each, **fields} for each in ids])
+
+    def bindings(self):
+        return {router["id"]: router["hosts"] for router in self.call("list_routers")}
+
+    def sent(self):
+        with self.store.reading():
+            return outbox.oldest(self.database.connection, enough=10**6)
+
+    def forget_sent(self):
+        with self.store.writing() as tx:
+            outbox.forget(self.database.connection, tx.sequence)
+
+    def events(self, event_type):
+        return [m.payload for m in self.sent() if getattr(m, "event_type", None) == event_type]
+
+    def told(self, name):
+        casts = [m for m in self.sent() if isinstance(m, outbox.Cast) and m.server == name]
+        return [(cast.method, *msgspec.to_builtins(cast.arguments).values()) for cast in casts]
