@@ -44,7 +44,7 @@ def test_old_names_and_class_paths_are_read_from_a_file_that_windows_saved(moora
     "text",
     [
         "[DEFAULT]\ntransport_url = rabbit://me:s3cret@a:5672,me:s3cret@b:5672/vhost",
-        "[DEFAULT]\ntransport_url = rabbit://me:x@s3cret@a/",
+        "[DEFAULT]\ntransport_url = rabbit://me@corp:x@s3cret@a/",
         "[moorage_database]\nconnection = mysql+pymysql://me:s3,c/s3cret@db/moorage",
         "[moorage_database]\nconnection = postgresql://db/moorage?password=s3cret",
         "[oslo_messaging_notifications]\ntransport_url = rabbit://me:s3cret@a/",
@@ -68,6 +68,9 @@ def test_secrets_are_masked(moorage, config, text):
         ("[DEFAULT]\nagent_down_time = soon", "agent_down_time"),
         ("[DEFAULT]\ntransport_url = kafka://a", "transport_url"),
         ("[metrics]\nweight_setting = cpu", "weight_setting"),
+        ("[oslo_messaging_notifications]\ndriver = mesaging", "mesaging"),
+        ("[moorage_database]\nconnection = sqlite://", "connection"),
+        ("[DEFAULT]\ntransport_url = rabbit://me:pa$word@a/", "$$"),
         ("no section", "my.conf"),
     ],
 )

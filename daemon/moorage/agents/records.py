@@ -3,6 +3,7 @@
 from typing import Literal
 
 from moorage.records import Label, Name, Record
+from moorage_rpc.targets import COMPUTE_AGENT_TOPIC
 
 L3: Literal["L3 agent"] = "L3 agent"
 COMPUTE: Literal["compute"] = "compute"
@@ -25,6 +26,10 @@ class AgentState(Record, frozen=True):
     availability_zone: Label | None = None
     start_flag: bool | None = None
     configurations: Configurations | None = None
+
+    def __post_init__(self) -> None:
+        if len(f"{COMPUTE_AGENT_TOPIC}.{self.host}".encode()) > 255:
+            raise ValueError("host is too long for an AMQP routing key; the limit is 239 bytes")
 
 
 class Agent(Record, frozen=True):

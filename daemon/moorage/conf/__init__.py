@@ -46,6 +46,9 @@ def values(conf: cfg.ConfigOpts) -> dict[str, dict[str, Any]]:
     for section, name in names:
         try:
             value = conf[name] if section == "DEFAULT" else conf[section][name]
+        except cfg.NoSuchOptError:
+            problem = "a $ in its value names no option; write a plain one as $$"
+            raise InvalidConfiguration(f"[{section}] {name}: {problem}") from None
         except (cfg.Error, ValueError) as error:
             raise InvalidConfiguration(f"[{section}] {name}: {error}") from None
         found.setdefault(section, {})[name] = value

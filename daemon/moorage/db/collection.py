@@ -20,8 +20,9 @@ class Records(Generic[R]):
 
     def __init__(self, table: sa.Table, kind: type[R]) -> None:
         self.table = table
+        self.name = "".join(table.name)  # SQLAlchemy's own is a subclass that msgspec refuses
         self.decode = msgspec.json.Decoder(kind).decode
-        self._columns = [column.name for column in table.columns if column.name != "record"]
+        self._columns = [name for name in table.columns.keys() if name != "record"]  # noqa: SIM118
         self._by_id: dict[str, R] = {}
         self._observers: list[Callable[[R | None, R | None], None]] = []
 

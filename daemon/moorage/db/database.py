@@ -100,7 +100,7 @@ class Database:
                 stale[records.table].append(key)
             if row:
                 fresh[records.table].append(row)
-            entries.append((records.table.name, key, row["record"] if row else None))
+            entries.append((records.name, key, row["record"] if row else None))
         for table, row in tx.rows:
             fresh[table].append(row)
         if tx.messages:

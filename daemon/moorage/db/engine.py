@@ -19,9 +19,12 @@ _OPTION = "[moorage_database] connection"
 def database_url(conf: cfg.ConfigOpts) -> sa.URL:
     if text := conf.moorage_database.connection:
         try:
-            return sa.make_url(text)
+            url = sa.make_url(text)
         except (sa.exc.ArgumentError, ValueError):
             raise InvalidConfiguration(f"{_OPTION} is not a database URL") from None
+        if url.database in (None, "", ":memory:"):
+            raise InvalidConfiguration(f"{_OPTION} names no database or file")
+        return url
     return sa.URL.create("sqlite", database=str(make_state_path(conf) / "moorage.sqlite"))
 
 

@@ -30,7 +30,12 @@ class Cast(msgspec.Struct, tag="cast"):
 Message = Notification | Cast
 
 _decode = msgspec.json.Decoder(list[Message]).decode
-_OLDEST = sa.select(tables.outbox.c.messages).order_by(tables.outbox.c.sequence).limit(200)
+_OLDEST = (
+    sa.select(tables.outbox.c.messages)
+    .where(tables.outbox.c.sequence > sa.bindparam("after"))
+    .order_by(tables.outbox.c.sequence)
+    .limit(200)
+)
 _SENT = tables.outbox.delete().where(tables.outbox.c.sequence <= sa.bindparam("through"))
 
 
@@ -45,10 +50,10 @@ def rows(messages: Sequence[Message]) -> Iterator[Json]:
             texts, size = [], 0
 
 
-def oldest(connection: sa.Connection, enough: int) -> list[Message]:
+def oldest(connection: sa.Connection, enough: int, after: int = 0) -> list[Message]:
     """The first messages in order: whole rows, up to the one that makes them enough."""
     messages: list[Message] = []
-    with connection.execute(_OLDEST) as result:
+    with connection.execute(_OLDEST, {"after": after}) as result:
         for text in result.scalars():
             messages += _decode(text)
             if len(messages) >= enough:

@@ -22,6 +22,14 @@ _LOCKS = {
 }
 
 
+_MYSQL_REFUSALS = (1044, 1045, 1049, 1698)
+_POSTGRESQL_REFUSALS = ("does not exist", "authentication failed", "pg_hba.conf", "no password")
+
+
+class Unreachable(InvalidConfiguration):
+    """The database server does not answer, but may yet."""
+
+
 def alembic_config(connection: sa.Connection | None = None) -> alembic.config.Config:
     config = alembic.config.Config(attributes={"connection": connection})
     folder = str(Path(__file__).with_name("migrations"))
@@ -56,7 +64,19 @@ def connect(engine: sa.Engine) -> Iterator[sa.Connection]:
         with engine.connect() as connection:
             yield connection
     except sa.exc.DBAPIError as error:
-        raise InvalidConfiguration(f"Cannot use {engine.url}: {error.orig}".strip()) from None
+        kind = Unreachable if _is_unreachable(error) else InvalidConfiguration
+        reason = " ".join(str(error.orig).split())
+        raise kind(f"Cannot use the database {engine.url.database}: {reason}") from None
+
+
+def _is_unreachable(error: sa.exc.DBAPIError) -> bool:
+    """Whether waiting may help. It does not for a wrong password or an unknown database."""
+    code = error.orig.args[0] if error.orig and error.orig.args else ""
+    if isinstance(code, int):
+        return code not in _MYSQL_REFUSALS
+    # libpq gives no SQLSTATE for a failed connection.
+    is_refusal = any(words in code for words in _POSTGRESQL_REFUSALS)
+    return isinstance(error, sa.exc.OperationalError) and not is_refusal
 
 
 def _known_version(connection: sa.Connection) -> str | None:

@@ -93,4 +93,4 @@ class Transaction:
         for change in self._log:
             first = net.get(place := (change.records, change.key))
             net[place] = change._replace(old=first.old) if first else change
-        return [change for change in net.values() if change.old != change.new]
+        return [change for change in net.values() if change.old is not change.new]

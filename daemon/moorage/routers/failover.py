@@ -20,7 +20,11 @@ class Failover:
         bindings = self._routers.bindings
         for agent in self._agents.of_type(L3) if self._is_allowed else ():
             silence = hearing.silence(self._agents.last_heard(agent))
-            if not agent.alive and silence >= self._agents.down_time[L3]:
+            if (
+                not agent.alive
+                and bindings.on_host[agent.host]
+                and silence >= self._agents.down_time[L3]
+            ):
                 planner = self._routers.planner()
                 moves = [
                     move

@@ -9,13 +9,10 @@ import moorage.conf
 from moorage.db import engine
 from moorage.placement.policy import Policy
 from moorage.routers.room import load_driver
-from moorage.service.bus.broker import Broker
+from moorage.service.bus.broker import Broker, is_rabbit
+from moorage.service.sender import notification_drivers
 
 _MASK = "****"
-# A password runs to the last @ before the next host of a list, or stands in the query.
-_PASSWORDS = re.compile(
-    r"(?<=[/,])([^/,:@]*:)(?:(?!@[^@]*,[^/,:@]*:[^@]*@).)*(?=@)|(pass\w*=)[^&]*"
-)
 
 
 def check(conf: cfg.ConfigOpts) -> tuple[dict[str, dict[str, Any]], list[str]]:
@@ -37,9 +34,7 @@ def check(conf: cfg.ConfigOpts) -> tuple[dict[str, dict[str, Any]], list[str]]:
         "implied_filters": [each.name for each in policy.implied],
         "weight_classes": [each.name for each in policy.weighers],
     }
-    sections["oslo_messaging_notifications"]["driver"] = (
-        conf.oslo_messaging_notifications.driver or ["messagingv2"]
-    )
+    sections["oslo_messaging_notifications"]["driver"] = notification_drivers(conf)
     warnings = [
         f"{rule.name} loads, but does nothing; a request that needs it is refused"
         for rule in (*policy.filters, *policy.weighers)
@@ -49,4 +44,7 @@ def check(conf: cfg.ConfigOpts) -> tuple[dict[str, dict[str, Any]], list[str]]:
 
 
 def mask(url: str) -> str:
-    return _PASSWORDS.sub(lambda found: (found[1] or found[2]) + _MASK, url)
+    """Hides passwords. A broker's holds no comma, which parts the hosts; a database's may."""
+    password = r"(://[^:,]*:|,[^:,]*:)[^,]*@" if is_rabbit(url) else r"(://[^:]*:).*@"
+    url = re.sub(password, rf"\1{_MASK}@", url)
+    return re.sub(r"(?i)((?:pass|secret|token)\w*=)[^&]*", rf"\1{_MASK}", url)

@@ -8,7 +8,6 @@ import uuid
 from collections.abc import Callable
 from pathlib import Path
 
-import sqlalchemy as sa
 from oslo_config import cfg
 from oslo_log import log
 
@@ -74,11 +73,11 @@ class Daemon:
             return
         while not self._stop_serving.is_set():
             try:
-                with self._engine.connect() as connection:
+                with schema.connect(self._engine) as connection:
                     schema.check(connection)
                 return
-            except sa.exc.OperationalError as error:
-                LOG.warning("Waiting for the database: %s", str(error.orig).strip())
+            except schema.Unreachable as error:
+                LOG.warning("%s; waiting", error)
                 self._stop_serving.wait(2)
 
     def start(self) -> None:

@@ -70,6 +70,7 @@ class Dispatcher:
         except Exception as error:  # the commit itself was refused, and one job is to blame
             if len(jobs) == 1:
                 jobs[0].error = _foreseen(error, jobs[0].request)
+                jobs[0].request.unique_id = None  # in case it was the kept reply that failed
                 return self._apply_together(jobs)
             return self.apply(jobs[: len(jobs) // 2])
 

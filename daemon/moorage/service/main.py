@@ -44,7 +44,7 @@ def main() -> int:
         log.setup(conf, "moorage")
         daemon = Daemon(conf)
         daemon.prepare_database()
-    except (MoorageError, OSError) as error:
+    except (MoorageError, OSError, log.LogConfigError) as error:
         print(f"moorage-server: {error}", file=sys.stderr)
         return 1
     # A thread that waits for a socket should not then wait 5 ms more for the interpreter.

@@ -6,19 +6,31 @@ import time
 from collections.abc import Callable, Sequence
 
 import oslo_messaging
+import stevedore
 from oslo_config import cfg
 
 from moorage.db import outbox
 from moorage.db.leadership import LEASE_SECONDS, Term
-from moorage.db.outbox import Cast, Notification
+from moorage.db.outbox import Cast, Message, Notification
 from moorage.service import wire
 from moorage.service.bus import Outlet, broker
 from moorage.service.bus.publisher import Publisher
+from moorage_rpc.exceptions import InvalidConfiguration
 from moorage_rpc.transport import get_notification_transport
 
 _BATCH = 2000
 _IDLE_SECONDS = 1.0
 _PAUSE_SECONDS = 0.05  # between two small batches, so that requests do not pay for one each
+
+
+def notification_drivers(conf: cfg.ConfigOpts) -> list[str]:
+    names = [name for name in conf.oslo_messaging_notifications.driver if name]
+    known = stevedore.ExtensionManager("oslo.messaging.notify.drivers").names()
+    if unknown := set(names).difference(known):
+        raise InvalidConfiguration(
+            f"[oslo_messaging_notifications] driver: {min(unknown)} is unknown"
+        )
+    return list(dict.fromkeys(names)) or ["messagingv2"]
 
 
 class Sender:
@@ -29,18 +41,20 @@ class Sender:
         self._topics: list[str] = options.topics
         self._new_outlet = new_outlet
         self._own_broker: broker.Broker | None = None
+        self._casts_through = 0
 
-        drivers = set(options.driver or ["messagingv2"]) - {"noop", ""}
+        drivers = notification_drivers(conf)
         self._formats: list[str] = []
         if not options.transport_url or broker.is_rabbit(options.transport_url):
-            self._formats = sorted(drivers & {"messaging", "messagingv2"})
+            self._formats = [name for name in drivers if name in ("messaging", "messagingv2")]
             if options.transport_url:
                 self._own_broker = broker.Broker(conf, options.transport_url)
         # The stock notifier hides a failed send, so it serves only where no confirm can be had.
-        self._notifier = None
-        if others := sorted(drivers.difference(self._formats)):
-            transport = get_notification_transport(conf)
-            self._notifier = oslo_messaging.Notifier(transport, self._publisher_id, driver=others)
+        self._notifiers = [
+            oslo_messaging.Notifier(get_notification_transport(conf), self._publisher_id, name)
+            for name in drivers
+            if name not in (*self._formats, "noop")
+        ]
 
     def run(self, term: Term) -> None:
         committed = threading.Event()
@@ -55,24 +69,36 @@ class Sender:
             while not is_last_round:
                 is_last_round = term.over.is_set()
                 committed.clear()
-                if self._send_some(term, casts, events) < _BATCH and not is_last_round:
+                if not self._send_some(term, casts, events) and not is_last_round:
                     committed.wait(_IDLE_SECONDS)
 
-    def _send_some(self, term: Term, casts: Outlet, events: Outlet) -> int:
-        began = time.monotonic()
-        with term.reading():
-            messages = outbox.oldest(term.store.database.connection, _BATCH)
-        if time.monotonic() - began > LEASE_SECONDS:
-            return _BATCH  # another daemon may have sent these and newer ones; look again
-        # Casts go first: agents wait for them, and nobody waits for a notification.
-        casts.publish([wire.cast(self._exchange, m) for m in messages if isinstance(m, Cast)])
+    def _send_some(self, term: Term, casts: Outlet, events: Outlet) -> bool:
+        """Casts go first and keep their own place, so no notification ever holds an agent up."""
+        messages = unsent = self._fetch(term, after=0)
+        if messages and messages[0].sequence <= self._casts_through:
+            unsent = self._fetch(term, after=self._casts_through)
+        while True:
+            casts.publish([wire.cast(self._exchange, m) for m in unsent if isinstance(m, Cast)])
+            self._casts_through = unsent[-1].sequence if unsent else self._casts_through
+            if len(unsent) < _BATCH:
+                break
+            unsent = self._fetch(term, after=self._casts_through)
         self._notify(events, [each for each in messages if isinstance(each, Notification)])
         if messages:
             with term.writing():
                 outbox.forget(term.store.database.connection, messages[-1].sequence)
             if len(messages) < _BATCH:
                 term.over.wait(_PAUSE_SECONDS)
-        return len(messages)
+        return bool(messages)
+
+    def _fetch(self, term: Term, after: int) -> list[Message]:
+        while True:
+            began = time.monotonic()
+            with term.reading():
+                messages = outbox.oldest(term.store.database.connection, _BATCH, after)
+            # After a freeze, another daemon may have sent these, and newer ones.
+            if time.monotonic() - began < LEASE_SECONDS:
+                return messages
 
     def _notify(self, events: Outlet, notifications: Sequence[Notification]) -> None:
         outgoing = []
@@ -86,5 +112,6 @@ class Sender:
                 for form in self._formats
             ]
         events.publish(outgoing)
-        for each in notifications if self._notifier else ():
-            getattr(self._notifier, wire.priority(each))({}, each.event_type, each.payload)
+        for notifier in self._notifiers:
+            for each in notifications:
+                getattr(notifier, wire.priority(each))({}, each.event_type, each.payload)

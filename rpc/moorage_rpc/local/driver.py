@@ -40,6 +40,7 @@ class LocalDriver(base.BaseDriver):  # type: ignore[misc]
         **_: Any,
     ) -> Any:
         text = {**message, **{_CONTEXT + key: value for key, value in ctxt.items()}}
+        text["_unique_id"] = uuid.uuid4().hex
         if wait_for_reply:
             text["_msg_id"] = uuid.uuid4().hex
         header = Send(_route(target.topic, target.server, target.fanout), bool(wait_for_reply))

@@ -34,9 +34,9 @@ class Broker:
     """One cluster, as a transport URL and [oslo_messaging_rabbit] describe it."""
 
     def __init__(self, conf: cfg.ConfigOpts, url: str) -> None:
+        if not is_rabbit(url):
+            raise InvalidConfiguration("transport_url does not begin with rabbit://")
         try:
-            if not is_rabbit(url):
-                raise ValueError("it does not begin with rabbit://")
             parsed = oslo_messaging.TransportURL.parse(conf, url)
             # As in oslo.messaging, the URL's query overrides the section.
             opts = {
@@ -46,8 +46,11 @@ class Broker:
                 for o in each
             }
             query = {k: opts[k].type(v) for k, v in parsed.query.items() if k in opts}
-        except (ValueError, oslo_messaging.InvalidTransportURL) as error:
-            raise InvalidConfiguration(f"transport_url cannot be used: {error}") from None
+        except (ValueError, oslo_messaging.InvalidTransportURL):  # whose text may quote a password
+            raise InvalidConfiguration(
+                "transport_url is not a valid URL. Check its port and query, and percent-encode "
+                "any / # ? or , in the password."
+            ) from None
         self.options = dict(conf[_SECTION]) | query
         place = conf.get_location("heartbeat_timeout_threshold", _SECTION)
         if (
