@@ -1,0 +1,1 @@
+"""Tests that run the installed programs against real services."""
