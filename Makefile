@@ -3,7 +3,7 @@ PYTHON ?= python3
 WORKERS ?= 3
 BIN := .venv/bin
 
-.PHONY: test lint demo
+.PHONY: test lint demo docs bench
 
 test: .venv/test.installed
 	$(BIN)/pytest -n $(WORKERS) $(ARGS)
@@ -16,6 +16,21 @@ lint: .venv/lint.installed
 
 demo: .venv/demo.installed
 	$(BIN)/python etc/demo.py
+
+docs: .venv/test.installed
+	$(BIN)/oslo-config-generator --config-file etc/generator.conf
+	$(BIN)/python docs/generate.py
+
+BENCHMARKS ?= decision calls drain packing
+bench: .venv/test.installed .venv-nova/installed
+	for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name || exit; done
+
+# The peers that the benchmarks run beside moorage, each in an environment of its own.
+.venv-nova/installed: PEER = nova==34.0.0 openstack-placement pymysql
+.venv-%/installed:
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/pip install --quiet $(PEER)
+	touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

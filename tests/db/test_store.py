@@ -111,6 +111,6 @@ def test_pruning_bounds_replies_decisions_and_the_journal(make_app, monkeypatch)
         connection = app.database.connection
         history.prune(connection, tx)
         assert [note["number"] for note in history.notes(connection, "instance", "vm")] == [3, 4, 5]
-        assert set(history.replies_to(connection, list("012345"))) == set("345")
+        assert set(history.replies_to(app.database, list("012345"))) == set("345")
         assert len(connection.execute(tables.journal.select()).all()) <= 2
     assert set(names(lagging)) == set("012345")

@@ -41,6 +41,20 @@ def read_lines(path: str) -> Iterator[tuple[str, Any]]:
             yield (place := f"{path}, line {number}"), decode(line, place)
 
 
+def read_flavors(path: str) -> dict[str, dict[str, Any]]:
+    """A map from names to sizes, or a list of sizes that have names."""
+    from moorage.placement.request import Flavor
+    from moorage.records import parse, plain
+
+    data = read_data(path)
+    if isinstance(data, dict):
+        data = data.get("flavors", data)
+    if isinstance(data, list):
+        return {str(each.name): plain(each) for each in parse(data, list[Flavor], path)}
+    flavors = parse(data, dict[str, Flavor], path)
+    return {name: plain(each) | {"name": name} for name, each in flavors.items()}
+
+
 def decode(text: str, place: str) -> Any:
     try:
         return json.loads(text, object_pairs_hook=_without_repeats)

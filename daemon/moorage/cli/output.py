@@ -1,6 +1,7 @@
 """Tables for people. What users wrote is printed as text, never read as markup."""
 
 import sys
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -22,7 +23,11 @@ def text(value: Any) -> str:
     return "".join(each if each.isprintable() else " " for each in str(value))
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def moment(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
     """Plain aligned columns, which stay whole in a pipe and are quick for 100,000 rows."""
     lines = [
         [header.upper() for header in headers],

@@ -27,12 +27,24 @@ _MAX_ROW_BYTES = 15 * 2**20
 _JOURNAL_PART_BYTES = 2**20
 _KEYS_PER_STATEMENT = 1000
 
+_BEGIN_IMMEDIATE = sa.text("BEGIN IMMEDIATE")
+_ADVANCE = tables.revision.update().values(
+    revision=sa.bindparam("revision"), sequence=sa.bindparam("sequence")
+)
 _journal = tables.journal.c
 _JOURNAL_BETWEEN = (
     sa.select(_journal.revision, _journal.changes)
     .where(_journal.revision > sa.bindparam("after"), _journal.revision <= sa.bindparam("through"))
     .order_by(_journal.revision, _journal.part)
 )
+
+
+class ByKey:
+    """A statement about the rows that have some keys."""
+
+    def __init__(self, statement: Any, column: sa.ColumnElement[Any]) -> None:
+        self.one = statement.where(column == sa.bindparam("key"))
+        self.many = statement.where(column.in_(sa.bindparam("keys", expanding=True)))
 
 
 class Head(NamedTuple):
@@ -45,31 +57,55 @@ class Database:
     def __init__(self, engine: sa.Engine) -> None:
         self._engine = engine
         self._connection: sa.Connection | None = None
+        self._cursor: Any = None
         # One daemon has an SQLite file to itself, so nobody would read a journal there.
         self.is_shared = engine.dialect.name != "sqlite"
         clock = sa.literal_column(_CLOCKS[engine.dialect.name], sa.Double)
         self._head = sa.select(tables.revision.c.revision, tables.revision.c.sequence, clock)
         self._locked_head = self._head.with_for_update()
-        self._advance = tables.revision.update()
         self._inserts = {table: table.insert() for table in tables.metadata.tables.values()}
-        self._deletes = {
-            table: table.delete().where(table.c.id.in_(sa.bindparam("keys", expanding=True)))
-            for table in self._inserts
-            if "id" in table.c
-        }
+        self._deletes = {t: ByKey(t.delete(), t.c.id) for t in self._inserts if "id" in t.c}
+        self._compiled: dict[sa.ClauseElement, str] = {}
 
     @property
     def connection(self) -> sa.Connection:
         if self._connection is None:
             self._connection = self._engine.connect()
+            self._cursor = self._connection.connection.cursor()
         return self._connection
+
+    def run(self, statement: sa.ClauseElement, parameters: Json) -> Sequence[Any]:
+        """Runs a constant statement with plain parameters on the driver's own cursor.
+
+        A request needs eight small statements, and `Connection.execute` triples their cost.
+        """
+        if (sql := self._compiled.get(statement)) is None:
+            sql = self._compiled[statement] = str(statement.compile(self._engine))
+        if not self.connection.in_transaction():
+            self.connection.begin()
+        driver_error = self._engine.dialect.loaded_dbapi.Error
+        try:
+            self._cursor.execute(sql, parameters)
+            return list(self._cursor.fetchall()) if self._cursor.description else ()
+        except driver_error as error:
+            raise sa.exc.DBAPIError.instance(sql, None, error, driver_error) from error
+
+    def run_for(self, statement: ByKey, keys: Sequence[str]) -> Sequence[Any]:
+        if len(keys) == 1:
+            return self.run(statement.one, {"key": keys[0]})
+        rows: list[Any] = []
+        for start in range(0, len(keys), _KEYS_PER_STATEMENT):
+            part = keys[start : start + _KEYS_PER_STATEMENT]
+            result = self.connection.execute(statement.many, {"keys": part})
+            rows += result.all() if result.returns_rows else ()
+        return rows
 
     def head(self, lock: bool) -> Head:
         """Where the database stands. With `lock`, no other writer can move it on."""
         if lock and not self.is_shared and not self.connection.in_transaction():
-            self.connection.exec_driver_sql("BEGIN IMMEDIATE")
-        row = self.connection.execute(self._locked_head if lock else self._head).one()
-        return Head(row[0], row[1], float(row[2]))
+            self.run(_BEGIN_IMMEDIATE, {})
+        [(revision, sequence, now)] = self.run(self._locked_head if lock else self._head, {})
+        return Head(revision, sequence, float(now))
 
     def records(self, table: sa.Table) -> Iterator[Sequence[Any]]:
         """Each id and record, in pages that bound both memory and the time spent idle."""
@@ -83,7 +119,7 @@ class Database:
         """What changed between two revisions, or None if the journal no longer says."""
         parts: dict[int, list[bytes]] = defaultdict(list)
         between = {"after": after, "through": through}
-        for revision, part in self.connection.execute(_JOURNAL_BETWEEN, between):
+        for revision, part in self.run(_JOURNAL_BETWEEN, between):
             parts[revision].append(part)
         if len(parts) != through - after:
             return None
@@ -110,14 +146,15 @@ class Database:
 
         # Delete and insert, not update: both go in bulk on every driver, and records may swap
         # unique values within one commit.
-        execute = self.connection.execute
         for table, keys in stale.items():
-            for start in range(0, len(keys), _KEYS_PER_STATEMENT):
-                execute(self._deletes[table], {"keys": keys[start : start + _KEYS_PER_STATEMENT]})
+            self.run_for(self._deletes[table], keys)
         for table, rows in fresh.items():
             _refuse_oversize(table, rows)
-            execute(self._inserts[table], rows)
-        execute(self._advance, {"revision": tx.revision, "sequence": tx.sequence})
+            if len(rows) == 1:
+                self.run(self._inserts[table], rows[0])
+            else:
+                self.connection.execute(self._inserts[table], rows)
+        self.run(_ADVANCE, {"revision": tx.revision, "sequence": tx.sequence})
 
     def commit(self) -> None:
         self.connection.commit()

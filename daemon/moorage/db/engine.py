@@ -50,6 +50,7 @@ def create_engine(url: sa.URL) -> sa.Engine:
             connect_args=arguments,
             poolclass=sa.NullPool,
             hide_parameters=True,
+            paramstyle="named" if backend == "sqlite" else "pyformat",  # see `Database.run`
             **isolation,
         )
     except ImportError:

@@ -1,11 +1,12 @@
 """What the daemon remembers for a while: replies, decisions and the journal."""
 
-from collections.abc import Collection
+from collections.abc import Sequence
 
 import msgspec
 import sqlalchemy as sa
 
 from moorage.db import tables
+from moorage.db.database import ByKey, Database
 from moorage.db.transaction import Transaction
 from moorage.records import Json
 
@@ -15,15 +16,11 @@ JOURNAL_KEPT = 20_000
 _PRUNED_AT_ONCE = 20_000
 
 _replies, _history = tables.replies.c, tables.history.c
-_REPLIES_TO = sa.select(_replies.unique_id, _replies.reply).where(
-    _replies.unique_id.in_(sa.bindparam("ids", expanding=True))
-)
+_REPLIES_TO = ByKey(sa.select(_replies.unique_id, _replies.reply), _replies.unique_id)
 
 
-def replies_to(connection: sa.Connection, unique_ids: Collection[str]) -> dict[str, str]:
-    if not unique_ids:
-        return {}
-    return {row[0]: row[1] for row in connection.execute(_REPLIES_TO, {"ids": list(unique_ids)})}
+def replies_to(database: Database, unique_ids: Sequence[str]) -> dict[str, str]:
+    return {row[0]: row[1] for row in database.run_for(_REPLIES_TO, unique_ids)}
 
 
 def remember_reply(tx: Transaction, unique_id: str, reply: str) -> None:

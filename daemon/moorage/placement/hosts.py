@@ -27,7 +27,7 @@ class _Number:
         self._name, self._index = name, Numbers._fields.index(name)
 
     def __get__(self, hosts: "Hosts", owner: type) -> Floats:
-        values: Floats = hosts.pick(hosts.cluster.table.numbers[self._index])
+        values: Floats = hosts.pick(hosts.cluster.table.columns[self._index])
         if hosts.placed is not None and self._step:
             counts, flavor = hosts.placed
             values = values + counts * self._step(flavor)

@@ -25,9 +25,10 @@ class Scores:
         self._multipliers: list[float | Floats] = []
         raw = np.empty((len(weighers), len(hosts)))
         for weigher in weighers if len(hosts) > 1 else ():  # a lone candidate weighs 0
+            if (values := weigher(hosts, request)) is None:
+                continue
             multiplier = weigher.multiplier(hosts)
-            is_off = not isinstance(multiplier, np.ndarray) and multiplier == 0
-            if not is_off and (values := weigher(hosts, request)) is not None:
+            if isinstance(multiplier, np.ndarray) or multiplier:
                 _clamp(weigher, values, raw[len(self._weighers)])
                 self._weighers.append(weigher)
                 self._multipliers.append(multiplier)
@@ -51,17 +52,16 @@ class Scores:
     def best(self, count: int, without: Sequence[int] | Rows = ()) -> list[int]:
         """The indexes of the best candidates, in order of weight and then of name."""
         count = min(count, len(self.rows) - len(without))
-        weights = self.weights
-        if count > 1 or len(without):
-            weights = weights.copy()
-            weights[list(without)] = -np.inf
+        weights = self.weights.copy() if count > 1 or len(without) else self.weights
+        for index in without:
+            weights[index] = -np.inf
         if count > _FEW:
             order = np.lexsort((self._rank.take(self.rows), -weights.round(_DIGITS)))
             return list(order[:count].tolist())
         best: list[int] = []
         while len(best) < count:
-            if best:
-                weights[best] = -np.inf
+            for index in best:
+                weights[index] = -np.inf
             equals = _equal_best(weights)
             if len(equals) > 1:
                 equals = self._first_by_name(equals, count - len(best))
@@ -114,8 +114,7 @@ class Scores:
         return indexes.take(first)
 
     def _weigh(self) -> Floats:
-        weights, offset = np.zeros(len(self.rows)), 0.0
-        self._scales = []
+        self._scales, factors, uneven, offset = [], [], [], 0.0
         for weigher, multiplier, raw in zip(
             self._weighers, self._multipliers, self._raw, strict=True
         ):
@@ -124,15 +123,17 @@ class Scores:
             high = raw.item(raw.argmax()) if weigher.maxval is None else weigher.maxval
             scale = 1 / (high - low) if high != low and len(raw) > 1 else 0.0
             self._scales.append((low, scale))
-            if not scale:
-                continue
             if isinstance(multiplier, np.ndarray):
-                weights += (raw - low) * scale * multiplier
+                uneven.append((raw - low) * scale * multiplier)
+                factors.append(0.0)
             else:
-                weights += raw * (scale * multiplier)
+                factors.append(scale * multiplier)
                 offset += low * scale * multiplier
-        if offset:
-            weights -= offset
+        # Not a matrix product: BLAS would wake its threads, which then spin.
+        weights: Floats = np.einsum("k,km->m", np.array(factors), self._raw)
+        weights -= offset
+        for contribution in uneven:
+            weights += contribution
         return weights
 
 

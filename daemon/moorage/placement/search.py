@@ -85,7 +85,8 @@ class Search:
             if not count:
                 break
             before = count
-            if (mask := self.verdict(each, hosts, left)) is not None:
+            mask = self.verdict(each, hosts, left) if each.is_slow else each(hosts, self.request)
+            if mask is not None:
                 self.filters.append(each)
                 left = left & mask
                 count = int(np.count_nonzero(left))

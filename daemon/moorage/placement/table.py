@@ -35,6 +35,7 @@ class Table:
         self.ids: list[str] = []
         self.row_of: dict[str, int] = {}
         self.numbers = np.zeros((number_count, 64))
+        self.columns = list(self.numbers)
         self.present = np.zeros(64, bool)
         self.up = np.zeros(64, bool)
         self._free: list[int] = []
@@ -113,6 +114,7 @@ class Table:
     def _append(self) -> int:
         if len(self.records) == len(self.present):
             self.numbers, self.present, self.up = map(_grown, (self.numbers, self.present, self.up))
+            self.columns = list(self.numbers)
             for view in self._views.values():
                 view.values = _grown(view.values)
         self.records.append(None)

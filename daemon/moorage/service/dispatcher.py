@@ -100,7 +100,7 @@ class Dispatcher:
                 return self._run_all(None, jobs, {})
         with self.store.writing() as tx:
             ids = [unique_id for job in jobs if (unique_id := _remembered_as(job))]
-            return self._run_all(tx, jobs, history.replies_to(self.store.database.connection, ids))
+            return self._run_all(tx, jobs, history.replies_to(self.store.database, ids))
 
     def _run_all(
         self, tx: Transaction | None, jobs: Sequence[Job], answered: dict[str, str]

@@ -1,0 +1,49 @@
+"""Queued casts at 10,000 hosts, beside a stock server that only sends a notification for each."""
+
+import signal
+import time
+
+from benchmarks import calls, rig, workload
+
+CASTS, ROUNDS = 4000, 3
+
+
+def rate(bench, process, cast, events, seed):
+    """Casts a second, from when the frozen server wakes until its last notification is queued."""
+    asked = list(workload.requests(CASTS, seed))
+    bench.depth(events)
+    bench.purge(events)
+    process.send_signal(signal.SIGSTOP)
+    for each in asked:
+        cast(**each)
+    process.send_signal(signal.SIGCONT)
+    began = time.perf_counter()
+    while bench.depth(events) < CASTS:
+        time.sleep(0.02)
+    return CASTS / (time.perf_counter() - began)
+
+
+def main():
+    # The broker must not drop the daemon while it is frozen.
+    with rig.bench(oslo_messaging_rabbit={"heartbeat_timeout_threshold": 60}) as bench:
+        bench.start()
+        bench.client.update_inventory(**workload.inventory(10_000))
+        stock, server = calls.stock_server(bench)
+
+        def ours(**asked):
+            bench.client.cast("select_destinations", **asked)
+
+        def stocks(**asked):
+            stock.cast({}, "notify", **asked)
+
+        for seed in range(ROUNDS):
+            our_rate = rate(bench, bench.daemon, ours, "notifications.info", seed)
+            stock_rate = rate(bench, server, stocks, "stock-events.info", seed)
+            print(
+                f"moorage {our_rate:.0f} a second, "
+                f"stock {stock_rate:.0f}: {our_rate / stock_rate:.2f} times"
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""What moorage is measured against."""

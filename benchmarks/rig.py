@@ -1,0 +1,88 @@
+"""A daemon on a vhost of its own, and the means to time it."""
+
+import contextlib
+import logging
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from moorage_rpc.client import Client
+from moorage_rpc.exceptions import DaemonUnreachable
+from tests.integration import services
+from tests.integration.programs import Daemon, write_config
+from tests.integration.rig import wait
+
+ROOT = Path(__file__).parents[1]
+
+logging.disable(logging.WARNING)
+
+
+class Bench:
+    def __init__(self, folder, url, undo):
+        self.folder, self.url, self.undo = folder, url, undo
+        self.amqp = undo.enter_context(services.amqp_connection(url))
+
+    def configure(self, **sections):
+        own = {"transport_url": self.url, "state_path": self.folder, "log_dir": self.folder}
+        sections["DEFAULT"] = own | sections.get("DEFAULT", {})
+        self.config = write_config(self.folder / "moorage.conf", sections)
+        self.client = self.undo.enter_context(Client.from_config(self.config, timeout=300))
+
+    def spawn(self):
+        self.daemon = self.undo.enter_context(Daemon(self.config))
+        return self.daemon
+
+    def start(self):
+        def answers():
+            with contextlib.suppress(DaemonUnreachable):
+                return self.client.ping(0.5)
+
+        self.spawn()
+        wait(answers, 120)
+
+    def stop(self):
+        self.daemon.terminate()
+        self.daemon.wait()
+
+    def peer(self, module, *words):
+        """Runs a module of `benchmarks.peers` until the benchmark ends."""
+        command = [sys.executable, "-m", f"benchmarks.peers.{module}", *map(str, words)]
+        process = self.undo.enter_context(subprocess.Popen(command, cwd=ROOT))
+        self.undo.callback(process.kill)
+        return process
+
+    def depth(self, queue):
+        """How many messages wait in a queue, which is made if need be."""
+        channel = self.amqp.default_channel
+        return channel.queue_declare(queue, auto_delete=False).message_count
+
+    def purge(self, queue):
+        self.amqp.default_channel.queue_purge(queue)
+
+
+@contextlib.contextmanager
+def bench(**sections):
+    with contextlib.ExitStack() as undo:
+        url = undo.enter_context(services.broker())
+        made = Bench(Path(undo.enter_context(tempfile.TemporaryDirectory())), url, undo)
+        made.configure(**sections)
+        yield made
+
+
+def peer_python(name):
+    """The one in NOVA_PYTHON or NEUTRON_PYTHON, or else the one that `make bench` sets up."""
+    return os.environ.get(f"{name.upper()}_PYTHON") or str(ROOT / f".venv-{name}/bin/python")
+
+
+def seconds(action, *arguments, **named):
+    began = time.perf_counter()
+    action(*arguments, **named)
+    return time.perf_counter() - began
+
+
+def p50_ms(samples):
+    return 1000 * statistics.median(samples)

@@ -1,0 +1,39 @@
+"""Answers the client's read-only placement calls from a file, with no daemon."""
+
+from typing import Any
+
+from oslo_config import cfg
+
+from moorage.cli import files
+from moorage.placement import capacity, explain
+from moorage.placement.cluster import Cluster
+from moorage.placement.policy import Policy
+from moorage.placement.records import Inventory
+from moorage.placement.request import Flavor, Query, Request
+from moorage.placement.scheduler import Scheduler
+from moorage.records import Count, Json, parse
+
+
+class OfflinePlacement:
+    def __init__(self, conf: cfg.ConfigOpts, inventory_file: str) -> None:
+        self._scheduler = Scheduler(Policy(conf))
+        inventory = parse(files.read_data(inventory_file), Inventory, inventory_file)
+        self._cluster = Cluster.of(conf, inventory)
+
+    def explain(self, **arguments: Any) -> Json:
+        return explain.explain(self._scheduler, self._cluster, _request(arguments))
+
+    def count_capacity(self, **arguments: Any) -> Json:
+        return {
+            "count": capacity.count_capacity(self._scheduler, self._cluster, _request(arguments))
+        }
+
+    def report_capacity(self, flavors: list[Json], hosts_lost: int) -> list[Json]:
+        lost: int = parse(hosts_lost, Count, "--lose")
+        checked = parse(flavors, list[Flavor], "flavors")
+        return capacity.report_capacity(self._scheduler, self._cluster, checked, lost)
+
+
+def _request(arguments: Json) -> Request:
+    query = parse(arguments, Query)
+    return Request(query.request_spec, query.filter_properties)

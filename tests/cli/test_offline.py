@@ -1,0 +1,44 @@
+import json
+
+import pytest
+
+from tests.harness import host, request
+
+
+@pytest.fixture
+def inventory(tmp_path):
+    hosts = [host("big", memory_mb=8192, memory_mb_used=2048), host("small", memory_mb=4096)]
+    (tmp_path / "cloud.json").write_text(json.dumps({"hosts": hosts}))
+    return "--inventory", tmp_path / "cloud.json"
+
+
+def test_explain_judges_each_line_alone(moorage, inventory, tmp_path):
+    lines = [json.dumps(request(memory_mb=size)) for size in (6144, 6144, 6656)]
+    (tmp_path / "asked").write_bytes(("\ufeff" + "\r\n\r\n".join(lines)).encode())
+    answers = moorage.json("explain", *inventory, tmp_path / "asked")
+    assert [each["destinations"] for each in answers] == [[["big", "big"]], [["big", "big"]], None]
+    assert "big lacks 512 MB" in moorage.text("explain", *inventory, tmp_path / "asked")
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("{", "line 2: not valid JSON"),
+        (json.dumps(request(vcpus=-1)), "vcpus"),
+        (json.dumps(request(scheduler_hints={"group": "lost"})), "line 2: scheduler_hints.group"),
+    ],
+)
+def test_a_bad_request_is_named_by_its_line(moorage, inventory, tmp_path, line, words):
+    (tmp_path / "asked").write_text(f"\n{line}\n")
+    assert words in moorage.error("explain", *inventory, tmp_path / "asked")
+
+
+def test_capacity_counts_the_loss_of_the_largest_host(moorage, inventory):
+    [row] = moorage.json("capacity", "one=1x1024x1", *inventory)
+    assert (row["count"], row["count_after_loss"], row["count_after_evacuation"]) == (10, 4, 2)
+    assert moorage.json("instance", "count", *inventory) == {"count": 10}
+
+
+def test_a_misspelt_field_is_not_ignored(moorage, tmp_path):
+    (tmp_path / "cloud.json").write_text(json.dumps({"hosts": [host("a", disabeld=True)]}))
+    assert "disabeld" in moorage.error("capacity", "--inventory", tmp_path / "cloud.json")
