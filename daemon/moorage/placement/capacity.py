@@ -21,6 +21,8 @@ _MOST_PER_HOST = MAX_INSTANCES  # the count for a host that nothing limits, such
 
 def count_capacity(scheduler: Scheduler, cluster: Cluster, request: Request) -> int:
     search = scheduler.search(cluster, request)
+    if (retry := request.properties.retry) and retry.num_attempts > scheduler.policy.max_attempts:
+        return 0
     rows, room = search.scores.rows, _room(search)
     group = request.group
     is_enforced = group and any(each.enforces == group.policy for each in search.repeated)
@@ -42,6 +44,8 @@ def report_capacity(
     scheduler: Scheduler, cluster: Cluster, flavors: Sequence[Flavor], hosts_lost: int
 ) -> list[Json]:
     """Room by flavor and zone: now, and once the zone's largest hosts are lost and evacuated."""
+    if not len(cluster):
+        return []
     everyone, default_zone = Hosts(cluster), scheduler.policy.default_zone
     present = everyone.pick(cluster.table.present)
     zone_of = everyone.metadata.map(object, _zone, default_zone)
@@ -74,9 +78,8 @@ def _zone(metadata: Metadata, default_zone: str) -> str:
 def _largest(hosts: Hosts, among: Mask, count: int) -> Rows:
     rows = among.nonzero()[0]
     ranks = hosts.cluster.table.rank()[rows]
-    return rows[np.lexsort((ranks, -hosts.vcpus_total[rows], -hosts.total_usable_ram_mb[rows]))][
-        :count
-    ]
+    order = np.lexsort((ranks, -hosts.vcpus_total[rows], -hosts.total_usable_ram_mb[rows]))
+    return rows[order[:count]]
 
 
 def _load(hosts: Hosts, flavor: Flavor) -> int:

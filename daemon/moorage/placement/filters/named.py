@@ -1,5 +1,7 @@
 """The hosts that a request names. These are not configured: they run whenever it names any."""
 
+import numpy as np
+
 from moorage.placement.hosts import Hosts, Mask
 from moorage.placement.request import Request
 from moorage.placement.rules import Filter
@@ -13,7 +15,7 @@ class IgnoreHosts(Filter):
         self.name = "ignore_hosts"
 
     def __call__(self, hosts: Hosts, request: Request) -> Mask:
-        return ~hosts.named(_spelled(hosts, request.properties.ignore_hosts or []))
+        return ~_called(hosts, request.properties.ignore_hosts or [])
 
 
 class ForceHosts(Filter):
@@ -24,7 +26,7 @@ class ForceHosts(Filter):
         self.name = "force_hosts"
 
     def __call__(self, hosts: Hosts, request: Request) -> Mask:
-        return hosts.named(_spelled(hosts, request.properties.force_hosts or []))
+        return _called(hosts, request.properties.force_hosts or [])
 
 
 class ForceNodes(Filter):
@@ -38,6 +40,11 @@ class ForceNodes(Filter):
         return hosts.among(hosts.cluster.by_node.of(request.properties.force_nodes or []))
 
 
-def _spelled(hosts: Hosts, names: list[str]) -> list[str]:
-    """Nova ignores case here. A name that no host has exactly is tried in lower case."""
-    return [name if hosts.cluster.by_host[name] else name.lower() for name in names]
+def _called(hosts: Hosts, names: list[str]) -> Mask:
+    """Nova ignores the case of host names here. Digests compare faster than text."""
+    digests = hosts.derived("caseless name", lambda host: _digest(host.host), np.int64)
+    return np.isin(digests, [_digest(name) for name in names])
+
+
+def _digest(name: str) -> int:
+    return hash(name.lower())
