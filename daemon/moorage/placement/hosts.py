@@ -116,9 +116,6 @@ class Hosts:
         mask[list(rows)] = True
         return self.pick(mask)
 
-    def named(self, hosts: Sequence[str]) -> Mask:
-        return self.among(self.cluster.by_host.of(hosts))
-
     def running(self, instances: Sequence[str]) -> Mask:
         """Whether the host runs, or has a claim for, any of the instances."""
         return self.among(self.cluster.rows_running(instances))

@@ -97,7 +97,7 @@ class FilterProperties(Record, frozen=True):
 
     def excludes(self, host: str, node: str) -> bool:
         tried = self.retry.hosts if self.retry else ()
-        return host in (self.ignore_hosts or ()) or (host, node) in tried
+        return host.lower() in map(str.lower, self.ignore_hosts or ()) or (host, node) in tried
 
 
 class Query(Record, frozen=True, forbid_unknown_fields=True):

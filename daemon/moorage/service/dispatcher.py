@@ -76,12 +76,15 @@ class Dispatcher:
 
     def log(self, jobs: Sequence[Job]) -> None:
         """Called after the replies have left, so that no caller waits for the log."""
+        done = []
         for job in jobs:
             request = job.request
             if job.refusal:
                 LOG.warning("%s %s refused: %s", request.request_id, request.method, job.refusal)
             elif job.method and job.method.writes and not job.is_heartbeat:
-                LOG.info("%s %s done", request.request_id, request.method)
+                done.append(f"{request.request_id} {request.method}")
+        if done:
+            LOG.info("Committed %s", ", ".join(done))
 
     def _find(self, request: wire.Incoming) -> Method:
         if request.version not in (None, targets.VERSION, "1"):

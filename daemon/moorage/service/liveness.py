@@ -9,7 +9,7 @@ from oslo_log import log
 from moorage.agents.hearing import Ear, Hearing
 from moorage.db.leadership import Membership, Term
 from moorage.service import wire
-from moorage.service.bus import Outlet, broker
+from moorage.service.bus import Outlet, link
 from moorage.service.cloud import Cloud
 from moorage_rpc import targets
 
@@ -50,7 +50,7 @@ class LivenessCheck:
                 [wire.Outgoing(targets.EXCHANGE, targets.TOPIC, text, expires_in=patience)]
             )
             return outlet.consumers()
-        except broker.ERRORS as error:
+        except link.ERRORS as error:
             LOG.debug("The probe was not sent: %s", error)
             return None
 

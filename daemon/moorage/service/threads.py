@@ -8,11 +8,11 @@ from oslo_log import log
 
 from moorage.db.leadership import LeadershipLost
 from moorage.db.store import DatabaseUnavailable
-from moorage.service.bus import broker
+from moorage.service.bus import link
 
 LOG = log.getLogger(__name__)
 
-_OUTAGES = (DatabaseUnavailable, *broker.ERRORS)
+_OUTAGES = (DatabaseUnavailable, *link.ERRORS)
 
 
 def start(name: str, work: Callable[[], None], stop: threading.Event) -> threading.Thread:

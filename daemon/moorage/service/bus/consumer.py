@@ -11,7 +11,8 @@ from oslo_log import log
 
 from moorage.db.store import DatabaseUnavailable
 from moorage.service import wire
-from moorage.service.bus.broker import ERRORS, Broker, Link
+from moorage.service.bus.broker import Broker
+from moorage.service.bus.link import ERRORS, Link
 from moorage.service.dispatcher import Dispatcher, Job
 from moorage_rpc import targets
 from moorage_rpc.exceptions import InvalidRequest
@@ -101,9 +102,10 @@ class _Session:
                 count = self._apply(stop)
             done, last_tag = self._jobs[:count], self._tags[count - 1]
             del self._jobs[:count], self._tags[:count]
-            for job in done:
-                self._reply(job.request, job.outcome)
-            self._link.channel.basic_ack(last_tag, multiple=True)
+            with self._link.one_write():
+                for job in done:
+                    self._reply(job.request, job.outcome)
+                self._link.channel.basic_ack(last_tag, multiple=True)
             self._dispatcher.log(done)
 
     def _apply(self, stop: threading.Event) -> int:

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 import amqp
 
 from moorage.service import wire
-from moorage.service.bus.broker import Broker, Link
+from moorage.service.bus.broker import Broker
+from moorage.service.bus.link import Link
 from moorage_rpc import targets
 
 _CONFIRM_SECONDS = 30
@@ -23,10 +24,10 @@ class Publisher:
         with self._connected() as link:
             for message in messages:
                 link.declare(message.exchange, message.route if message.is_notification else None)
-                body = wire.envelope(message.text) if message.is_enveloped else message.text
-                expiry = message.expires_in and {"expiration": str(int(1000 * message.expires_in))}
-                link.publish(message.exchange, message.route, body, **(expiry or {}))
-                self._published += 1
+            with link.one_write():
+                for message in messages:
+                    _publish(link, message)
+            self._published += len(messages)
             idle_seconds = 0
             while self._confirmed_through < self._published:
                 idle_seconds = 0 if link.receive(1) else idle_seconds + 1
@@ -67,6 +68,12 @@ class Publisher:
         while self._confirmed_through + 1 in self._confirmed:
             self._confirmed_through += 1
             self._confirmed.remove(self._confirmed_through)
+
+
+def _publish(link: Link, message: wire.Outgoing) -> None:
+    body = wire.envelope(message.text) if message.is_enveloped else message.text
+    expiry = {"expiration": str(int(1000 * message.expires_in))} if message.expires_in else {}
+    link.publish(message.exchange, message.route, body, **expiry)
 
 
 def _on_refusal(tag: int, multiple: bool) -> None:
