@@ -1,0 +1,67 @@
+"""Replays a trace offline."""
+
+from typing import Any
+
+from moorage.cli import files, output
+from moorage.cli.command import Commands, Session, arg
+
+commands = Commands()
+
+
+def _show(result: dict[str, Any]) -> None:
+    runs = result.get("runs", [result])
+    measures = ([name.replace("_", " "), *(run[name] for run in runs)] for name in runs[0])
+    output.print_table(["measure", *(f"run {n}" for n in range(1, len(runs) + 1))], measures)
+
+
+@commands.add(
+    "simulate",
+    arg("--inventory", required=True, metavar="FILE", help="The hosts, as JSON or YAML."),
+    arg(
+        "--trace",
+        required=True,
+        metavar="CSV",
+        help="VMs with created_s, deleted_s, vcpus and memory_mb. It may be a .gz file.",
+    ),
+    arg(
+        "--compare",
+        action="append",
+        default=[],
+        metavar="CONF",
+        help="Replay with this configuration file too. May be repeated.",
+    ),
+    arg("--plot", metavar="FILE", help="Draw the hosts in use, as .png, .svg or .pdf."),
+    show=_show,
+)
+def simulate(
+    session: Session, inventory: str, trace: str, compare: list[str], plot: str | None
+) -> Any:
+    """Replay a trace of VMs offline, and compare configurations."""
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    import moorage.conf
+    from moorage.cli.plot import Plot
+    from moorage.cli.trace import read_trace
+    from moorage.placement.records import Inventory
+    from moorage.placement.simulation import Simulation
+    from moorage.records import parse
+
+    figure = Plot(plot) if plot else None
+    cloud = parse(files.read_data(inventory), Inventory, inventory)
+    confs = [(", ".join(session.conf.config_file) or "defaults", session.conf)]
+    confs += [(path, moorage.conf.load([f"--config-file={path}"])) for path in compare]
+    simulations = [(name, Simulation(conf, cloud)) for name, conf in confs]
+    vms = read_trace(trace)
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        runs = [
+            (name, simulation.replay(progress.track(vms, description=escape(name))))
+            for name, simulation in simulations
+        ]
+    if figure:
+        figure.save(runs)
+    summaries = [{"config": name, **outcome.summary()} for name, outcome in runs]
+    return summaries[0] | ({"runs": summaries} if compare else {})

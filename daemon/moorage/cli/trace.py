@@ -1,0 +1,84 @@
+"""Reads a trace of VM arrivals from CSV."""
+
+import csv
+import gzip
+import io
+import math
+import re
+import zlib
+from collections.abc import Iterator
+
+from moorage.cli import files
+from moorage.placement.simulation import Vm
+from moorage_rpc.exceptions import InvalidRequest
+
+_REQUIRED = [name for name in Vm._fields if name not in Vm._field_defaults]
+_EXPONENT = r"[0-9](\.[0-9]+)?[eE][+-]?0?[0-9]"
+_SECONDS = re.compile(rf"[0-9]{{1,15}}(\.[0-9]+)?|{_EXPONENT}")
+_COUNT = re.compile(rf"[0-9]{{1,12}}(\.0{{1,2}})?|{_EXPONENT}")  # 1.000 may mean a thousand
+
+
+def read_trace(path: str) -> list[Vm]:
+    """In order of arrival, and within an instant in the order of the file."""
+    rows = _rows(_text(path), path)
+    place, header = next(rows, (path, []))
+    columns = _columns(header, place)
+    vms = [_vm(cells, columns, len(header), place) for place, cells in rows]
+    if not vms:
+        raise InvalidRequest(f"{path}: no VM follows the header")
+    return sorted(vms, key=lambda vm: vm.created_s)
+
+
+def _text(path: str) -> str:
+    if not path.lower().endswith(".gz"):
+        return files.read_text(path)
+    try:
+        with gzip.open(path, "rt", encoding="utf-8-sig") as stream:
+            return stream.read()
+    except (OSError, EOFError, zlib.error, UnicodeDecodeError) as error:
+        raise InvalidRequest(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _rows(text: str, path: str) -> Iterator[tuple[str, list[str]]]:
+    """Each row that is not blank, with the words that name its place."""
+    delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+    lines = io.StringIO(text, newline=None)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                yield f"{path}, line {reader.line_num}", cells
+    except csv.Error as error:
+        raise InvalidRequest(f"{path}, line {reader.line_num}: not valid CSV: {error}") from None
+
+
+def _columns(header: list[str], place: str) -> dict[str, int]:
+    names = [re.sub(r"[\s-]+", "_", cell.lower()) for cell in header]
+    if missing := [name for name in _REQUIRED if name not in names]:
+        raise InvalidRequest(f"{place}: the header lacks {', '.join(missing)}")
+    if repeated := [name for name in Vm._fields if names.count(name) > 1]:
+        raise InvalidRequest(f"{place}: the header has {repeated[0]} twice")
+    return {name: names.index(name) for name in Vm._fields if name in names}
+
+
+def _vm(cells: list[str], columns: dict[str, int], width: int, place: str) -> Vm:
+    if any(cells[width:]):
+        raise InvalidRequest(f"{place}: {len(cells)} values, but the header has {width} columns")
+
+    def number(name: str, form: re.Pattern[str], wanted: str) -> float:
+        if columns[name] >= len(cells):
+            raise InvalidRequest(f"{place}, column {name}: the row ends before it")
+        text = cells[columns[name]]
+        if name == "deleted_s" and not text:
+            return math.inf
+        if not form.fullmatch(text) or (form is _COUNT and not float(text).is_integer()):
+            raise InvalidRequest(f"{place}, column {name}: {text!r} is not {wanted}")
+        return float(text)
+
+    created, deleted = (
+        number(name, _SECONDS, "seconds, such as 1800.5") for name in Vm._fields[:2]
+    )
+    if deleted < created:
+        raise InvalidRequest(f"{place}, column deleted_s: it is before created_s")
+    sizes = (number(n, _COUNT, "a count, such as 2048") for n in list(columns)[2:])
+    return Vm(created, deleted, *map(int, sizes))
