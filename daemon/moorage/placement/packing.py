@@ -30,8 +30,9 @@ class PackingWeigher(Weigher):
         fill = np.where(cpu - cpu_before >= _LARGE_SHARE, _LARGE_FILL_WORTH, 1) * cpu
         # On a host that is nearly full, skew is past mending and the gap is best used.
         last_gap = skew / (0.05 + (1 - cpu) + (1 - ram))
-        score = fill - _SKEW_COST * (skew + added_skew) + _LAST_GAP_BONUS * last_gap
-        return np.where(hosts.num_instances == 0, score - _IDLE_COST, score)
+        score: Floats = fill - _SKEW_COST * (skew + added_skew) + _LAST_GAP_BONUS * last_gap
+        score[hosts.num_instances == 0] -= _IDLE_COST
+        return score
 
 
 def _filled(capacity: Floats, usable: Floats, wanted: int) -> tuple[Floats, Floats]:
