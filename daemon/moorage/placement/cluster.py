@@ -1,6 +1,7 @@
 """The inventory and the claims, kept in the form that decisions read."""
 
 import dataclasses
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
@@ -33,6 +34,14 @@ class Numbers(NamedTuple):
     num_io_ops: float
     failed_builds: float
     hypervisor_version: float
+    # The most that one more instance may ask for: what is usable, but no more than the total.
+    room_vcpus: float
+    room_ram_mb: float
+    room_disk_mb: float
+
+
+# Those that `Hosts` has as fields, and that a query may name.
+NUMBER_FIELDS = tuple(name for name in Numbers._fields if not name.startswith("room_"))
 
 
 @dataclasses.dataclass(slots=True)
@@ -221,18 +230,21 @@ class Cluster:
         if host.disk_available_least is not None:
             disk_used = max(disk_used, host.local_gb - host.disk_available_least)
         disk_used += claimed.disk_gb
+        usable_vcpus = host.vcpus * cpu_ratio - vcpus_used
+        usable_ram_mb = host.memory_mb * ram_ratio - ram_used
+        usable_disk_mb = (host.local_gb * disk_ratio - disk_used) * 1024
         stats = host.stats
         self.table.numbers[:, row] = Numbers(
             vcpus_total=host.vcpus,
             vcpus_used=vcpus_used,
-            usable_vcpus=host.vcpus * cpu_ratio - vcpus_used,
+            usable_vcpus=usable_vcpus,
             total_usable_ram_mb=host.memory_mb,
             free_ram_mb=host.memory_mb - ram_used,
-            usable_ram_mb=host.memory_mb * ram_ratio - ram_used,
+            usable_ram_mb=usable_ram_mb,
             total_usable_disk_gb=host.local_gb,
             disk_mb_used=(host.local_gb_used + claimed.disk_gb) * 1024,
             free_disk_mb=(host.local_gb - disk_used) * 1024,
-            usable_disk_mb=(host.local_gb * disk_ratio - disk_used) * 1024,
+            usable_disk_mb=usable_disk_mb,
             cpu_allocation_ratio=cpu_ratio,
             ram_allocation_ratio=ram_ratio,
             disk_allocation_ratio=disk_ratio,
@@ -240,5 +252,9 @@ class Cluster:
             num_io_ops=int(stats.get("io_workload", 0)) + claimed.building,
             failed_builds=int(stats.get("failed_builds", 0)),
             hypervisor_version=host.hypervisor_version or 0,
+            # Nova takes 0 vCPUs for a driver that cannot count, and lets the host pass.
+            room_vcpus=min(host.vcpus, usable_vcpus) if host.vcpus else math.inf,
+            room_ram_mb=min(host.memory_mb, usable_ram_mb),
+            room_disk_mb=min(host.local_gb * 1024, usable_disk_mb),
         )
         self.table.up[row] = not (host.disabled or host.forced_down or host.host in self._closed)

@@ -58,7 +58,7 @@ class Facts:
         return self.map(bool, question, *arguments)
 
     def map(self, kind: type, question: Callable[..., Any], *arguments: Hashable) -> NDArray[Any]:
-        return self._distinct.answers(kind, question, *arguments).take(self._codes)
+        return self._distinct.answers(kind, question, *arguments).take(self._codes, mode="clip")
 
 
 # The (key, value) pairs of all the aggregates that a host is in.

@@ -71,7 +71,8 @@ class Hosts:
 
     def pick(self, column: NDArray[Any]) -> NDArray[Any]:
         """These hosts' part of an array that has a value for every row of the table."""
-        return column[: self._size] if self.rows is None else column.take(self.rows)
+        # "clip" spares the check of bounds.
+        return column[: self._size] if self.rows is None else column.take(self.rows, mode="clip")
 
     def row(self, index: int) -> int:
         return index if self.rows is None else int(self.rows[index])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from oslo_config import cfg
 
-from moorage.placement.cluster import Numbers
+from moorage.placement.cluster import NUMBER_FIELDS
 from moorage.placement.hosts import Floats, Hosts, Mask
 from moorage.placement.request import Request
 from moorage.placement.rules import Filter, Weigher
@@ -105,7 +105,7 @@ def _states(hosts: Hosts) -> list[SimpleNamespace]:
     """What Nova's `HostState` would hold for each host."""
     columns = {
         name: getattr(hosts, name).astype(float if name.endswith("_ratio") else int).tolist()
-        for name in Numbers._fields
+        for name in NUMBER_FIELDS
     }
     states = []
     for index in range(len(hosts)):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from moorage.placement import facts
-from moorage.placement.cluster import Numbers
+from moorage.placement.cluster import NUMBER_FIELDS
 from moorage.placement.filters.operators import matches, numbers_match
 from moorage.placement.hosts import Hosts, Mask
 from moorage.placement.request import Request
@@ -37,7 +37,7 @@ def _verdicts(hosts: Hosts, request: Request) -> Iterator[tuple[str, Mask]]:
             yield key, _meets(hosts, ["cpu_info", "maxphysaddr", "bits"], f">= {requirement}")
         elif path and scope == "capabilities":
             yield key, _meets(hosts, path, requirement)
-        elif key in Numbers._fields or facts.is_field(key):
+        elif key in NUMBER_FIELDS or facts.is_field(key):
             yield key, _meets(hosts, [key], requirement)
         elif not path:  # meant for another filter, unless the host has a stat of that name
             yield key, hosts.fact(key).test(_absent_or_matching, requirement)
@@ -45,7 +45,7 @@ def _verdicts(hosts: Hosts, request: Request) -> Iterator[tuple[str, Mask]]:
 
 def _meets(hosts: Hosts, path: list[str], requirement: str) -> Mask:
     name = path[0]
-    if len(path) == 1 and name in Numbers._fields and not facts.is_field(name):
+    if len(path) == 1 and name in NUMBER_FIELDS and not facts.is_field(name):
         kind = float if name.endswith("_ratio") else int
         return numbers_match(getattr(hosts, name), requirement, kind)
     return hosts.fact(*path).test(matches, requirement)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from moorage.placement import facts
-from moorage.placement.cluster import Numbers
+from moorage.placement.cluster import NUMBER_FIELDS
 from moorage.placement.hosts import Hosts, Mask
 from moorage.placement.request import Request
 from moorage.placement.rules import Filter
@@ -73,7 +73,7 @@ def _column(hosts: Hosts, variable: str) -> NDArray[Any]:
     path = variable[1:].split(".")
     if facts.is_field(path[0]):
         return hosts.fact(*path).map(object, _itself)
-    if variable[1:] in Numbers._fields:
+    if variable[1:] in NUMBER_FIELDS:
         return np.asarray(getattr(hosts, path[0]))
     return np.full(len(hosts), None)
 

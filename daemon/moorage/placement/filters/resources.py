@@ -5,6 +5,7 @@ from typing import ClassVar
 import numpy as np
 from oslo_config import cfg
 
+from moorage.placement.cluster import Numbers
 from moorage.placement.hosts import Floats, Hosts, Mask
 from moorage.placement.request import Flavor, Request
 from moorage.placement.rules import Filter
@@ -15,6 +16,7 @@ class ResourceFilter(Filter):
 
     unit: ClassVar[str]
     ratio_name: ClassVar[str]
+    room_column: ClassVar[int]
     reads_aggregates: ClassVar[bool] = False
 
     def wanted(self, flavor: Flavor) -> float:
@@ -28,11 +30,17 @@ class ResourceFilter(Filter):
         raise NotImplementedError
 
     def room(self, hosts: Hosts) -> Floats:
+        is_overridden = self.reads_aggregates and self.ratio_name in hosts.cluster.metadata_keys
+        if hosts.placed is None and not is_overridden:
+            return hosts.pick(hosts.cluster.table.columns[self.room_column])
         total, usable = self.total(hosts), self.usable(hosts)
-        if self.reads_aggregates and self.ratio_name in hosts.cluster.metadata_keys:
+        if is_overridden:
             own = getattr(hosts, self.ratio_name)
             used = np.rint(total * own - usable)
             usable = total * hosts.overridden(self.ratio_name, own) - used
+        return self.capped(usable, total)
+
+    def capped(self, usable: Floats, total: Floats) -> Floats:
         return np.minimum(total, usable)
 
     def __call__(self, hosts: Hosts, request: Request) -> Mask:
@@ -48,6 +56,7 @@ class ResourceFilter(Filter):
 class RamFilter(ResourceFilter):
     unit = "MB of RAM"
     ratio_name = "ram_allocation_ratio"
+    room_column = Numbers._fields.index("room_ram_mb")
 
     def wanted(self, flavor: Flavor) -> float:
         return flavor.memory_mb
@@ -62,6 +71,7 @@ class RamFilter(ResourceFilter):
 class CoreFilter(ResourceFilter):
     unit = "vCPUs"
     ratio_name = "cpu_allocation_ratio"
+    room_column = Numbers._fields.index("room_vcpus")
 
     def wanted(self, flavor: Flavor) -> float:
         return flavor.vcpus
@@ -72,14 +82,14 @@ class CoreFilter(ResourceFilter):
     def usable(self, hosts: Hosts) -> Floats:
         return hosts.usable_vcpus
 
-    def __call__(self, hosts: Hosts, request: Request) -> Mask:
-        # Nova takes a count of 0 for a driver that cannot count, and lets the host pass.
-        return super().__call__(hosts, request) | np.equal(hosts.vcpus_total, 0)
+    def capped(self, usable: Floats, total: Floats) -> Floats:
+        return np.where(total, np.minimum(total, usable), np.inf)  # see `Numbers.room_vcpus`
 
 
 class DiskFilter(ResourceFilter):
     unit = "MB of disk"
     ratio_name = "disk_allocation_ratio"
+    room_column = Numbers._fields.index("room_disk_mb")
 
     def wanted(self, flavor: Flavor) -> float:
         return 1024 * flavor.disk_gb + flavor.swap
