@@ -4,6 +4,7 @@ from typing import ClassVar
 
 from oslo_config import cfg
 
+from moorage.placement.cluster import Numbers
 from moorage.placement.hosts import Floats, Hosts, Mask
 from moorage.placement.request import Request
 from moorage_rpc.exceptions import InvalidConfiguration
@@ -49,12 +50,19 @@ class Weigher(Rule):
 
     #: The name of the multiplier in [filter_scheduler] and in aggregates' metadata.
     multiplier_name: ClassVar[str | None] = None
+    #: The field of `Hosts` that is the raw value. A weigher with one needs no `__call__`.
+    column: ClassVar[str | None] = None
+    #: True if, as it is configured, it can never tell two hosts apart.
+    is_idle = False
     #: Fixed ends of the scale. Raw values beyond them are held to them.
     minval: float | None = None
     maxval: float | None = None
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         super().__init__(conf)
+        is_plain = self.column is not None and type(self).__call__ is Weigher.__call__
+        #: Where the table has the raw values, if they can be read without calling the weigher.
+        self.column_index = Numbers._fields.index(self.column) if is_plain else None
         self.default_multiplier = 1.0
         if name := self.multiplier_name:
             if name not in conf.filter_scheduler:  # a plug-in's own
@@ -63,12 +71,15 @@ class Weigher(Rule):
 
     def __call__(self, hosts: Hosts, request: Request) -> Floats | None:
         """Raw values, higher being better, or None if all hosts are alike for this request."""
-        raise NotImplementedError
+        if self.column is None:
+            raise NotImplementedError
+        values: Floats = getattr(hosts, self.column)
+        return values
 
     def multiplier(self, hosts: Hosts) -> float | Floats:
-        if self.multiplier_name is None:
-            return self.default_multiplier
-        return hosts.overridden(self.multiplier_name, self.default_multiplier)
+        if self.multiplier_name in hosts.cluster.metadata_keys:
+            return hosts.overridden(self.multiplier_name, self.default_multiplier)
+        return self.default_multiplier
 
 
 def weighted_names(pairs: list[str], option: str) -> list[tuple[str, float]]:

@@ -16,7 +16,7 @@ from moorage.placement.policy import Policy
 from moorage.placement.records import Claim
 from moorage.placement.refusal import Refusal, explain_refusal
 from moorage.placement.request import MAX_INSTANCES_TIMES_HOSTS, Group, Request
-from moorage.placement.rules import Filter, Weigher
+from moorage.placement.rules import Filter
 from moorage.placement.search import Search
 from moorage.placement.unsupported import refuse_unsupported
 from moorage.records import Json
@@ -50,10 +50,11 @@ class Plan:
 class Scheduler:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
-        self._weighers: Sequence[Weigher] = policy.weighers if policy.driver.weighs else ()
+        self._weighers = [
+            each for each in policy.weighers if policy.driver.weighs and not each.is_idle
+        ]
         self._keeps_images = any(
-            isinstance(each, built_in_weighers.ImagePropertiesWeigher) and each.default_multiplier
-            for each in self._weighers
+            isinstance(each, built_in_weighers.ImagePropertiesWeigher) for each in self._weighers
         )
 
     def plan(self, cluster: Cluster, request: Request) -> Plan:

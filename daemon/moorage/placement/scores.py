@@ -23,15 +23,20 @@ class Scores:
         self._rank = hosts.cluster.table.rank()
         self._weighers: list[Weigher] = []
         self._multipliers: list[float | Floats] = []
-        raw = np.empty((len(weighers), len(hosts)))
-        for weigher in weighers if len(hosts) > 1 else ():  # a lone candidate weighs 0
-            if (values := weigher(hosts, request)) is None:
-                continue
+        raw, columns = np.empty((len(weighers), len(self.rows))), hosts.cluster.table.columns
+        for weigher in weighers if len(self.rows) > 1 else ():  # a lone candidate weighs 0
             multiplier = weigher.multiplier(hosts)
-            if isinstance(multiplier, np.ndarray) or multiplier:
-                _clamp(weigher, values, raw[len(self._weighers)])
-                self._weighers.append(weigher)
-                self._multipliers.append(multiplier)
+            if not isinstance(multiplier, np.ndarray) and not multiplier:
+                continue
+            out = raw[len(self._weighers)]
+            if weigher.column_index is not None and hosts.placed is None:
+                columns[weigher.column_index].take(self.rows, None, out, "clip")
+            elif (values := weigher(hosts, request)) is not None:
+                out[:] = values
+            else:
+                continue
+            self._weighers.append(weigher)
+            self._multipliers.append(multiplier)
         self._raw = raw[: len(self._weighers)]
         self._scales: list[tuple[float, float]] = []
         self._weights: Floats | None = None
@@ -52,20 +57,27 @@ class Scores:
     def best(self, count: int, without: Sequence[int] | Rows = ()) -> list[int]:
         """The indexes of the best candidates, in order of weight and then of name."""
         count = min(count, len(self.rows) - len(without))
-        weights = self.weights.copy() if count > 1 or len(without) else self.weights
+        weights = self.weights.copy()
         for index in without:
             weights[index] = -np.inf
         if count > _FEW:
             order = np.lexsort((self._rank.take(self.rows), -weights.round(_DIGITS)))
             return list(order[:count].tolist())
         best: list[int] = []
+        index = int(weights.argmax()) if count > 0 else 0
         while len(best) < count:
-            for index in best:
-                weights[index] = -np.inf
-            equals = _equal_best(weights)
-            if len(equals) > 1:
-                equals = self._first_by_name(equals, count - len(best))
-            best += equals.tolist()
+            # One look at the runner-up shows whether there is a tie, and finds the next best.
+            top, weights[index] = weights.item(index), -np.inf
+            runner_up = int(weights.argmax())
+            if weights.item(runner_up) >= top - _EQUAL_WITHIN:
+                weights[index] = top
+                equals = self._first_by_name(_equal_best(weights), count - len(best))
+                best += equals.tolist()
+                weights[equals] = -np.inf
+                index = int(weights.argmax())
+            else:
+                best.append(index)
+                index = runner_up
         return best
 
     def weight(self, index: int) -> float:
@@ -91,7 +103,7 @@ class Scores:
         for number, weigher in enumerate(self._weighers):
             values = weigher(host, request)
             assert values is not None
-            _clamp(weigher, values, self._raw[number, index : index + 1])
+            self._raw[number, index] = values[0]
         self._weights = None
 
     def drop(self, index: int) -> None:
@@ -118,9 +130,7 @@ class Scores:
         for weigher, multiplier, raw in zip(
             self._weighers, self._multipliers, self._raw, strict=True
         ):
-            # argmin and argmax are several times quicker to call than min and max.
-            low = raw.item(raw.argmin()) if weigher.minval is None else weigher.minval
-            high = raw.item(raw.argmax()) if weigher.maxval is None else weigher.maxval
+            low, high = _hold_to_scale(weigher, raw)
             scale = 1 / (high - low) if high != low and len(raw) > 1 else 0.0
             self._scales.append((low, scale))
             if isinstance(multiplier, np.ndarray):
@@ -137,13 +147,15 @@ class Scores:
         return weights
 
 
-def _clamp(weigher: Weigher, values: Floats, out: Floats) -> None:
-    if weigher.minval is None:
-        out[:] = values
-    else:
-        np.maximum(values, weigher.minval, out=out)
-    if weigher.maxval is not None:
-        np.minimum(out, weigher.maxval, out=out)
+def _hold_to_scale(weigher: Weigher, raw: Floats) -> tuple[float, float]:
+    """Gives the ends of the scale, and brings any raw value that is beyond a fixed one back."""
+    # argmin and argmax are several times quicker to call than min and max.
+    least, most = raw.item(raw.argmin()), raw.item(raw.argmax())
+    low, high = weigher.minval, weigher.maxval
+    if (low is not None and least < low) or (high is not None and most > high):
+        raw.clip(low, high, out=raw)
+        return _hold_to_scale(weigher, raw)
+    return least if low is None else low, most if high is None else high
 
 
 def _equal_best(weights: Floats) -> Rows:

@@ -12,54 +12,40 @@ from moorage_rpc.exceptions import NoValidHost
 class RAMWeigher(Weigher):
     multiplier_name = "ram_weight_multiplier"
     minval = 0
-
-    def __call__(self, hosts: Hosts, request: Request) -> Floats:
-        return hosts.free_ram_mb
+    column = "free_ram_mb"
 
 
 class CPUWeigher(Weigher):
     multiplier_name = "cpu_weight_multiplier"
     minval = 0
-
-    def __call__(self, hosts: Hosts, request: Request) -> Floats:
-        return hosts.usable_vcpus
+    column = "usable_vcpus"
 
 
 class DiskWeigher(Weigher):
     multiplier_name = "disk_weight_multiplier"
     minval = 0
-
-    def __call__(self, hosts: Hosts, request: Request) -> Floats:
-        return hosts.free_disk_mb
+    column = "free_disk_mb"
 
 
 class IoOpsWeigher(Weigher):
     multiplier_name = "io_ops_weight_multiplier"
     minval = 0
-
-    def __call__(self, hosts: Hosts, request: Request) -> Floats:
-        return hosts.num_io_ops
+    column = "num_io_ops"
 
 
 class NumInstancesWeigher(Weigher):
     multiplier_name = "num_instances_weight_multiplier"
-
-    def __call__(self, hosts: Hosts, request: Request) -> Floats:
-        return hosts.num_instances
+    column = "num_instances"
 
 
 class HypervisorVersionWeigher(Weigher):
     multiplier_name = "hypervisor_version_weight_multiplier"
-
-    def __call__(self, hosts: Hosts, request: Request) -> Floats:
-        return hosts.hypervisor_version
+    column = "hypervisor_version"
 
 
 class BuildFailureWeigher(Weigher):
     multiplier_name = "build_failure_weight_multiplier"
-
-    def __call__(self, hosts: Hosts, request: Request) -> Floats:
-        return hosts.failed_builds
+    column = "failed_builds"
 
     def multiplier(self, hosts: Hosts) -> float | Floats:
         return -super().multiplier(hosts)
@@ -88,6 +74,7 @@ class MetricsWeigher(Weigher):
         super().__init__(conf)
         self.default_multiplier = conf.metrics.weight_multiplier
         self._ratios = weighted_names(conf.metrics.weight_setting, "[metrics] weight_setting")
+        self.is_idle = not self._ratios
         self._is_required: bool = conf.metrics.required
         self._unavailable: float = conf.metrics.weight_of_unavailable
 
@@ -95,8 +82,6 @@ class MetricsWeigher(Weigher):
         return hosts.overridden("metrics_weight_multiplier", self.default_multiplier)
 
     def __call__(self, hosts: Hosts, request: Request) -> Floats | None:
-        if not self._ratios:
-            return None
         total, is_unavailable = np.zeros(len(hosts)), np.zeros(len(hosts), bool)
         for name, ratio in self._ratios:
             values = hosts.metric(name)
@@ -119,13 +104,14 @@ class ImagePropertiesWeigher(Weigher):
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         super().__init__(conf)
+        self.is_idle = not self.default_multiplier  # as in Nova, whatever aggregates say
         setting = conf.filter_scheduler.image_props_weight_setting
         self._weights = dict(
             weighted_names(setting, "[filter_scheduler] image_props_weight_setting")
         )
 
     def __call__(self, hosts: Hosts, request: Request) -> Floats | None:
-        if not (self.default_multiplier and request.image.properties):
+        if not request.image.properties:
             return None
         table = hosts.cluster.table
         total = np.zeros(len(table.records))
@@ -140,7 +126,7 @@ class ImagePropertiesWeigher(Weigher):
 class PCIWeigher(Weigher):
     """Loads, so that a real nova.conf starts."""
 
-    does_nothing = True
+    does_nothing = is_idle = True
 
     def __call__(self, hosts: Hosts, request: Request) -> None:
         return None
