@@ -1,0 +1,182 @@
+"""The stored queues. Any daemon may change them; the leader's `runner.Runner` works them off."""
+
+import dataclasses
+import threading
+import uuid
+from collections.abc import Callable, Generator, Iterable, Sequence
+from typing import Any, Protocol
+
+import msgspec
+from oslo_config import cfg
+
+from moorage.db import tables
+from moorage.db.collection import Change
+from moorage.db.store import Store
+from moorage.db.transaction import Transaction
+from moorage.queues import backoff
+from moorage.queues.order import Order, is_due
+from moorage.queues.records import Job, Outcome, Queue, Task, identity
+from moorage.records import Json
+from moorage_rpc.exceptions import TaskNotFound
+
+_EVENTS_PER_TASK = 100
+
+
+@dataclasses.dataclass
+class Run:
+    """One attempt at a task. `tx` and `task` are fresh after each `yield`."""
+
+    tx: Transaction
+    task: Task
+    cancelled: threading.Event
+
+
+# A handler runs inside a transaction. To do something slow it yields a function: what it has
+# written is committed, the function runs in a thread, and its result or error comes back in a new
+# transaction. If the task is cancelled meanwhile, the handler is not resumed.
+Work = Callable[[], Any]
+Steps = Generator[Work, Any, Outcome]
+Handler = Callable[[Run], Outcome | Steps]
+
+
+@dataclasses.dataclass(frozen=True)
+class Kind:
+    handler: Handler  # it must be safe to run twice; an exception counts as a failure
+    backoff: backoff.Backoff
+    on_skip: Callable[[Transaction, Task], None] | None = None
+
+
+class Source(Protocol):
+    """Makes tasks by itself, for as long as this daemon runs the queues."""
+
+    def start(self, tx: Transaction) -> None: ...
+
+    def notice(self, changes: Sequence[Change]) -> bool:
+        """Sees each commit, and says whether it now has something to feed."""
+
+    def feed(self, tx: Transaction) -> float | None:
+        """Adds what is due, and gives the time at which more will be."""
+
+
+class Queues:
+    def __init__(self, store: Store, conf: cfg.ConfigOpts) -> None:
+        self._store = store
+        self._backoff = backoff.for_tasks(conf)
+        self.kinds: dict[str, Kind] = {}
+        self.sources: list[Source] = []
+        self.standing: set[str] = set()  # names that are always listed
+        self.records = store.records(tables.tasks, Task)
+        self.order = Order()
+        self.records.observe(self.order.update)
+        self._by_identity = self.records.index(
+            lambda task: None if task.job.events else identity(task.queue, task.job)
+        )
+        self._by_scope = self.records.index(lambda task: task.job.scope)
+        self._declared = store.records(tables.queues, Queue)
+
+    def register(
+        self,
+        task_type: str,
+        handler: Handler,
+        wait: backoff.Backoff | None = None,
+        on_skip: Callable[[Transaction, Task], None] | None = None,
+    ) -> None:
+        self.kinds[task_type] = Kind(handler, wait or self._backoff, on_skip)
+
+    def declare(self, tx: Transaction, queue: str, scope: str | None = None) -> None:
+        """Lists the queue while it is empty too, until its scope is cancelled."""
+        if not self._declared.get(queue):
+            tx.put(self._declared, Queue(queue, scope))
+
+    def get(self, task_id: str) -> Task:
+        if task := self.records.get(task_id):
+            return task
+        raise TaskNotFound(f"No task has the id {task_id}")
+
+    def find(self, queue: str, job: Job) -> Task | None:
+        return self._by_identity.one(identity(queue, job))
+
+    def in_scope(self, scope: str) -> list[Task]:
+        return list(self._by_scope[scope])
+
+    def scopes(self) -> set[str]:
+        declared = {queue.scope for queue in self._declared.all() if queue.scope}
+        return declared.union(self._by_scope.keys())
+
+    def add_last(self, tx: Transaction, queue: str, job: Job) -> Task:
+        """A job that is there already keeps its place. If it has begun, it runs once more."""
+        last = self.order.last(queue) if job.events else None
+        if last and 0 < len(last.job.events) < _EVENTS_PER_TASK and _alike(last.job, job):
+            events = last.job.events + job.events
+            return tx.update(self.records, last, job=msgspec.structs.replace(job, events=events))
+        if twin := None if job.events else self.find(queue, job):
+            return tx.update(self.records, twin, job=job, again=True)
+        return self._add(tx, queue, job)
+
+    def add_first(self, tx: Transaction, queue: str, job: Job) -> Task:
+        """Does not interrupt a task that is running."""
+        task = self._add(tx, queue, job) if job.events else self.add_last(tx, queue, job)
+        return tx.update(self.records, task, position=-tx.next_sequence())
+
+    def _add(self, tx: Transaction, queue: str, job: Job) -> Task:
+        task = Task(str(uuid.uuid4()), queue, job, tx.next_sequence(), tx.now, tx.request_id)
+        return tx.put(self.records, task)
+
+    def to_front(self, tx: Transaction, tasks: Sequence[Task]) -> None:
+        """Puts tasks before all others of their queue, in the given order."""
+        for task_id in reversed(dict.fromkeys(task.id for task in tasks)):
+            tx.update(self.records, self.get(task_id), position=-tx.next_sequence())
+
+    def wake(self, tx: Transaction, task_id: str | None) -> None:
+        """Ends a `Wait`, but not a backoff."""
+        if (task := self.records.get(task_id or "")) and task.waiting_for:
+            tx.update(self.records, task, not_before=0.0, waiting_for=None)
+
+    def retry(self, tx: Transaction, task: Task) -> Task:
+        """Ends any wait. The count of failures stays."""
+        return tx.update(self.records, task, not_before=0.0, waiting_for=None)
+
+    def skip(self, tx: Transaction, task: Task) -> None:
+        self.remove(tx, [task])
+        if (kind := self.kinds.get(task.type)) and kind.on_skip:
+            kind.on_skip(tx, task)
+
+    def cancel(self, tx: Transaction, scope: str) -> None:
+        """Removes a scope's tasks and queues. One that is running is told, and not retried."""
+        self.remove(tx, self.in_scope(scope))
+        for queue in [each for each in self._declared.all() if each.scope == scope]:
+            tx.delete(self._declared, queue.id)
+
+    def remove(self, tx: Transaction, tasks: Iterable[Task]) -> None:
+        for task in tasks:
+            tx.delete(self.records, task.id)
+            self.wake(tx, task.job.parent)
+
+    def listing(self, limit: int) -> list[Json]:
+        """`main` first, then by name."""
+        names = {*self.standing, *self._declared.by_id, *self.order.names()}
+        listed = []
+        for name in sorted(names, key=lambda name: (name != "main", name)):
+            tasks = self.order.tasks(name)
+            views = [self.view(task) for task in tasks[:limit]]
+            listed.append({"name": name, "length": len(tasks), "tasks": views})
+        return listed
+
+    def view(self, task: Task) -> Json:
+        now = self._store.now
+        is_timed = task.not_before is not None and not is_due(task, now)
+        return {
+            "id": task.id,
+            "queue": task.queue,
+            "type": task.type,
+            "target": task.target,
+            "age": round(now - task.created_at, 1),
+            "failures": task.failures,
+            "last_error": task.last_error,
+            "waiting_for": task.waiting_for,
+            "retry_in": round((task.not_before or 0) - now, 1) if is_timed else None,
+        }
+
+
+def _alike(one: Job, other: Job) -> bool:
+    return msgspec.structs.replace(one, events=()) == msgspec.structs.replace(other, events=())

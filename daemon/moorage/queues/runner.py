@@ -1,0 +1,157 @@
+"""Works the queues off. It has no thread and no clock: `worker` gives it both."""
+
+import collections
+import dataclasses
+import heapq
+import threading
+from collections.abc import Callable, Generator, Sequence
+from typing import Any
+
+from moorage.db.collection import Change
+from moorage.db.store import is_passing_fault
+from moorage.db.transaction import Transaction
+from moorage.queues import outcomes
+from moorage.queues.order import is_due
+from moorage.queues.records import Outcome, Task
+from moorage.queues.room import Queues, Run, Steps, Work
+from moorage_rpc.exceptions import InternalError
+
+
+@dataclasses.dataclass
+class Attempt:
+    run: Run
+    events_seen: int
+    steps: Steps | None = None
+    work: Work | None = None
+    result: Any = None
+    error: Exception | None = None
+
+    def do_work(self) -> None:
+        """Runs what the handler has yielded, outside any transaction."""
+        assert self.work is not None
+        try:
+            self.result, self.error = None if self.run.cancelled.is_set() else self.work(), None
+        except Exception as error:
+            self.result, self.error = None, error
+
+
+class Runner:
+    """A queue runs one task at a time. An idle queue is not looked at.
+
+    After a failed commit its state is worthless: cancel its attempts, and make a new one.
+    """
+
+    def __init__(self, queues: Queues, refused: dict[str, Exception] | None = None) -> None:
+        """`refused` has the tasks whose last attempt could not be committed, and why."""
+        self._queues, self._refused = queues, {} if refused is None else refused
+        self._has_started = False
+        self._stirred: dict[str, None] = {}  # an ordered set of queues
+        self._timers: list[tuple[float, str]] = []
+        self._timer_of: dict[str, float] = {}
+        self._feed_at: float | None = 0.0
+        self.attempts: dict[str, Attempt] = {}  # by queue
+        self.worked: collections.deque[Attempt] = collections.deque()  # any thread may append
+        self.touched: list[str] = []  # the tasks of the last turn
+
+    def notice(self, changes: Sequence[Change]) -> bool:
+        """Takes in a commit, and says whether a turn is needed."""
+        for records, _, old, new in changes:
+            if records is self._queues.records and (task := new or old):
+                self._stirred[task.queue] = None
+                attempt = self.attempts.get(task.queue)
+                if attempt and new is None and attempt.run.task.id == task.id:
+                    attempt.run.cancelled.set()
+        if self._has_started and sum(each.notice(changes) for each in self._queues.sources):
+            self._feed_at = 0.0
+        return bool(self._stirred) or self._feed_at == 0
+
+    def next_turn_at(self) -> float | None:
+        """By the database's clock. None: not until something is noticed or worked."""
+        if self._stirred or self.worked:
+            return 0.0
+        times = [self._feed_at, self._timers[0][0] if self._timers else None]
+        return min((each for each in times if each is not None), default=None)
+
+    def turn(self, tx: Transaction, has_time: Callable[[], bool]) -> list[Attempt]:
+        """Runs at least one step if any is due. Gives the attempts whose work starts on commit."""
+        self.touched = []
+        if not self._has_started:
+            self._has_started = True
+            for source in self._queues.sources:
+                source.start(tx)
+            self._stirred |= dict.fromkeys(self._queues.order.names())
+        self._ring(tx.now)
+        to_work = []
+        while (self.worked or self._stirred) and (not self.touched or has_time()):
+            attempt = self.worked.popleft() if self.worked else self._begin(tx)
+            if attempt and self._step(tx, attempt):
+                to_work.append(attempt)
+        tx.request_id = None
+        times = [source.feed(tx) for source in self._queues.sources]
+        self._feed_at = min((each for each in times if each is not None), default=None)
+        return to_work
+
+    def _ring(self, now: float) -> None:
+        while self._timers and self._timers[0][0] <= now:
+            at, queue = heapq.heappop(self._timers)
+            if self._timer_of.get(queue) == at:
+                del self._timer_of[queue]
+                self._stirred[queue] = None
+
+    def _begin(self, tx: Transaction) -> Attempt | None:
+        queue = next(iter(self._stirred))
+        del self._stirred[queue]
+        front = [] if queue in self.attempts else self._queues.order.front(queue, tx.now)
+        if front and is_due(task := front[-1], tx.now):
+            if task.again and not task.state:  # this attempt serves the repeat too
+                task = tx.update(self._queues.records, task, again=False)
+            attempt = Attempt(Run(tx, task, threading.Event()), len(task.job.events))
+            self.attempts[queue] = attempt
+            return attempt
+        times = [task.not_before for task in front if task.not_before is not None]
+        if times and self._timer_of.get(queue) != (at := min(times)):
+            self._timer_of[queue] = at
+            heapq.heappush(self._timers, (at, queue))
+        return None
+
+    def _step(self, tx: Transaction, attempt: Attempt) -> bool:
+        """Runs the handler up to its next `yield` or its end, and says which it was."""
+        queues, run = self._queues, attempt.run
+        self.touched.append(run.task.id)
+        if task := queues.records.get(run.task.id):
+            run.tx, run.task, tx.request_id = tx, task, task.request_id
+            try:
+                with tx.savepoint():
+                    outcome = self._advance(attempt)
+                    if outcome is None:
+                        return True
+                    if task := queues.records.get(task.id):  # unless it has cancelled itself
+                        outcomes.conclude(queues, tx, task, outcome, attempt.events_seen)
+            except Exception as error:
+                if is_passing_fault(error):
+                    raise
+                outcomes.fail(queues, tx, run.task, error, attempt.events_seen)
+        del self.attempts[run.task.queue]
+        self._stirred[run.task.queue] = None
+        return False
+
+    def _advance(self, attempt: Attempt) -> Outcome | None:
+        if attempt.steps is None:
+            started = self._handle(attempt.run, attempt.run.task)
+            if not isinstance(started, Generator):
+                return started
+            attempt.steps = started
+        try:
+            steps, error = attempt.steps, attempt.error
+            attempt.work = steps.throw(error) if error else steps.send(attempt.result)
+        except StopIteration as end:
+            outcome: Outcome = end.value
+            return outcome
+        return None
+
+    def _handle(self, run: Run, task: Task) -> Outcome | Steps:
+        if error := self._refused.pop(task.id, None):
+            raise error
+        if task.type not in self._queues.kinds:
+            raise InternalError(f"This daemon knows no task of type {task.type}")
+        return self._queues.kinds[task.type].handler(run)

@@ -1,0 +1,100 @@
+"""The leader's duty of running the queues."""
+
+import collections
+import threading
+import time
+from collections.abc import Sequence
+
+from moorage.db.collection import Change
+from moorage.db.leadership import LeadershipLost, Term
+from moorage.db.store import DatabaseUnavailable
+from moorage.queues.room import Queues
+from moorage.queues.runner import Attempt, Runner
+
+_TURN_SECONDS = 0.02  # the longest that requests wait for the store, give or take one step
+_THREADS_PER_TYPE = 100  # so that a dead compute agent cannot use up the threads of a fence
+_STOP_SECONDS = 5.0
+
+
+class Worker:
+    def __init__(self, queues: Queues) -> None:
+        self._queues = queues
+        self._suspects: list[str] = []
+        self._refused: dict[str, Exception] = {}
+
+    def run(self, term: Term) -> None:
+        runner, stirred = Runner(self._queues, self._refused), threading.Event()
+        threads = _Threads(runner, stirred)
+
+        def notice(changes: Sequence[Change]) -> None:
+            if runner.notice(changes) or term.over.is_set():
+                stirred.set()
+
+        try:
+            with term.store.listening(notice):
+                while not term.over.is_set():
+                    stirred.clear()
+                    for attempt in self._turn(term, runner):
+                        threads.start(attempt)
+                    at = runner.next_turn_at()
+                    stirred.wait(None if at is None else max(0.0, at - term.store.now))
+        finally:
+            for attempt in runner.attempts.values():
+                attempt.run.cancelled.set()
+            threads.join()
+
+    def _turn(self, term: Term, runner: Runner) -> list[Attempt]:
+        try:
+            with term.writing() as tx:
+                # After a refused commit, steps go one to a commit until the culprit shows.
+                deadline = time.monotonic() + (0 if self._suspects else _TURN_SECONDS)
+                attempts = runner.turn(tx, lambda: time.monotonic() < deadline)
+        except (DatabaseUnavailable, LeadershipLost):
+            raise
+        except Exception as error:
+            self._suspects = runner.touched
+            if len(runner.touched) == 1:
+                self._refused[runner.touched[0]] = error
+            raise
+        self._suspects = [
+            each
+            for each in self._suspects
+            if each not in runner.touched and self._queues.records.get(each)
+        ]
+        return attempts
+
+
+class _Threads:
+    """A thread exists only while it has work."""
+
+    def __init__(self, runner: Runner, stirred: threading.Event) -> None:
+        self._runner, self._stirred = runner, stirred
+        self._changed = threading.Condition()
+        self._busy: collections.Counter[str] = collections.Counter()
+        self._waiting: dict[str, collections.deque[Attempt]] = collections.defaultdict(
+            collections.deque
+        )
+
+    def start(self, attempt: Attempt) -> None:
+        kind = attempt.run.task.type
+        with self._changed:
+            self._waiting[kind].append(attempt)
+            if self._busy[kind] < _THREADS_PER_TYPE:
+                self._busy[kind] += 1
+                threading.Thread(target=self._work, args=[kind], name=kind, daemon=True).start()
+
+    def join(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._busy.total(), _STOP_SECONDS)
+
+    def _work(self, kind: str) -> None:
+        while True:
+            with self._changed:
+                if not self._waiting[kind]:
+                    self._busy[kind] -= 1
+                    self._changed.notify_all()
+                    return
+                attempt = self._waiting[kind].popleft()
+            attempt.do_work()
+            self._runner.worked.append(attempt)
+            self._stirred.set()
