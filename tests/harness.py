@@ -10,6 +10,7 @@ from moorage.db import engine, outbox, schema
 from moorage.db.database import Database
 from moorage.db.leadership import Membership
 from moorage.db.store import Store
+from moorage.queues.runner import Runner
 from moorage.service import endpoints, wire
 from moorage.service.cloud import Cloud
 from moorage.service.dispatcher import Dispatcher
@@ -64,7 +65,7 @@ class App:
         schema.sync(self.engine)
         self.database = StoppedClockDatabase(self.engine)
         self.store = Store(self.database)
-        self.cloud = Cloud(self.store, self.conf)
+        self.cloud, self.runner = Cloud(self.store, self.conf), None
         self.membership = Membership(self.store, uuid.uuid4().hex, "test")
         self.dispatcher = Dispatcher(self.store, endpoints.methods(self.cloud, self.membership))
 
@@ -78,6 +79,30 @@ class App:
 
     def call(self, method, /, **arguments):
         return result_of(*self.deliver(message(method, **arguments)))
+
+    def turn(self):
+        """One turn of the queues. Gives the attempts that have slow work to do."""
+        if self.runner is None:
+            self.runner = Runner(self.cloud.queues)
+            self._listening = self.store.listening(self.runner.notice)
+            self._listening.__enter__()
+        with self.store.writing() as tx:
+            return self.runner.turn(tx, has_time=lambda: False)
+
+    def settle(self, seconds=0.0, turns=10_000):
+        """Runs the queues in this thread until nothing is due, while the clock moves on."""
+        end = self.database.now + seconds
+        for _ in range(turns):
+            for attempt in self.turn():
+                attempt.do_work()
+                self.runner.worked.append(attempt)
+            if (at := self.runner.next_turn_at()) is None or at > end:
+                self.database.now = end
+                return
+            self.database.now = max(self.database.now, at)
+
+    def tasks(self):
+        return [task for queue in self.call("list_queues") for task in queue["tasks"]]
 
     def place(self, *words, **fields):
         return [d["host"] for d in self.call("select_destinations", **request(*words, **fields))]

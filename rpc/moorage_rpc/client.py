@@ -172,6 +172,34 @@ class Client:
     def list_router_ids_on_host(self, host: str, router_ids: Names | None = None) -> list[str]:
         return list(self.call("list_router_ids_on_host", host=host, router_ids=router_ids))
 
+    # Queues, modules and packages
+
+    def list_queues(self) -> list[Json]:
+        return list(self.call("list_queues"))
+
+    def retry_task(self, task_id: str) -> None:
+        self.call("retry_task", task_id=task_id)
+
+    def skip_task(self, task_id: str) -> None:
+        self.call("skip_task", task_id=task_id)
+
+    def list_modules(self) -> list[Json]:
+        return list(self.call("list_modules"))
+
+    def configure_module(
+        self, name: str, enabled: bool | None = None, settings: Fields | None = None
+    ) -> None:
+        self.call("configure_module", name=name, enabled=enabled, settings=settings)
+
+    def install_package(self, name: str, version: str, settings: Fields | None = None) -> None:
+        self.call("install_package", name=name, version=version, settings=settings)
+
+    def remove_package(self, name: str) -> None:
+        self.call("remove_package", name=name)
+
+    def list_packages(self) -> list[Json]:
+        return list(self.call("list_packages"))
+
 
 def _parts(**kinds: Sequence[Fields]) -> Iterator[dict[str, list[Fields]]]:
     part: dict[str, list[Fields]] = {}

@@ -24,6 +24,10 @@ class InternalError(MoorageError):
     """The daemon failed in a way that it did not foresee. Its log has the traceback."""
 
 
+class ExecutableFailed(MoorageError):
+    """A hook or another of the operator's executables failed. The message ends with its stderr."""
+
+
 class NotFound(MoorageError):
     """An id or name matches no record."""
 
@@ -40,11 +44,23 @@ class HostNotFound(NotFound):
     pass
 
 
+class ModuleNotFound(NotFound):
+    pass
+
+
+class PackageNotFound(NotFound):
+    pass
+
+
 class RouterNotFound(NotFound):
     pass
 
 
 class ServerGroupNotFound(NotFound):
+    pass
+
+
+class TaskNotFound(NotFound):
     pass
 
 

@@ -26,12 +26,9 @@ def read_data(path: str) -> Any:
     text = read_text(path)
     if not path.lower().endswith((".yaml", ".yml")):
         return decode(text, path)
-    import yaml
+    from moorage import documents
 
-    try:
-        return json.loads(json.dumps(yaml.safe_load(text), default=str))
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise InvalidRequest(f"{path}: not valid YAML: {' '.join(str(error).split())}") from None
+    return documents.load(text, path)
 
 
 def read_lines(path: str) -> Iterator[tuple[str, Any]]:

@@ -1,5 +1,6 @@
 """Tables for people. What users wrote is printed as text, never read as markup."""
 
+import json
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -57,6 +58,16 @@ def table(*fields: str, **computed: Callable[[Row], Any]) -> Callable[[Iterable[
 def fields(record: Row) -> None:
     """Shows one record."""
     print_table(["field", "value"], record.items())
+
+
+def redraw(result: Any, show: Callable[[Any], None], is_json: bool) -> None:
+    """One frame of `--watch`. As JSON it is one line."""
+    if is_json:
+        print(json.dumps(result))
+    else:
+        print("\x1b[H\x1b[2J" if sys.stdout.isatty() else "", end="")
+        show(result)
+    sys.stdout.flush()
 
 
 def lines(values: Iterable[Any]) -> None:

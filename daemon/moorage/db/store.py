@@ -77,6 +77,12 @@ class Store:
             if is_change:
                 self._advance(tx.revision, tx.sequence, changes)
 
+    def stir(self) -> None:
+        """Wakes the listeners, as an empty commit would."""
+        with self._turns:
+            for listener in self._listeners:
+                listener(())
+
     def close(self) -> None:
         with self._turns:
             self.database.disconnect()

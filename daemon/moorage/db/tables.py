@@ -103,3 +103,16 @@ router_bindings = _records(
     sa.Column("binding_index", sa.Integer),
     sa.UniqueConstraint("router_id", "binding_index", name="uq_router_bindings_index"),
 )
+
+tasks = _records(
+    "tasks",
+    sa.Column("queue", sa.Text),
+    sa.Column("position", sa.BigInteger),
+    sa.Column("type", NAME),
+    sa.Column("failures", sa.BigInteger),
+)
+queues = _records("queues")
+modules = _records("modules", sa.Column("status", NAME))
+module_configs = _records("module_configs")
+packages = _records("packages", sa.Column("version", NAME), sa.Column("status", NAME))
+owned_records = _records("owned_records", sa.Column("kind", NAME), sa.Column("owner", sa.Text))

@@ -15,6 +15,7 @@ from moorage.db import engine, schema
 from moorage.db.database import Database
 from moorage.db.leadership import Membership
 from moorage.db.store import DatabaseUnavailable, Store
+from moorage.queues.worker import Worker
 from moorage.service import endpoints, threads
 from moorage.service.bus import Inlet, Outlet
 from moorage.service.bus.broker import Broker
@@ -58,6 +59,7 @@ class Daemon:
 
         duties = {
             "sender": Sender(conf, new_outlet).run,
+            "queue worker": Worker(self.cloud.queues).run,
             "liveness check": LivenessCheck(conf, self.cloud, membership, new_outlet).run,
         }
         self._leader = Leader(membership, self._inlet, duties)

@@ -48,8 +48,6 @@ class Leader:
         """Lets the duties finish, and frees the lease at once."""
         running = self._threads
         self._change_term(None)
-        with self._store.writing() as tx:
-            self._membership.renew(tx, None)  # which also wakes whoever waits for a commit
         deadline = time.monotonic() + _HANDOVER_SECONDS
         for thread in running:
             thread.join(max(0.0, deadline - time.monotonic()))
@@ -60,6 +58,7 @@ class Leader:
         if self._term:
             LOG.info("No longer the leader")
             self._term.over.set()
+            self._store.stir()
         self._term, self._threads = None, []
         if epoch is not None:
             LOG.info("Now the leader, in epoch %d", epoch)

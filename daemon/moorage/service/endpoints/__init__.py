@@ -5,6 +5,7 @@ from moorage.service.cloud import Cloud
 from moorage.service.endpoints.agents import AgentsEndpoint
 from moorage.service.endpoints.daemon import DaemonEndpoint
 from moorage.service.endpoints.placement import PlacementEndpoint
+from moorage.service.endpoints.queues import QueuesEndpoint
 from moorage.service.endpoints.routers import RoutersEndpoint
 from moorage.service.methods import Method, methods_of
 
@@ -16,5 +17,6 @@ def methods(cloud: Cloud, membership: Membership) -> dict[str, Method]:
             AgentsEndpoint(cloud),
             PlacementEndpoint(cloud),
             RoutersEndpoint(cloud),
+            QueuesEndpoint(cloud),
         ]
     )

@@ -74,5 +74,11 @@ def upgrade() -> None:
         host=NAME,
         binding_index=sa.Integer,
     )
+    _records("tasks", queue=sa.Text, position=big, type=NAME, failures=big)
+    _records("queues")
+    _records("modules", status=NAME)
+    _records("module_configs")
+    _records("packages", version=NAME, status=NAME)
+    _records("owned_records", kind=NAME, owner=sa.Text)
 
     op.bulk_insert(head, [{"id": 1, "revision": 0, "sequence": 0}])

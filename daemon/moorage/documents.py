@@ -1,0 +1,70 @@
+"""Reads YAML as plain JSON data."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from moorage_rpc.exceptions import InvalidRequest
+from moorage_rpc.targets import MAX_MESSAGE_BYTES
+
+
+class _Loader(yaml.SafeLoader):
+    """Closer to YAML 1.2 than PyYAML is: `040` is 40, and `1:20` and dates are text."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        None, None, f"{key.value} is given twice", key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+    def construct_number(self, node: yaml.ScalarNode) -> Any:
+        if ":" in node.value:
+            return node.value
+        if node.tag.endswith("float"):
+            return self.construct_yaml_float(node)
+        is_decimal = node.value.lstrip("+-").isdigit()
+        return int(node.value) if is_decimal else self.construct_yaml_int(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_number)
+_Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_number)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+
+
+def load_all(text: str, place: object) -> list[Any]:
+    """The documents that are not empty."""
+    try:
+        documents = [each for each in yaml.load_all(text, _Loader) if each is not None]
+        parts, size = [], 0
+        for part in json.JSONEncoder(allow_nan=False).iterencode(documents):
+            parts.append(part)
+            if (size := size + len(part)) > MAX_MESSAGE_BYTES:  # aliases can multiply a small file
+                raise ValueError("it is past the limit of 16 MiB")
+        return list(json.loads("".join(parts)))
+    except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
+        problem = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
+        raise InvalidRequest(f"{place}: not valid YAML: {problem}") from None
+
+
+def load(text: str, place: object) -> Any:
+    """The one document, or `{}` if there is none."""
+    documents = load_all(text, place)
+    if len(documents) > 1:
+        raise InvalidRequest(f"{place}: has {len(documents)} YAML documents, not one")
+    return documents[0] if documents else {}
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InvalidRequest(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise InvalidRequest(f"{path}: not UTF-8 text ({error})") from None

@@ -1,0 +1,1 @@
+"""Modules, hooks and packages, as in addon-operator and Deckhouse."""

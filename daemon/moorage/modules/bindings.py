@@ -1,0 +1,120 @@
+"""What a hook says, with `--config`, about when it runs."""
+
+import datetime
+from typing import Any, Literal
+
+import croniter
+import jq
+import msgspec
+from msgspec.structs import force_setattr
+
+from moorage import documents
+from moorage.records import Json, Name, Record, parse
+from moorage_rpc.exceptions import InvalidRequest
+
+MAIN = "main"
+GLOBAL_STAGES = ("onStartup", "beforeAll", "afterAll", "beforeFailover")
+MODULE_STAGES = ("onStartup", "beforeHelm", "afterHelm", "beforeDeleteHelm", "afterDeleteHelm")
+
+WatchEvent = Literal["Added", "Modified", "Deleted"]
+KINDS = ("Agent", "Host", "Router", "Server")
+
+
+class Binding(Record, frozen=True, forbid_unknown_fields=True, rename="camel", kw_only=True):
+    name: str = ""
+    queue: Name = MAIN
+    allow_failure: bool = False
+    group: str | None = None
+    include_snapshots_from: tuple[str, ...] = ()
+
+
+class Schedule(Binding, frozen=True, kw_only=True):
+    crontab: str
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "name", self.name or "schedule")
+        self.next_after(0.0)
+
+    def next_after(self, moment: float) -> float:
+        """Five fields, or six with the seconds first, in the daemon's time zone."""
+        start = datetime.datetime.fromtimestamp(moment).astimezone()
+        try:
+            return float(
+                croniter.croniter(self.crontab, start, second_at_beginning=True).get_next()
+            )
+        except croniter.CroniterError as error:
+            raise ValueError(f"crontab {self.crontab!r}: {error}") from None
+
+
+class NameSelector(Record, frozen=True, forbid_unknown_fields=True, rename="camel"):
+    match_names: tuple[str, ...]
+
+
+class Watch(Binding, frozen=True, kw_only=True):
+    kind: str
+    api_version: str | None = None  # moorage's records have one version
+    name_selector: NameSelector | None = None
+    jq_filter: str | None = None
+    keep_full_objects_in_memory: bool = True
+    execute_hook_on_event: tuple[WatchEvent, ...] = ("Added", "Modified", "Deleted")
+    execute_hook_on_synchronization: bool = True
+    wait_for_synchronization: bool = True
+
+    def __post_init__(self) -> None:
+        kind = self.kind.capitalize().removesuffix("s")
+        if kind not in KINDS:
+            raise ValueError(f"kind {self.kind} is not one of {', '.join(KINDS)}")
+        force_setattr(self, "kind", kind)
+        force_setattr(self, "name", self.name or "kubernetes")
+        if not self.wait_for_synchronization and self.queue == MAIN:
+            raise ValueError("waitForSynchronization can be false only with a named queue")
+        if self.jq_filter:
+            try:
+                jq.compile(self.jq_filter)
+            except ValueError as error:
+                raise ValueError(f"jqFilter: {error}") from None
+
+    def selects(self, name: str) -> bool:
+        return self.name_selector is None or name in self.name_selector.match_names
+
+
+class _Declared(Record, frozen=True, forbid_unknown_fields=True, rename="camel"):
+    config_version: Literal["v1"]
+    schedule: tuple[Schedule, ...] = ()
+    kubernetes: tuple[Watch, ...] = ()
+    resources: tuple[Watch, ...] = ()
+
+
+class Bindings(Record, frozen=True):
+    stages: dict[str, float]  # the order at each stage of the life cycle
+    schedules: tuple[Schedule, ...]
+    watches: tuple[Watch, ...]
+
+    def snapshots_for(self, binding: Binding) -> list[Watch]:
+        return [
+            watch
+            for watch in self.watches
+            if watch.name in binding.include_snapshots_from
+            or (binding.group and watch.group == binding.group)
+        ]
+
+
+def read_bindings(text: str, stages: tuple[str, ...], hook: object) -> Bindings:
+    """Refuses, by name, any key that moorage cannot honour."""
+    place = f"{hook} --config"
+    try:
+        data: Any = msgspec.json.decode(text)  # JSON may be indented with tabs, and YAML may not
+    except (msgspec.DecodeError, RecursionError):
+        data = documents.load(text, place)
+    config: Json = parse(data, dict[str, object], place)
+    orders = {s: parse(config.pop(s), float, f"{place}: {s}") for s in stages if s in config}
+    declared = parse(config, _Declared, place)
+    watches = declared.kubernetes + declared.resources
+    names = [watch.name for watch in watches]
+    for binding in (*declared.schedule, *watches):
+        for name in binding.include_snapshots_from:
+            if names.count(name) != 1:
+                raise InvalidRequest(
+                    f"{place}: includeSnapshotsFrom: not one watch is called {name}"
+                )
+    return Bindings(orders, declared.schedule, watches)

@@ -1,0 +1,84 @@
+"""Builds the binding contexts that a hook is given."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from moorage.db.collection import Records
+from moorage.modules.bindings import Binding, Bindings, Watch
+from moorage.modules.hooks import Shell
+from moorage.records import Json, plain
+
+
+@dataclasses.dataclass(frozen=True)
+class Watched:
+    """A kind of record that hooks may watch."""
+
+    kind: str
+    records: Records[Any]
+    name_of: Callable[[Any], str]
+    fields_of: Callable[[Any], Json] = plain  # it runs without the store
+
+    def object(self, record: Any) -> Json:
+        name = self.name_of(record)
+        return self.fields_of(record) | {"kind": self.kind, "metadata": {"name": name}}
+
+
+class Contexts:
+    """Made while the store is held, which fixes the snapshots; used by the hook's thread."""
+
+    def __init__(self, bindings: Bindings, watched: Mapping[str, Watched], shell: Shell) -> None:
+        self._bindings, self._watched, self._shell = bindings, watched, shell
+        self._records = {w.kind: list(watched[w.kind].records.all()) for w in bindings.watches}
+
+    def stage(self, name: str, more: Json | None = None) -> list[Json]:
+        watches = () if name == "onStartup" else self._bindings.watches
+        return [{"binding": name, **(more or {}), **self._snapshots(watches)}]
+
+    def schedule(self, binding: Binding) -> list[Json]:
+        return self._typed(binding, [{"type": "Schedule"}])
+
+    def synchronization(self, watch: Watch) -> list[Json]:
+        return self._typed(watch, [{"type": "Synchronization", "objects": self._objects(watch)}])
+
+    def events(self, watch: Watch, events: Sequence[Json]) -> list[Json]:
+        """With a `jqFilter`, a change that leaves its result alone is no event."""
+        entries = self._entries(watch, [event[side] for event in events for side in ("new", "old")])
+        items = [
+            {"type": "Event", "watchEvent": event["event"], **new}
+            for event, new, old in zip(events, entries[::2], entries[1::2], strict=True)
+            if event["event"] != "Modified"
+            or not watch.jq_filter
+            or new["filterResult"] != old["filterResult"]
+        ]
+        return self._typed(watch, items)
+
+    def _typed(self, binding: Binding, items: list[Json]) -> list[Json]:
+        if not items:
+            return []
+        snapshots = self._snapshots(self._bindings.snapshots_for(binding))
+        if binding.group:  # the hook is told only that something in the group has changed
+            items = [{"type": "Group", "groupName": binding.group}]
+        return [{"binding": binding.name, **item, **snapshots} for item in items]
+
+    def _snapshots(self, watches: Sequence[Watch]) -> Json:
+        return (
+            {"snapshots": {each.name: self._objects(each) for each in watches}} if watches else {}
+        )
+
+    def _objects(self, watch: Watch) -> list[Json]:
+        watched = self._watched[watch.kind]
+        records = [
+            each for each in self._records[watch.kind] if watch.selects(watched.name_of(each))
+        ]
+        return self._entries(
+            watch, [watched.object(r) for r in sorted(records, key=watched.name_of)]
+        )
+
+    def _entries(self, watch: Watch, objects: list[Json]) -> list[Json]:
+        if not watch.jq_filter:
+            return [{"object": each} for each in objects]
+        results = self._shell.jq(watch.jq_filter, objects)
+        if not watch.keep_full_objects_in_memory:
+            return [{"filterResult": result} for result in results]
+        return [{"object": o, "filterResult": r} for o, r in zip(objects, results, strict=True)]

@@ -1,0 +1,177 @@
+"""Brings all modules to their wanted state, in phases."""
+
+import functools
+import hashlib
+
+import msgspec
+
+from moorage.db.transaction import Transaction
+from moorage.modules import folders, ordering
+from moorage.modules.bindings import MAIN
+from moorage.modules.folders import GLOBAL
+from moorage.modules.global_hooks import GlobalHooks
+from moorage.modules.lifecycle import SCOPE_PREFIX, Lifecycle
+from moorage.modules.units import Operator
+from moorage.queues.records import Done, Job, Keep, Outcome, Wait
+from moorage.queues.room import Queues, Run, Steps
+from moorage.records import Json
+
+CONVERGE = Job("ConvergeModules", scope=GLOBAL, steps_aside=True)
+_DISCOVER_RELEASES = Job("DiscoverHelmReleases", scope=GLOBAL)
+
+
+class Converge:
+    def __init__(
+        self, queues: Queues, operator: Operator, hooks: GlobalHooks, lifecycle: Lifecycle
+    ) -> None:
+        self._queues, self._operator, self._hooks, self._modules = (
+            queues,
+            operator,
+            hooks,
+            lifecycle,
+        )
+        queues.register("ReadGlobalValues", self._read_global_values)
+        queues.register(CONVERGE.type, self._converge)
+        queues.register("ParallelModuleRun", self._run_in_parallel)
+        queues.register("ApplyKubeConfigValues", self._apply_settings)
+        queues.register(_DISCOVER_RELEASES.type, self._discover_releases)
+
+    def restart(self, tx: Transaction) -> None:
+        """Starts anew. What the converge in progress has put in `main` is dropped."""
+        if not (old := self._queues.find(MAIN, CONVERGE)):
+            self._queues.add_last(tx, MAIN, CONVERGE)
+        elif old.state:
+            own = [task for task in self._queues.order.tasks(MAIN) if task.job.parent == old.id]
+            self._queues.remove(tx, [*own, old])
+            self._queues.add_last(tx, MAIN, CONVERGE)
+        else:  # it has not begun, and start-up may be counting on its place
+            self._queues.retry(tx, old)
+
+    def _read_global_values(self, run: Run) -> Steps:
+        if folder := self._modules.folder:
+            shared = yield functools.partial(folders.read_values, folder)
+            self._operator.units[GLOBAL].static_values = folders.section(shared, GLOBAL, folder)[0]
+        return Done()
+
+    def _converge(self, run: Run) -> Steps:
+        state = run.task.state
+        match state.get("phase"):
+            case None:
+                yield from self._read_global_values(run)
+                return Keep({"phase": "survey"}, head=self._hooks.jobs_at("beforeAll", run.task.id))
+            case "survey":
+                survey = yield from self._modules.look(run)
+                deletions = self._modules.adopt(run.tx, survey)
+                for name in survey.doubts:
+                    self._modules.queue_run(run.tx, name, alone=False)
+                groups = ordering.critical_groups(survey.modules[name] for name in survey.enabled)
+                return Keep({"phase": "critical", "groups": groups, "running": []}, head=deletions)
+            case "critical":
+                return self._run_critical(run, state)
+            case "functional":
+                return self._run_functional(run, state)
+        is_changed = self._digest() != state["values"]
+        return Keep({}) if is_changed else Done()
+
+    def _run_critical(self, run: Run, state: Json) -> Outcome:
+        if unfinished := self._unfinished(run, state["running"]):
+            return Wait(unfinished)
+        survey = self._modules.survey
+        if not state["groups"]:
+            left = [name for name in survey.enabled if not survey.modules[name].critical]
+            return Keep({"phase": "functional", "left": left, "running": []})
+        group, *later = state["groups"]
+        state = state | {"groups": later, "running": group}
+        if len(group) > 1:
+            job = Job(
+                "ParallelModuleRun",
+                ", ".join(group)[:255],
+                {"modules": group},
+                scope=GLOBAL,
+                parent=run.task.id,
+            )
+            return Keep(state, head=[job])
+        self._queues.to_front(run.tx, [self._modules.queue_run(run.tx, group[0], run.task.id)])
+        return Keep(state)
+
+    def _run_functional(self, run: Run, state: Json) -> Outcome:
+        survey = self._modules.survey
+        running = [name for name in state["running"] if self._modules.pending_run(name)]
+        unready = {*running, *state["left"]}
+        startable = [
+            name for name in state["left"] if unready.isdisjoint(survey.modules[name].requires)
+        ]
+        for name in startable:
+            self._modules.queue_run(run.tx, name, run.task.id)
+        running += startable
+        left = [name for name in state["left"] if name not in startable]
+        state = state | {"left": left, "running": running}
+        tasks = filter(None, map(self._modules.pending_run, running))
+        # A module that keeps failing must not put the purge off: it may be waiting for a record.
+        if not state.get("is_settled") and all(task.failures for task in tasks):
+            state["is_settled"] = True
+            self._queues.add_last(run.tx, MAIN, _DISCOVER_RELEASES)
+        if unfinished := self._unfinished(run, running):
+            return Wait(unfinished, state=state)
+        after_all = self._hooks.jobs_at("afterAll", run.task.id)
+        return Keep({"phase": "afterAll", "values": self._digest()}, head=after_all)
+
+    def _run_in_parallel(self, run: Run) -> Outcome:
+        names = [
+            name for name in run.task.job.payload["modules"] if name in self._modules.survey.enabled
+        ]
+        if not run.task.state:
+            for name in names:
+                self._modules.queue_run(run.tx, name, run.task.id, alone=False)
+            return Keep({"has_begun": True})
+        # A run that waits in `main` itself is left to the converge, or neither could go on.
+        elsewhere = [
+            n for n in names if (task := self._modules.pending_run(n)) and task.queue != MAIN
+        ]
+        return Wait(unfinished) if (unfinished := self._unfinished(run, elsewhere)) else Done()
+
+    def _unfinished(self, run: Run, names: list[str]) -> str:
+        """Names the modules whose runs are still queued, and has those runs wake this task."""
+        words = []
+        for task in filter(None, map(self._modules.pending_run, names)):
+            if task.job.parent != run.task.id:
+                job = msgspec.structs.replace(task.job, parent=run.task.id)
+                run.tx.update(self._queues.records, task, job=job)
+            words.append(
+                f"{task.target} ({task.last_error[-200:]})" if task.last_error else task.target
+            )
+        return ", ".join(words)
+
+    def _apply_settings(self, run: Run) -> Outcome:
+        name, survey = run.task.target, self._modules.survey
+        config = self._modules.configs.by_id[name]
+        pending = self._modules.pending_run(name)
+        if pending:
+            self._queues.retry(run.tx, pending)
+        stays_enabled = name in survey.enabled and config.enabled is not False
+        may_change_the_set = not stays_enabled or (survey.modules[name].folder / "enabled").exists()
+        # While a converge is under way, it may be that the module's turn has not come yet.
+        if may_change_the_set or (
+            not pending and self._modules.statuses.by_id[name].status != "ready"
+        ):
+            self.restart(run.tx)
+        else:
+            self._queues.to_front(run.tx, [self._modules.queue_run(run.tx, name)])
+        return Done()
+
+    def _discover_releases(self, run: Run) -> Outcome:
+        modules = self._modules.survey.modules
+        # A module.yaml that cannot be read may be hiding the name that a release goes by.
+        if self._modules.folder is None or any(module.problem for module in modules.values()):
+            return Done()
+        owners = [
+            each for each in self._operator.releases.owners() if each.startswith(SCOPE_PREFIX)
+        ]
+        gone = sorted({owner.removeprefix(SCOPE_PREFIX) for owner in owners} - modules.keys())
+        return Done(
+            after=[Job("ModulePurge", name, scope=GLOBAL, allow_failure=True) for name in gone]
+        )
+
+    def _digest(self) -> str:
+        text = msgspec.json.encode(self._operator.units[GLOBAL].document(), order="sorted")
+        return hashlib.sha256(text).hexdigest()

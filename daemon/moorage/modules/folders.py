@@ -1,0 +1,132 @@
+"""Reads a module's folder."""
+
+import dataclasses
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from moorage import documents
+from moorage.modules.versions import Version, parse_version, satisfies
+from moorage.records import Count, Json, Name, Record, parse
+from moorage_rpc.exceptions import InvalidRequest
+
+GLOBAL = "global"
+
+_WEIGHT_IF_UNSTATED, _WEIGHT_WITHOUT_FILE = 900, 100
+
+
+class _Requirements(Record, frozen=True):
+    modules: dict[str, str | int | float | None] | None = None
+
+
+class _Manifest(Record, frozen=True):
+    """`module.yaml`. Deckhouse's other keys, such as `description`, are ignored."""
+
+    name: Name | None = None
+    weight: Count | None = None
+    critical: bool = False
+    version: str | int | float = "0.0.0"
+    requirements: _Requirements | None = None
+
+
+class Requirement(NamedTuple):
+    constraint: str
+    is_optional: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Module:
+    name: str
+    folder: Path
+    weight: int = _WEIGHT_WITHOUT_FILE
+    critical: bool = False
+    version: Version = (0, 0, 0)
+    requires: dict[str, Requirement] = dataclasses.field(default_factory=dict)
+    values: Json = dataclasses.field(default_factory=dict)
+    enabled: bool | None = None  # as its values say
+    problem: str | None = None  # why the folder cannot be read
+
+    @property
+    def key(self) -> str:
+        return values_key(self.name)
+
+
+def values_key(name: str) -> str:
+    """`node-manager` gives `nodeManager`."""
+    first, *others = name.split("-")
+    return first + "".join(word[:1].upper() + word[1:] for word in others)
+
+
+def read_modules(folder: Path) -> dict[str, Module]:
+    """Raises if the folder cannot be listed. A module that cannot be read has a `problem`."""
+    try:
+        paths = sorted(each for each in folder.iterdir() if not each.name.startswith("."))
+    except OSError as error:
+        raise InvalidRequest(f"{folder}: {error.strerror}") from None
+    modules: dict[str, Module] = {}
+    # A dangling link may be a module whose disk is away, so it must not look like none.
+    for path in (each for each in paths if each.is_dir() or not each.exists()):
+        try:
+            module = read_module(path)
+        except InvalidRequest as error:
+            module = Module(_named(path)[0], path, problem=str(error))
+        if twin := modules.get(module.name):
+            problem = f"{twin.folder} and {path} are both the module {module.name}"
+            module = dataclasses.replace(twin, problem=problem)
+        modules[module.name] = module
+    return modules
+
+
+def read_module(folder: Path, name: str | None = None) -> Module:
+    """`name` overrides the one that the folder gives."""
+    try:
+        files = {each.name for each in folder.iterdir()}
+    except OSError as error:
+        raise InvalidRequest(f"{folder}: {error.strerror}") from None
+    own_name, weight = _named(folder)
+    manifest, path = _Manifest(), folder / "module.yaml"
+    if path.name in files:
+        manifest = parse(documents.load(documents.read_text(path), path), _Manifest, str(path))
+        weight = manifest.weight or _WEIGHT_IF_UNSTATED
+    name = name or manifest.name or own_name
+    if name == GLOBAL:
+        raise InvalidRequest(f"{folder}: a module cannot be called {GLOBAL}")
+    try:
+        version = parse_version(str(manifest.version))
+        stated = (manifest.requirements and manifest.requirements.modules) or {}
+        requires = {other: _requirement(text) for other, text in stated.items() if other != name}
+    except ValueError as error:
+        raise InvalidRequest(f"{path}: {error}") from None
+    values, key = read_values(folder), values_key(name)
+    if strays := values.keys() - {name, key, f"{key}Enabled"}:
+        raise InvalidRequest(
+            f"{folder / 'values.yaml'}: {min(strays)} must stand under the key {key}"
+        )
+    own, enabled = section(values, name, folder)
+    return Module(name, folder, weight, manifest.critical, version, requires, own, enabled)
+
+
+def read_values(folder: Path) -> Json:
+    path = folder / "values.yaml"
+    text = documents.read_text(path) if path.exists() else ""
+    return parse(documents.load(text, path), dict[str, object], str(path))
+
+
+def section(values: Json, name: str, folder: Path) -> tuple[Json, bool | None]:
+    """A module's part of a `values.yaml`, and whether that enables it."""
+    key, path = values_key(name), folder / "values.yaml"
+    own = parse(values.get(key) or values.get(name) or {}, dict[str, object], f"{path}: {key}")
+    flag = values.get(f"{key}Enabled")
+    return own, None if flag is None else parse(flag, bool, f"{path}: {key}Enabled")
+
+
+def _named(folder: Path) -> tuple[str, int]:
+    found = re.fullmatch(r"([0-9]+)-(.+)", folder.name)
+    return (found[2], int(found[1])) if found else (folder.name, _WEIGHT_WITHOUT_FILE)
+
+
+def _requirement(stated: object) -> Requirement:
+    text = "" if stated is None else str(stated)
+    constraint = text.replace("!optional", "").strip()
+    satisfies((0, 0, 0), constraint)  # raises if it cannot be read
+    return Requirement(constraint, "!optional" in text)

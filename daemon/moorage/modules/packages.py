@@ -1,0 +1,182 @@
+"""Packages: versioned modules, each installed and removed through a strict queue of its own."""
+
+import functools
+from pathlib import Path
+
+from oslo_config import cfg
+
+from moorage.db import tables
+from moorage.db.store import Store
+from moorage.db.transaction import Transaction
+from moorage.modules import folders
+from moorage.modules.records import Package
+from moorage.modules.triggers import Triggers
+from moorage.modules.units import Operator, Unit, rerun
+from moorage.queues import backoff
+from moorage.queues.records import Done, Job, Outcome, Wait
+from moorage.queues.room import Handler, Queues, Run, Steps
+from moorage.records import Json
+from moorage_rpc.exceptions import InvalidRequest, PackageNotFound
+
+SCOPE_PREFIX = "package "
+_INSTALL = ("Deploy", "Load", "Configure", "Enable", "Run")
+
+
+class Packages:
+    def __init__(
+        self,
+        folder: Path | None,
+        conf: cfg.ConfigOpts,
+        store: Store,
+        queues: Queues,
+        operator: Operator,
+        triggers: Triggers,
+    ) -> None:
+        self._folder, self._queues, self._operator, self._triggers = (
+            folder,
+            queues,
+            operator,
+            triggers,
+        )
+        self.records = store.records(tables.packages, Package)
+        self._applied: dict[str, Json] = {}  # the settings that `Configure` has put in force
+        handlers: dict[str, Handler] = {
+            "Deploy": self._deploy,
+            "Load": self._load,
+            "Configure": self._configure,
+            "Enable": self._enable,
+            "Run": self._run,
+            "Disable": self._disable,
+            "Undeploy": self._undeploy,
+            "HookRun": triggers.run_triggered,
+            "HookSync": triggers.run_triggered,
+        }
+        for task_type, handler in handlers.items():
+            queues.register(task_type, handler, backoff.for_packages(conf))
+
+    def install(self, tx: Transaction, name: str, version: str, settings: Json | None) -> None:
+        for field, part in (("name", name), ("version", version)):
+            if part in (".", "..") or "/" in part or "\\" in part:
+                raise InvalidRequest(f"{field} must be one path component, and {part} is not")
+        if name in self._queues.standing or name == folders.GLOBAL:
+            raise InvalidRequest(f"name: {name} is reserved")
+        if self._folder is None:
+            raise InvalidRequest("[modules] packages_dir is not set")
+        if not (self._folder / name / version).is_dir():
+            raise PackageNotFound(f"{self._folder / name / version} is no folder")
+        old = self.records.get(name)
+        kept = old.settings if old and old.status != "removing" else {}
+        tx.put(self.records, Package(name, version, kept if settings is None else settings))
+        if old and old.version == version and old.status == "ready":
+            self._queue(tx, name, _INSTALL[2:])
+        else:
+            self._queues.cancel(tx, SCOPE_PREFIX + name)
+            self._queue(tx, name, ("Disable", *_INSTALL) if old else _INSTALL)
+
+    def remove(self, tx: Transaction, name: str) -> None:
+        if not (package := self.records.get(name)):
+            raise PackageNotFound(f"No package called {name} is installed")
+        tx.update(self.records, package, status="removing")
+        self._queues.cancel(tx, SCOPE_PREFIX + name)
+        self._queue(tx, name, ("Disable", "Undeploy"))
+
+    def resume(self, tx: Transaction) -> None:
+        """Queues what a new leader has to do for the stored packages."""
+        for package in list(self.records.all()):
+            if package.status == "removing":
+                self.remove(tx, package.id)
+            else:
+                tx.update(self.records, package, status="pending")
+                self._queue(tx, package.id, _INSTALL)
+
+    def _queue(self, tx: Transaction, name: str, types: tuple[str, ...]) -> None:
+        scope = SCOPE_PREFIX + name
+        self._queues.declare(tx, name, scope)
+        self._queues.remove(tx, [t for t in self._queues.order.tasks(name) if t.type in types])
+        for task_type in types:
+            self._queues.add_last(tx, name, Job(task_type, name, scope=scope))
+
+    def _path(self, name: str) -> Path:
+        if self._folder is None:
+            raise InvalidRequest("[modules] packages_dir is not set")
+        return self._folder / name / self.records.by_id[name].version
+
+    def _unit(self, run: Run) -> Unit:
+        if unit := self._operator.units.get(SCOPE_PREFIX + run.task.target):
+            return unit
+        raise InvalidRequest(f"The package {run.task.target} was not loaded; install it again")
+
+    def _deploy(self, run: Run) -> Steps:
+        path = self._path(run.task.target)
+        if not (yield path.is_dir):
+            raise PackageNotFound(f"{path} is no folder")
+        return Done()
+
+    def _load(self, run: Run) -> Steps:
+        name = run.task.target
+        module = yield functools.partial(folders.read_module, self._path(name), name)
+        unit = Unit(
+            SCOPE_PREFIX + name,
+            module.key,
+            lambda: self._applied.get(name, {}),
+            functools.partial(self._save_settings, name),
+            functools.partial(self._run_again, name),
+            functools.partial(_hook_job, name),
+            module.folder,
+            module.values,
+        )
+        yield from self._operator.load_hooks(run, unit)
+        self._operator.units[unit.scope] = unit
+        return Done()
+
+    def _configure(self, run: Run) -> Outcome:
+        self._applied[run.task.target] = self.records.by_id[run.task.target].settings
+        return Done()
+
+    def _enable(self, run: Run) -> Steps:
+        if awaited := (yield from self._triggers.start_up(run, self._unit(run))):
+            return Wait(f"the Synchronization of {', '.join(task.target for task in awaited)}")
+        return Done()
+
+    def _run(self, run: Run) -> Steps:
+        if (yield from self._operator.install(run, self._unit(run))):
+            return rerun(run)
+        run.tx.update(self.records, self.records.by_id[run.task.target], status="ready")
+        return Done()
+
+    def _disable(self, run: Run) -> Steps:
+        """Turns the hooks off. A new version keeps the release, and a removal deletes it."""
+        name = run.task.target
+        scope, unit = SCOPE_PREFIX + name, self._operator.units.get(SCOPE_PREFIX + name)
+        if unit:
+            unit.watching.clear()
+            unit.ticks.clear()
+        self._queues.remove(run.tx, [t for t in self._queues.in_scope(scope) if t.queue != name])
+        if self.records.by_id[name].status == "removing":
+            if unit:
+                yield from self._operator.uninstall(run, unit)
+            self._operator.releases.apply(run.tx, scope, {})
+        self._operator.units.pop(scope, None)
+        return Done()
+
+    def _undeploy(self, run: Run) -> Outcome:
+        name = run.task.target
+        self._operator.units.pop(SCOPE_PREFIX + name, None)
+        self._applied.pop(name, None)
+        run.tx.delete(self.records, name)
+        self._queues.cancel(run.tx, SCOPE_PREFIX + name)
+        return Done()
+
+    def _save_settings(self, name: str, tx: Transaction, settings: Json) -> None:
+        self._applied[name] = tx.update(
+            self.records, self.records.by_id[name], settings=settings
+        ).settings
+
+    def _run_again(self, name: str, tx: Transaction) -> None:
+        if self.records.by_id[name].status != "removing":
+            self._queues.add_last(tx, name, Job("Run", name, scope=SCOPE_PREFIX + name))
+
+
+def _hook_job(name: str, hook: str, queue: str, is_awaited: bool) -> tuple[str, Job]:
+    job = Job("HookSync" if is_awaited else "HookRun", f"{name}/{hook}", scope=SCOPE_PREFIX + name)
+    return f"{name}/{queue}" + ("/sync" if is_awaited else ""), job

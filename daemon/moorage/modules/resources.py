@@ -1,0 +1,60 @@
+"""The kinds of record that a release may hold, and how each is stored and removed."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from moorage.db.transaction import Transaction
+from moorage.placement.records import Aggregate, Host, Inventory, ServerGroup
+from moorage.placement.room import Placement
+from moorage.records import plain
+from moorage.routers.records import RouterSpec
+from moorage.routers.room import Routers
+
+
+@dataclasses.dataclass(frozen=True)
+class Resource:
+    schema: type
+    key_of: Callable[[Any], str]
+    exists: Callable[[str], object]
+    apply: Callable[[Transaction, list[Any]], None]
+    remove: Callable[[Transaction, str], None]
+
+
+def _id(record: Any) -> str:
+    return str(record.id)
+
+
+def resources(placement: Placement, routers: Routers) -> dict[str, Resource]:
+    """In the order in which they are made. They are removed in the opposite one."""
+
+    def apply_routers(tx: Transaction, specs: list[RouterSpec]) -> None:
+        for spec in specs:
+            if routers.records.get(spec.id):
+                routers.update(tx, spec.id, plain(spec))
+        routers.create(tx, [spec for spec in specs if not routers.records.get(spec.id)])
+
+    return {
+        "aggregates": Resource(
+            Aggregate,
+            _id,
+            placement.aggregates.get,
+            lambda tx, specs: placement.update_inventory(tx, Inventory(aggregates=specs)),
+            lambda tx, key: tx.delete(placement.aggregates, key),
+        ),
+        "server_groups": Resource(
+            ServerGroup,
+            _id,
+            placement.groups.get,
+            lambda tx, specs: placement.update_inventory(tx, Inventory(server_groups=specs)),
+            lambda tx, key: tx.delete(placement.groups, key),
+        ),
+        "hosts": Resource(
+            Host,
+            _id,
+            placement.hosts.get,
+            lambda tx, specs: placement.update_inventory(tx, Inventory(hosts=specs)),
+            placement.delete_node,
+        ),
+        "routers": Resource(RouterSpec, _id, routers.records.get, apply_routers, routers.delete),
+    }

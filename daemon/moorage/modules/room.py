@@ -1,0 +1,121 @@
+"""Joins the parts of this room, and starts them whenever this daemon begins to run the queues."""
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from oslo_config import cfg
+
+from moorage.db.collection import Change
+from moorage.db.store import Store
+from moorage.db.transaction import Transaction
+from moorage.modules import global_hooks, lifecycle, packages
+from moorage.modules.bindings import MAIN
+from moorage.modules.contexts import Watched
+from moorage.modules.converge import CONVERGE, Converge
+from moorage.modules.folders import GLOBAL, read_modules
+from moorage.modules.records import ModuleConfig
+from moorage.modules.releases import Releases
+from moorage.modules.resources import Resource
+from moorage.modules.survey import Survey
+from moorage.modules.triggers import Triggers
+from moorage.modules.units import Operator, Unit
+from moorage.queues.records import Job
+from moorage.queues.room import Queues
+from moorage.records import Json, plain
+from moorage_rpc.exceptions import ModuleNotFound
+
+
+class Modules:
+    def __init__(
+        self,
+        store: Store,
+        conf: cfg.ConfigOpts,
+        queues: Queues,
+        resources: Mapping[str, Resource],
+        watched: Iterable[Watched],
+    ) -> None:
+        self._queues = queues
+        self._operator = operator = Operator(
+            conf, {w.kind: w for w in watched}, Releases(store, resources)
+        )
+        self._triggers = triggers = Triggers(queues, operator)
+        options = conf.modules
+        self.global_hooks = global_hooks.GlobalHooks(
+            _path(options.global_hooks_dir), queues, operator, triggers
+        )
+        self._lifecycle = lifecycle.Lifecycle(
+            _path(options.modules_dir), store, queues, operator, triggers
+        )
+        self._converge = Converge(queues, operator, self.global_hooks, self._lifecycle)
+        self.packages = packages.Packages(
+            _path(options.packages_dir), conf, store, queues, operator, triggers
+        )
+        queues.standing |= {MAIN, *lifecycle.PARALLEL_QUEUES}
+        queues.sources.append(self)
+
+    def configure(
+        self, tx: Transaction, name: str, enabled: bool | None, settings: Json | None
+    ) -> None:
+        """What is given replaces what was stored."""
+        folder, configs = self._lifecycle.folder, self._lifecycle.configs
+        is_known = name == GLOBAL or self._lifecycle.statuses.get(name)
+        if not (is_known or (folder and name in read_modules(folder))):
+            raise ModuleNotFound(f"No module is called {name}")
+        old = configs.get(name) or ModuleConfig(name)
+        flag = old.enabled if enabled is None else enabled
+        tx.put(configs, ModuleConfig(name, flag, old.settings if settings is None else settings))
+        if enabled is False:  # now, since a hook of its own may be what holds `main` up
+            self._queues.cancel(tx, lifecycle.scope_of(name))
+        self._queues.add_first(tx, MAIN, Job("ApplyKubeConfigValues", name, scope=GLOBAL))
+
+    def listing(self) -> list[Json]:
+        listed = []
+        for status in sorted(self._lifecycle.statuses.all(), key=lambda each: each.id):
+            view = {"name": status.id} | {k: v for k, v in plain(status).items() if k != "id"}
+            if (run := self._lifecycle.pending_run(status.id)) and run.failures:
+                view |= {"status": "error", "reason": run.last_error}
+            listed.append(view)
+        return listed
+
+    def start(self, tx: Transaction) -> None:
+        """Start-up does again whatever the last leader's tasks were for, so those are dropped."""
+        prefixes = (GLOBAL, lifecycle.SCOPE_PREFIX, packages.SCOPE_PREFIX)
+        for scope in self._queues.scopes():
+            if scope.startswith(prefixes):
+                self._queues.cancel(tx, scope)
+        for status in list(self._lifecycle.statuses.all()):
+            if status.status == "ready":
+                tx.update(self._lifecycle.statuses, status, status="pending")
+        self._triggers.reset()
+        self._lifecycle.survey = Survey()
+        self._operator.units = {GLOBAL: self._global_unit()}
+        if self._lifecycle.folder:
+            self._queues.add_last(
+                tx, MAIN, Job("ReadGlobalValues", scope=GLOBAL, allow_failure=True)
+            )
+        if self.global_hooks.folder:
+            self._queues.add_last(tx, MAIN, global_hooks.DISCOVER)
+        if self._lifecycle.folder or self.global_hooks.folder:
+            self._queues.add_last(tx, MAIN, CONVERGE)
+        self.packages.resume(tx)
+
+    def notice(self, changes: Sequence[Change]) -> bool:
+        return self._triggers.notice(changes)
+
+    def feed(self, tx: Transaction) -> float | None:
+        return self._triggers.feed(tx)
+
+    def _global_unit(self) -> Unit:
+        return Unit(
+            GLOBAL,
+            GLOBAL,
+            functools.partial(self._lifecycle.settings, GLOBAL),
+            functools.partial(self._lifecycle.save_settings, GLOBAL),
+            self._converge.restart,
+            global_hooks.hook_job,
+        )
+
+
+def _path(option: str | None) -> Path | None:
+    return Path(option).expanduser().absolute() if option else None

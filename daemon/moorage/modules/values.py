@@ -1,0 +1,57 @@
+"""Layers of values, and the patches that hooks make to them."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import jsonpatch
+import jsonpointer
+
+from moorage.records import Json
+from moorage_rpc.exceptions import InvalidRequest
+
+
+def merged(*layers: Json) -> Json:
+    """Later layers win. Maps merge key by key, and anything else is replaced."""
+    result: Json = {}
+    for layer in layers:
+        for key, value in layer.items():
+            both_maps = isinstance(value, dict) and isinstance(result.get(key), dict)
+            result[key] = merged(result[key], value) if both_maps else copy.deepcopy(value)
+    return result
+
+
+def check_patch(operations: list[Json], may_touch: Callable[[str], bool]) -> None:
+    for operation in operations:
+        path = operation.get("path")
+        if operation.get("op") not in ("add", "remove"):
+            raise InvalidRequest(
+                f"a values patch may add and remove, but not {operation.get('op')}"
+            )
+        if not (isinstance(path, str) and path.startswith("/") and may_touch(path.split("/")[1])):
+            raise InvalidRequest(f"a values patch may not touch {path}")
+
+
+def patched(values: Json, operations: list[Json], strict: bool) -> Json:
+    """Removing what is absent is harmless. Unless `strict`, so is adding where nothing is."""
+    result: Any = copy.deepcopy(values)
+    for operation in operations:
+        try:
+            result = jsonpatch.apply_patch(result, [copy.deepcopy(operation)], in_place=True)
+        except (jsonpatch.JsonPatchException, jsonpointer.JsonPointerException, TypeError) as error:
+            if strict and operation["op"] == "add":
+                # Not the library's text, which quotes the values and so perhaps a secret.
+                raise InvalidRequest(f"a values patch cannot add {operation['path']}") from error
+    return dict(result)
+
+
+def compacted(operations: list[Json]) -> list[Json]:
+    """Drops each operation that a later one overwrites, so that a cron hook's do not pile up."""
+    kept: list[Json] = []
+    for operation in operations:
+        path = operation["path"]
+        last = path.rpartition("/")[2]
+        if last != "-" and not last.isdigit():  # in a list, adding inserts
+            kept = [each for each in kept if not f"{each['path']}/".startswith(f"{path}/")]
+        kept.append(operation)
+    return kept

@@ -1,0 +1,47 @@
+from moorage.db.transaction import Transaction
+from moorage.records import Json, Name, Positive
+from moorage.service.cloud import Cloud
+
+
+class QueuesEndpoint:
+    """Queues, modules and packages"""
+
+    def __init__(self, cloud: Cloud) -> None:
+        self._queues, self._modules = cloud.queues, cloud.modules
+
+    def list_queues(self, limit: Positive = 10_000) -> list[Json]:
+        """`[{name, length, tasks}]`, empty queues included, with up to `limit` tasks of each."""
+        return self._queues.listing(limit)
+
+    def retry_task(self, tx: Transaction, task_id: str) -> None:
+        """Runs a task now, or as soon as the one that its queue is running ends."""
+        self._queues.to_front(tx, [self._queues.retry(tx, self._queues.get(task_id))])
+
+    def skip_task(self, tx: Transaction, task_id: str) -> None:
+        """Drops a task, and stops it if it is running."""
+        self._queues.skip(tx, self._queues.get(task_id))
+
+    def list_modules(self) -> list[Json]:
+        """`[{name, enabled, status, reason}]`; `pending`, `ready`, `error` or `disabled`."""
+        return self._modules.listing()
+
+    def configure_module(
+        self, tx: Transaction, name: Name, enabled: bool | None = None, settings: Json | None = None
+    ) -> None:
+        """Stores whether a module is enabled, and its settings. `global` is for global values."""
+        self._modules.configure(tx, name, enabled, settings)
+
+    def install_package(
+        self, tx: Transaction, name: Name, version: Name, settings: Json | None = None
+    ) -> None:
+        """Queues the installation of `packages_dir/NAME/VERSION`, and cancels another version's."""
+        self._modules.packages.install(tx, name, version, settings)
+
+    def remove_package(self, tx: Transaction, name: str) -> None:
+        """Cancels the package's tasks, and queues the removal of its records."""
+        self._modules.packages.remove(tx, name)
+
+    def list_packages(self) -> list[Json]:
+        """`[{name, version, status}]`; `pending`, `ready` or `removing`."""
+        packages = sorted(self._modules.packages.records.all(), key=lambda each: each.id)
+        return [{"name": p.id, "version": p.version, "status": p.status} for p in packages]

@@ -1,0 +1,81 @@
+"""Runs an operator's executable so that it can harm nothing else."""
+
+import contextlib
+import os
+import selectors
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from moorage_rpc.exceptions import ExecutableFailed
+
+_KEPT_BYTES = 2**20
+_ERROR_BYTES = 2000
+_CHECK_SECONDS = 0.1
+
+
+def run(
+    command: Sequence[str | Path],
+    timeout: float,
+    cancelled: threading.Event,
+    environment: Mapping[str, str] | None = None,
+    keep_bytes: int = _KEPT_BYTES,
+) -> str:
+    """Gives the end of its standard output, or raises an error that ends with its standard error.
+
+    It runs in its own folder, with no shell. The time limit and `cancelled` end its process group.
+    """
+    try:
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            cwd=Path(command[0]).parent,
+            env={**os.environ, **(environment or {})},
+            start_new_session=True,
+        )
+    except OSError as error:
+        hint = "; check its #! line and line endings" if Path(command[0]).exists() else ""
+        raise ExecutableFailed(f"{command[0]} cannot be run: {error.strerror}{hint}") from None
+    with process:
+        out, err = _collect(process, time.monotonic() + timeout, cancelled, keep_bytes)
+        if process.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            problem = "was cancelled" if cancelled.is_set() else f"timed out after {timeout:g} s"
+        elif process.returncode:
+            problem = f"exited with status {process.returncode}"
+        else:
+            return out.decode(errors="replace")
+    last_words = err[-_ERROR_BYTES:].decode(errors="replace").strip()
+    raise ExecutableFailed(f"{command[0]} {problem}" + (f": {last_words}" if last_words else ""))
+
+
+def _collect(
+    process: subprocess.Popen[bytes], deadline: float, cancelled: threading.Event, keep_bytes: int
+) -> tuple[bytearray, bytearray]:
+    """Reads until the process ends, even if a child that it left behind keeps the pipes open."""
+    out, err = bytearray(), bytearray()
+    with selectors.DefaultSelector() as selector:
+        for pipe, kept in ((process.stdout, out), (process.stderr, err)):
+            assert pipe is not None
+            selector.register(pipe, selectors.EVENT_READ, kept)
+        has_ended = False
+        while not has_ended and time.monotonic() < deadline and not cancelled.is_set():
+            has_ended = process.poll() is not None  # one more read then empties the pipes
+            if not selector.get_map():
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(_CHECK_SECONDS)
+                continue
+            for key, _ in selector.select(0 if has_ended else _CHECK_SECONDS):
+                if not (data := os.read(key.fd, _KEPT_BYTES)):
+                    selector.unregister(key.fd)
+                key.data.extend(data)
+                if len(key.data) > keep_bytes:
+                    del key.data[:-keep_bytes]
+                    time.sleep(0.002)  # a flood gets little of the daemon's time
+    return out, err
