@@ -6,17 +6,82 @@ from collections.abc import Iterable
 from moorage.queues.records import Task
 
 
+def is_due(task: Task, now: float) -> bool:
+    return task.not_before is not None and task.not_before <= now
+
+
+def _is_aside(task: Task, now: float) -> bool:
+    return task.job.steps_aside and not is_due(task, now)
+
+
 class _Line:
-    """A heap by position. An entry whose task has gone or moved is dropped when it surfaces."""
+    """A heap by position. An entry whose task has gone or moved is dropped when it surfaces.
+
+    A task that steps aside leaves the heap until it changes or its alarm rings, so that those
+    behind it do not have to pass it again and again.
+    """
 
     def __init__(self) -> None:
         self.tasks: dict[str, Task] = {}
-        self.heap: list[tuple[int, str]] = []
-        self.last: tuple[int, str] | None = None
+        self._heap: list[tuple[int, str]] = []
+        self._aside: set[str] = set()
+        self._alarms: list[tuple[float, str]] = []
+        self._last: tuple[int, str] | None = None
 
-    def is_current(self, entry: tuple[int, str]) -> bool:
+    def put(self, task: Task) -> None:
+        old, self.tasks[task.id] = self.tasks.get(task.id), task
+        if old is None or old.position != task.position or task.id in self._aside:
+            self._enter(task)
+        if len(self._heap) + len(self._alarms) > 2 * len(self.tasks) + 16:
+            self._heap = sorted((each.position, each.id) for each in self.tasks.values())
+            self._aside, self._alarms = set(), []
+
+    def remove(self, task: Task) -> None:
+        del self.tasks[task.id]
+        self._aside.discard(task.id)
+
+    def last(self) -> Task | None:
+        return self._at(self._last) if self._last else None
+
+    def first(self, now: float) -> Task | None:
+        while (alarm := self.next_alarm()) is not None and alarm <= now:
+            self._enter(self.tasks[heapq.heappop(self._alarms)[1]])
+        while self._heap:
+            task = self._at(self._heap[0])
+            if task and not _is_aside(task, now):
+                return task
+            heapq.heappop(self._heap)
+            if task:
+                self._aside.add(task.id)
+                if task.not_before is not None:
+                    heapq.heappush(self._alarms, (task.not_before, task.id))
+        return None
+
+    def before(self, position: int, now: float) -> list[Task]:
+        found: dict[str, Task] = {}
+        while (task := self.first(now)) and task.position < position:
+            heapq.heappop(self._heap)
+            found[task.id] = task
+        for task in found.values():
+            self._enter(task)
+        return list(found.values())
+
+    def next_alarm(self) -> float | None:
+        while self._alarms:
+            at, task_id = self._alarms[0]
+            if task_id in self._aside and self.tasks[task_id].not_before == at:
+                return at
+            heapq.heappop(self._alarms)
+        return None
+
+    def _enter(self, task: Task) -> None:
+        self._aside.discard(task.id)
+        heapq.heappush(self._heap, entry := (task.position, task.id))
+        self._last = max(entry, self._last or entry)
+
+    def _at(self, entry: tuple[int, str]) -> Task | None:
         task = self.tasks.get(entry[1])
-        return task is not None and task.position == entry[0]
+        return task if task and task.position == entry[0] else None
 
 
 class Order:
@@ -26,19 +91,14 @@ class Order:
         self._lines: dict[str, _Line] = {}
 
     def update(self, old: Task | None, new: Task | None) -> None:
-        if new is None:
-            assert old is not None
-            del self._lines[old.queue].tasks[old.id]
+        if new is not None:
+            if new.queue not in self._lines:
+                self._lines[new.queue] = _Line()
+            self._lines[new.queue].put(new)
+        elif old is not None:
+            self._lines[old.queue].remove(old)
             if not self._lines[old.queue].tasks:
                 del self._lines[old.queue]
-            return
-        line = self._lines.get(new.queue) or self._lines.setdefault(new.queue, _Line())
-        line.tasks[new.id] = new
-        if old is None or old.position != new.position:
-            heapq.heappush(line.heap, entry := (new.position, new.id))
-            line.last = max(entry, line.last or entry)
-            if len(line.heap) > 2 * len(line.tasks) + 16:
-                line.heap = sorted((task.position, task.id) for task in line.tasks.values())
 
     def names(self) -> Iterable[str]:
         return self._lines.keys()
@@ -49,25 +109,21 @@ class Order:
 
     def last(self, queue: str) -> Task | None:
         """The task that was put at the tail last, if it is still there."""
-        line = self._lines.get(queue)
-        return (
-            line.tasks[line.last[1]] if line and line.last and line.is_current(line.last) else None
-        )
+        return line.last() if (line := self._lines.get(queue)) else None
 
-    def front(self, queue: str, now: float, through: str | None = None) -> list[Task]:
-        """The first tasks: up to one that is due or that holds the others up, or to `through`."""
-        front: list[Task] = []
-        line = self._lines.get(queue) or _Line()
-        while line.heap:
-            entry = heapq.heappop(line.heap)
-            if line.is_current(entry) and not (front and front[-1].id == entry[1]):
-                front.append(task := line.tasks[entry[1]])
-                if task.id == through if through else is_due(task, now) or not task.job.steps_aside:
-                    break
-        for task in front:
-            heapq.heappush(line.heap, (task.position, task.id))
-        return front
+    def due(self, queue: str, now: float) -> Task | None:
+        """The task whose turn it is, unless it waits."""
+        first = line.first(now) if (line := self._lines.get(queue)) else None
+        return first if first and is_due(first, now) else None
 
+    def due_at(self, queue: str, now: float) -> float | None:
+        """When to look again at a queue that has nothing due. None: not until it changes."""
+        if not (line := self._lines.get(queue)):
+            return None
+        first = line.first(now)
+        times = [first.not_before if first else None, line.next_alarm()]
+        return min((each for each in times if each is not None), default=None)
 
-def is_due(task: Task, now: float) -> bool:
-    return task.not_before is not None and task.not_before <= now
+    def ahead_of(self, task: Task, now: float) -> list[Task]:
+        """In order, and without those that have stepped aside."""
+        return self._lines[task.queue].before(task.position, now)

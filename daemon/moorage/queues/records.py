@@ -34,6 +34,7 @@ class Task(Record, frozen=True, omit_defaults=True):
     failures: int = 0
     last_error: str | None = None
     again: bool = False  # asked for once more since it began
+    events_seen: int = 0  # how many of its events the phase that set `state` began with
 
     @property
     def type(self) -> str:
@@ -75,7 +76,10 @@ class Keep:
 
 @dataclasses.dataclass(frozen=True)
 class Wait:
-    """Runs again when it is woken, or after so many seconds. No failure is counted."""
+    """Runs again when it is woken, or after so many seconds. No failure is counted.
+
+    Only a task that waits can be woken: check the condition after the handler's last `yield`.
+    """
 
     reason: str
     seconds: float | None = None

@@ -1,6 +1,7 @@
 """The stored queues. Any daemon may change them; the leader's `runner.Runner` works them off."""
 
 import dataclasses
+import secrets
 import threading
 import uuid
 from collections.abc import Callable, Generator, Iterable, Sequence
@@ -73,6 +74,7 @@ class Queues:
         )
         self._by_scope = self.records.index(lambda task: task.job.scope)
         self._declared = store.records(tables.queues, Queue)
+        self._declared_by_scope = self._declared.index(lambda queue: queue.scope)
 
     def register(
         self,
@@ -82,6 +84,10 @@ class Queues:
         on_skip: Callable[[Transaction, Task], None] | None = None,
     ) -> None:
         self.kinds[task_type] = Kind(handler, wait or self._backoff, on_skip)
+
+    def backoff_of(self, task: Task) -> backoff.Backoff:
+        """A task of an unknown type is retried too: the next leader may know it."""
+        return kind.backoff if (kind := self.kinds.get(task.type)) else self._backoff
 
     def declare(self, tx: Transaction, queue: str, scope: str | None = None) -> None:
         """Lists the queue while it is empty too, until its scope is cancelled."""
@@ -100,8 +106,7 @@ class Queues:
         return list(self._by_scope[scope])
 
     def scopes(self) -> set[str]:
-        declared = {queue.scope for queue in self._declared.all() if queue.scope}
-        return declared.union(self._by_scope.keys())
+        return {*self._declared_by_scope.keys(), *self._by_scope.keys()}
 
     def add_last(self, tx: Transaction, queue: str, job: Job) -> Task:
         """A job that is there already keeps its place. If it has begun, it runs once more."""
@@ -110,6 +115,7 @@ class Queues:
             events = last.job.events + job.events
             return tx.update(self.records, last, job=msgspec.structs.replace(job, events=events))
         if twin := None if job.events else self.find(queue, job):
+            job = msgspec.structs.replace(job, parent=job.parent or twin.job.parent)
             return tx.update(self.records, twin, job=job, again=True)
         return self._add(tx, queue, job)
 
@@ -119,7 +125,8 @@ class Queues:
         return tx.update(self.records, task, position=-tx.next_sequence())
 
     def _add(self, tx: Transaction, queue: str, job: Job) -> Task:
-        task = Task(str(uuid.uuid4()), queue, job, tx.next_sequence(), tx.now, tx.request_id)
+        position = tx.next_sequence()
+        task = Task(_new_id(position), queue, job, position, tx.now, tx.request_id)
         return tx.put(self.records, task)
 
     def to_front(self, tx: Transaction, tasks: Sequence[Task]) -> None:
@@ -129,7 +136,7 @@ class Queues:
 
     def wake(self, tx: Transaction, task_id: str | None) -> None:
         """Ends a `Wait`, but not a backoff."""
-        if (task := self.records.get(task_id or "")) and task.waiting_for:
+        if (task := self.records.get(task_id or "")) and task.waiting_for is not None:
             tx.update(self.records, task, not_before=0.0, waiting_for=None)
 
     def retry(self, tx: Transaction, task: Task) -> Task:
@@ -144,7 +151,7 @@ class Queues:
     def cancel(self, tx: Transaction, scope: str) -> None:
         """Removes a scope's tasks and queues. One that is running is told, and not retried."""
         self.remove(tx, self.in_scope(scope))
-        for queue in [each for each in self._declared.all() if each.scope == scope]:
+        for queue in list(self._declared_by_scope[scope]):
             tx.delete(self._declared, queue.id)
 
     def remove(self, tx: Transaction, tasks: Iterable[Task]) -> None:
@@ -176,6 +183,11 @@ class Queues:
             "waiting_for": task.waiting_for,
             "retry_in": round((task.not_before or 0) - now, 1) if is_timed else None,
         }
+
+
+def _new_id(sequence: int) -> str:
+    """Ids ascend, so that a commit touches few pages of the index however many tasks wait."""
+    return str(uuid.UUID(int=sequence << 80 | secrets.randbits(80), version=4))
 
 
 def _alike(one: Job, other: Job) -> bool:

@@ -11,7 +11,6 @@ from moorage.db.collection import Change
 from moorage.db.store import is_passing_fault
 from moorage.db.transaction import Transaction
 from moorage.queues import outcomes
-from moorage.queues.order import is_due
 from moorage.queues.records import Outcome, Task
 from moorage.queues.room import Queues, Run, Steps, Work
 from moorage_rpc.exceptions import InternalError
@@ -20,7 +19,7 @@ from moorage_rpc.exceptions import InternalError
 @dataclasses.dataclass
 class Attempt:
     run: Run
-    events_seen: int
+    began: Task
     steps: Steps | None = None
     work: Work | None = None
     result: Any = None
@@ -45,7 +44,8 @@ class Runner:
         """`refused` has the tasks whose last attempt could not be committed, and why."""
         self._queues, self._refused = queues, {} if refused is None else refused
         self._has_started = False
-        self._stirred: dict[str, None] = {}  # an ordered set of queues
+        # An ordered set of queues. Taking a plain dict's first key gets slower with each taken.
+        self._stirred: collections.OrderedDict[str, None] = collections.OrderedDict()
         self._timers: list[tuple[float, str]] = []
         self._timer_of: dict[str, float] = {}
         self._feed_at: float | None = 0.0
@@ -89,6 +89,10 @@ class Runner:
         tx.request_id = None
         times = [source.feed(tx) for source in self._queues.sources]
         self._feed_at = min((each for each in times if each is not None), default=None)
+        for attempt in to_work:
+            # No commit tells of a task that came and went within this turn.
+            if not self._queues.records.get(attempt.began.id):
+                attempt.run.cancelled.set()
         return to_work
 
     def _ring(self, now: float) -> None:
@@ -99,17 +103,17 @@ class Runner:
                 self._stirred[queue] = None
 
     def _begin(self, tx: Transaction) -> Attempt | None:
-        queue = next(iter(self._stirred))
-        del self._stirred[queue]
-        front = [] if queue in self.attempts else self._queues.order.front(queue, tx.now)
-        if front and is_due(task := front[-1], tx.now):
+        queue, _ = self._stirred.popitem(last=False)
+        if queue in self.attempts:
+            return None
+        if task := self._queues.order.due(queue, tx.now):
             if task.again and not task.state:  # this attempt serves the repeat too
                 task = tx.update(self._queues.records, task, again=False)
-            attempt = Attempt(Run(tx, task, threading.Event()), len(task.job.events))
+            attempt = Attempt(Run(tx, task, threading.Event()), task)
             self.attempts[queue] = attempt
             return attempt
-        times = [task.not_before for task in front if task.not_before is not None]
-        if times and self._timer_of.get(queue) != (at := min(times)):
+        at = self._queues.order.due_at(queue, tx.now)
+        if at is not None and self._timer_of.get(queue) != at:
             self._timer_of[queue] = at
             heapq.heappush(self._timers, (at, queue))
         return None
@@ -126,11 +130,11 @@ class Runner:
                     if outcome is None:
                         return True
                     if task := queues.records.get(task.id):  # unless it has cancelled itself
-                        outcomes.conclude(queues, tx, task, outcome, attempt.events_seen)
+                        outcomes.conclude(queues, tx, task, outcome, attempt.began)
             except Exception as error:
                 if is_passing_fault(error):
                     raise
-                outcomes.fail(queues, tx, run.task, error, attempt.events_seen)
+                outcomes.fail(queues, tx, run.task, error, attempt.began)
         del self.attempts[run.task.queue]
         self._stirred[run.task.queue] = None
         return False
@@ -139,14 +143,13 @@ class Runner:
         if attempt.steps is None:
             started = self._handle(attempt.run, attempt.run.task)
             if not isinstance(started, Generator):
-                return started
+                return _checked(started)
             attempt.steps = started
         try:
             steps, error = attempt.steps, attempt.error
             attempt.work = steps.throw(error) if error else steps.send(attempt.result)
         except StopIteration as end:
-            outcome: Outcome = end.value
-            return outcome
+            return _checked(end.value)
         return None
 
     def _handle(self, run: Run, task: Task) -> Outcome | Steps:
@@ -155,3 +158,9 @@ class Runner:
         if task.type not in self._queues.kinds:
             raise InternalError(f"This daemon knows no task of type {task.type}")
         return self._queues.kinds[task.type].handler(run)
+
+
+def _checked(outcome: object) -> Outcome:
+    if isinstance(outcome, Outcome):
+        return outcome
+    raise InternalError(f"The task's handler gave {outcome!r}, not Done, Keep or Wait")

@@ -33,11 +33,11 @@ class Worker:
         try:
             with term.store.listening(notice):
                 while not term.over.is_set():
-                    stirred.clear()
                     for attempt in self._turn(term, runner):
                         threads.start(attempt)
                     at = runner.next_turn_at()
                     stirred.wait(None if at is None else max(0.0, at - term.store.now))
+                    stirred.clear()  # before the look at `over`, or its signal could be lost
         finally:
             for attempt in runner.attempts.values():
                 attempt.run.cancelled.set()
@@ -56,11 +56,14 @@ class Worker:
             if len(runner.touched) == 1:
                 self._refused[runner.touched[0]] = error
             raise
-        self._suspects = [
-            each
-            for each in self._suspects
-            if each not in runner.touched and self._queues.records.get(each)
-        ]
+        if self._suspects:
+            # Any step may be the one, so only the end of an attempt clears a task.
+            cleared = set(runner.touched) - {attempt.began.id for attempt in attempts}
+            self._suspects = [
+                each
+                for each in self._suspects
+                if each not in cleared and self._queues.records.get(each)
+            ]
         return attempts
 
 
