@@ -59,13 +59,13 @@ class StoppedClockDatabase(Database):
 
 
 class App:
-    def __init__(self, url, **sections):
+    def __init__(self, url, compute=None, **sections):
         self.conf = configuration(**sections)
         self.engine = engine.create_engine(url)
         schema.sync(self.engine)
         self.database = StoppedClockDatabase(self.engine)
         self.store = Store(self.database)
-        self.cloud, self.runner = Cloud(self.store, self.conf), None
+        self.cloud, self.runner = Cloud(self.store, self.conf, compute), None
         self.membership = Membership(self.store, uuid.uuid4().hex, "test")
         self.dispatcher = Dispatcher(self.store, endpoints.methods(self.cloud, self.membership))
 

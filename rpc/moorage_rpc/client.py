@@ -172,6 +172,50 @@ class Client:
     def list_router_ids_on_host(self, host: str, router_ids: Names | None = None) -> list[str]:
         return list(self.call("list_router_ids_on_host", host=host, router_ids=router_ids))
 
+    # Networks and servers
+
+    def create_network(self, network: Fields) -> Json:
+        return dict(self.call("create_network", network=network))
+
+    def delete_network(self, network: str) -> None:
+        self.call("delete_network", network=network)
+
+    def list_networks(self) -> list[Json]:
+        return list(self.call("list_networks"))
+
+    def create_port(self, port: Fields) -> Json:
+        return dict(self.call("create_port", port=port))
+
+    def delete_port(self, port: str) -> None:
+        self.call("delete_port", port=port)
+
+    def list_ports(self) -> list[Json]:
+        return list(self.call("list_ports"))
+
+    def create_floating_ip(self, network: str, id: str | None = None) -> Json:
+        return dict(self.call("create_floating_ip", network=network, id=id))
+
+    def delete_floating_ip(self, id: str) -> None:
+        self.call("delete_floating_ip", id=id)
+
+    def list_floating_ips(self) -> list[Json]:
+        return list(self.call("list_floating_ips"))
+
+    def apply_server(self, server: Fields) -> Json:
+        return dict(self.call("apply_server", server=server))
+
+    def plan_server(self, server: Fields) -> Json:
+        return dict(self.call("plan_server", server=server))
+
+    def show_server(self, name: str) -> Json:
+        return dict(self.call("show_server", name=name))
+
+    def list_servers(self) -> list[Json]:
+        return list(self.call("list_servers"))
+
+    def delete_server(self, name: str) -> None:
+        self.call("delete_server", name=name)
+
     # Queues, modules and packages
 
     def list_queues(self) -> list[Json]:

@@ -28,6 +28,10 @@ class ExecutableFailed(MoorageError):
     """A hook or another of the operator's executables failed. The message ends with its stderr."""
 
 
+class ComputeAgentFailed(MoorageError):
+    """A compute agent raised an error, is dead, or did not answer in time."""
+
+
 class NotFound(MoorageError):
     """An id or name matches no record."""
 
@@ -40,6 +44,10 @@ class DecisionNotFound(NotFound):
     pass
 
 
+class FloatingIpNotFound(NotFound):
+    pass
+
+
 class HostNotFound(NotFound):
     pass
 
@@ -48,7 +56,15 @@ class ModuleNotFound(NotFound):
     pass
 
 
+class NetworkNotFound(NotFound):
+    pass
+
+
 class PackageNotFound(NotFound):
+    pass
+
+
+class PortNotFound(NotFound):
     pass
 
 
@@ -57,6 +73,14 @@ class RouterNotFound(NotFound):
 
 
 class ServerGroupNotFound(NotFound):
+    pass
+
+
+class ServerNotFound(NotFound):
+    pass
+
+
+class SubnetNotFound(NotFound):
     pass
 
 
@@ -74,6 +98,38 @@ class NoValidHost(Conflict):
 
 class HostInUse(Conflict):
     """The host still has claims."""
+
+
+class NetworkExists(Conflict):
+    """A different network or subnet already has that id."""
+
+
+class NetworkInUse(Conflict):
+    """The network has ports or floating IPs, or a server is waiting for it."""
+
+
+class SubnetFull(Conflict):
+    """No address is free."""
+
+
+class IpAddressInUse(Conflict):
+    """A port or floating IP has the address, or it is promised to a server."""
+
+
+class MacAddressInUse(Conflict):
+    """Another port of the network has the MAC address."""
+
+
+class PortExists(Conflict):
+    """A different port already has that id."""
+
+
+class PortInUse(Conflict):
+    """A server or router has the port."""
+
+
+class FloatingIpInUse(Conflict):
+    """A server has the floating IP."""
 
 
 class RouterExists(Conflict):

@@ -5,11 +5,17 @@ from typing import Any
 
 from oslo_config import cfg
 
-from moorage.conf import modules, placement, routers, service
+from moorage.conf import modules, placement, routers, servers, service
 from moorage_rpc import config
 from moorage_rpc.exceptions import InvalidConfiguration
 
-_ROOMS = (service.SECTIONS, placement.SECTIONS, routers.SECTIONS, modules.SECTIONS)
+_ROOMS = (
+    service.SECTIONS,
+    placement.SECTIONS,
+    routers.SECTIONS,
+    modules.SECTIONS,
+    servers.SECTIONS,
+)
 _MESSAGING_SECTIONS = ("oslo_messaging_rabbit", "oslo_messaging_notifications")
 
 

@@ -116,3 +116,22 @@ modules = _records("modules", sa.Column("status", NAME))
 module_configs = _records("module_configs")
 packages = _records("packages", sa.Column("version", NAME), sa.Column("status", NAME))
 owned_records = _records("owned_records", sa.Column("kind", NAME), sa.Column("owner", sa.Text))
+
+networks = _records("networks", sa.Column("name", NAME))
+ports = _records(
+    "ports",
+    sa.Column("network_id", NAME),
+    sa.Column("ip_address", NAME),
+    sa.Column("mac_address", NAME),
+    sa.Column("device_id", NAME),
+    sa.UniqueConstraint("network_id", "ip_address", name="uq_ports_address"),
+    sa.UniqueConstraint("network_id", "mac_address", name="uq_ports_mac"),
+)
+floating_ips = _records(
+    "floating_ips",
+    sa.Column("network_id", NAME),
+    sa.Column("floating_ip_address", NAME),
+    sa.Column("port_id", NAME),
+    sa.UniqueConstraint("network_id", "floating_ip_address", name="uq_floating_ips_address"),
+)
+servers = _records("servers", sa.Column("instance_id", NAME), sa.Column("status", NAME))

@@ -5,11 +5,16 @@ from collections.abc import Callable
 from typing import Any
 
 from moorage.db.transaction import Transaction
+from moorage.networks.records import NetworkSpec
+from moorage.networks.room import Networks
 from moorage.placement.records import Aggregate, Host, Inventory, ServerGroup
 from moorage.placement.room import Placement
 from moorage.records import plain
 from moorage.routers.records import RouterSpec
 from moorage.routers.room import Routers
+from moorage.servers.room import Servers
+from moorage.servers.spec import ServerSpec
+from moorage_rpc.exceptions import InvalidRequest
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +30,16 @@ def _id(record: Any) -> str:
     return str(record.id)
 
 
-def resources(placement: Placement, routers: Routers) -> dict[str, Resource]:
+def _network_id(spec: NetworkSpec) -> str:
+    """A release must find its network again, so one without an id goes by its name."""
+    if key := spec.id or spec.name:
+        return key
+    raise InvalidRequest("templates: a network needs a name or an id")
+
+
+def resources(
+    placement: Placement, networks: Networks, routers: Routers, servers: Servers
+) -> dict[str, Resource]:
     """In the order in which they are made. They are removed in the opposite one."""
 
     def apply_routers(tx: Transaction, specs: list[RouterSpec]) -> None:
@@ -33,6 +47,17 @@ def resources(placement: Placement, routers: Routers) -> dict[str, Resource]:
             if routers.records.get(spec.id):
                 routers.update(tx, spec.id, plain(spec))
         routers.create(tx, [spec for spec in specs if not routers.records.get(spec.id)])
+
+    def find_network(key: str) -> object:
+        return networks.records.get(key) or networks.named.one(key)
+
+    def apply_networks(tx: Transaction, specs: list[NetworkSpec]) -> None:
+        for spec in specs:
+            networks.replace(tx, _network_id(spec), spec)
+
+    def apply_servers(tx: Transaction, specs: list[ServerSpec]) -> None:
+        for spec in specs:
+            servers.apply(tx, spec)
 
     return {
         "aggregates": Resource(
@@ -56,5 +81,15 @@ def resources(placement: Placement, routers: Routers) -> dict[str, Resource]:
             lambda tx, specs: placement.update_inventory(tx, Inventory(hosts=specs)),
             placement.delete_node,
         ),
+        "networks": Resource(
+            NetworkSpec,
+            _network_id,
+            find_network,
+            apply_networks,
+            lambda tx, key: networks.delete(tx, networks.get(key)),
+        ),
         "routers": Resource(RouterSpec, _id, routers.records.get, apply_routers, routers.delete),
+        "servers": Resource(
+            ServerSpec, lambda spec: spec.name, servers.records.get, apply_servers, servers.delete
+        ),
     }

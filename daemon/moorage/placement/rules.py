@@ -77,8 +77,8 @@ class Weigher(Rule):
         return values
 
     def multiplier(self, hosts: Hosts) -> float | Floats:
-        if self.multiplier_name in hosts.cluster.metadata_keys:
-            return hosts.overridden(self.multiplier_name, self.default_multiplier)
+        if (name := self.multiplier_name) and name in hosts.cluster.metadata_keys:
+            return hosts.overridden(name, self.default_multiplier)
         return self.default_multiplier
 
 

@@ -153,7 +153,7 @@ def _hold_to_scale(weigher: Weigher, raw: Floats) -> tuple[float, float]:
     least, most = raw.item(raw.argmin()), raw.item(raw.argmax())
     low, high = weigher.minval, weigher.maxval
     if (low is not None and least < low) or (high is not None and most > high):
-        raw.clip(low, high, out=raw)
+        np.clip(raw, low, high, out=raw)
         return _hold_to_scale(weigher, raw)
     return least if low is None else low, most if high is None else high
 

@@ -7,25 +7,37 @@ from moorage.db.store import Store
 from moorage.modules.contexts import Watched
 from moorage.modules.resources import resources
 from moorage.modules.room import Modules
+from moorage.networks.ports import Ports
+from moorage.networks.room import Networks
 from moorage.placement.room import Placement
 from moorage.queues.room import Queues
 from moorage.routers.failover import Failover
 from moorage.routers.room import Routers
+from moorage.servers.backends import Compute
+from moorage.servers.room import Servers, summary
+from moorage.service.compute import ComputeAgents
 
 
 class Cloud:
-    def __init__(self, store: Store, conf: cfg.ConfigOpts) -> None:
+    def __init__(self, store: Store, conf: cfg.ConfigOpts, compute: Compute | None = None) -> None:
         self.store = store
-        self.agents = Agents(store, conf)
-        self.placement = Placement(store, conf, self.agents)
-        self.routers = Routers(store, conf, self.agents)
-        self.queues = Queues(store, conf)
+        self.agents = agents = Agents(store, conf)
+        self.queues = queues = Queues(store, conf)
+        self.placement = placement = Placement(store, conf, agents)
+        self.networks = networks = Networks(store)
+        self.ports = ports = Ports(networks)
+        compute = compute or ComputeAgents(conf)
+        self.servers = servers = Servers(
+            store, conf, agents, placement, networks, ports, queues, compute
+        )
+        self.routers = routers = Routers(store, conf, agents)
         watched = [
-            Watched("Agent", self.agents.records, lambda agent: agent.host),
-            Watched("Host", self.placement.hosts, lambda host: host.host),
-            Watched("Router", self.routers.records, lambda router: router.id, self.routers.view),
+            Watched("Agent", agents.records, lambda agent: agent.host),
+            Watched("Host", placement.hosts, lambda host: host.host),
+            Watched("Router", routers.records, lambda router: router.id, routers.view),
+            Watched("Server", servers.records, lambda server: server.id, summary),
         ]
         self.modules = Modules(
-            store, conf, self.queues, resources(self.placement, self.routers), watched
+            store, conf, queues, resources(placement, networks, routers, servers), watched
         )
-        self.failover = Failover(conf, self.agents, self.routers)
+        self.failover = Failover(conf, agents, routers)

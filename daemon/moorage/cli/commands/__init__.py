@@ -1,9 +1,10 @@
 """The commands, by noun."""
 
-from moorage.cli.commands import admin, agents, hosts, instances, queues, routers, simulate
+import importlib
+import pkgutil
 
 ALL = {
     name: command
-    for module in (admin, agents, hosts, instances, queues, routers, simulate)
-    for name, command in module.commands.items()
+    for module in pkgutil.iter_modules(__path__, f"{__name__}.")
+    for name, command in importlib.import_module(module.name).commands.items()
 }

@@ -7,6 +7,7 @@ from moorage.service.endpoints.daemon import DaemonEndpoint
 from moorage.service.endpoints.placement import PlacementEndpoint
 from moorage.service.endpoints.queues import QueuesEndpoint
 from moorage.service.endpoints.routers import RoutersEndpoint
+from moorage.service.endpoints.servers import ServersEndpoint
 from moorage.service.methods import Method, methods_of
 
 
@@ -17,6 +18,7 @@ def methods(cloud: Cloud, membership: Membership) -> dict[str, Method]:
             AgentsEndpoint(cloud),
             PlacementEndpoint(cloud),
             RoutersEndpoint(cloud),
+            ServersEndpoint(cloud),
             QueuesEndpoint(cloud),
         ]
     )

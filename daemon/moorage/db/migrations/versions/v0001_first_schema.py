@@ -80,5 +80,23 @@ def upgrade() -> None:
     _records("module_configs")
     _records("packages", version=NAME, status=NAME)
     _records("owned_records", kind=NAME, owner=sa.Text)
+    _records("networks", name=NAME)
+    _records(
+        "ports",
+        _unique("ports_address", "network_id", "ip_address"),
+        _unique("ports_mac", "network_id", "mac_address"),
+        network_id=NAME,
+        ip_address=NAME,
+        mac_address=NAME,
+        device_id=NAME,
+    )
+    _records(
+        "floating_ips",
+        _unique("floating_ips_address", "network_id", "floating_ip_address"),
+        network_id=NAME,
+        floating_ip_address=NAME,
+        port_id=NAME,
+    )
+    _records("servers", instance_id=NAME, status=NAME)
 
     op.bulk_insert(head, [{"id": 1, "revision": 0, "sequence": 0}])

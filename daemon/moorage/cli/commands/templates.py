@@ -1,0 +1,5 @@
+"""Heat templates."""
+
+from moorage.cli.command import Commands
+
+commands = Commands()

@@ -1,0 +1,117 @@
+"""Ports and floating IPs."""
+
+import random
+import uuid
+from typing import Any
+
+from moorage.db.transaction import Transaction
+from moorage.networks.records import FloatingIp, Hold, Location, Port, PortSpec
+from moorage.networks.room import Networks, the_one
+from moorage_rpc.exceptions import (
+    FloatingIpInUse,
+    FloatingIpNotFound,
+    InvalidRequest,
+    MacAddressInUse,
+    PortExists,
+    PortInUse,
+    PortNotFound,
+)
+
+_MAC_PREFIX = "fa:16:3e"  # OpenStack's
+
+
+class Ports:
+    def __init__(self, networks: Networks) -> None:
+        self._networks = networks
+        self.records, self.floating_ips = networks.ports, networks.floating_ips
+        self._named = self.records.index(lambda port: port.name)
+        self._with_mac = self.records.index(lambda port: (port.network_id, port.mac_address))
+        self.on_host = self.records.index(
+            lambda port: (port.host, port.subnet_id) if port.host else None
+        )
+        self._random = random.Random()
+
+    def get(self, name: str) -> Port:
+        return the_one("port", name, self.records.get(name), self._named[name], PortNotFound)
+
+    def floating_ip(self, floating_id: str) -> FloatingIp:
+        if floating := self.floating_ips.get(floating_id):
+            return floating
+        raise FloatingIpNotFound(f"No floating IP has the id {floating_id}")
+
+    def create(self, tx: Transaction, spec: PortSpec) -> Port:
+        """A port that belongs to nobody yet."""
+        location = self._networks.locate(spec.network, spec.subnet, spec.fixed_ip)
+        if old := self.records.get(spec.id or ""):
+            is_same = old.name == spec.name and spec.mac_address in (None, old.mac_address)
+            if not (is_same and location.holds(old)):
+                raise PortExists(f"A different port already has the id {spec.id}")
+            return old
+        fields: dict[str, Any] = {"name": spec.name, "security_groups": spec.security_groups}
+        return self.add(tx, location, port_id=spec.id, mac_address=spec.mac_address, **fields)
+
+    def add(
+        self,
+        tx: Transaction,
+        location: Location,
+        holder: str | None = None,
+        port_id: str | None = None,
+        mac_address: str | None = None,
+        **fields: Any,
+    ) -> Port:
+        network_id = location.network_id
+        subnet_id, address = self._networks.allocate(location, holder)
+        if mac_address:
+            self.check_mac_free(network_id, mac_address, holder)
+        mac_address = mac_address or self._new_mac(network_id)
+        port_id, serial = port_id or str(uuid.uuid4()), tx.next_sequence()
+        return tx.put(
+            self.records,
+            Port(port_id, serial, network_id, subnet_id, address, mac_address, **fields),
+        )
+
+    def check_mac_free(self, network_id: str, mac_address: str, holder: str | None) -> None:
+        if user := self._mac_user(network_id, mac_address, holder):
+            raise MacAddressInUse(f"mac_address {mac_address} is in use by {user}")
+
+    def delete(self, tx: Transaction, port: Port) -> None:
+        if user := self._networks.holder(Hold("port", port.id)) or port.device_id:
+            raise PortInUse(f"The port {port.name or port.id} is in use by {user}")
+        tx.delete(self.records, port.id)
+
+    def create_floating_ip(
+        self, tx: Transaction, network_name: str, floating_id: str | None
+    ) -> FloatingIp:
+        network = self._networks.get(network_name)
+        if not network.external:
+            raise InvalidRequest(f"network {network_name} is not external")
+        if old := self.floating_ips.get(floating_id or ""):
+            if old.network_id != network.id:
+                raise FloatingIpInUse(f"The floating IP {old.id} already exists on another network")
+            return old
+        subnet_id, address = self._networks.allocate(Location(network.id), ip_version=4)
+        floating = FloatingIp(floating_id or str(uuid.uuid4()), network.id, subnet_id, address)
+        return tx.put(self.floating_ips, floating)
+
+    def delete_floating_ip(self, tx: Transaction, floating_id: str) -> None:
+        floating = self.floating_ip(floating_id)
+        if user := self._networks.holder(Hold("floating IP", floating.id)) or floating.port_id:
+            raise FloatingIpInUse(
+                f"The floating IP {floating.floating_ip_address} is in use by {user}"
+            )
+        tx.delete(self.floating_ips, floating.id)
+
+    def _mac_user(self, network_id: str, mac_address: str, holder: str | None) -> str | None:
+        port = self._with_mac.one((network_id, mac_address))
+        return (
+            port.id
+            if port
+            else self._networks.holder(Hold("MAC", f"{network_id} {mac_address}"), holder)
+        )
+
+    def _new_mac(self, network_id: str) -> str:
+        while self._mac_user(
+            network_id, mac := f"{_MAC_PREFIX}:{self._random.randbytes(3).hex(':')}", None
+        ):
+            pass
+        return mac

@@ -1,0 +1,1 @@
+"""Servers that own their ports, as Heat's `networks` property describes them."""

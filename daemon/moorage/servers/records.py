@@ -1,0 +1,116 @@
+"""What is stored about a server."""
+
+from collections.abc import Iterator
+
+from moorage.networks.records import Hold, Location, Port
+from moorage.records import Json, Record
+from moorage.servers.spec import ServerSpec
+
+
+class Want(Record, frozen=True, omit_defaults=True):
+    """An item of `networks`, with ids in place of names."""
+
+    location: Location
+    port_id: str | None = None  # of a port that the caller supplies
+    floating_ip: str | None = None
+    extra: Json = {}
+    tag: str | None = None
+
+
+class Wish(Record, frozen=True):
+    """A validated request."""
+
+    spec: ServerSpec
+    wants: tuple[Want, ...]
+
+
+class Nic(Record, frozen=True):
+    want: Want
+    port_id: str
+
+    @property
+    def is_owned(self) -> bool:
+        return self.want.port_id is None
+
+
+class Instance(Record, frozen=True):
+    """One incarnation of a server. Its id is also its claim's."""
+
+    id: str
+    spec: ServerSpec
+    host: str
+    nodename: str
+    nics: tuple[Nic, ...] = ()
+
+
+class Build(Record, frozen=True):
+    """An instance that has its claim and ports, and waits for its compute agent."""
+
+    instance: Instance
+    ports_before: tuple[Port, ...]  # the old instance's, as a rollback restores them
+    tried: tuple[tuple[str, str], ...] = ()
+    error: str | None = None  # set once the attempt on this host has failed
+
+
+class Leftover(Record, frozen=True):
+    """An instance that may still run, though it is no longer wanted there."""
+
+    instance_id: str
+    host: str
+
+
+class Server(Record, frozen=True, omit_defaults=True):
+    """All that its task needs to go on after a crash. The id is the server's name."""
+
+    id: str
+    next_instance_id: str
+    current: Instance | None = None
+    wish: Wish | None = None
+    build: Build | None = None
+    leftover: Leftover | None = None
+    is_doomed: bool = False
+    unannounced: str | None = None  # the event that is due once the leftover is gone
+    fault: str | None = None
+
+    @property
+    def instances(self) -> list[Instance]:
+        """The one that runs, and the one that is being built."""
+        return [
+            each for each in (self.current, self.build.instance if self.build else None) if each
+        ]
+
+    @property
+    def instance_id(self) -> str:
+        return self.instances[0].id if self.instances else self.next_instance_id
+
+    @property
+    def status(self) -> str:
+        if self.is_doomed:
+            return "BUILD" if self.wish else "DELETING"
+        if self.wish or self.build or self.unannounced:
+            is_new = self.current is None or self.unannounced == "server.create.end"
+            return "BUILD" if is_new else "UPDATING"
+        return "ACTIVE" if self.current else "ERROR"
+
+    def holds(self) -> set[Hold]:
+        """What it has, what it may get, and what it may have to get back."""
+        wants = [
+            *(self.wish.wants if self.wish else ()),
+            *(n.want for i in self.instances for n in i.nics),
+        ]
+        holds = {hold for want in wants for hold in _holds(want)}
+        before = self.build.ports_before if self.build else ()
+        return holds | {Hold("MAC", f"{port.network_id} {port.mac_address}") for port in before}
+
+
+def _holds(want: Want) -> Iterator[Hold]:
+    location = want.location
+    yield Hold("network", location.network_id)
+    if want.port_id:
+        yield Hold("port", want.port_id)
+    if want.floating_ip:
+        yield Hold("floating IP", want.floating_ip)
+    if location.subnet_id:
+        yield Hold("subnet", location.subnet_id)
+        if location.ip_address:
+            yield Hold("address", location.subnet_id, location.ip_address)

@@ -1,0 +1,70 @@
+from moorage.db.transaction import Transaction
+from moorage.networks.records import NetworkSpec, PortSpec
+from moorage.records import Json, Name, plain
+from moorage.servers.spec import ServerSpec
+from moorage.service.cloud import Cloud
+
+
+class ServersEndpoint:
+    """Networks and servers"""
+
+    def __init__(self, cloud: Cloud) -> None:
+        self._networks, self._ports, self._servers = cloud.networks, cloud.ports, cloud.servers
+
+    def create_network(self, tx: Transaction, network: NetworkSpec) -> Json:
+        """Creates a network with its subnets. The same one again, by id, is no error."""
+        return self._networks.view(self._networks.create(tx, network))
+
+    def delete_network(self, tx: Transaction, network: str) -> None:
+        """Deletes a network by id or name. Refused while it is in use."""
+        self._networks.delete(tx, self._networks.get(network))
+
+    def list_networks(self) -> list[Json]:
+        """The networks by name, with their subnets."""
+        networks = sorted(self._networks.records.all(), key=lambda each: (each.name, each.id))
+        return [self._networks.view(network) for network in networks]
+
+    def create_port(self, tx: Transaction, port: PortSpec) -> Json:
+        """Creates a port with one address. The same one again, by id, is no error."""
+        return self._ports.create(tx, port).view()
+
+    def delete_port(self, tx: Transaction, port: str) -> None:
+        """Deletes a port by id or name. Refused while it is in use."""
+        self._ports.delete(tx, self._ports.get(port))
+
+    def list_ports(self) -> list[Json]:
+        """The ports, oldest first."""
+        return [port.view() for port in sorted(self._ports.records.all(), key=lambda p: p.serial)]
+
+    def create_floating_ip(self, tx: Transaction, network: str, id: Name | None = None) -> Json:
+        """Takes an address of an external network. The same `id` again is no error."""
+        return dict(plain(self._ports.create_floating_ip(tx, network, id)))
+
+    def delete_floating_ip(self, tx: Transaction, id: str) -> None:
+        """Gives the address back. Refused while it is in use."""
+        self._ports.delete_floating_ip(tx, id)
+
+    def list_floating_ips(self) -> list[Json]:
+        """`[{id, floating_ip_address, port_id, ...}]`"""
+        return list(plain(sorted(self._ports.floating_ips.all(), key=lambda each: each.id)))
+
+    def apply_server(self, tx: Transaction, server: ServerSpec) -> Json:
+        """Validates a server, queues its creation, update or replacement, and shows it."""
+        return self._servers.view(self._servers.apply(tx, server))
+
+    def plan_server(self, server: ServerSpec) -> Json:
+        """`{name, action, replaced_for, ports}`: what `apply_server` would do."""
+        return self._servers.plan(server)
+
+    def show_server(self, name: str) -> Json:
+        """`{id, name, status, host, fault, nics}`"""
+        return self._servers.view(self._servers.get(name))
+
+    def list_servers(self) -> list[Json]:
+        """Every server, by name."""
+        servers = sorted(self._servers.records.all(), key=lambda server: server.id)
+        return [self._servers.view(server) for server in servers]
+
+    def delete_server(self, tx: Transaction, name: str) -> None:
+        """Queues the deletion. Supplied ports and floating IPs are only detached."""
+        self._servers.delete(tx, name)
