@@ -38,10 +38,17 @@ _Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_number)
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
-def load_all(text: str, place: object) -> list[Any]:
+class VersionLoader(_Loader):
+    """For a file whose fractions are versions: `1.10` stays text, and does not become 1.1."""
+
+
+VersionLoader.add_constructor("tag:yaml.org,2002:float", lambda _, node: node.value)
+
+
+def load_all(text: str, place: object, loader: type[_Loader] = _Loader) -> list[Any]:
     """The documents that are not empty."""
     try:
-        documents = [each for each in yaml.load_all(text, _Loader) if each is not None]
+        documents = [each for each in yaml.load_all(text, loader) if each is not None]
         parts, size = [], 0
         for part in json.JSONEncoder(allow_nan=False).iterencode(documents):
             parts.append(part)
@@ -53,9 +60,9 @@ def load_all(text: str, place: object) -> list[Any]:
         raise InvalidRequest(f"{place}: not valid YAML: {problem}") from None
 
 
-def load(text: str, place: object) -> Any:
+def load(text: str, place: object, loader: type[_Loader] = _Loader) -> Any:
     """The one document, or `{}` if there is none."""
-    documents = load_all(text, place)
+    documents = load_all(text, place, loader)
     if len(documents) > 1:
         raise InvalidRequest(f"{place}: has {len(documents)} YAML documents, not one")
     return documents[0] if documents else {}

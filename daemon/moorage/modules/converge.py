@@ -18,18 +18,23 @@ from moorage.records import Json
 
 CONVERGE = Job("ConvergeModules", scope=GLOBAL, steps_aside=True)
 _DISCOVER_RELEASES = Job("DiscoverHelmReleases", scope=GLOBAL)
+_QUICK_ROUNDS, _SLOW_ROUND_SECONDS = 5, 60.0
+
+
+def _again(rounds: int) -> Outcome:
+    """Hooks that change the global values at every round must not keep all modules running."""
+    state = {"rounds": rounds + 1}
+    if rounds < _QUICK_ROUNDS:
+        return Keep(state)
+    return Wait("the afterAll hooks to stop changing the values", _SLOW_ROUND_SECONDS, state)
 
 
 class Converge:
     def __init__(
         self, queues: Queues, operator: Operator, hooks: GlobalHooks, lifecycle: Lifecycle
     ) -> None:
-        self._queues, self._operator, self._hooks, self._modules = (
-            queues,
-            operator,
-            hooks,
-            lifecycle,
-        )
+        self._queues, self._operator = queues, operator
+        self._hooks, self._modules = hooks, lifecycle
         queues.register("ReadGlobalValues", self._read_global_values)
         queues.register(CONVERGE.type, self._converge)
         queues.register("ParallelModuleRun", self._run_in_parallel)
@@ -58,20 +63,22 @@ class Converge:
         match state.get("phase"):
             case None:
                 yield from self._read_global_values(run)
-                return Keep({"phase": "survey"}, head=self._hooks.jobs_at("beforeAll", run.task.id))
+                return Keep(
+                    state | {"phase": "survey"}, head=self._hooks.jobs_at("beforeAll", run.task.id)
+                )
             case "survey":
                 survey = yield from self._modules.look(run)
                 deletions = self._modules.adopt(run.tx, survey)
                 for name in survey.doubts:
                     self._modules.queue_run(run.tx, name, alone=False)
                 groups = ordering.critical_groups(survey.modules[name] for name in survey.enabled)
-                return Keep({"phase": "critical", "groups": groups, "running": []}, head=deletions)
+                state = state | {"phase": "critical", "groups": groups, "running": []}
+                return Keep(state, head=deletions)
             case "critical":
                 return self._run_critical(run, state)
             case "functional":
                 return self._run_functional(run, state)
-        is_changed = self._digest() != state["values"]
-        return Keep({}) if is_changed else Done()
+        return Done() if self._digest() == state["values"] else _again(state.get("rounds", 1))
 
     def _run_critical(self, run: Run, state: Json) -> Outcome:
         if unfinished := self._unfinished(run, state["running"]):
@@ -79,7 +86,7 @@ class Converge:
         survey = self._modules.survey
         if not state["groups"]:
             left = [name for name in survey.enabled if not survey.modules[name].critical]
-            return Keep({"phase": "functional", "left": left, "running": []})
+            return Keep(state | {"phase": "functional", "left": left, "running": []})
         group, *later = state["groups"]
         state = state | {"groups": later, "running": group}
         if len(group) > 1:
@@ -114,7 +121,7 @@ class Converge:
         if unfinished := self._unfinished(run, running):
             return Wait(unfinished, state=state)
         after_all = self._hooks.jobs_at("afterAll", run.task.id)
-        return Keep({"phase": "afterAll", "values": self._digest()}, head=after_all)
+        return Keep(state | {"phase": "afterAll", "values": self._digest()}, head=after_all)
 
     def _run_in_parallel(self, run: Run) -> Outcome:
         names = [
@@ -145,8 +152,9 @@ class Converge:
     def _apply_settings(self, run: Run) -> Outcome:
         name, survey = run.task.target, self._modules.survey
         config = self._modules.configs.by_id[name]
-        pending = self._modules.pending_run(name)
-        if pending:
+        if config.enabled is False:  # or its next tick or event could hold `main` up again
+            self._modules.stop(run.tx, name)
+        if pending := self._modules.pending_run(name):
             self._queues.retry(run.tx, pending)
         stays_enabled = name in survey.enabled and config.enabled is not False
         may_change_the_set = not stays_enabled or (survey.modules[name].folder / "enabled").exists()

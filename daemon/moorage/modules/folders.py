@@ -16,7 +16,7 @@ _WEIGHT_IF_UNSTATED, _WEIGHT_WITHOUT_FILE = 900, 100
 
 
 class _Requirements(Record, frozen=True):
-    modules: dict[str, str | int | float | None] | None = None
+    modules: dict[str, str | int | None] | None = None
 
 
 class _Manifest(Record, frozen=True):
@@ -25,7 +25,7 @@ class _Manifest(Record, frozen=True):
     name: Name | None = None
     weight: Count | None = None
     critical: bool = False
-    version: str | int | float = "0.0.0"
+    version: str | int = "0.0.0"
     requirements: _Requirements | None = None
 
 
@@ -86,7 +86,8 @@ def read_module(folder: Path, name: str | None = None) -> Module:
     own_name, weight = _named(folder)
     manifest, path = _Manifest(), folder / "module.yaml"
     if path.name in files:
-        manifest = parse(documents.load(documents.read_text(path), path), _Manifest, str(path))
+        data = documents.load(documents.read_text(path), path, documents.VersionLoader)
+        manifest = parse(data, _Manifest, str(path))
         weight = manifest.weight or _WEIGHT_IF_UNSTATED
     name = name or manifest.name or own_name
     if name == GLOBAL:

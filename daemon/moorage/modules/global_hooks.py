@@ -22,12 +22,8 @@ class GlobalHooks:
     def __init__(
         self, folder: Path | None, queues: Queues, operator: Operator, triggers: Triggers
     ) -> None:
-        self.folder, self._queues, self._operator, self._triggers = (
-            folder,
-            queues,
-            operator,
-            triggers,
-        )
+        self.folder = folder
+        self._queues, self._operator, self._triggers = queues, operator, triggers
         queues.register(DISCOVER.type, self._discover)
         queues.register(_CONFIGURE, self._configure_again)
         queues.register("GlobalHookRun", self._run)

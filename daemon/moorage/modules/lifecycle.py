@@ -9,6 +9,7 @@ from oslo_log import log
 from moorage.db import tables
 from moorage.db.store import Store
 from moorage.db.transaction import Transaction
+from moorage.modules import ordering
 from moorage.modules.bindings import MAIN
 from moorage.modules.folders import GLOBAL, Module
 from moorage.modules.records import ModuleConfig, ModuleStatus
@@ -39,12 +40,8 @@ class Lifecycle:
         operator: Operator,
         triggers: Triggers,
     ) -> None:
-        self.folder, self._queues, self._operator, self._triggers = (
-            folder,
-            queues,
-            operator,
-            triggers,
-        )
+        self.folder = folder
+        self._queues, self._operator, self._triggers = queues, operator, triggers
         self.configs = store.records(tables.module_configs, ModuleConfig)
         self.statuses = store.records(tables.modules, ModuleStatus)
         self.survey = Survey()
@@ -86,8 +83,8 @@ class Lifecycle:
             self._queues.remove(tx, filter(None, [self._queues.find(MAIN, _deletion(name))]))
             self._unit(survey.modules[name])
         present = {*self._operator.units, *self._operator.releases.owners()}
-        order = {name: place for place, name in enumerate(earlier.enabled)}
-        doomed = sorted(survey.disabled, key=lambda name: -order.get(name, 0))
+        order = ordering.by_requirements(survey.modules)[0]
+        doomed = [name for name in reversed(order) if name in survey.disabled]
         for name in doomed:
             self.stop(tx, name)
         return [_deletion(name) for name in doomed if scope_of(name) in present]

@@ -4,6 +4,7 @@ import functools
 from pathlib import Path
 
 from oslo_config import cfg
+from oslo_log import log
 
 from moorage.db import tables
 from moorage.db.store import Store
@@ -11,12 +12,14 @@ from moorage.db.transaction import Transaction
 from moorage.modules import folders
 from moorage.modules.records import Package
 from moorage.modules.triggers import Triggers
-from moorage.modules.units import Operator, Unit, rerun
+from moorage.modules.units import Operator, Slow, Unit, rerun
 from moorage.queues import backoff
 from moorage.queues.records import Done, Job, Outcome, Wait
 from moorage.queues.room import Handler, Queues, Run, Steps
 from moorage.records import Json
-from moorage_rpc.exceptions import InvalidRequest, PackageNotFound
+from moorage_rpc.exceptions import InvalidRequest, MoorageError, PackageNotFound
+
+LOG = log.getLogger(__name__)
 
 SCOPE_PREFIX = "package "
 _INSTALL = ("Deploy", "Load", "Configure", "Enable", "Run")
@@ -32,12 +35,8 @@ class Packages:
         operator: Operator,
         triggers: Triggers,
     ) -> None:
-        self._folder, self._queues, self._operator, self._triggers = (
-            folder,
-            queues,
-            operator,
-            triggers,
-        )
+        self._folder = folder
+        self._queues, self._operator, self._triggers = queues, operator, triggers
         self.records = store.records(tables.packages, Package)
         self._applied: dict[str, Json] = {}  # the settings that `Configure` has put in force
         handlers: dict[str, Handler] = {
@@ -113,6 +112,11 @@ class Packages:
         return Done()
 
     def _load(self, run: Run) -> Steps:
+        unit = yield from self._read(run)
+        self._operator.units[unit.scope] = unit
+        return Done()
+
+    def _read(self, run: Run) -> Slow:
         name = run.task.target
         module = yield functools.partial(folders.read_module, self._path(name), name)
         unit = Unit(
@@ -126,8 +130,7 @@ class Packages:
             module.values,
         )
         yield from self._operator.load_hooks(run, unit)
-        self._operator.units[unit.scope] = unit
-        return Done()
+        return unit
 
     def _configure(self, run: Run) -> Outcome:
         self._applied[run.task.target] = self.records.by_id[run.task.target].settings
@@ -153,11 +156,23 @@ class Packages:
             unit.ticks.clear()
         self._queues.remove(run.tx, [t for t in self._queues.in_scope(scope) if t.queue != name])
         if self.records.by_id[name].status == "removing":
-            if unit:
+            if unit := unit or (yield from self._read_for_removal(run)):
                 yield from self._operator.uninstall(run, unit)
             self._operator.releases.apply(run.tx, scope, {})
         self._operator.units.pop(scope, None)
         return Done()
+
+    def _read_for_removal(self, run: Run) -> Slow:
+        """A release outlasts a restart, and is still owed its delete hooks."""
+        name = run.task.target
+        if SCOPE_PREFIX + name not in self._operator.releases.owners():
+            return None
+        self._applied[name] = self.records.by_id[name].settings
+        try:
+            return (yield from self._read(run))
+        except MoorageError as error:  # or a broken package could never be removed
+            LOG.warning("Removing %s without its hooks: %s", name, error)
+            return None
 
     def _undeploy(self, run: Run) -> Outcome:
         name = run.task.target

@@ -89,6 +89,7 @@ class Modules:
                 tx.update(self._lifecycle.statuses, status, status="pending")
         self._triggers.reset()
         self._lifecycle.survey = Survey()
+        self._operator.enabled_modules = []
         self._operator.units = {GLOBAL: self._global_unit()}
         if self._lifecycle.folder:
             self._queues.add_last(

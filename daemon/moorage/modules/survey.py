@@ -27,32 +27,39 @@ def take_survey(
 ) -> Survey:
     """`global_document` has the global values, and the `...Enabled` keys that hooks have set."""
     survey, shared = Survey(folders.read_modules(folder)), folders.read_values(folder)
-    names, cycles = ordering.by_requirements(survey.modules)
-    for name in names:
-        module, config = survey.modules[name], configs.get(name) or ModuleConfig(name)
+    wanted = {}
+    for name, module in survey.modules.items():
         try:
             shared_values, shared_flag = folders.section(shared, name, folder)
-            own = values.merged(shared_values, module.values)
-            module = survey.modules[name] = dataclasses.replace(module, values=own)
-            flags = (
-                config.enabled,
-                global_document.get(f"{module.key}Enabled"),
-                module.enabled,
-                shared_flag,
-            )
-            if not next((flag for flag in flags if flag is not None), True):
-                survey.disabled[name] = "by its settings"
-            elif doubt := module.problem or cycles.get(name) or _inherited_doubt(survey, module):
-                survey.doubts[name] = doubt
-            elif reason := ordering.unmet(module, survey.modules, survey.enabled) or _veto(
-                shell, module, _inputs(survey, module, configs, global_document)
-            ):
-                survey.disabled[name] = reason
-            else:
-                survey.enabled.append(name)
         except MoorageError as error:
-            survey.doubts[name] = str(error)
+            shared_values, shared_flag = {}, None
+            module = dataclasses.replace(module, problem=str(error))
+        own = values.merged(shared_values, module.values)
+        survey.modules[name] = dataclasses.replace(module, values=own)
+        configured = configs[name].enabled if name in configs else None
+        flags = configured, global_document.get(f"{module.key}Enabled"), module.enabled, shared_flag
+        if next((flag for flag in flags if flag is not None), True):
+            wanted[name] = survey.modules[name]
+        else:
+            survey.disabled[name] = "by its settings"
+    names, cycles = ordering.by_requirements(wanted)  # so disabling a member opens a cycle
+    for module in (wanted[name] for name in names):
+        if doubt := module.problem or cycles.get(module.name) or _inherited_doubt(survey, module):
+            survey.doubts[module.name] = doubt
+        else:
+            _admit(survey, module, shell, _inputs(survey, module, configs, global_document))
     return survey
+
+
+def _admit(survey: Survey, module: Module, shell: Shell, inputs: Inputs) -> None:
+    try:
+        unmet = ordering.unmet(module, survey.modules, survey.enabled)
+        if reason := unmet or _veto(shell, module, inputs):
+            survey.disabled[module.name] = reason
+        else:
+            survey.enabled.append(module.name)
+    except MoorageError as error:
+        survey.doubts[module.name] = str(error)
 
 
 def _inherited_doubt(survey: Survey, module: Module) -> str | None:

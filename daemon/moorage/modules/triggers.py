@@ -53,10 +53,8 @@ class Triggers:
                 step = f"synchronize {hook.name} {index}"
                 if watch.execute_hook_on_synchronization and step not in unit.finished:
                     queue, job = self.synchronization(unit, hook, index)
-                    if queue in (
-                        run.task.queue,
-                        MAIN,
-                    ):  # behind the task that waits, it would never run
+                    # Behind the task that waits for it, it would never run.
+                    if queue in (run.task.queue, MAIN):
                         yield from self._synchronize_here(run, unit, hook, watch)
                     else:
                         self._queues.add_first(run.tx, queue, job)

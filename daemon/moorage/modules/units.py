@@ -168,6 +168,6 @@ def _apply(tx: Transaction, unit: Unit, patches: Patches) -> bool:
         raise InvalidRequest(f"a settings patch must leave /{unit.key} a map")
     if patches.settings:
         unit.save_settings(tx, settings)
-    values.patched(unit.document(), patches.values, strict=True)
+    values.check_flags(values.patched(unit.document(), patches.values, strict=True), unit.key)
     unit.patches = values.compacted([*unit.patches, *patches.values])
     return unit.document() != before

@@ -32,6 +32,13 @@ def check_patch(operations: list[Json], may_touch: Callable[[str], bool]) -> Non
             raise InvalidRequest(f"a values patch may not touch {path}")
 
 
+def check_flags(document: Json, own_key: str) -> None:
+    """Beside its own key, a document has only the flags that enable modules."""
+    for key, value in document.items():
+        if key != own_key and not isinstance(value, bool):
+            raise InvalidRequest(f"a values patch must set /{key} to true or false")
+
+
 def patched(values: Json, operations: list[Json], strict: bool) -> Json:
     """Removing what is absent is harmless. Unless `strict`, so is adding where nothing is."""
     result: Any = copy.deepcopy(values)
