@@ -1,0 +1,4 @@
+edge:
+  projects: [blue, green]
+  largeMemoryMb: 131072
+  largeHosts: []  # hooks/large-hosts keeps this current

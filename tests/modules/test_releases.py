@@ -1,0 +1,62 @@
+"""Templates, and who owns the records that they render."""
+
+from pathlib import Path
+
+import pytest
+
+from moorage.modules import templates
+from tests.harness import host
+from tests.modules.site import ROUTER, call, failures, router, statuses
+
+TEXTS = ["{{ 7 * 7 }}", "{% raw %}", "x\n- id: more", "a: b # c", "no", "007", "\"'<&>\\", "é🚢"]
+
+
+@pytest.mark.parametrize("form", ["{{ values.x }}", '"{{ values.x }}"', "{{ values.x | tojson }}"])
+@pytest.mark.parametrize("text", TEXTS)
+def test_a_setting_stays_text(site, form, text):
+    site.write({"templates/t.yaml": f"routers:\n- id: {form}\n"})
+    assert templates.render(site.root, ["routers"], {"x": text}, {}) == {"routers": [{"id": text}]}
+
+
+BAD_TEMPLATES = {
+    "undefined": (ROUTER, "no attribute 'router'"),
+    "syntax": ("\n{% if %}", "t.yaml, line 2"),
+    "unknown kind": ("pods: []", "pods is not one of"),
+    "unknown field": ("routers: [{id: r, colour: red}]", "colour"),
+    "twice": ("routers: [{id: r}, {id: r}]", "routers has r twice"),
+}
+
+
+@pytest.mark.parametrize(("text", "words"), BAD_TEMPLATES.values(), ids=BAD_TEMPLATES)
+def test_a_bad_template_is_named_and_leaves_the_release_alone(boot, text, words):
+    boot({"modules/a/templates/t.yaml": router("old")})
+    app = boot({"modules/a/templates/t.yaml": text})
+    assert words in failures(app)["a"]
+    assert list(app.bindings()) == ["old"]
+
+
+def test_a_record_made_by_hand_is_neither_taken_nor_removed(app, boot):
+    app.routers("r")
+    app = boot({"modules/a/templates/t.yaml": "routers: [{id: other}, {id: r}]"})
+    assert "r in routers, which was made by hand" in failures(app)["a"]
+    assert list(app.bindings()) == ["r"]
+    call(app, "configure_module", name="a", enabled=False)
+    assert list(app.bindings()) == ["r"]
+
+
+def test_a_record_passes_to_another_module_only_when_its_owner_lets_go(boot):
+    boot({"modules/a/templates/t.yaml": router("r")})
+    app = boot({"modules/b/templates/t.yaml": router("r")})
+    assert "belongs to module a" in failures(app)["b"]
+    call(app, "configure_module", name="a", enabled=False)
+    app.settle(10)
+    assert (statuses(app), list(app.bindings())) == ({"a": "disabled", "b": "ready"}, ["r"])
+
+
+def test_the_example_module(boot):
+    app = boot(modules_dir=str(Path(__file__).parents[2] / "etc/modules"))
+    assert set(app.bindings()) == {"edge-blue", "edge-green"}
+    call(app, "update_inventory", hosts=[host("small"), host("big", memory_mb=2**18)])
+    assert app.cloud.placement.aggregates.get("large").hosts == ("big",)
+    call(app, "configure_module", name="edge", settings={"projects": ["red"]})
+    assert (statuses(app), list(app.bindings())) == ({"edge": "ready"}, ["edge-red"])
