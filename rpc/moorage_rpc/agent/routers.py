@@ -1,0 +1,132 @@
+"""Makes the machine's routers match what the daemon has bound to it."""
+
+import heapq
+import logging
+import math
+import queue
+import time
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+
+from moorage_rpc.agent.errors import summary
+from moorage_rpc.agent.executables import Executables
+from moorage_rpc.agent.memory import RouterMemory
+from moorage_rpc.agent.settings import Settings
+from moorage_rpc.client import Client, Json
+from moorage_rpc.exceptions import ExecutableFailed
+
+LOG = logging.getLogger(__name__)
+
+_FIRST_RETRY_SECONDS = 1.0
+_LONGEST_RETRY_SECONDS = 60.0
+_AT_ONCE = -math.inf
+
+
+class RouterKeeper:
+    """One thread does all the work. Others only leave requests, by `hint` and `resync`."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        daemon: Client,
+        executables: Executables,
+        memory: RouterMemory,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._settings, self._daemon = settings, daemon
+        self._executables, self._memory, self._clock = executables, memory, clock
+        self._requests = queue.SimpleQueue[Callable[[], None]]()
+        # Empty at start, so everything is applied again: the machine may have rebooted.
+        self._applied: dict[str, Json] = {}
+        self._fetch_at: dict[str, float] = {}
+        self._retry_pauses: dict[str, float] = {}
+        self._resync_at = math.inf  # the daemon must first have had a report
+        self._wants_unbound = False
+
+    def hint(self, router_ids: Iterable[str]) -> None:
+        """Has these routers fetched, ahead of those that a resync has yet to fetch."""
+        self._requests.put(partial(self._fetch_at.update, dict.fromkeys(router_ids, _AT_ONCE)))
+
+    def resync(self, take_unbound: bool) -> None:
+        def request() -> None:
+            self._resync_at = _AT_ONCE
+            self._wants_unbound |= take_unbound
+
+        self._requests.put(request)
+
+    def run_forever(self) -> None:
+        while True:
+            try:
+                self.step()
+            except Exception as error:  # whatever went wrong, the work is still due
+                LOG.warning("Routers stay as they are for now: %s", summary(error))
+                time.sleep(self._settings.report_interval)
+            else:
+                self._wait_for_work()
+
+    def step(self) -> None:
+        """Resyncs if that is due, then settles one chunk of the routers that are."""
+        while not self._requests.empty():
+            self._requests.get()()
+        if self._resync_at <= self._clock():
+            self._resync()
+        now = self._clock()
+        due = [router_id for router_id, at in self._fetch_at.items() if at <= now]
+        chunk = heapq.nsmallest(self._settings.sync_chunk_size, due, self._fetch_at.__getitem__)
+        if chunk:
+            self._settle(chunk)
+
+    def _wait_for_work(self) -> None:
+        idle = min([self._resync_at, *self._fetch_at.values()]) - self._clock()
+        try:
+            request = self._requests.get(timeout=min(max(idle, 0), self._settings.resync_interval))
+        except queue.Empty:
+            return
+        request()
+
+    def _resync(self) -> None:
+        if self._wants_unbound:
+            self._daemon.auto_schedule_routers(self._settings.host)
+            self._wants_unbound = False
+        bound = self._daemon.list_router_ids_on_host(self._settings.host)
+        now = self._clock()
+        # The remembered ones are asked for too: only `sync_routers` can say that one is lost.
+        lost = set(self._memory.ids()).difference(bound)
+        for router_id in [*sorted(lost), *bound]:
+            self._fetch_at.setdefault(router_id, now)
+        self._resync_at = now + self._settings.resync_interval
+
+    def _settle(self, router_ids: Sequence[str]) -> None:
+        answer = self._daemon.sync_routers(self._settings.host, router_ids)
+        routers = {router["id"]: router for router in answer}
+        changed = {key: each for key, each in routers.items() if each != self._applied.get(key)}
+        self._memory.remember(changed.values())  # first, so that a crash leaves none untracked
+        # Removals go first: they free addresses and devices that the others may need.
+        for router_id in sorted(router_ids, key=routers.__contains__):
+            try:
+                if router_id not in routers:
+                    self._remove(router_id)
+                elif router_id in changed:
+                    self._apply(changed[router_id])
+            except ExecutableFailed as error:
+                self._retry_later(router_id, error)
+            else:
+                del self._fetch_at[router_id]
+                self._retry_pauses.pop(router_id, None)
+
+    def _apply(self, router: Json) -> None:
+        self._applied.pop(router["id"], None)  # a failure leaves it in no known state
+        self._executables.run("apply_router", router)
+        self._applied[router["id"]] = router
+
+    def _remove(self, router_id: str) -> None:
+        self._applied.pop(router_id, None)
+        if router := self._memory.get(router_id):
+            self._executables.run("remove_router", router)
+            self._memory.forget(router_id)
+
+    def _retry_later(self, router_id: str, error: ExecutableFailed) -> None:
+        pause = self._retry_pauses.get(router_id, _FIRST_RETRY_SECONDS)
+        LOG.warning("Router %r will be tried again in %g s: %s", router_id, pause, error)
+        self._fetch_at[router_id] = self._clock() + pause
+        self._retry_pauses[router_id] = min(2 * pause, _LONGEST_RETRY_SECONDS)

@@ -1,0 +1,144 @@
+"""The agent's options, checked once and with their computed defaults filled in."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from oslo_config import cfg, types
+
+from moorage_rpc.exceptions import InvalidConfiguration
+
+SECTION = "moorage_agent"
+L3, COMPUTE = "l3", "compute"
+ACTIONS = {L3: ("apply_router", "remove_router"), COMPUTE: ("build_instance", "terminate_instance")}
+
+_DAY = 86400
+
+OPTS = [
+    cfg.ListOpt(
+        "roles",
+        item_type=types.String(choices=list(ACTIONS)),
+        help="l3, compute or both. Unset: those that have an executable, or else l3.",
+    ),
+    cfg.FloatOpt(
+        "report_interval",
+        min=0.05,
+        max=_DAY,
+        help="Seconds between reports. Unset: a tenth of the shorter down time.",
+    ),
+    cfg.FloatOpt(
+        "resync_interval", default=60.0, min=0.1, max=_DAY, help="Seconds between full resyncs."
+    ),
+    cfg.IntOpt("sync_chunk_size", default=256, min=1, help="Routers fetched in one call."),
+    cfg.StrOpt("availability_zone", default="nova", help="The zone that the agent reports."),
+    cfg.StrOpt(
+        "agent_mode",
+        default="legacy",
+        choices=["legacy", "dvr", "dvr_snat", "dvr_no_external"],
+        help="The L3 agent's mode.",
+    ),
+    cfg.BoolOpt(
+        "handle_internal_only_routers",
+        default=True,
+        help="Whether the agent takes routers that have no gateway.",
+    ),
+    cfg.StrOpt(
+        "gateway_external_network_id", help="The one external network it serves. Unset: any."
+    ),
+    cfg.StrOpt("apply_router", help="The executable that creates or updates a router."),
+    cfg.StrOpt("remove_router", help="The executable that removes a router."),
+    cfg.StrOpt("build_instance", help="The executable that builds a server."),
+    cfg.StrOpt("terminate_instance", help="The executable that destroys a server."),
+    cfg.FloatOpt(
+        "executable_timeout",
+        default=120.0,
+        min=0.1,
+        max=_DAY,
+        help="Seconds after which an executable is killed.",
+    ),
+]
+
+# The daemon's options, read here in case the two share a file.
+_DOWN_TIMES = [
+    cfg.FloatOpt("agent_down_time", default=75, min=1),
+    cfg.FloatOpt("service_down_time", default=60, min=1),
+]
+_SHARED = ("host", "state_path", "transport_url", "control_exchange")
+_CONFIGURATIONS = ("agent_mode", "handle_internal_only_routers", "gateway_external_network_id")
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    host: str
+    roles: frozenset[str]
+    report_interval: float
+    resync_interval: float
+    sync_chunk_size: int
+    availability_zone: str
+    configurations: Mapping[str, Any]
+    executables: Mapping[str, Path]
+    executable_timeout: float
+
+    def state(self, role: str) -> dict[str, Any]:
+        """What the agent reports about itself in that role."""
+        state = {"host": self.host, "availability_zone": self.availability_zone}
+        if role == COMPUTE:
+            return {**state, "agent_type": "compute"}
+        return {**state, "agent_type": "L3 agent", "configurations": self.configurations}
+
+
+def register(conf: cfg.ConfigOpts) -> None:
+    conf.register_opts(OPTS, SECTION)
+    conf.register_opts(_DOWN_TIMES)
+
+
+def load(conf: cfg.ConfigOpts) -> Settings:
+    """Refuses a bad value now, not at first use."""
+    shared = {name: _value(conf, "DEFAULT", name) for name in _SHARED}
+    if not shared["host"]:
+        raise InvalidConfiguration("[DEFAULT] host: it is empty")
+    own = _values(conf[SECTION], SECTION, OPTS)
+    down_time = min(_values(conf, "DEFAULT", _DOWN_TIMES).values())
+    executables = {
+        action: _executable(action, own[action])
+        for actions in ACTIONS.values()
+        for action in actions
+        if own[action]
+    }
+    equipped = [role for role, actions in ACTIONS.items() if executables.keys() & set(actions)]
+    return Settings(
+        host=shared["host"],
+        roles=frozenset(own["roles"] or equipped or [L3]),
+        report_interval=own["report_interval"] or down_time / 10,
+        resync_interval=own["resync_interval"],
+        sync_chunk_size=own["sync_chunk_size"],
+        availability_zone=own["availability_zone"],
+        configurations={name: own[name] for name in _CONFIGURATIONS},
+        executables=executables,
+        executable_timeout=own["executable_timeout"],
+    )
+
+
+def _values(values: Mapping[str, Any], section: str, opts: list[cfg.Opt]) -> dict[str, Any]:
+    """An empty number, which oslo.config reads as None, means the default."""
+    found = {opt: _value(values, section, opt.dest) for opt in opts}
+    return {opt.dest: opt.default if value is None else value for opt, value in found.items()}
+
+
+def _value(values: Mapping[str, Any], section: str, name: str) -> Any:
+    try:
+        return values[name]
+    except cfg.NoSuchOptError:
+        problem = "a $ in its value names no option; write a plain one as $$"
+    except (cfg.Error, ValueError) as error:
+        problem = str(error)
+    raise InvalidConfiguration(f"[{section}] {name}: {problem}")
+
+
+def _executable(action: str, value: str) -> Path:
+    path = Path(value).expanduser().absolute()
+    if not (path.is_file() and os.access(path, os.X_OK)):
+        raise InvalidConfiguration(f"[{SECTION}] {action}: {path} is not an executable file")
+    return path

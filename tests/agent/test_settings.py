@@ -1,0 +1,26 @@
+import sys
+
+import pytest
+
+from moorage_rpc import config
+from moorage_rpc.agent import settings
+from tests.integration.programs import write_config
+
+RUN = sys.executable
+DEFAULTS = {
+    "nothing": ({}, {}, {"l3"}, 6),
+    "empty values": ({"agent_down_time": ""}, {"roles": ""}, {"l3"}, 6),
+    "short down time": ({"agent_down_time": 3}, {}, {"l3"}, 0.3),
+    "compute executable": ({}, {"build_instance": RUN}, {"compute"}, 6),
+    "both": ({}, {"build_instance": RUN, "apply_router": RUN}, {"l3", "compute"}, 6),
+    "stated": ({}, {"roles": "compute", "apply_router": RUN, "report_interval": 2}, {"compute"}, 2),
+}
+
+
+@pytest.mark.parametrize(("shared", "own", "roles", "interval"), DEFAULTS.values(), ids=DEFAULTS)
+def test_computed_defaults(tmp_path, shared, own, roles, interval):
+    path = write_config(tmp_path / "agent.conf", {"DEFAULT": shared, "moorage_agent": own})
+    conf = config.new_config()
+    settings.register(conf)
+    loaded = settings.load(config.read_config(conf, [f"--config-file={path}"]))
+    assert (loaded.roles, loaded.report_interval) == (roles, interval)
