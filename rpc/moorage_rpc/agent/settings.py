@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -121,7 +121,7 @@ def load(conf: cfg.ConfigOpts) -> Settings:
     )
 
 
-def _values(values: Mapping[str, Any], section: str, opts: list[cfg.Opt]) -> dict[str, Any]:
+def _values(values: Mapping[str, Any], section: str, opts: Iterable[cfg.Opt]) -> dict[str, Any]:
     """An empty number, which oslo.config reads as None, means the default."""
     found = {opt: _value(values, section, opt.dest) for opt in opts}
     return {opt.dest: opt.default if value is None else value for opt, value in found.items()}
