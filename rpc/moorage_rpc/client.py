@@ -172,6 +172,55 @@ class Client:
     def list_router_ids_on_host(self, host: str, router_ids: Names | None = None) -> list[str]:
         return list(self.call("list_router_ids_on_host", host=host, router_ids=router_ids))
 
+    def add_router_to_l3_agent(self, agent_id: str, router_id: str) -> None:
+        self.call("add_router_to_l3_agent", agent_id=agent_id, router_id=router_id)
+
+    def remove_router_from_l3_agent(self, agent_id: str, router_id: str) -> None:
+        self.call("remove_router_from_l3_agent", agent_id=agent_id, router_id=router_id)
+
+    def schedule_router(self, router_id: str, candidates: Names | None = None) -> list[str]:
+        return list(self.call("schedule_router", router_id=router_id, candidates=candidates))
+
+    def reschedule_router(self, router_id: str, candidates: Names | None = None) -> list[str]:
+        return list(self.call("reschedule_router", router_id=router_id, candidates=candidates))
+
+    def update_ha_routers_states(self, host: str, states: Mapping[str, str]) -> None:
+        self.call("update_ha_routers_states", host=host, states=states)
+
+    def get_hosts_to_notify(self, router_id: str) -> list[str]:
+        return list(self.call("get_hosts_to_notify", router_id=router_id))
+
+    def explain_router(self, router_id: str) -> Json:
+        return dict(self.call("explain_router", router_id=router_id))
+
+    # Failover and maintenance
+
+    def delete_agent(self, agent_id: str) -> None:
+        self.call("delete_agent", agent_id=agent_id)
+
+    def drain_agent(
+        self, host: str, rate: float | None = None, dry_run: bool = False
+    ) -> list[Json]:
+        return list(self.call("drain_agent", host=host, rate=rate, dry_run=dry_run))
+
+    def cancel_drain(self, host: str) -> None:
+        self.call("cancel_drain", host=host)
+
+    def restore_agent(self, host: str, rate: float | None = None) -> list[Json]:
+        return list(self.call("restore_agent", host=host, rate=rate))
+
+    def rebalance_routers(self, dry_run: bool = False, rate: float | None = None) -> list[Json]:
+        return list(self.call("rebalance_routers", dry_run=dry_run, rate=rate))
+
+    def pause_failover(self, seconds: float | None = None) -> None:
+        self.call("pause_failover", seconds=seconds)
+
+    def resume_failover(self) -> None:
+        self.call("resume_failover")
+
+    def show_failover(self) -> Json:
+        return dict(self.call("show_failover"))
+
     # Networks and servers
 
     def create_network(self, network: Fields) -> Json:

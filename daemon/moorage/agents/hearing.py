@@ -38,7 +38,7 @@ class Hearing:
         self.through = min(max(ear.last_probe for ear in ears), *(ear.seen_at for ear in ears))
 
     def _doubt(self, now: float, ears: Sequence[Ear], consumers: int | None) -> str | None:
-        if not 0 <= now - self._observed_at <= self.patience:
+        if not self.is_current(now):
             return "the check itself was interrupted"
         if consumers is None:
             return "the broker is away"
@@ -49,6 +49,9 @@ class Hearing:
         if now - max(ear.last_probe for ear in ears) > self.patience:
             return "probes are not coming through"
         return None
+
+    def is_current(self, now: float) -> bool:
+        return 0 <= now - self._observed_at <= self.patience
 
     def silence(self, last_heartbeat: float) -> float:
         """For how many seconds an agent has provably sent nothing."""

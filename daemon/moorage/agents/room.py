@@ -87,6 +87,10 @@ class Agents:
             self._announce(tx, agent, changed)
         return changed
 
+    def delete(self, tx: Transaction, agent: Agent) -> None:
+        tx.delete(self.records, agent.id)
+        tx.delete(self._heartbeats, agent.id)
+
     def declare_deaths(self, tx: Transaction, hearing: Hearing) -> None:
         for agent in list(self.records.all()):
             silence = hearing.silence(self.last_heard(agent))

@@ -7,8 +7,8 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
         cfg.StrOpt(
             "router_scheduler_driver",
             default="least_routers",
-            help="How an agent is chosen: least_routers, chance, another entry point in "
-            "moorage.router_drivers, or a class path.",
+            help="How an agent is chosen: least_routers, az_least_routers, chance, another entry "
+            "point in moorage.router_drivers, or a class path.",
         ),
         cfg.BoolOpt(
             "router_auto_schedule",
@@ -20,6 +20,24 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
             default=True,
             help="Move the routers of a dead L3 agent.",
         ),
+        cfg.BoolOpt("l3_ha", default=False, help="Make a router HA unless it says otherwise."),
+        cfg.IntOpt(
+            "min_l3_agents_per_router",
+            default=2,
+            min=1,
+            help="An HA router waits until this many agents are eligible.",
+        ),
+        cfg.IntOpt(
+            "max_l3_agents_per_router",
+            default=3,
+            min=0,
+            help="An HA router is scheduled to at most this many agents. 0: no limit.",
+        ),
+        cfg.StrOpt(
+            "l3_ha_net_cidr",
+            default="169.254.192.0/18",
+            help="The subnet of each project's HA network.",
+        ),
     ],
     "failover": [
         cfg.FloatOpt(
@@ -27,6 +45,19 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
             default=1.0,
             min=0.05,
             help="Seconds between two checks of the agents' heartbeats.",
+        ),
+        cfg.FloatOpt(
+            "max_down_fraction",
+            default=0.5,
+            min=0,
+            max=1,
+            help="The brake: move nothing while a larger share of the open L3 agents looks dead.",
+        ),
+        cfg.StrOpt(
+            "mode",
+            default="act",
+            choices=[("act", "Move the routers."), ("observe", "Only report what would move.")],
+            help="What failover does about a dead agent.",
         ),
     ],
 }

@@ -33,6 +33,7 @@ class Store:
         self._listeners: list[Callable[[Sequence[Change]], None]] = []
         self._revision: int | None = None
         self.sequence = 0
+        self.last_cast = 0  # the number of the newest cast that this daemon has committed
         self.now = 0.0  # the database's time when the store was last taken
 
     def records(self, table: sa.Table, kind: type[R]) -> Records[R]:
@@ -75,6 +76,7 @@ class Store:
                 tx.undo()
                 raise
             if is_change:
+                self.last_cast = tx.last_cast or self.last_cast
                 self._advance(tx.revision, tx.sequence, changes)
 
     def stir(self) -> None:

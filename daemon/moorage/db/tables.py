@@ -103,6 +103,8 @@ router_bindings = _records(
     sa.Column("binding_index", sa.Integer),
     sa.UniqueConstraint("router_id", "binding_index", name="uq_router_bindings_index"),
 )
+router_departures = _records("router_departures", sa.Column("host", NAME))
+failover_stays = _records("failover_stays")
 
 tasks = _records(
     "tasks",

@@ -21,6 +21,7 @@ class Transaction:
         self.now = now  # by the database's clock, so that all daemons agree
         self.revision = revision
         self.sequence = sequence
+        self.last_cast = 0
         self.request_id: str | None = None
         self.messages: list[Notification | Cast] = []
         self.rows: list[tuple[sa.Table, Json]] = []
@@ -55,7 +56,7 @@ class Transaction:
         self.messages.append(Notification(sequence, event_type, payload | marks, self.now))
 
     def cast(self, topic: str, server: str, method: str, **arguments: Any) -> None:
-        sequence = self.next_sequence()
+        sequence = self.last_cast = self.next_sequence()
         self.messages.append(Cast(sequence, topic, server, method, arguments, self.request_id))
 
     def note(self, kind: str, subject: str, record: Json) -> None:

@@ -12,6 +12,7 @@ from moorage.placement.room import Placement
 from moorage.records import plain
 from moorage.routers.records import RouterSpec
 from moorage.routers.room import Routers
+from moorage.routers.scheduling import Scheduling
 from moorage.servers.room import Servers
 from moorage.servers.spec import ServerSpec
 from moorage_rpc.exceptions import InvalidRequest
@@ -38,15 +39,19 @@ def _network_id(spec: NetworkSpec) -> str:
 
 
 def resources(
-    placement: Placement, networks: Networks, routers: Routers, servers: Servers
+    placement: Placement,
+    networks: Networks,
+    routers: Routers,
+    scheduling: Scheduling,
+    servers: Servers,
 ) -> dict[str, Resource]:
     """In the order in which they are made. They are removed in the opposite one."""
 
     def apply_routers(tx: Transaction, specs: list[RouterSpec]) -> None:
         for spec in specs:
             if routers.records.get(spec.id):
-                routers.update(tx, spec.id, plain(spec))
-        routers.create(tx, [spec for spec in specs if not routers.records.get(spec.id)])
+                scheduling.update(tx, routers.get(spec.id), plain(spec))
+        scheduling.create(tx, [spec for spec in specs if not routers.records.get(spec.id)])
 
     def find_network(key: str) -> object:
         return networks.records.get(key) or networks.named.one(key)
@@ -88,7 +93,13 @@ def resources(
             apply_networks,
             lambda tx, key: networks.delete(tx, networks.get(key)),
         ),
-        "routers": Resource(RouterSpec, _id, routers.records.get, apply_routers, routers.delete),
+        "routers": Resource(
+            RouterSpec,
+            _id,
+            routers.records.get,
+            apply_routers,
+            lambda tx, key: scheduling.delete(tx, routers.get(key)),
+        ),
         "servers": Resource(
             ServerSpec, lambda spec: spec.name, servers.records.get, apply_servers, servers.delete
         ),

@@ -25,6 +25,8 @@ class Driver(Protocol):
 
 
 class LeastRoutersScheduler:
+    evens_load = True  # so rebalancing may ask it too
+
     def __call__(
         self, router: Router, candidates: Sequence[Candidate], held_zones: Sequence[str]
     ) -> Candidate:
@@ -39,3 +41,19 @@ class ChanceScheduler:
         self, router: Router, candidates: Sequence[Candidate], held_zones: Sequence[str]
     ) -> Candidate:
         return self._random.choice(candidates)
+
+
+class AZLeastRoutersScheduler:
+    """Keeps to the router's zone hints, spreads its replicas over zones, then evens the load."""
+
+    evens_load = True
+
+    def __call__(
+        self, router: Router, candidates: Sequence[Candidate], held_zones: Sequence[str]
+    ) -> Candidate | None:
+        hints = router.availability_zone_hints
+        return min(
+            (each for each in candidates if not hints or each.zone in hints),
+            key=lambda each: (held_zones.count(each.zone), each.load, each.host),
+            default=None,
+        )

@@ -1,34 +1,209 @@
-"""Moves the routers of dead agents."""
+"""Moves the routers of a dead agent, unless there is any reason to doubt that it should."""
+
+import itertools
+from collections.abc import Generator, Iterator
+from typing import Any, Protocol
 
 from oslo_config import cfg
+from oslo_log import log
 
 from moorage.agents.hearing import Hearing
-from moorage.agents.records import L3
+from moorage.agents.records import L3, Agent
 from moorage.agents.room import Agents
+from moorage.db import tables
+from moorage.db.store import Store
 from moorage.db.transaction import Transaction
+from moorage.queues.records import Done, Job, Keep, Task, Wait
+from moorage.queues.room import Queues, Run, Steps, Work
+from moorage.records import Json, joined
+from moorage.routers.bindings import FAILOVER
+from moorage.routers.planner import Planner
+from moorage.routers.records import Move, Stay
 from moorage.routers.room import Routers
 
-_MOVES_PER_COMMIT = 500
+LOG = log.getLogger(__name__)
+
+MOVES_PER_COMMIT = 250
+
+_TASK = "Failover"
+_PAUSE = "pause"
+_NOWHERE = "an agent that can take its routers"
+_UNPROVEN = "one down time in which heartbeats could be heard"
+
+
+class Fence(Protocol):
+    def unread(self) -> list[str]:
+        """The hooks that may be fences, but have not said so yet."""
+
+    def fence(self, run: Run, agent: Json) -> Generator[Work, Any, Any]:
+        """Makes sure that the machine is off, or raises."""
 
 
 class Failover:
-    def __init__(self, conf: cfg.ConfigOpts, agents: Agents, routers: Routers) -> None:
-        self._agents, self._routers = agents, routers
-        self._is_allowed: bool = conf.allow_automatic_l3agent_failover
+    def __init__(
+        self,
+        store: Store,
+        conf: cfg.ConfigOpts,
+        agents: Agents,
+        routers: Routers,
+        queues: Queues,
+        fence: Fence,
+    ) -> None:
+        self._store, self._agents, self._routers, self._queues, self._fence = (
+            store,
+            agents,
+            routers,
+            queues,
+            fence,
+        )
+        self._mode: str = conf.failover.mode if conf.allow_automatic_l3agent_failover else "off"
+        self._max_down_fraction: float = conf.failover.max_down_fraction
+        self._stays = store.records(tables.failover_stays, Stay)
+        self._hearing: Hearing | None = None
+        self._announced: dict[str, list[str]] = {}
+        self._hold: tuple[Transaction | None, str | None] = None, None
+        queues.register(_TASK, self._fail_over, on_skip=self._call_off)
+        agents.on_change(self._stop_if_back)
 
     def check(self, tx: Transaction, hearing: Hearing) -> None:
+        """The leader's periodic step: starts the tasks, and wakes those whose wait has ended."""
+        self._hearing = hearing
+        dead = [
+            agent
+            for agent in self._agents.of_type(L3)
+            if not agent.alive and self._is_due(agent.host)
+        ]
+        planner = self._routers.planner() if dead else None
+        held: dict[str, list[str]] = {}
+        for agent in sorted(dead, key=lambda each: each.host):
+            assert planner is not None
+            queue, job = _task_of(agent.host)
+            task = self._queues.find(queue, job) or self._queues.add_last(tx, queue, job)
+            reason = self._reason_to_wait(tx, agent)
+            if not reason and not any(self._moves(planner, agent.host)):
+                reason = _NOWHERE
+            if reason != task.waiting_for:
+                self._queues.wake(tx, task.id)
+            if reason:
+                held.setdefault(reason, []).append(agent.host)
+        for reason, hosts in held.items():
+            if hosts != self._announced.get(reason):
+                LOG.warning("The failover of %s waits for %s", ", ".join(hosts), reason)
+                tx.notify("failover.held", {"hosts": hosts, "reason": f"waiting for {reason}"})
+        self._announced = held
+
+    def pause(self, tx: Transaction, seconds: float | None) -> None:
+        tx.put(self._stays, Stay(_PAUSE, None if seconds is None else tx.now + seconds))
+
+    def resume(self, tx: Transaction) -> None:
+        """Also lets the failovers go on that were skipped."""
+        for stay_id in list(self._stays.by_id):
+            tx.delete(self._stays, stay_id)
+
+    def forget(self, tx: Transaction, host: str) -> None:
+        self._queues.remove(tx, filter(None, [self._queues.find(*_task_of(host))]))
+        tx.delete(self._stays, joined("skipped", host))
+
+    def status(self) -> Json:
+        pause, planner, dead = self._pause(), self._routers.planner(), []
+        for host in sorted(agent.host for agent in self._agents.of_type(L3) if not agent.alive):
+            task = self._queues.find(*_task_of(host))
+            state = task.waiting_for or task.last_error if task else None
+            dead.append(
+                {
+                    "host": host,
+                    "routers": len(self._routers.bindings.on_host[host]),
+                    "waiting_for": "a resume, since it was skipped"
+                    if self._is_skipped(host)
+                    else state,
+                    "moves": [move.view() for move in self._moves(planner, host)],
+                }
+            )
+        return {
+            "mode": self._mode,
+            "paused": pause is not None,
+            "paused_for": pause.until - self._store.now if pause and pause.until else None,
+            "brake": self._is_braking(),
+            "quiet": sorted(self._routers.quiet_hosts()),
+            "dead": dead,
+        }
+
+    def _fail_over(self, run: Run) -> Steps:
+        """Everything is looked at afresh after the fence, and before each batch."""
+        host, is_fenced = run.task.target, run.task.state.get("is_fenced", False)
+        while (agent := self._agents.find(L3, host)) and not agent.alive and self._is_due(host):
+            state = {"is_fenced": is_fenced}
+            if reason := self._reason_to_wait(run.tx, agent):
+                return Wait(reason, state=state)
+            moves = list(
+                itertools.islice(self._moves(self._routers.planner(), host), MOVES_PER_COMMIT)
+            )
+            if not moves:  # and so no fence: the machine may still be forwarding packets
+                return Wait(_NOWHERE, state=state)
+            if is_fenced:
+                self._routers.bindings.apply(run.tx, moves, FAILOVER)
+                return Keep(state)
+            yield from self._fence.fence(run, self._agents.view(agent))
+            is_fenced = True
+        return Done()
+
+    def _moves(self, planner: Planner, host: str) -> Iterator[Move]:
         bindings = self._routers.bindings
-        for agent in self._agents.of_type(L3) if self._is_allowed else ():
-            silence = hearing.silence(self._agents.last_heard(agent))
-            if (
-                not agent.alive
-                and bindings.on_host[agent.host]
-                and silence >= self._agents.down_time[L3]
-            ):
-                planner = self._routers.planner()
-                moves = [
-                    move
-                    for router in self._routers.on_host(agent.host)
-                    if (move := planner.move(router, agent.host, bindings.hosts(router.id)))
-                ]
-                bindings.apply(tx, moves[:_MOVES_PER_COMMIT], "failover")
+        for binding in bindings.on_host[host]:
+            router = self._routers.get(binding.router_id)
+            if move := planner.move(router, host, bindings.hosts(router.id)):
+                yield move
+
+    def _is_due(self, host: str) -> bool:
+        return (
+            self._mode != "off"
+            and bool(self._routers.bindings.on_host[host])
+            and not self._is_skipped(host)
+        )
+
+    def _is_skipped(self, host: str) -> bool:
+        return self._stays.get(joined("skipped", host)) is not None
+
+    def _reason_to_wait(self, tx: Transaction, agent: Agent) -> str | None:
+        hearing = self._hearing
+        is_proven = hearing and hearing.is_current(tx.now)
+        if not (
+            hearing
+            and is_proven
+            and hearing.silence(self._agents.last_heard(agent)) >= self._agents.down_time[L3]
+        ):
+            return _UNPROVEN
+        if self._hold[0] is not tx:  # once for all hosts, since it looks at every agent
+            self._hold = tx, self._reason_to_hold_all()
+        return self._hold[1]
+
+    def _reason_to_hold_all(self) -> str | None:
+        if self._pause():
+            return "the end of the pause"
+        if self._is_braking():
+            share = f"{self._max_down_fraction:.0%}"
+            return f"the brake: more than {share} of the open L3 agents look dead"
+        if self._mode == "observe":
+            return "mode = act; it only observes, and would move them now"
+        if unread := self._fence.unread():
+            return f"the configuration of {', '.join(unread)}, which may be a fence"
+        return None
+
+    def _is_braking(self) -> bool:
+        hosts = {agent.host for agent in self._agents.of_type(L3) if agent.admin_state_up}
+        return len(hosts & self._routers.quiet_hosts()) > self._max_down_fraction * len(hosts)
+
+    def _pause(self) -> Stay | None:
+        pause = self._stays.get(_PAUSE)
+        return pause if pause and (pause.until is None or pause.until > self._store.now) else None
+
+    def _call_off(self, tx: Transaction, task: Task) -> None:
+        tx.put(self._stays, Stay(joined("skipped", task.target)))
+
+    def _stop_if_back(self, tx: Transaction, old: Agent | None, new: Agent) -> None:
+        if new.agent_type == L3 and new.alive and old and not old.alive:
+            self.forget(tx, new.host)
+
+
+def _task_of(host: str) -> tuple[str, Job]:
+    return f"failover/{host}", Job(_TASK, host)

@@ -1,25 +1,41 @@
 """From a snapshot of the agents to moves. Nothing here does I/O."""
 
-from collections.abc import Collection, Iterable, Mapping
+import collections
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from moorage.agents.records import Agent
-from moorage.routers.drivers import Candidate, Driver
+from moorage.routers.drivers import Candidate, Driver, LeastRoutersScheduler
 from moorage.routers.eligibility import objection
 from moorage.routers.records import Move, Router
 
 
+class Rules(NamedTuple):
+    driver: Driver
+    fewest_replicas: int
+    most_replicas: int  # 0: no limit
+
+    def lacks_agents(self, router: Router, bindings: int) -> bool:
+        return (
+            not self.most_replicas or bindings < self.most_replicas if router.ha else not bindings
+        )
+
+
 class Planner:
-    """Makes one plan. It counts its own moves, so a batch spreads as single requests would."""
+    """Makes one plan. It counts its own moves, so a batch spreads as single requests would.
+
+    `held` is always the hosts that have the router, and `among` narrows where it may go.
+    """
 
     def __init__(
         self,
-        driver: Driver,
+        rules: Rules,
         agents: Iterable[Agent],
         loads: Mapping[str, int],
         quiet: Collection[str],
     ) -> None:
-        """`quiet` names the hosts that look dead, though no verdict has been passed on them."""
-        self._driver, self._quiet = driver, quiet
+        """`quiet` names the hosts that look dead, whether or not a verdict has been passed."""
+        self._rules, self._quiet = rules, quiet
         self._agents = {agent.host: agent for agent in agents}
         self._all = {
             host: Candidate(host, agent.availability_zone, loads[host])
@@ -27,56 +43,119 @@ class Planner:
         }
         self._eligible: dict[tuple[bool, str | None], list[Candidate]] = {}
 
-    def eligible(self, router: Router) -> list[Candidate]:
-        kind = router.distributed, router.external_network_id
-        if kind not in self._eligible:
-            self._eligible[kind] = [
-                candidate
-                for host, candidate in self._all.items()
-                if self._agents[host].alive and not objection(router, self._agents[host])
-            ]
-        return self._eligible[kind]
-
     def schedule(
-        self, router: Router, held: Collection[str], among: Collection[str] | None = None
+        self, router: Router, held: Sequence[str], among: Collection[str] | None = None
     ) -> list[Move]:
-        """The bindings that the router lacks."""
-        if held:
+        """The bindings that the router lacks. An HA router gets none if it would have too few."""
+        candidates, hosts = self._candidates(router, held, among), list(held)
+        while self._rules.lacks_agents(router, len(hosts)):
+            # For a binding that does not exist yet, an agent that may be dead is better than none.
+            target = self._ask(router, self._heard(candidates), hosts) or self._ask(
+                router, candidates, hosts
+            )
+            if target is None:
+                break
+            candidates.remove(target)
+            hosts.append(target.host)
+        if router.ha and not held and len(hosts) < self._rules.fewest_replicas:
             return []
-        candidates = self._candidates(router, held, among)
-        # For a router that has no agent, one that may be dead is better than none.
-        heard = [each for each in candidates if each.host not in self._quiet]
-        target = self._choose(router, heard or candidates, held)
-        return [Move(router.id, None, target)] if target else []
+        return [self._count(Move(router.id, None, host)) for host in hosts[len(held) :]]
+
+    def adopt(self, router: Router, held: Sequence[str], host: str) -> list[Move]:
+        """The binding that one agent takes when it syncs, if any."""
+        candidates = self._candidates(router, held, None)
+        is_viable = held or not router.ha or len(candidates) >= self._rules.fewest_replicas
+        own = [each for each in candidates if each.host == host]
+        if (
+            is_viable
+            and self._rules.lacks_agents(router, len(held))
+            and self._ask(router, own, held)
+        ):
+            return [self._count(Move(router.id, None, host))]
+        return []
 
     def move(
-        self,
-        router: Router,
-        source: str,
-        held: Collection[str],
-        among: Collection[str] | None = None,
+        self, router: Router, source: str, held: Sequence[str], among: Collection[str] | None = None
     ) -> Move | None:
         """Takes one binding elsewhere, but never to an agent that looks dead."""
-        heard = [c for c in self._candidates(router, held, among) if c.host not in self._quiet]
-        if not (target := self._choose(router, heard, [host for host in held if host != source])):
-            return None
-        self._all[source].load -= 1
-        return Move(router.id, source, target)
+        candidates = self._heard(self._candidates(router, held, among))
+        target = self._ask(router, candidates, [host for host in held if host != source])
+        return self._count(Move(router.id, source, target.host)) if target else None
+
+    def vacate(self, router: Router, source: str, held: Sequence[str]) -> Move | None:
+        """Like `move`, but a replica with nowhere to go is dropped if enough others work."""
+        if move := self.move(router, source, held):
+            return move
+        working = [host for host in held if host != source and self._works(host)]
+        is_spare = router.ha and len(working) >= self._rules.fewest_replicas
+        return self._count(Move(router.id, source, None)) if is_spare else None
+
+    def rebalance(
+        self, routers_on: Callable[[str], Iterable[Router]], hosts_of: Callable[[str], list[str]]
+    ) -> Iterator[Move]:
+        """From the fullest agent to the emptiest that may take the router, while that helps."""
+        driver = self._rules.driver
+        driver = driver if getattr(driver, "evens_load", False) else LeastRoutersScheduler()
+        untried = {h: collections.deque(routers_on(h)) for h in self._all if self._works(h)}
+        holders: dict[str, list[str]] = {}
+        while sources := [self._all[host] for host, routers in untried.items() if routers]:
+            source = max(sources, key=lambda each: each.load)
+            router = untried[source.host].popleft()
+            held = holders.get(router.id) or hosts_of(router.id)
+            others = self._heard(self._candidates(router, held, None))
+            if lighter := [each for each in others if each.load < source.load - 1]:
+                # With the source among the candidates, the driver can say that zones matter more.
+                staying = [host for host in held if host != source.host]
+                target = driver(
+                    router, [*lighter, source], [self._all[host].zone for host in staying]
+                )
+                if target and target is not source:
+                    holders[router.id] = [*staying, target.host]
+                    yield self._count(Move(router.id, source.host, target.host))
+
+    def verdict(self, router: Router, host: str, held: Sequence[str]) -> tuple[bool, str]:
+        """Whether the router could be moved to the host now, and why."""
+        agent = self._agents[host]
+        if host in held:
+            return False, "has the router" + ("" if agent.alive else ", but is dead")
+        if found := objection(router, agent):
+            return False, found[1]
+        if host in self._quiet or not agent.alive:
+            return False, "has been silent for half the down time" if agent.alive else "is dead"
+        if not self._ask(router, [self._all[host]], held):
+            return False, f"is in the zone {agent.availability_zone}, and the driver refuses it"
+        return True, "may take it"
+
+    def _works(self, host: str) -> bool:
+        agent = self._agents[host]
+        return agent.alive and agent.admin_state_up and host not in self._quiet
 
     def _candidates(
-        self, router: Router, held: Collection[str], among: Collection[str] | None
+        self, router: Router, held: Sequence[str], among: Collection[str] | None
     ) -> list[Candidate]:
+        kind = router.distributed, router.external_network_id
+        if kind not in self._eligible:
+            agents = [
+                each for each in self._agents.values() if each.alive and not objection(router, each)
+            ]
+            self._eligible[kind] = [self._all[agent.host] for agent in agents]
         return [
-            each
-            for each in self.eligible(router)
-            if each.host not in held and (among is None or each.host in among)
+            c
+            for c in self._eligible[kind]
+            if c.host not in held and (among is None or c.host in among)
         ]
 
-    def _choose(
+    def _heard(self, candidates: list[Candidate]) -> list[Candidate]:
+        return [each for each in candidates if each.host not in self._quiet]
+
+    def _ask(
         self, router: Router, candidates: list[Candidate], staying: Iterable[str]
-    ) -> str | None:
+    ) -> Candidate | None:
         zones = [self._all[host].zone for host in staying]
-        if not (candidates and (chosen := self._driver(router, candidates, zones))):
-            return None
-        chosen.load += 1
-        return chosen.host
+        return self._rules.driver(router, candidates, zones) if candidates else None
+
+    def _count(self, move: Move) -> Move:
+        for host, change in ((move.source, -1), (move.target, 1)):
+            if host:
+                self._all[host].load += change
+        return move

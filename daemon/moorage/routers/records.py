@@ -42,10 +42,32 @@ class Binding(Record, frozen=True):
     router_id: str
     host: str
     binding_index: int
+    ha_port_id: str | None = None
+    ha_state: str | None = None  # the agent's last word: active or standby
 
     @property
     def id(self) -> str:
         return joined(self.router_id, self.host)
+
+
+class Departure(Record, frozen=True):
+    """A router that failover or a drain took from a host, and that may be brought back."""
+
+    host: str
+    router_id: str
+    target: str | None
+    is_told: bool  # False until a dead agent has returned and heard of it
+
+    @property
+    def id(self) -> str:
+        return joined(self.host, self.router_id)
+
+
+class Stay(Record, frozen=True):
+    """An operator's order that failover shall not act: for one host's outage, or a while."""
+
+    id: str
+    until: float | None = None
 
 
 class Move(NamedTuple):
@@ -54,3 +76,6 @@ class Move(NamedTuple):
     router_id: str
     source: str | None
     target: str | None
+
+    def view(self) -> Json:
+        return {"router_id": self.router_id, "from": self.source, "to": self.target}

@@ -1,169 +1,147 @@
-"""Routers, and the requests that bind them."""
+"""Routers: their records, and what is asked about them."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection
 
 import msgspec
 from oslo_config import cfg
 
-from moorage.agents.records import L3, Agent
+from moorage.agents.records import L3
 from moorage.agents.room import Agents
 from moorage.conf.plugins import Plugins
-from moorage.db import tables
+from moorage.db import history, tables
 from moorage.db.store import Store
-from moorage.db.transaction import Transaction
-from moorage.records import Json, parse, plain
+from moorage.networks.ports import Ports
+from moorage.networks.room import Networks
+from moorage.records import Json, joined, plain
 from moorage.routers.bindings import Bindings
-from moorage.routers.drivers import Driver
-from moorage.routers.eligibility import mismatch, objection
-from moorage.routers.planner import Planner
-from moorage.routers.records import Move, Router, RouterSpec
-from moorage_rpc.exceptions import (
-    InvalidRequest,
-    RouterExists,
-    RouterHostedByL3Agent,
-    RouterNotFound,
-)
+from moorage.routers.ha_ports import HaPorts
+from moorage.routers.planner import Planner, Rules
+from moorage.routers.records import Binding, Router, RouterSpec
+from moorage_rpc.exceptions import InvalidConfiguration, RouterNotFound
 
 
-def load_driver(conf: cfg.ConfigOpts) -> tuple[str, Driver]:
+def load_rules(conf: cfg.ConfigOpts) -> tuple[str, Rules]:
+    """The driver's short name, and the rules."""
     option = "[DEFAULT] router_scheduler_driver"
     name, driver = Plugins("moorage.router_drivers").find(conf.router_scheduler_driver, option)
-    return name, driver()
+    fewest, most = conf.min_l3_agents_per_router, conf.max_l3_agents_per_router
+    if most and most < fewest:
+        raise InvalidConfiguration(
+            f"[DEFAULT] max_l3_agents_per_router ({most}) is below min_l3_agents_per_router"
+        )
+    return name, Rules(driver(), fewest, most)
 
 
 class Routers:
-    def __init__(self, store: Store, conf: cfg.ConfigOpts, agents: Agents) -> None:
+    def __init__(
+        self, store: Store, conf: cfg.ConfigOpts, agents: Agents, networks: Networks, ports: Ports
+    ) -> None:
         self._store, self._agents = store, agents
-        self._driver = load_driver(conf)[1]
-        self._schedules: bool = conf.router_auto_schedule
+        self._rules = load_rules(conf)[1]
+        self._is_ha_by_default: bool = conf.l3_ha
         self.records = store.records(tables.routers, Router)
-        self.bindings = Bindings(store)
-        agents.on_change(self._offer_waiting_routers)
+        self._distributed = self.records.index(lambda router: router.distributed or None)
+        self.bindings = Bindings(store, self.records, agents, ports, HaPorts(conf, networks, ports))
+        self._lacking: set[str] = set()
+        self.records.observe(lambda old, new: self._review(old or new))
+        self.bindings.records.observe(lambda old, new: self._review(old or new))
 
     def get(self, router_id: str) -> Router:
         if router := self.records.get(router_id):
             return router
         raise RouterNotFound(f"No router has the id {router_id}")
 
+    def from_spec(self, spec: RouterSpec) -> Router:
+        is_ha = self._is_ha_by_default if spec.ha is None else spec.ha
+        return Router(**{**msgspec.structs.asdict(spec), "ha": is_ha})
+
     def view(self, router: Router) -> Json:
         fields: Json = plain(router)
         return {name: fields[name] for name in RouterSpec.__struct_fields__}
 
+    def quiet_hosts(self) -> set[str]:
+        """Those whose agents look dead: declared so, or silent for half the down time."""
+        heard_after = self._store.now - self._agents.down_time[L3] / 2
+        agents = self._agents.of_type(L3)
+        return {a.host for a in agents if not a.alive or self._agents.last_heard(a) <= heard_after}
+
     def planner(self) -> Planner:
         agents = self._agents.of_type(L3)
         loads = {agent.host: len(self.bindings.on_host[agent.host]) for agent in agents}
-        heard_after = self._store.now - self._agents.down_time[L3] / 2
-        quiet = {agent.host for agent in agents if self._agents.last_heard(agent) < heard_after}
-        return Planner(self._driver, agents, loads, quiet)
+        return Planner(self._rules, agents, loads, self.quiet_hosts())
 
-    def create(self, tx: Transaction, specs: Sequence[RouterSpec]) -> None:
-        new = []
-        for spec in specs:
-            router = self._stored(spec)
-            if (old := self.records.get(spec.id)) is None:
-                new.append(tx.put(self.records, router))
-            elif self.view(old) != self.view(router):
-                raise RouterExists(f"A different router already has the id {spec.id}")
-        if self._schedules:
-            self.schedule(tx, new, "created")
-
-    def update(self, tx: Transaction, router_id: str, fields: Json) -> Router:
-        old = self.get(router_id)
-        if fields.get("id", router_id) != router_id:
-            raise InvalidRequest("router.id cannot be changed")
-        spec = parse(self.view(old) | fields, RouterSpec, "router")
-        router = tx.update(self.records, self._stored(spec), parked=old.parked)
-        planner = self.planner()
-        for host in self.bindings.hosts(router_id):
-            is_misplaced = mismatch(router, self._agents.on_host(L3, host))
-            if is_misplaced and (
-                move := planner.move(router, host, self.bindings.hosts(router_id))
-            ):
-                self.bindings.apply(tx, [move], "updated")
-            else:
-                self.bindings.tell(tx, host, "routers_updated", routers=[router_id])
-        if self._schedules and not router.parked:
-            self.schedule(tx, [router], "updated")
-        return router
-
-    def delete(self, tx: Transaction, router_id: str) -> None:
-        for host in self.bindings.hosts(self.get(router_id).id):
-            self.bindings.unbind(tx, router_id, host, "deleted")
-            self.bindings.tell(tx, host, "router_deleted", router_id=router_id)
-        tx.delete(self.records, router_id)
-
-    def bind_by_hand(self, tx: Transaction, router: Router, agent: Agent) -> None:
-        held = self.bindings.hosts(router.id)
-        if agent.agent_type == L3 and agent.host in held:
-            return
-        if found := objection(router, agent):
-            error, reason = found
-            raise error(f"Router {router.id} cannot go to {agent.host}, which {reason}")
-        if held:
-            raise RouterHostedByL3Agent(f"Router {router.id} is already on {held[0]}")
-        tx.update(self.records, router, parked=False)
-        self.bindings.apply(tx, [Move(router.id, None, agent.host)], "manual")
-
-    def unbind_by_hand(self, tx: Transaction, router: Router, agent: Agent) -> None:
-        if agent.agent_type == L3 and agent.host in self.bindings.hosts(router.id):
-            tx.update(self.records, router, parked=True)
-            self.bindings.apply(tx, [Move(router.id, agent.host, None)], "manual")
-
-    def schedule(
-        self,
-        tx: Transaction,
-        routers: Iterable[Router],
-        reason: str,
-        among: Collection[str] | None = None,
-    ) -> list[Move]:
-        planner, moves = self.planner(), []
-        for router in routers:
-            if planned := planner.schedule(router, self.bindings.hosts(router.id), among):
-                moves += planned
-                if router.parked:
-                    tx.update(self.records, router, parked=False)
-        self.bindings.apply(tx, moves, reason)
-        return moves
-
-    def auto_schedule(
-        self, tx: Transaction, host: str, router_ids: Collection[str] | None
-    ) -> list[str]:
-        """What an agent's sync does: it takes the routers that lack it."""
-        self._agents.on_host(L3, host)
-        routers = _only(self._lacking_agents(), router_ids)
-        return [move.router_id for move in self.schedule(tx, routers, "sync", among=[host])]
+    def lacking_agents(self, router_ids: Collection[str] | None = None) -> list[Router]:
+        """The unbound routers, and the HA routers that have room for another replica."""
+        return self._sorted(self._lacking, router_ids)
 
     def on_host(self, host: str, router_ids: Collection[str] | None = None) -> list[Router]:
         # An unknown host raises: an empty answer would make its agent delete every router.
         self._agents.on_host(L3, host)
-        ids = sorted(binding.router_id for binding in self.bindings.on_host[host])
-        return _only([self.records.by_id[each] for each in ids], router_ids)
+        if router_ids:
+            return self._sorted(
+                [i for i in set(router_ids) if self.bindings.records.get(joined(i, host))]
+            )
+        return self._sorted([binding.router_id for binding in self.bindings.on_host[host]])
 
-    def hosting(self, router_id: str) -> list[Json]:
-        bindings = sorted(
-            self.bindings.of_router[self.get(router_id).id], key=lambda b: b.binding_index
+    def sync(self, host: str, router_ids: Collection[str] | None) -> list[Json]:
+        """With the distributed routers that the host's servers need, though they are not bound."""
+        asked = (
+            filter(None, map(self.records.get, router_ids))
+            if router_ids
+            else self._distributed[True]
         )
+        needed = [router.id for router in asked if self.bindings.is_needed_on(router, host)]
+        routers = self._sorted({*needed, *(router.id for router in self.on_host(host, router_ids))})
         return [
-            self._agents.view(self._agents.on_host(L3, binding.host))
-            | {"binding_index": binding.binding_index, "ha_port": None}
-            for binding in bindings
+            self.view(router) | self._place(self.bindings.records.get(joined(router.id, host)))
+            for router in routers
+            if router.status != "ALLOCATING"
         ]
 
-    def _stored(self, spec: RouterSpec) -> Router:
-        return Router(**{**msgspec.structs.asdict(spec), "ha": bool(spec.ha)})
+    def hosting(self, router: Router) -> list[Json]:
+        return [
+            self._agents.view(self._agents.on_host(L3, binding.host)) | self._place(binding)
+            for binding in self.bindings.in_order(router.id)
+        ]
 
-    def _lacking_agents(self) -> list[Router]:
-        unbound = self.records.by_id.keys() - self.bindings.of_router.keys()
-        return [self.records.by_id[each] for each in sorted(unbound)]
+    def explain(self, router: Router) -> Json:
+        planner, held = self.planner(), self.bindings.hosts(router.id)
+        agents = []
+        for host in sorted(agent.host for agent in self._agents.of_type(L3)):
+            is_eligible, reason = planner.verdict(router, host, held)
+            load = len(self.bindings.on_host[host])
+            agents.append(
+                {"host": host, "eligible": is_eligible, "reason": reason, "routers": load}
+            )
+        moves = history.notes(self._store.database.connection, "router", router.id)
+        return {
+            "id": router.id,
+            "hosts": held,
+            "parked": router.parked,
+            "agents": agents,
+            "moves": moves,
+        }
 
-    def _offer_waiting_routers(self, tx: Transaction, old: Agent | None, new: Agent) -> None:
-        if self._schedules and new.agent_type == L3 and new.alive and new.admin_state_up:
-            waiting = [router for router in self._lacking_agents() if not router.parked]
-            if waiting:
-                self.schedule(tx, waiting, "agent available")
+    def _place(self, binding: Binding | None) -> Json:
+        return {
+            "binding_index": binding and binding.binding_index,
+            "ha_port": binding and self.bindings.ha_ports.view(binding.ha_port_id),
+            "ha_state": binding and binding.ha_state,
+        }
 
+    def _sorted(self, ids: Collection[str], only: Collection[str] | None = None) -> list[Router]:
+        """As in Neutron, an empty `only` means all."""
+        return [
+            self.records.by_id[each]
+            for each in sorted(set(only).intersection(ids) if only else ids)
+        ]
 
-def _only(routers: list[Router], router_ids: Collection[str] | None) -> list[Router]:
-    """As in Neutron, an empty list of ids means all."""
-    wanted = set(router_ids or ())
-    return [router for router in routers if router.id in wanted] if wanted else routers
+    def _review(self, changed: Router | Binding | None) -> None:
+        router_id = (
+            changed.router_id if isinstance(changed, Binding) else changed.id if changed else ""
+        )
+        router = self.records.get(router_id)
+        if router and self._rules.lacks_agents(router, len(self.bindings.of_router[router_id])):
+            self._lacking.add(router_id)
+        else:
+            self._lacking.discard(router_id)

@@ -12,7 +12,9 @@ from moorage.networks.room import Networks
 from moorage.placement.room import Placement
 from moorage.queues.room import Queues
 from moorage.routers.failover import Failover
+from moorage.routers.maintenance import Maintenance
 from moorage.routers.room import Routers
+from moorage.routers.scheduling import Scheduling
 from moorage.servers.backends import Compute
 from moorage.servers.room import Servers, summary
 from moorage.service.compute import ComputeAgents
@@ -30,7 +32,9 @@ class Cloud:
         self.servers = servers = Servers(
             store, conf, agents, placement, networks, ports, queues, compute
         )
-        self.routers = routers = Routers(store, conf, agents)
+        self.routers = routers = Routers(store, conf, agents, networks, ports)
+        self.scheduling = Scheduling(conf, agents, routers)
+        self.maintenance = Maintenance(agents, routers, queues)
         watched = [
             Watched("Agent", agents.records, lambda agent: agent.host),
             Watched("Host", placement.hosts, lambda host: host.host),
@@ -38,6 +42,10 @@ class Cloud:
             Watched("Server", servers.records, lambda server: server.id, summary),
         ]
         self.modules = Modules(
-            store, conf, queues, resources(placement, networks, routers, servers), watched
+            store,
+            conf,
+            queues,
+            resources(placement, networks, routers, self.scheduling, servers),
+            watched,
         )
-        self.failover = Failover(conf, agents, routers)
+        self.failover = Failover(store, conf, agents, routers, queues, self.modules.global_hooks)

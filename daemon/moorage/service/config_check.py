@@ -8,7 +8,8 @@ from oslo_config import cfg
 import moorage.conf
 from moorage.db import engine
 from moorage.placement.policy import Policy
-from moorage.routers.room import load_driver
+from moorage.routers.ha_ports import ha_subnet
+from moorage.routers.room import load_rules
 from moorage.service.bus.broker import Broker, is_rabbit
 from moorage.service.sender import notification_drivers
 
@@ -18,6 +19,7 @@ _MASK = "****"
 def check(conf: cfg.ConfigOpts) -> tuple[dict[str, dict[str, Any]], list[str]]:
     """The options in force, and warnings. Raises for whatever would stop the daemon's start."""
     policy = Policy(conf)
+    ha_subnet(conf)
     if conf.transport_url:
         Broker(conf, conf.transport_url)
     if conf.moorage_database.connection:
@@ -27,7 +29,7 @@ def check(conf: cfg.ConfigOpts) -> tuple[dict[str, dict[str, Any]], list[str]]:
     for values in sections.values():
         for name in values.keys() & {"transport_url", "connection"}:
             values[name] = values[name] and mask(values[name])
-    sections["DEFAULT"]["router_scheduler_driver"] = load_driver(conf)[0]
+    sections["DEFAULT"]["router_scheduler_driver"] = load_rules(conf)[0]
     sections["scheduler"]["driver"] = policy.driver_name
     sections["filter_scheduler"] |= {
         "enabled_filters": [each.name for each in policy.enabled],

@@ -42,6 +42,7 @@ class Sender:
         self._new_outlet = new_outlet
         self._own_broker: broker.Broker | None = None
         self._casts_through = 0
+        self._hurry = threading.Event()  # an agent is waiting
 
         drivers = notification_drivers(conf)
         self._formats: list[str] = []
@@ -58,8 +59,14 @@ class Sender:
 
     def run(self, term: Term) -> None:
         committed = threading.Event()
+
+        def notice(changes: object) -> None:
+            committed.set()
+            if term.store.last_cast > self._casts_through:
+                self._hurry.set()
+
         with (
-            term.store.listening(lambda _: committed.set()),
+            term.store.listening(notice),
             contextlib.closing(self._new_outlet()) as casts,
             contextlib.closing(
                 Publisher(self._own_broker) if self._own_broker else casts
@@ -69,6 +76,7 @@ class Sender:
             while not is_last_round:
                 is_last_round = term.over.is_set()
                 committed.clear()
+                self._hurry.clear()
                 if not self._send_some(term, casts, events) and not is_last_round:
                     committed.wait(_IDLE_SECONDS)
 
@@ -88,7 +96,7 @@ class Sender:
             with term.writing():
                 outbox.forget(term.store.database.connection, messages[-1].sequence)
             if len(messages) < _BATCH:
-                term.over.wait(_PAUSE_SECONDS)
+                self._hurry.wait(_PAUSE_SECONDS)
         return bool(messages)
 
     def _fetch(self, term: Term, after: int) -> list[Message]:

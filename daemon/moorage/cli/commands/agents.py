@@ -81,3 +81,9 @@ def agent_close(session: Session, agent: str, kind: str | None) -> Any:
 def agent_routers(session: Session, agent: str) -> Any:
     """List the routers of an L3 agent."""
     return session.client.list_routers_on_l3_agent(find_agent(session, agent, "l3"))
+
+
+@commands.add("agent delete", _AGENT, _TYPE)
+def agent_delete(session: Session, agent: str, kind: str | None) -> None:
+    """Forget an agent, and schedule its routers elsewhere."""
+    session.client.delete_agent(find_agent(session, agent, kind))

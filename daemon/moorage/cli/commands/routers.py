@@ -19,18 +19,24 @@ _ONLY = arg("routers", nargs="*", metavar="ROUTER", help="Only these routers.")
     arg("ids", nargs="*", metavar="ROUTER", help="The ids of the new routers."),
     arg("--file", help="JSON or YAML with a list of routers."),
     arg("--project", default="", help="Their project."),
+    arg("--ha", action="store_const", const=True, help="Run them on several agents."),
     arg("--gateway", help="The id of their external network."),
     show=output.table("id", "hosts"),
 )
 def router_create(
-    session: Session, ids: list[str], file: str | None, project: str, gateway: str | None
+    session: Session,
+    ids: list[str],
+    file: str | None,
+    project: str,
+    gateway: str | None,
+    ha: bool | None,
 ) -> Any:
     """Create and schedule routers."""
     from moorage.records import parse
     from moorage.routers.records import RouterSpec
 
     shared = {"project_id": project, "external_gateway_info": gateway and {"network_id": gateway}}
-    routers = [{"id": each, **shared} for each in ids]
+    routers = [{"id": each, "ha": ha, **shared} for each in ids]
     if file:
         data = files.read_data(file)
         listed = data["routers"] if isinstance(data, dict) and "routers" in data else data
@@ -100,3 +106,47 @@ def router_adopt(session: Session, host: str, routers: list[str]) -> Any:
 def router_sync(session: Session, host: str, routers: list[str]) -> Any:
     """Show the records that an agent gets when it syncs."""
     return session.client.sync_routers(host, routers)
+
+
+_CANDIDATES = arg("candidates", nargs="*", metavar="HOST", help="Only these hosts.")
+
+
+@commands.add("router schedule", ROUTER, _CANDIDATES, show=output.lines)
+def router_schedule(session: Session, router: str, candidates: list[str]) -> Any:
+    """Give a router the bindings that it lacks."""
+    return session.client.schedule_router(router, candidates)
+
+
+@commands.add("router reschedule", ROUTER, _CANDIDATES, show=output.lines)
+def router_reschedule(session: Session, router: str, candidates: list[str]) -> Any:
+    """Move a router to other agents."""
+    return session.client.reschedule_router(router, candidates)
+
+
+@commands.add("router hosts", ROUTER, show=output.lines)
+def router_hosts(session: Session, router: str) -> Any:
+    """List the hosts that are told when a router changes."""
+    return session.client.get_hosts_to_notify(router)
+
+
+@commands.add("router state", ROUTER, HOST, arg("state", choices=["active", "standby", "unknown"]))
+def router_state(session: Session, router: str, host: str, state: str) -> None:
+    """Say whether a replica of an HA router is active, as a keepalived script would."""
+    session.client.update_ha_routers_states(host, {router: state})
+
+
+def _show_why(found: dict[str, Any]) -> None:
+    parked = " It was unbound by hand, and is not bound again unasked." if found["parked"] else ""
+    print(f"{found['id']} is on {', '.join(found['hosts']) or 'no agent'}.{parked}\n")
+    output.table("host", "routers", "eligible", "reason")(found["agents"])
+    if found["moves"]:
+        print()
+        output.table("from", "to", "reason", "request_id", at=lambda m: output.moment(m["at"]))(
+            found["moves"]
+        )
+
+
+@commands.add("router why", ROUTER, show=_show_why)
+def router_why(session: Session, router: str) -> Any:
+    """Show why each agent is or is not eligible for a router, and its recent moves."""
+    return session.client.explain_router(router)

@@ -4,6 +4,7 @@ from moorage.db.leadership import Membership
 from moorage.service.cloud import Cloud
 from moorage.service.endpoints.agents import AgentsEndpoint
 from moorage.service.endpoints.daemon import DaemonEndpoint
+from moorage.service.endpoints.maintenance import MaintenanceEndpoint
 from moorage.service.endpoints.placement import PlacementEndpoint
 from moorage.service.endpoints.queues import QueuesEndpoint
 from moorage.service.endpoints.routers import RoutersEndpoint
@@ -18,6 +19,7 @@ def methods(cloud: Cloud, membership: Membership) -> dict[str, Method]:
             AgentsEndpoint(cloud),
             PlacementEndpoint(cloud),
             RoutersEndpoint(cloud),
+            MaintenanceEndpoint(cloud),
             ServersEndpoint(cloud),
             QueuesEndpoint(cloud),
         ]

@@ -74,6 +74,8 @@ def upgrade() -> None:
         host=NAME,
         binding_index=sa.Integer,
     )
+    _records("router_departures", host=NAME)
+    _records("failover_stays")
     _records("tasks", queue=sa.Text, position=big, type=NAME, failures=big)
     _records("queues")
     _records("modules", status=NAME)

@@ -1,0 +1,124 @@
+"""Failover and maintenance."""
+
+import argparse
+import re
+import time
+from typing import Any
+
+from moorage.cli import output
+from moorage.cli.command import Commands, Session, arg
+from moorage.cli.commands.routers import HOST
+
+commands = Commands()
+
+_RATE = arg("--rate", type=float, help="At most this many routers a second.")
+_DRY_RUN = arg("--dry-run", action="store_true", help="Only show the moves.")
+_WAIT = arg("--wait", action="store_true", help="Show the progress, and return at the end.")
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+_show_moves = output.table("router_id", "from", "to")
+
+
+def _follow(session: Session, queue: str, moves: list[dict[str, Any]]) -> None:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    sources = {move["from"] for move in moves if move["from"]}
+    planned = {(move["router_id"], move["from"]) for move in moves}
+    with Progress(console=Console(stderr=True)) as progress:
+        bar = progress.add_task("Moving", total=len(moves))
+        while tasks := [
+            t for q in session.client.list_queues() if q["name"] == queue for t in q["tasks"]
+        ]:
+            left = {
+                (i, host) for host in sources for i in session.client.list_router_ids_on_host(host)
+            }
+            words = (
+                f"Waiting for {tasks[0]['waiting_for']}" if tasks[0]["waiting_for"] else "Moving"
+            )
+            progress.update(bar, completed=len(planned - left), description=words)
+            time.sleep(0.3)
+        progress.update(bar, completed=len(moves), description="Done")
+
+
+@commands.add(
+    "agent drain",
+    HOST,
+    _RATE,
+    _DRY_RUN,
+    _WAIT,
+    arg("--cancel", action="store_true", help="Stop a drain. The agent stays closed."),
+    show=lambda moves: None if moves is None else _show_moves(moves),
+)
+def agent_drain(
+    session: Session, host: str, rate: float | None, dry_run: bool, wait: bool, cancel: bool
+) -> Any:
+    """Close an L3 agent, and move its routers away."""
+    if cancel:
+        session.client.cancel_drain(host)
+        return None
+    moves = session.client.drain_agent(host, rate, dry_run)
+    if wait and not dry_run:
+        _follow(session, f"drain/{host}", moves)
+        session.status = int(bool(session.client.list_router_ids_on_host(host)))
+    return moves
+
+
+@commands.add("agent restore", HOST, _RATE, _WAIT, show=_show_moves)
+def agent_restore(session: Session, host: str, rate: float | None, wait: bool) -> Any:
+    """Open an L3 agent, and bring back the routers that a drain or a failover took."""
+    moves = session.client.restore_agent(host, rate)
+    if wait:
+        _follow(session, f"drain/{host}", moves)
+    return moves
+
+
+@commands.add("router rebalance", _RATE, _DRY_RUN, _WAIT, show=_show_moves)
+def router_rebalance(session: Session, rate: float | None, dry_run: bool, wait: bool) -> Any:
+    """Even the agents' load with the fewest moves."""
+    moves = session.client.rebalance_routers(dry_run, rate)
+    if wait and not dry_run:
+        _follow(session, "rebalance", moves)
+    return moves
+
+
+def _duration(text: str) -> float:
+    if not re.fullmatch(r"(\d+(\.\d+)?[smhd])*(\d+(\.\d+)?[smhd]?)", text):
+        raise argparse.ArgumentTypeError(f"{text} is not a time such as 90s, 30m or 1h30m")
+    return sum(float(count) * _UNITS[unit] for count, unit in re.findall(r"([\d.]+)(\w?)", text))
+
+
+@commands.add(
+    "failover pause",
+    arg(
+        "--for",
+        dest="seconds",
+        type=_duration,
+        metavar="TIME",
+        help="Such as 30m. Default: until resumed.",
+    ),
+)
+def failover_pause(session: Session, seconds: float | None) -> None:
+    """Hold every failover back."""
+    session.client.pause_failover(seconds)
+
+
+@commands.add("failover resume")
+def failover_resume(session: Session) -> None:
+    """End a pause, and let skipped failovers begin again."""
+    session.client.resume_failover()
+
+
+def _show_failover(status: dict[str, Any]) -> None:
+    output.fields({name: value for name, value in status.items() if name != "dead"})
+    if status["dead"]:
+        print()
+        output.table("host", "routers", "waiting_for", movable=lambda d: len(d["moves"]))(
+            status["dead"]
+        )
+
+
+@commands.add("failover status", show=_show_failover)
+def failover_status(session: Session) -> Any:
+    """Show whether failover would act, and what holds it back."""
+    return session.client.show_failover()

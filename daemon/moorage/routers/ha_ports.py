@@ -1,0 +1,63 @@
+"""The network on which a project's HA routers watch each other, and their ports on it."""
+
+import contextlib
+import uuid
+
+from oslo_config import cfg
+
+from moorage.db.transaction import Transaction
+from moorage.networks.ports import Ports
+from moorage.networks.records import Location, NetworkSpec, SubnetSpec
+from moorage.networks.room import Networks
+from moorage.networks.subnets import build_subnets
+from moorage.records import Json
+from moorage.routers.records import Router
+from moorage_rpc.exceptions import InvalidConfiguration, InvalidRequest, NetworkInUse
+
+
+def ha_subnet(conf: cfg.ConfigOpts) -> SubnetSpec:
+    subnet = SubnetSpec(
+        cidr=conf.l3_ha_net_cidr, name="HA subnet", gateway_ip=None, enable_dhcp=False
+    )
+    try:
+        build_subnets("", [subnet])
+    except InvalidRequest as error:
+        raise InvalidConfiguration(f"[DEFAULT] l3_ha_net_cidr: {error}") from None
+    return subnet
+
+
+class HaPorts:
+    def __init__(self, conf: cfg.ConfigOpts, networks: Networks, ports: Ports) -> None:
+        self._subnet, self._networks, self._ports = ha_subnet(conf), networks, ports
+
+    def add(self, tx: Transaction, router: Router, host: str) -> str:
+        project, network_id = router.project_id, _network_id(router)
+        if not self._networks.records.get(network_id):
+            spec = NetworkSpec(
+                network_id, f"HA network {project}"[:255].strip(), False, project, (self._subnet,)
+            )
+            self._networks.create(tx, spec, is_ha=True)
+        owner = "network:router_ha_interface"
+        location = Location(network_id)
+        return self._ports.add(
+            tx, location, name="HA port", device_id=router.id, device_owner=owner, host=host
+        ).id
+
+    def remove(self, tx: Transaction, port_id: str) -> None:
+        tx.delete(self._ports.records, port_id)
+
+    def drop_network_if_unused(self, tx: Transaction, router: Router) -> None:
+        if network := self._networks.records.get(_network_id(router)):
+            with contextlib.suppress(NetworkInUse):
+                self._networks.delete(tx, network)
+
+    def view(self, port_id: str | None) -> Json | None:
+        if not (port := self._ports.records.get(port_id or "")):
+            return None
+        return {
+            name: getattr(port, name) for name in ("id", "network_id", "ip_address", "mac_address")
+        }
+
+
+def _network_id(router: Router) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, f"moorage-ha/{router.project_id}"))
