@@ -2,6 +2,7 @@
 
 import random
 import uuid
+from collections.abc import Collection
 from typing import Any
 
 from moorage.db.transaction import Transaction
@@ -24,7 +25,7 @@ class Ports:
     def __init__(self, networks: Networks) -> None:
         self._networks = networks
         self.records, self.floating_ips = networks.ports, networks.floating_ips
-        self._named = self.records.index(lambda port: port.name)
+        self._named = self.records.index(lambda port: port.name or None)
         self._with_mac = self.records.index(lambda port: (port.network_id, port.mac_address))
         self.on_host = self.records.index(
             lambda port: (port.host, port.subnet_id) if port.host else None
@@ -43,7 +44,8 @@ class Ports:
         """A port that belongs to nobody yet."""
         location = self._networks.locate(spec.network, spec.subnet, spec.fixed_ip)
         if old := self.records.get(spec.id or ""):
-            is_same = old.name == spec.name and spec.mac_address in (None, old.mac_address)
+            is_same = (old.name, old.security_groups) == (spec.name, spec.security_groups)
+            is_same = is_same and spec.mac_address in (None, old.mac_address)
             if not (is_same and location.holds(old)):
                 raise PortExists(f"A different port already has the id {spec.id}")
             return old
@@ -70,9 +72,16 @@ class Ports:
             Port(port_id, serial, network_id, subnet_id, address, mac_address, **fields),
         )
 
-    def check_mac_free(self, network_id: str, mac_address: str, holder: str | None) -> None:
-        if user := self._mac_user(network_id, mac_address, holder):
+    def check_mac_free(
+        self, network_id: str, mac_address: str, holder: str | None, own_ports: Collection[str] = ()
+    ) -> None:
+        if user := self._mac_user(network_id, mac_address, holder, own_ports):
             raise MacAddressInUse(f"mac_address {mac_address} is in use by {user}")
+
+    def vacate_mac(self, tx: Transaction, network_id: str, mac_address: str) -> None:
+        """The port that has this MAC, if any, gets a new one."""
+        if port := self._with_mac.one((network_id, mac_address)):
+            tx.update(self.records, port, mac_address=self._new_mac(network_id))
 
     def delete(self, tx: Transaction, port: Port) -> None:
         if user := self._networks.holder(Hold("port", port.id)) or port.device_id:
@@ -101,17 +110,15 @@ class Ports:
             )
         tx.delete(self.floating_ips, floating.id)
 
-    def _mac_user(self, network_id: str, mac_address: str, holder: str | None) -> str | None:
-        port = self._with_mac.one((network_id, mac_address))
-        return (
-            port.id
-            if port
-            else self._networks.holder(Hold("MAC", f"{network_id} {mac_address}"), holder)
-        )
+    def _mac_user(
+        self, network_id: str, mac: str, holder: str | None = None, own_ports: Collection[str] = ()
+    ) -> str | None:
+        if (port := self._with_mac.one((network_id, mac))) and port.id not in own_ports:
+            return port.id
+        return self._networks.holder(Hold.of_mac(network_id, mac), but=holder)
 
     def _new_mac(self, network_id: str) -> str:
-        while self._mac_user(
-            network_id, mac := f"{_MAC_PREFIX}:{self._random.randbytes(3).hex(':')}", None
-        ):
-            pass
-        return mac
+        while True:
+            mac = f"{_MAC_PREFIX}:{self._random.randbytes(3).hex(':')}"
+            if not self._mac_user(network_id, mac):
+                return mac

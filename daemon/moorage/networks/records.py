@@ -85,10 +85,11 @@ class PortSpec(Record, frozen=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if not (self.network or self.subnet):
             raise ValueError("a port needs a network or a subnet")
-        if self.fixed_ip:
-            force_setattr(self, "fixed_ip", str(parse_address(self.fixed_ip, "fixed_ip")))
-        if self.mac_address:
-            force_setattr(self, "mac_address", parse_mac(self.mac_address))
+        address = str(parse_address(self.fixed_ip, "fixed_ip")) if self.fixed_ip else None
+        force_setattr(self, "fixed_ip", address)
+        force_setattr(
+            self, "mac_address", parse_mac(self.mac_address) if self.mac_address else None
+        )
 
 
 class Location(Record, frozen=True):
@@ -148,3 +149,7 @@ class Hold(NamedTuple):
     kind: str  # network, subnet, port, floating IP, MAC or address
     key: str
     address: str = ""
+
+    @classmethod
+    def of_mac(cls, network_id: str, mac_address: str) -> "Hold":
+        return cls("MAC", f"{network_id} {mac_address}")

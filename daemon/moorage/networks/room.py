@@ -43,7 +43,7 @@ class Networks:
         self.records = store.records(tables.networks, Network)
         self.ports = store.records(tables.ports, Port)
         self.floating_ips = store.records(tables.floating_ips, FloatingIp)
-        self.named = self.records.index(lambda network: network.name)
+        self.named = self.records.index(lambda network: network.name or None)
         self._subnets: dict[str, dict[str, Subnet]] = {}  # by id, then by network
         self._subnets_named: dict[str, dict[str, Subnet]] = {}
         self._addresses = Addresses()
@@ -195,9 +195,14 @@ class Networks:
         ]
 
     def _count_address(self, old: Port | FloatingIp | None, new: Port | FloatingIp | None) -> None:
-        for record, change in ((new, 1), (old, -1)):
-            if record is not None:
-                address = (
-                    record.ip_address if isinstance(record, Port) else record.floating_ip_address
-                )
-                self._addresses.count(record.subnet_id, address, change)
+        before, after = _place_of(old), _place_of(new)
+        if before != after:
+            for place, change in ((after, 1), (before, -1)):
+                if place:
+                    self._addresses.count(*place, change)
+
+
+def _place_of(record: Port | FloatingIp | None) -> tuple[str, str] | None:
+    if isinstance(record, FloatingIp):
+        return record.subnet_id, record.floating_ip_address
+    return (record.subnet_id, record.ip_address) if record else None

@@ -39,6 +39,8 @@ def _build(network_id: str, spec: SubnetSpec) -> Subnet:
         cidr = ipaddress.ip_network(spec.cidr)
     except ValueError as error:
         raise ValueError(f"cidr: {error}") from None
+    if "%" in spec.cidr:
+        raise ValueError(f"cidr: {spec.cidr} has a scope")
     if spec.ip_version not in (None, cidr.version):
         raise ValueError(f"ip_version is {spec.ip_version}, but the cidr is {cidr}")
     first, last = usable_range(cidr)

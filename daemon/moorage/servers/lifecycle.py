@@ -96,35 +96,29 @@ class Lifecycle:
         return tx.update(self._servers, self._servers.by_id[name], **fields)
 
     def _begin(self, tx: Transaction, server: Server, wish: Wish) -> None:
-        old = server.current
-        steps = self._wiring.plan(old, wish)
         try:
             with tx.savepoint():
-                if old and not wish.spec.replaces(old.spec):
-                    # First, so that a full subnet has room for the port that takes a freed place.
-                    self._wiring.unwire(
-                        tx, old, but=[s.port.id for s in steps if s.want and s.port]
-                    )
-                    new = self._wiring.wire(
-                        tx, msgspec.structs.replace(old, spec=wish.spec), old, steps
-                    )
-                    self._change(
-                        tx,
-                        server.id,
-                        wish=None,
-                        current=new,
-                        fault=None,
-                        unannounced="server.update.end",
-                    )
-                    return
-                before, instance_id = self._wiring.ports_of(old), server.next_instance_id
-                new = Instance(instance_id, wish.spec, *self._place(tx, instance_id, wish.spec))
-                build = Build(self._wiring.wire(tx, new, old, steps), before)
-                self._change(
-                    tx, server.id, wish=None, build=build, next_instance_id=str(uuid.uuid4())
-                )
+                if server.current and not wish.spec.replaces(server.current.spec):
+                    self._update(tx, server.current, wish)
+                else:
+                    self._prepare_build(tx, server, wish)
         except MoorageError as error:
             self._change(tx, server.id, wish=None, fault=str(error), unannounced="server.error")
+
+    def _update(self, tx: Transaction, old: Instance, wish: Wish) -> None:
+        steps = self._wiring.plan(old, wish)
+        # First, so that a full subnet has room for the port that takes a freed place.
+        self._wiring.unwire(tx, old, but=[s.port.id for s in steps if s.want and s.port])
+        new = self._wiring.wire(tx, msgspec.structs.replace(old, spec=wish.spec), old, steps)
+        event = "server.update.end"
+        self._change(tx, wish.spec.name, wish=None, current=new, fault=None, unannounced=event)
+
+    def _prepare_build(self, tx: Transaction, server: Server, wish: Wish) -> None:
+        old, instance_id = server.current, server.next_instance_id
+        before, steps = self._wiring.ports_of(old), self._wiring.plan(old, wish)
+        new = Instance(instance_id, wish.spec, *self._place(tx, instance_id, wish.spec))
+        build = Build(self._wiring.wire(tx, new, old, steps), before)
+        self._change(tx, server.id, wish=None, build=build, next_instance_id=str(uuid.uuid4()))
 
     def _place(
         self,
@@ -140,8 +134,11 @@ class Lifecycle:
 
     def _build(self, run: Run, server: Server, build: Build) -> Slow:
         instance = build.instance
-        if build.error:
-            self._try_elsewhere(run.tx, server, build)
+        if build.error is not None:
+            if server.is_doomed:
+                self._roll_back(run.tx, server, build, build.error)
+            else:
+                self._try_elsewhere(run.tx, server, build)
             return
         try:
             if self._has_agent(instance.host):

@@ -100,7 +100,7 @@ class Server(Record, frozen=True, omit_defaults=True):
         ]
         holds = {hold for want in wants for hold in _holds(want)}
         before = self.build.ports_before if self.build else ()
-        return holds | {Hold("MAC", f"{port.network_id} {port.mac_address}") for port in before}
+        return holds | {Hold.of_mac(port.network_id, port.mac_address) for port in before}
 
 
 def _holds(want: Want) -> Iterator[Hold]:
@@ -110,6 +110,8 @@ def _holds(want: Want) -> Iterator[Hold]:
         yield Hold("port", want.port_id)
     if want.floating_ip:
         yield Hold("floating IP", want.floating_ip)
+    if mac_address := want.extra.get("mac_address"):
+        yield Hold.of_mac(location.network_id, mac_address)
     if location.subnet_id:
         yield Hold("subnet", location.subnet_id)
         if location.ip_address:

@@ -73,16 +73,14 @@ class Servers:
         old = server.current if server and not server.is_doomed else None
         steps = self._wiring.plan(old, self._wish(spec))
         changed = spec.replaces(old.spec) if old else []
-        is_same = old and old.spec == spec and all(step.action == "keep" for step in steps)
+        if old is None or changed:
+            action = "replace" if old else "create"
+        else:
+            is_same = old.spec == spec and all(step.action == "keep" for step in steps)
+            action = "none" if is_same else "update"
         return {
             "name": spec.name,
-            "action": "create"
-            if not old
-            else "replace"
-            if changed
-            else "none"
-            if is_same
-            else "update",
+            "action": action,
             "replaced_for": changed,
             "ports": [_described(step) for step in steps],
         }

@@ -6,7 +6,7 @@ from moorage.networks.ports import Ports
 from moorage.networks.records import Hold, Location, NetworkSpec, SubnetSpec
 from moorage.networks.room import Networks
 from moorage.servers.backends import Backend
-from moorage.servers.records import Server, Want, Wish
+from moorage.servers.records import Instance, Server, Want, Wish
 from moorage.servers.spec import Item, ServerSpec
 from moorage_rpc.exceptions import FloatingIpInUse, InvalidRequest, MoorageError, PortInUse
 
@@ -29,13 +29,13 @@ class Validator:
             if item.allocate_network == "none":
                 continue
             try:
-                wants.append(want := self._want(spec.name, item, own))
+                wants.append(want := self._want(spec.name, item, own, instances))
                 _refuse_repeats(want, seen)
             except MoorageError as error:
                 raise type(error)(f"networks[{index}]: {error}") from None
         return Wish(spec, tuple(wants))
 
-    def _want(self, name: str, item: Item, own: dict[str, bool]) -> Want:
+    def _want(self, name: str, item: Item, own: dict[str, bool], instances: list[Instance]) -> Want:
         for key in self._backend.refused_keys:
             if getattr(item, key):
                 raise InvalidRequest(f"the back end {self._backend.name} has no {key}")
@@ -48,14 +48,16 @@ class Validator:
         if item.port:
             return self._supplied(name, item, item.port, own)
         if item.allocate_network:
-            location = Location(self._auto_network())
+            location = Location(self._auto_network(instances))
         else:
             location = self._networks.locate(item.network, item.subnet, item.fixed_ip)
+        owned = [port_id for port_id, is_owned in own.items() if is_owned]
+        extra = item.port_extra_properties or {}
         if item.fixed_ip:
-            self._networks.check_free(
-                location, name, [port for port, owned in own.items() if owned]
-            )
-        return Want(location, None, item.floating_ip, item.port_extra_properties or {}, item.tag)
+            self._networks.check_free(location, name, owned)
+        if mac_address := extra.get("mac_address"):
+            self._ports.check_mac_free(location.network_id, mac_address, name, owned)
+        return Want(location, None, item.floating_ip, extra, item.tag)
 
     def _supplied(self, name: str, item: Item, port_name: str, own: dict[str, bool]) -> Want:
         port = self._ports.get(port_name)
@@ -68,12 +70,17 @@ class Validator:
             raise InvalidRequest(f"port {port_name} is not in {item.subnet or item.network}")
         return Want(Location(port.network_id), port.id, item.floating_ip, tag=item.tag)
 
-    def _auto_network(self) -> str:
+    def _auto_network(self, instances: list[Instance]) -> str:
         """As in Nova: the only network that there is, or else one that is made for the purpose."""
+        for instance in instances:  # the choice stands, whatever networks have come since
+            if instance.nics and instance.spec.items[0].allocate_network:
+                return instance.nics[0].want.location.network_id
+        if self._networks.records.get(AUTO_NETWORK.name):
+            return AUTO_NETWORK.name
         usable = [
             each for each in self._networks.records.all() if not (each.external or each.is_ha)
         ]
-        if not usable or self._networks.records.get(AUTO_NETWORK.name):
+        if not usable:
             return AUTO_NETWORK.name
         if len(usable) > 1:
             raise InvalidRequest(f"allocate_network is ambiguous: there are {len(usable)} networks")

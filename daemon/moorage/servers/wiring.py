@@ -89,12 +89,11 @@ class Wiring:
         return nics
 
     def _port_for(self, tx: Transaction, instance: Instance, step: Step) -> Port:
-        name, fields = instance.spec.name, step.fields or {}
+        assert step.want is not None
+        location, fields = step.want.location, step.fields or {}
+        if mac_address := fields.get("mac_address"):
+            # It was promised with the request, so only a port of this server's can have it.
+            self._ports.vacate_mac(tx, location.network_id, mac_address)
         if step.port is None:
-            assert step.want is not None
-            return self._ports.add(tx, step.want.location, holder=name, **fields)
-        if (
-            mac_address := fields.get("mac_address", step.port.mac_address)
-        ) != step.port.mac_address:
-            self._ports.check_mac_free(step.port.network_id, mac_address, name)
-        return tx.update(self._ports.records, step.port, **fields)
+            return self._ports.add(tx, location, holder=instance.spec.name, **fields)
+        return tx.update(self._ports.records, self._ports.records.by_id[step.port.id], **fields)
