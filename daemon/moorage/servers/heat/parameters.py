@@ -1,0 +1,98 @@
+"""Gives each parameter its value, in its type and within its constraints."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from moorage.records import Json
+from moorage.servers.heat.template import Environment, Parameter, Template
+from moorage_rpc.exceptions import InvalidRequest
+
+
+def parameter_values(template: Template, environments: Sequence[Environment], given: Json) -> Json:
+    """A parameter with no value is left out. Later sources win."""
+    explicit = [*(each.parameters or {} for each in environments), given]
+    if unknown := {name for source in explicit for name in source} - template.parameters.keys():
+        raise InvalidRequest(f"{template.file}: has no parameter {', '.join(sorted(unknown))}")
+    sources = [
+        {name: each.default for name, each in template.parameters.items()},
+        *(each.parameter_defaults or {} for each in environments),
+        *explicit,
+    ]
+    chosen = {name: v for source in sources for name, v in source.items() if v is not None}
+    return {
+        name: _checked(parameter, chosen[name], f"{template.file}: parameter {name}")
+        for name, parameter in template.parameters.items()
+        if name in chosen
+    }
+
+
+def _checked(parameter: Parameter, given: Any, place: str) -> Any:
+    shown = "the value" if parameter.hidden else repr(given)
+    convert = _TYPES[parameter.type]
+    try:
+        value = convert(given)
+    except (ValueError, TypeError, KeyError):
+        raise InvalidRequest(f"{place}: {shown} is not of the type {parameter.type}") from None
+    for constraint in parameter.constraints or ():
+        for kind, rule in constraint.items():
+            try:
+                is_met = _meets(value, kind, rule, convert)
+            except (ValueError, TypeError, AttributeError, re.error):
+                raise InvalidRequest(f"{place}: {kind} {rule} is not a valid constraint") from None
+            if not is_met:
+                raise InvalidRequest(f"{place}: {shown} breaks the constraint {kind} {rule}")
+    return value
+
+
+def _meets(value: Any, kind: str, rule: Any, convert: Callable[[Any], Any]) -> bool:
+    match kind:
+        case "allowed_values" if isinstance(value, list):
+            return set(value) <= set(convert(rule))
+        case "allowed_values":
+            return value in map(convert, rule)
+        case "allowed_pattern":
+            return bool(re.fullmatch(rule, value))
+        case "length" | "range":
+            size = len(value) if kind == "length" else value
+            return bool(float(rule.get("min", size)) <= size <= float(rule.get("max", size)))
+    return True  # a custom constraint asks a cloud
+
+
+def _string(value: Any) -> str:
+    if isinstance(value, dict | list):
+        raise TypeError
+    return str(value)
+
+
+def _number(value: Any) -> float:
+    if not math.isfinite(number := float(str(value))):
+        raise ValueError
+    return int(value) if str(value).lstrip("+-").isdigit() else number
+
+
+def _boolean(value: Any) -> bool:
+    words = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True)
+    words |= dict.fromkeys(("false", "f", "no", "n", "off", "0"), False)
+    return words[str(value).strip().lower()]
+
+
+def _json(value: Any) -> Any:
+    return json.loads(value or "{}") if isinstance(value, str) else value
+
+
+def _list(value: Any) -> list[str]:
+    if isinstance(value, list):
+        return [str(each) for each in value]
+    return [each.strip() for each in _string(value).split(",")] if value != "" else []
+
+
+_TYPES: dict[str, Callable[[Any], Any]] = {
+    "string": _string,
+    "number": _number,
+    "boolean": _boolean,
+    "json": _json,
+    "comma_delimited_list": _list,
+}

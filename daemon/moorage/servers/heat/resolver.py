@@ -1,0 +1,160 @@
+"""Replaces the functions in a value by their results."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import msgspec
+
+from moorage.records import Json
+from moorage.servers.heat.functions import PURE, follow
+from moorage.servers.heat.placeholders import Placeholder, first_placeholder
+from moorage.servers.heat.template import Template
+from moorage_rpc.exceptions import InvalidRequest
+
+_UNSUPPORTED = (
+    *("get_attr", "resource_facade", "digest", "yaql", "filter", "make_url", "map_replace"),
+    *("list_concat_unique", "str_replace_strict", "str_replace_vstrict", "Ref"),
+)
+_OMITTED = object()  # what an `if` with two arguments gives when its condition is false
+
+
+class UnsupportedError(InvalidRequest):
+    """Heat could work the value out, and moorage cannot."""
+
+
+class UnreadableError(InvalidRequest):
+    """The file of a `get_file` cannot be read."""
+
+
+class Needs(NamedTuple):
+    """Why a value has placeholders."""
+
+    parameters: set[str]  # with no value
+    resources: set[str]  # skipped
+
+
+class Resolver:
+    def __init__(
+        self,
+        template: Template,
+        values: Json,
+        ids: dict[str, str],
+        read_file: Callable[[str], str],
+    ) -> None:
+        self._template, self._values = template, values
+        self._ids, self._read_file = ids, read_file
+        self._open_conditions: set[str] = set()
+        self._needs = Needs(set(), set())
+
+    def evaluate(self, value: Any) -> tuple[Any, Needs]:
+        self._needs = Needs(set(), set())
+        return self._resolve(value), self._needs
+
+    def _resolve(self, value: Any) -> Any:
+        return None if (result := self._walk(value)) is _OMITTED else result
+
+    def _holds(self, condition: Any) -> bool | Placeholder:
+        match condition:
+            case str(name):
+                return self._named_condition(name)
+            case {"not": inner}:
+                verdict = self._holds(inner)
+                return first_placeholder(verdict) or not verdict
+            case {"and": list(parts)} | {"or": list(parts)}:
+                verdicts, deciding = [self._holds(each) for each in parts], "or" in condition
+                return (
+                    deciding
+                    if deciding in verdicts
+                    else first_placeholder(verdicts) or not deciding
+                )
+        if not isinstance(result := self._resolve(condition), bool | Placeholder):
+            raise InvalidRequest(f"the condition {condition} is neither true nor false")
+        return result
+
+    def _named_condition(self, name: str) -> bool | Placeholder:
+        if name not in self._template.conditions:
+            raise InvalidRequest(f"there is no condition {name}")
+        if name in self._open_conditions:
+            raise InvalidRequest(f"the condition {name} depends on itself")
+        self._open_conditions.add(name)
+        try:
+            return self._holds(self._template.conditions[name])
+        finally:
+            self._open_conditions.remove(name)
+
+    def _walk(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [each for each in map(self._walk, value) if each is not _OMITTED]
+        if not isinstance(value, dict):
+            return value
+        if len(value) == 1:
+            [(name, arguments)] = value.items()
+            if name in _UNSUPPORTED or name.startswith("Fn::"):
+                raise UnsupportedError(f"the function {name} is not supported")
+            if name == "if":
+                return self._if(arguments)
+            if name in PURE or name in ("get_param", "get_resource", "get_file"):
+                return self._call(name, self._resolve(arguments))
+        return {key: v for key, each in value.items() if (v := self._walk(each)) is not _OMITTED}
+
+    def _if(self, arguments: Any) -> Any:
+        if not (isinstance(arguments, list) and len(arguments) in (2, 3)):
+            raise InvalidRequest("if: it takes a condition and one or two values")
+        condition, then, otherwise = [*arguments, _OMITTED][:3]
+        if isinstance(verdict := self._holds(condition), Placeholder):
+            return Placeholder(f"<if of {verdict}>")
+        return self._walk(then if verdict else otherwise)
+
+    def _call(self, function: str, arguments: Any) -> Any:
+        if unknown := first_placeholder(arguments):
+            return Placeholder(f"<{function} of {unknown}>")
+        match function, arguments:
+            case ("get_param", str(name)):
+                return self._get_param(name, [])
+            case ("get_param", [str(name), *path]):
+                return self._get_param(name, path)
+            case ("get_resource", str(name)):
+                return self._get_resource(name)
+            case ("get_file", str(name)):
+                return self._get_file(name)
+        if function not in PURE:
+            raise InvalidRequest(f"{function}: {arguments!r} is not a name")
+        try:
+            return PURE[function](arguments)
+        except (ValueError, LookupError, msgspec.ValidationError) as error:
+            raise InvalidRequest(f"{function}: {error}") from None
+
+    def _get_param(self, name: str, path: list[Any]) -> Any:
+        if name in self._values:
+            try:
+                return follow(self._values[name], path)
+            except LookupError:
+                return ""  # as in Heat; templates rely on it for optional keys
+        if name == "OS::project_id":
+            raise UnsupportedError("the parameter OS::project_id is not supported")
+        if name not in self._template.parameters:
+            raise InvalidRequest(f"get_param: there is no parameter {name}")
+        self._needs.parameters.add(name)
+        return Placeholder(f"<{'.'.join(map(str, [name, *path]))}>")
+
+    def _get_file(self, name: str) -> str:
+        if "://" in name:
+            raise UnsupportedError("get_file does not fetch URLs")
+        try:
+            return self._read_file(name)
+        except InvalidRequest as error:
+            raise UnreadableError(f"get_file: {error}") from None
+
+    def _get_resource(self, name: str) -> Any:
+        if not (resource := self._template.resources.get(name)):
+            raise InvalidRequest(f"get_resource: there is no resource {name}")
+        if not self._holds(resource.condition):
+            return None
+        if name in self._ids:
+            return self._ids[name]
+        if resource.external_id is None:
+            self._needs.resources.add(name)
+            return Placeholder(f"<{name}>")
+        if "get_resource" in str(resource.external_id):  # it could lead back here
+            raise InvalidRequest(f"the external_id of {name} cannot refer to a resource")
+        return self._resolve(resource.external_id)

@@ -1,0 +1,66 @@
+"""The sections of a template and of an environment file."""
+
+from typing import Any, Literal
+
+from moorage.records import Json, Name, Record, parse
+from moorage_rpc.exceptions import InvalidRequest
+
+
+class Parameter(Record, frozen=True):
+    type: Literal["string", "number", "boolean", "json", "comma_delimited_list"]
+    default: Any = None
+    hidden: bool = False
+    constraints: list[Json] | None = None
+
+
+class Resource(Record, frozen=True, forbid_unknown_fields=True):
+    type: str
+    properties: Json | None = None
+    condition: Any = True
+    external_id: Any = None
+    depends_on: Any = None
+    description: Any = None
+    metadata: Any = None
+    update_policy: Any = None
+    deletion_policy: Any = None
+
+
+class Environment(Record, frozen=True, forbid_unknown_fields=True):
+    parameters: Json | None = None
+    parameter_defaults: Json | None = None
+    resource_registry: Json | None = None
+    parameter_merge_strategies: Any = None
+    encrypted_param_names: Any = None
+    event_sinks: Any = None
+
+
+class _Sections(Record, frozen=True, forbid_unknown_fields=True):
+    heat_template_version: Any
+    parameters: dict[Name, Any] | None = None
+    resources: dict[Name, Any] | None = None
+    conditions: Json | None = None
+    description: Any = None
+    parameter_groups: Any = None
+    outputs: Any = None
+
+
+class Template(Record, frozen=True):
+    file: str
+    parameters: dict[str, Parameter]
+    resources: dict[str, Resource]
+    conditions: Json
+
+
+def parse_template(data: Any, file: str) -> Template:
+    if not isinstance(data, dict) or "heat_template_version" not in data:
+        raise InvalidRequest(f"{file}: not a HOT template: it has no heat_template_version")
+    sections = parse(data, _Sections, file)
+    parameters = {
+        name: parse(each, Parameter, f"{file}: parameter {name}")
+        for name, each in (sections.parameters or {}).items()
+    }
+    resources = {
+        name: parse(each, Resource, f"{file}: resource {name}")
+        for name, each in (sections.resources or {}).items()
+    }
+    return Template(file, parameters, resources, sections.conditions or {})

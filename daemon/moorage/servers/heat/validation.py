@@ -1,0 +1,122 @@
+"""Checks a stack's requests by the daemon's own rules, so that none is sent in vain."""
+
+import ipaddress
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from moorage.networks.records import NetworkSpec, PortSpec
+from moorage.networks.subnets import build_subnets
+from moorage.records import Json, parse
+from moorage.servers.heat.placeholders import Placeholder, first_placeholder, with_stand_ins
+from moorage.servers.heat.stack import Stack, at
+from moorage.servers.spec import ServerSpec
+from moorage_rpc.exceptions import InvalidRequest
+
+_ANY_FLAVOR = {"vcpus": 1, "memory_mb": 1, "root_gb": 1}
+
+
+def check_network(network: Json) -> None:
+    subnets = [
+        {"cidr": each["cidr"]} if first_placeholder(each) else each
+        for each in network["subnets"]
+        if not isinstance(each["cidr"], Placeholder)
+    ]
+    external = isinstance(network["external"], Placeholder) or network["external"]
+    spec = parse(with_stand_ins(network | {"subnets": subnets, "external": external}), NetworkSpec)
+    build_subnets(network["id"], spec.subnets)
+
+
+def check_port(port: Json) -> None:
+    parse(with_stand_ins(port), PortSpec)
+
+
+def check_floating_ip(floating: Json) -> None:
+    if floating["network"] is not None:
+        parse(with_stand_ins(floating["network"]), str, "its network")
+
+
+def check_server(server: Json) -> None:
+    items = server["networks"]
+    if isinstance(items, list):  # an item that is wholly unknown keeps its position
+        items = [{"network": each} if isinstance(each, Placeholder) else each for each in items]
+    parse(with_stand_ins(server | {"networks": items, "flavor": _ANY_FLAVOR}), ServerSpec)
+
+
+def check_together(stack: Stack) -> None:
+    """What the template alone can tell of how its resources fit each other."""
+    users: dict[tuple[Any, ...], str] = {}
+    claims: list[tuple[str, tuple[Any, ...]]]
+    claims = [(name, ("name", server["name"])) for name, server in stack.servers.items()]
+    for place, request in _requests(stack):
+        with at(stack.place(place)):
+            network = _locate(request, list(stack.networks.values()))
+        scope = network["id"] if network else request.get("network") or request.get("subnet")
+        claims += [(place, (key, request.get(key))) for key in ("port", "floating_ip")]
+        claims.append((place, ("fixed_ip", request.get("fixed_ip"), scope)))
+    for place, claim in claims:
+        key, value, *_ = claim
+        if value and not isinstance(value, Placeholder) and users.setdefault(claim, place) != place:
+            raise InvalidRequest(f"{stack.place(place)}: {users[claim]} has the same {key}")
+
+
+def check_against(
+    stack: Stack, networks: list[Json], ports: list[Json], floating: list[Json]
+) -> None:
+    """Finds what the template names but does not make, among what the daemon has."""
+    networks = list({each["id"]: each for each in (*networks, *stack.networks.values())}.values())
+    known = {
+        "network": networks,
+        "subnet": [subnet for network in networks for subnet in network["subnets"]],
+        "port": [*ports, *stack.ports.values()],
+        "floating_ip": [*floating, *stack.floating_ips.values()],
+    }
+    for place, request in _requests(stack):
+        with at(stack.place(place)):
+            for key, records in known.items():
+                if (name := request.get(key)) and not _called(name, records):
+                    raise InvalidRequest(f"there is no {key} {name}")
+            if len(_called(request.get("network"), networks)) > 1:
+                raise InvalidRequest(f"the network name {request['network']} is ambiguous")
+            _locate(request, networks)
+    external = [each for each in networks if parse(each["external"], bool)]
+    for name, request in stack.floating_ips.items():
+        pools = _called(request["network"], external) if request["network"] else external
+        if len(pools) != 1:
+            wanted = f" called {request['network']}" if request["network"] else ""
+            raise InvalidRequest(
+                f"{stack.place(name)}: it needs one external network{wanted}, "
+                f"and there are {len(pools)}"
+            )
+        request["network"] = pools[0]["id"]
+
+
+def _requests(stack: Stack) -> Iterator[tuple[str, Json]]:
+    """Everything that asks for a place on a network."""
+    yield from stack.ports.items()
+    for name, server in stack.servers.items():
+        for index, item in enumerate(server["networks"]):
+            if isinstance(item, dict):
+                yield f"{name}, networks[{index}]", item
+
+
+def _called(name: str | None, records: Sequence[Json]) -> list[Json]:
+    by_id = [each for each in records if each["id"] == name]
+    return by_id or [each for each in records if name and each.get("name") == name]
+
+
+def _locate(request: Json, networks: list[Json]) -> Json | None:
+    """The request's network, if it is one of these and beyond doubt."""
+    subnet, address = request.get("subnet"), request.get("fixed_ip")
+    owners = [each for each in networks if _called(subnet, each["subnets"])]
+    named = _called(request["network"], networks) if request.get("network") else owners
+    if len(named) != 1:
+        return None
+    [network] = named
+    if owners and network not in owners:
+        raise InvalidRequest(f"its subnet is not in the network {network['name']}")
+    cidrs = [each["cidr"] for each in _called(subnet, network["subnets"]) or network["subnets"]]
+    if address and cidrs and not first_placeholder([address, *cidrs]):
+        ranges = (ipaddress.ip_network(cidr) for cidr in cidrs)
+        if not any(ipaddress.ip_address(address) in each for each in ranges):
+            raise InvalidRequest(f"fixed_ip {address} is outside {', '.join(cidrs)}")
+    return network

@@ -1,0 +1,3 @@
+parameters:
+  public_network: public
+  flavor: medium
