@@ -11,8 +11,13 @@ from moorage.db.store import Store
 from moorage.db.transaction import Transaction
 from moorage.modules.resources import Resource
 from moorage.modules.templates import Rendered
+from moorage.queues.records import Done, Job, Outcome
+from moorage.queues.room import Queues, Run
 from moorage.records import Record, joined, parse
 from moorage_rpc.exceptions import Conflict, InvalidRequest
+
+_CLEANUP, _CLEANUP_QUEUE = "ReleaseCleanup", "releases"
+_UNWANTED = ""  # the digest of a record that is yet to be removed
 
 
 class Owned(Record, frozen=True):
@@ -27,8 +32,9 @@ class Owned(Record, frozen=True):
 
 
 class Releases:
-    def __init__(self, store: Store, resources: Mapping[str, Resource]) -> None:
-        self.resources = resources
+    def __init__(self, store: Store, queues: Queues, resources: Mapping[str, Resource]) -> None:
+        self.resources, self._queues = resources, queues
+        queues.register(_CLEANUP, self._clean_up)
         self._records = store.records(tables.owned_records, Owned)
         self._by_owner = self._records.index(lambda owned: owned.owner)
 
@@ -44,12 +50,35 @@ class Releases:
             ]
             if changed:
                 resource.apply(tx, changed)
+        owned = list(self._by_owner[owner])
+        for each in owned:
+            if each.key not in wanted[each.kind]:
+                tx.update(self._records, each, digest=_UNWANTED)
+        # Servers change by tasks of their own, and hold on to their networks and hosts until then.
+        can_wait = any(each.kind == "servers" for each in owned)
+        if self._remove_unwanted(tx, owner, can_wait):
+            self._queues.add_last(tx, _CLEANUP_QUEUE, Job(_CLEANUP, owner, steps_aside=True))
+
+    def _remove_unwanted(self, tx: Transaction, owner: str, can_wait: bool) -> bool:
+        """Says whether some are left, because they are in use."""
+        are_left = False
         for kind, resource in reversed(list(self.resources.items())):
-            for owned in list(self._by_owner[owner]):
-                if owned.kind == kind and owned.key not in wanted[kind]:
+            for owned in [
+                o for o in self._by_owner[owner] if (o.kind, o.digest) == (kind, _UNWANTED)
+            ]:
+                try:
                     if resource.exists(owned.key):
                         resource.remove(tx, owned.key)
                     tx.delete(self._records, owned.id)
+                except Conflict:
+                    if not can_wait:
+                        raise
+                    are_left = True
+        return are_left
+
+    def _clean_up(self, run: Run) -> Outcome:
+        self._remove_unwanted(run.tx, run.task.target, can_wait=False)
+        return Done()
 
     def _validated(self, kind: str, rendered: Rendered) -> dict[str, Any]:
         resource, specs = self.resources[kind], {}

@@ -37,7 +37,7 @@ class Modules:
     ) -> None:
         self._queues = queues
         self._operator = operator = Operator(
-            conf, {w.kind: w for w in watched}, Releases(store, resources)
+            conf, {w.kind: w for w in watched}, Releases(store, queues, resources)
         )
         self._triggers = triggers = Triggers(queues, operator)
         options = conf.modules
