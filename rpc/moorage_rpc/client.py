@@ -75,6 +75,12 @@ class Client:
         except (OSError, oslo_messaging.MessagingException) as error:
             raise DaemonUnreachable(f"No daemon is reachable. {error}") from None
 
+    def list_daemons(self) -> list[Json]:
+        return list(self.call("list_daemons"))
+
+    def audit(self) -> list[Json]:
+        return list(self.call("audit"))
+
     # Agents
 
     def report_state(self, agent_state: Fields) -> str:

@@ -17,6 +17,21 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
             help="Seconds of silence after which a compute agent is dead.",
         ),
     ],
+    "limits": [
+        cfg.IntOpt(
+            "outbox",
+            default=1_000_000,
+            min=1,
+            help="Requests wait on the broker while about this many messages wait to be sent.",
+        ),
+        cfg.IntOpt(
+            "unread_notifications",
+            default=100_000,
+            min=0,
+            help="A notification queue with no listener loses its oldest messages beyond this "
+            "many. 0: never.",
+        ),
+    ],
     "moorage_database": [
         cfg.StrOpt(
             "connection",

@@ -61,5 +61,14 @@ def oldest(connection: sa.Connection, enough: int, after: int = 0) -> list[Messa
     return messages
 
 
+def span(connection: sa.Connection) -> int:
+    """How far the newest message's number is from the oldest's: no fewer than are waiting."""
+    number = tables.outbox.c.sequence
+    first, last = (
+        connection.scalar(sa.select(end(number))) or 0 for end in (sa.func.min, sa.func.max)
+    )
+    return int(last - first)
+
+
 def forget(connection: sa.Connection, through: int) -> None:
     connection.execute(_SENT, {"through": through})

@@ -37,16 +37,22 @@ def alembic_config(connection: sa.Connection | None = None) -> alembic.config.Co
     return config
 
 
-def sync(engine: sa.Engine) -> None:
+def sync(engine: sa.Engine, version: str = "head") -> None:
     """Brings the schema up to date. Runs from several places wait for each other."""
+    if version != "head":
+        _refuse_unknown(version)
     with connect(engine) as connection:
         connection.exec_driver_sql(_LOCKS[engine.dialect.name])
         _known_version(connection)
-        alembic.command.upgrade(alembic_config(connection), "head")
+        alembic.command.upgrade(alembic_config(connection), version)
+        if version not in ("head", found := _known_version(connection)):
+            raise InvalidConfiguration(
+                f"The database has schema {found}, not {version}; use a new one"
+            )
         connection.commit()
 
 
-def check(connection: sa.Connection) -> None:
+def check(connection: sa.Connection) -> str:
     """Refuses any schema but the one that this release writes."""
     version = _known_version(connection)
     newest = ScriptDirectory.from_config(alembic_config()).get_current_head()
@@ -55,6 +61,7 @@ def check(connection: sa.Connection) -> None:
         raise InvalidConfiguration(
             f"The database has {found}, and this release needs {newest}. Run `moorage db sync`."
         )
+    return str(version)
 
 
 @contextlib.contextmanager
@@ -82,9 +89,12 @@ def _is_unreachable(error: sa.exc.DBAPIError) -> bool:
 def _known_version(connection: sa.Connection) -> str | None:
     context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
     version = context.get_current_revision()
-    scripts = ScriptDirectory.from_config(alembic_config())
-    if version and version not in {script.revision for script in scripts.walk_revisions()}:
-        raise InvalidConfiguration(
-            f"The database has schema {version}, which this release of moorage does not know."
-        )
+    if version:
+        _refuse_unknown(version)
     return version
+
+
+def _refuse_unknown(version: str) -> None:
+    scripts = ScriptDirectory.from_config(alembic_config())
+    if version not in {script.revision for script in scripts.walk_revisions()}:
+        raise InvalidConfiguration(f"This release of moorage does not know the schema {version}.")

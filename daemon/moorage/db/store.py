@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -40,6 +40,10 @@ class Store:
         """Declares a cached table. All are declared before the first read."""
         self._collections[table.name] = records = Records(table, kind)
         return records
+
+    @property
+    def collections(self) -> Iterable[Records[Any]]:
+        return self._collections.values()
 
     @contextlib.contextmanager
     def listening(self, listener: Callable[[Sequence[Change]], None]) -> Iterator[None]:

@@ -138,6 +138,7 @@ class Claim(Record, frozen=True, omit_defaults=True):
     building: bool = True  # counts as an I/O operation until the host next reports
     alternates: tuple[str, ...] = ()
     image_properties: tuple[tuple[str, str], ...] = ()
+    forced: bool = False  # no filter was asked, so it may break limits and policies
 
     @property
     def host_id(self) -> str:

@@ -54,7 +54,12 @@ class Placement:
             if rows := self.cluster.listing[claim.id]:  # it has migrated, and stays in its group
                 host = self.cluster.table.host(rows[0])
                 tx.update(
-                    self.claims, claim, host=host.host, nodename=host.nodename, building=False
+                    self.claims,
+                    claim,
+                    host=host.host,
+                    nodename=host.nodename,
+                    building=False,
+                    forced=True,
                 )
             else:
                 tx.delete(self.claims, claim.id)

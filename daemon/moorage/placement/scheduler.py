@@ -127,11 +127,7 @@ class Scheduler:
 
     def destinations(self, cluster: Cluster, plan: Plan) -> list[Json]:
         """The answer to `select_destinations`."""
-        overridden = {
-            each.ratio_name
-            for each in plan.filters or self.policy.filters
-            if isinstance(each, ResourceFilter) and each.reads_aggregates
-        }
+        overridden = _overridden_ratios(plan.filters or self.policy.filters)
         described: dict[str, Json] = {}
 
         def describe(host_id: str) -> Json:
@@ -144,6 +140,10 @@ class Scheduler:
             | {"alternates": [describe(a) for a in claim.alternates if a in cluster.table.row_of]}
             for claim in plan.claims
         ]
+
+    def limits(self, cluster: Cluster, host_id: str) -> Json:
+        row = cluster.table.row_of[host_id]
+        return dict(_describe(cluster, row, _overridden_ratios(self.policy.filters))["limits"])
 
     def _configured(self, request: Request) -> Sequence[Filter]:
         names = request.properties.filter_class_names
@@ -175,10 +175,10 @@ class Scheduler:
         flavor, group = request.flavor, request.group.uuid if request.group else None
         size = flavor.vcpus, flavor.memory_mb, flavor.disk_gb
         image = tuple(request.image.properties.items()) if self._keeps_images else ()
-        claims = {}
+        forced, claims = bool(request.properties.force_hosts or request.properties.force_nodes), {}
         for uuid, host in zip(wanted, map(table.host, rows), strict=True):
             claims[uuid] = Claim(
-                uuid, host.host, host.nodename, *size, group, True, alternates, image
+                uuid, host.host, host.nodename, *size, group, True, alternates, image, forced
             )
         return claims, choices
 
@@ -188,6 +188,10 @@ _LIMITS = (
     ("vcpu", "vcpus", "cpu_allocation_ratio"),
     ("disk_gb", "local_gb", "disk_allocation_ratio"),
 )
+
+
+def _overridden_ratios(filters: Sequence[Filter]) -> set[str]:
+    return {f.ratio_name for f in filters if isinstance(f, ResourceFilter) and f.reads_aggregates}
 
 
 def _describe(cluster: Cluster, row: int, overridden: Collection[str]) -> Json:

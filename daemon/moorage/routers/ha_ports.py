@@ -14,6 +14,8 @@ from moorage.records import Json
 from moorage.routers.records import Router
 from moorage_rpc.exceptions import InvalidConfiguration, InvalidRequest, NetworkInUse
 
+DEVICE_OWNER = "network:router_ha_interface"
+
 
 def ha_subnet(conf: cfg.ConfigOpts) -> SubnetSpec:
     subnet = SubnetSpec(
@@ -37,10 +39,9 @@ class HaPorts:
                 network_id, f"HA network {project}"[:255].strip(), False, project, (self._subnet,)
             )
             self._networks.create(tx, spec, is_ha=True)
-        owner = "network:router_ha_interface"
         location = Location(network_id)
         return self._ports.add(
-            tx, location, name="HA port", device_id=router.id, device_owner=owner, host=host
+            tx, location, name="HA port", device_id=router.id, device_owner=DEVICE_OWNER, host=host
         ).id
 
     def remove(self, tx: Transaction, port_id: str) -> None:

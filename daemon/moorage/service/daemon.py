@@ -22,6 +22,7 @@ from moorage.service.bus.broker import Broker
 from moorage.service.bus.consumer import Consumer
 from moorage.service.bus.hub import Hub
 from moorage.service.bus.publisher import Publisher
+from moorage.service.bus.trimmer import trimmer_for
 from moorage.service.cloud import Cloud
 from moorage.service.dispatcher import Dispatcher
 from moorage.service.leader import Leader
@@ -62,7 +63,11 @@ class Daemon:
             "queue worker": Worker(self.cloud.queues).run,
             "liveness check": LivenessCheck(conf, self.cloud, membership, new_outlet).run,
         }
-        self._leader = Leader(membership, self._inlet, duties)
+        if trimmer := trimmer_for(conf):
+            duties["trimmer"] = trimmer.run
+        self._leader = Leader(
+            membership, self._inlet, duties, lambda: dispatcher.mind_outbox(conf.limits.outbox)
+        )
         self._stop_serving, self._stop_leading = threading.Event(), threading.Event()
         self._serving: threading.Thread | None = None
         self._leading: threading.Thread | None = None

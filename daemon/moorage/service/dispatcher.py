@@ -7,7 +7,7 @@ from typing import Any
 
 from oslo_log import log
 
-from moorage.db import history
+from moorage.db import history, outbox
 from moorage.db.store import DatabaseUnavailable, Store, is_passing_fault
 from moorage.db.transaction import Transaction
 from moorage.service import wire
@@ -45,6 +45,7 @@ class Job:
 class Dispatcher:
     def __init__(self, store: Store, methods: Mapping[str, Method]) -> None:
         self.store, self._methods = store, methods
+        self.held_back_by: str | None = None
 
     def prepare(self, request: wire.Incoming) -> Job:
         """Validates, without holding the store."""
@@ -63,6 +64,8 @@ class Dispatcher:
 
         On `DatabaseUnavailable`, the same jobs may be applied again.
         """
+        if self.held_back_by:
+            raise DatabaseUnavailable(self.held_back_by)
         try:
             return self._apply_together(jobs)
         except DatabaseUnavailable:
@@ -73,6 +76,13 @@ class Dispatcher:
                 jobs[0].request.unique_id = None  # in case it was the kept reply that failed
                 return self._apply_together(jobs)
             return self.apply(jobs[: len(jobs) // 2])
+
+    def mind_outbox(self, limit: int) -> None:
+        """Takes no request while the outbox is full. The store must be held."""
+        is_full = outbox.span(self.store.database.connection) > limit
+        self.held_back_by = (
+            "the outbox is full, since the broker takes no messages" if is_full else None
+        )
 
     def log(self, jobs: Sequence[Job]) -> None:
         """Called after the replies have left, so that no caller waits for the log."""

@@ -23,9 +23,16 @@ _HANDOVER_SECONDS = 10.0
 
 
 class Leader:
-    def __init__(self, membership: Membership, inlet: Inlet, duties: Mapping[str, Duty]) -> None:
+    def __init__(
+        self,
+        membership: Membership,
+        inlet: Inlet,
+        duties: Mapping[str, Duty],
+        on_renewal: Callable[[], None],
+    ) -> None:
         self._membership, self._store, self._inlet = membership, membership.store, inlet
         self._duties: dict[str, Duty] = {**duties, "pruner": _prune}
+        self._on_renewal = on_renewal
         self._term: Term | None = None
         self._threads: list[threading.Thread] = []
 
@@ -33,6 +40,7 @@ class Leader:
         while not stop.is_set():
             with self._store.writing() as tx:
                 epoch = self._membership.renew(tx, self._inlet.session)
+                self._on_renewal()
             if epoch != (self._term.epoch if self._term else None):
                 self._change_term(epoch)
             renew_at = time.monotonic() + _RENEW_SECONDS

@@ -1,10 +1,13 @@
 """The daemon, its database and its configuration."""
 
+import contextlib
+import os
 import sys
+from pathlib import Path
 from typing import Any
 
 from moorage.cli import output
-from moorage.cli.command import Commands, Session
+from moorage.cli.command import Commands, Session, arg
 
 commands = Commands()
 
@@ -13,6 +16,12 @@ commands = Commands()
 def ping(session: Session) -> str:
     """Print the id of a daemon that is ready."""
     return session.client.ping()
+
+
+@commands.add("daemon list", show=output.table("id", "host", "leader", "consuming"))
+def daemon_list(session: Session) -> Any:
+    """List the daemons that share the database, and which one leads."""
+    return session.client.list_daemons()
 
 
 @commands.add("db sync")
@@ -37,3 +46,69 @@ def config_check(session: Session) -> Any:
     for warning in warnings:
         print(f"moorage: warning: {warning}", file=sys.stderr)
     return sections
+
+
+def _show_breaches(breaches: list[dict[str, str]]) -> None:
+    if breaches:
+        output.table("rule", "breach")(breaches)
+    else:
+        print("Every invariant holds.")
+
+
+@commands.add(
+    "audit",
+    arg("--live", action="store_true", help="Ask a daemon, which also checks its own cache."),
+    show=_show_breaches,
+)
+def audit(session: Session, live: bool) -> Any:
+    """Check every invariant against the database, and fail on a breach. Needs no daemon."""
+    breaches = session.client.audit() if live else _audit_database(session)
+    session.status = int(bool(breaches))
+    return breaches
+
+
+def _audit_database(session: Session) -> Any:
+    from moorage.db import engine, schema
+    from moorage.db.database import Database
+    from moorage.db.store import Store
+    from moorage.service import audit
+    from moorage.service.cloud import Cloud
+
+    source = engine.create_engine(engine.database_url(session.conf))
+    with schema.connect(source) as connection:
+        schema.check(connection)
+    cloud = Cloud(Store(Database(source)), session.conf)
+    with contextlib.closing(cloud.store):
+        with cloud.store.reading():
+            pass  # the check itself needs no transaction, which the database would soon end
+        return audit.breaches(cloud)
+
+
+@commands.add("export", arg("file", help="The file to write. It must not exist."))
+def export(session: Session, file: str) -> None:
+    """Write all state, as of one moment, to a file. Daemons may go on running."""
+    from moorage.db import engine, transfer
+
+    lines = transfer.export_lines(engine.create_engine(engine.database_url(session.conf)))
+    # Only its owner may read it: settings and user data can hold secrets.
+    with open(file, "x", opener=lambda path, flags: os.open(path, flags, 0o600)) as out:
+        try:
+            out.writelines(f"{line}\n" for line in lines)
+            out.flush()
+            os.fsync(out.fileno())
+        except BaseException:
+            Path(file).unlink()
+            raise
+
+
+@commands.add(
+    "import", arg("file", help="What `export` wrote."), show=lambda n: print(f"Imported {n} rows")
+)
+def import_(session: Session, file: str) -> int:
+    """Fill an empty database from an export."""
+    from moorage.db import engine, transfer
+
+    with Path(file).open(encoding="utf-8-sig") as lines:
+        return transfer.import_lines(
+            engine.create_engine(engine.database_url(session.conf)), lines, file
+        )

@@ -115,7 +115,7 @@ class _Session:
             except DatabaseUnavailable as error:
                 # If it cannot even be read, this raises, and another daemon may fare better.
                 with self._dispatcher.store.reading():
-                    LOG.error("Holding %d messages: the database says %s", len(self._jobs), error)
+                    LOG.error("Holding %d messages back: %s", len(self._jobs), error)
                 if stop.wait(1):
                     raise
 

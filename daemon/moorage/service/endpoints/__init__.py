@@ -15,7 +15,7 @@ from moorage.service.methods import Method, methods_of
 def methods(cloud: Cloud, membership: Membership) -> dict[str, Method]:
     return methods_of(
         [
-            DaemonEndpoint(membership),
+            DaemonEndpoint(cloud, membership),
             AgentsEndpoint(cloud),
             PlacementEndpoint(cloud),
             RoutersEndpoint(cloud),

@@ -1,17 +1,32 @@
 from moorage.db.leadership import Membership
 from moorage.db.transaction import Transaction
+from moorage.records import Json
+from moorage.service import audit
+from moorage.service.cloud import Cloud
 from moorage.service.methods import heartbeat
 
 
 class DaemonEndpoint:
     """The daemon"""
 
-    def __init__(self, membership: Membership) -> None:
-        self._membership = membership
+    def __init__(self, cloud: Cloud, membership: Membership) -> None:
+        self._cloud, self._membership = cloud, membership
 
     def ping(self) -> str:
         """The id of the daemon that answers, once it is ready."""
         return self._membership.id
+
+    def list_daemons(self) -> list[Json]:
+        """`[{id, host, leader, consuming, seen_at}]`"""
+        return [
+            {"id": each.id, "host": each.host, "leader": each.epoch is not None}
+            | {"consuming": each.listening_since is not None, "seen_at": each.seen_at}
+            for each in sorted(self._membership.records.all(), key=lambda each: each.id)
+        ]
+
+    def audit(self, tx: Transaction) -> list[Json]:
+        """`[{rule, breach}]`, with this daemon's cache checked too. Other requests wait."""
+        return [*audit.stale_records(self._cloud.store), *audit.breaches(self._cloud)]
 
     @heartbeat
     def probe(self, tx: Transaction, sent_at: float) -> None:

@@ -1,0 +1,97 @@
+"""Moves all state between databases, as JSON Lines: a header, the rows, and their count."""
+
+import itertools
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import sqlalchemy as sa
+
+from moorage.db import schema, tables
+from moorage_rpc.exceptions import InvalidRequest
+
+_FORMAT = "moorage-export"
+_ROWS_AT_ONCE = 1000
+# They describe the daemons that use one database, and would mislead those of another.
+_LEFT_BEHIND = ("daemons", "journal")
+
+
+def export_lines(engine: sa.Engine) -> Iterator[str]:
+    """One moment's state, even while daemons go on writing."""
+    with schema.connect(engine) as connection:
+        if engine.dialect.name == "sqlite":
+            connection.exec_driver_sql("BEGIN")
+        else:
+            connection.execution_options(isolation_level="REPEATABLE READ")
+        yield json.dumps({"format": _FORMAT, "schema": schema.check(connection)})
+        count = 0
+        for name, table in tables.metadata.tables.items():
+            for row in () if name in _LEFT_BEHIND else _rows(connection, table):
+                count += 1
+                yield json.dumps({"table": name, "row": row})
+        yield json.dumps({"rows": count})
+
+
+def import_lines(engine: sa.Engine, lines: Iterable[str], place: str) -> int:
+    """All or nothing, into a database that holds no records. An older export is then upgraded."""
+    entries = _entries(lines, place)
+    header = next(entries, {})
+    if header.get("format") != _FORMAT:
+        raise InvalidRequest(f"{place} is not a file that `moorage export` wrote")
+    schema.sync(engine, str(header.get("schema")))
+    with schema.connect(engine) as connection:
+        found = sa.MetaData()
+        found.reflect(connection, only=lambda name, _: name in tables.metadata.tables)
+        old_revision = _lock_if_empty(connection, found)
+        count, stated = 0, None
+        for name, group in itertools.groupby(entries, lambda entry: entry.get("table")):
+            if name is None:
+                stated = list(group)[-1].get("rows")
+            elif name not in found.tables:
+                raise InvalidRequest(f"{place}: the schema has no table {name}")
+            else:
+                while rows := [
+                    entry.get("row") for entry in itertools.islice(group, _ROWS_AT_ONCE)
+                ]:
+                    connection.execute(found.tables[name].insert(), rows)  # type: ignore[arg-type]
+                    count += len(rows)
+        if stated != count:
+            raise InvalidRequest(f"{place} is cut short or damaged; nothing was imported")
+        # Past anything that a daemon of this database has seen, so that it reloads.
+        head = found.tables["revision"]
+        connection.execute(head.update().values(revision=head.c.revision + old_revision + 1))
+        connection.commit()
+    schema.sync(engine)
+    return count
+
+
+def _rows(connection: sa.Connection, table: sa.Table) -> Iterator[dict[str, Any]]:
+    [key] = table.primary_key
+    page = table.select().order_by(key).limit(_ROWS_AT_ONCE)
+    rows = connection.execute(page).mappings().all()
+    while rows:
+        yield from map(dict, rows)
+        rows = connection.execute(page.where(key > rows[-1][key.name])).mappings().all()
+
+
+def _entries(lines: Iterable[str], place: str) -> Iterator[dict[str, Any]]:
+    for number, line in enumerate(lines, 1):
+        try:
+            if line.strip():
+                yield dict(json.loads(line))
+        except (ValueError, TypeError, RecursionError):
+            raise InvalidRequest(f"{place}, line {number}: not a line of an export") from None
+
+
+def _lock_if_empty(connection: sa.Connection, found: sa.MetaData) -> int:
+    """Gives the revision, whose row it has deleted to make way for the export's."""
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+    head = found.tables["revision"]
+    revision = connection.scalar(sa.select(head.c.revision).with_for_update())
+    for name, table in found.tables.items():
+        is_state = name not in ("revision", *_LEFT_BEHIND)
+        if is_state and connection.execute(table.select().limit(1)).first():
+            raise InvalidRequest(f"The database already has {name}; import needs an empty one")
+    connection.execute(head.delete())
+    return int(revision or 0)

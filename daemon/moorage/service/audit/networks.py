@@ -1,0 +1,47 @@
+"""Invariants of addresses, and of what servers own."""
+
+import ipaddress
+from collections import Counter
+from collections.abc import Iterator
+
+from moorage.servers.records import Nic
+from moorage.servers.wiring import DEVICE_OWNER
+from moorage.service.cloud import Cloud
+
+
+def addresses(cloud: Cloud) -> Iterator[str]:
+    subnets = {s.id: s for network in cloud.networks.records.all() for s in network.subnets}
+    taken = [(port.subnet_id, port.ip_address) for port in cloud.ports.records.all()]
+    taken += [(each.subnet_id, each.floating_ip_address) for each in cloud.ports.floating_ips.all()]
+    for (subnet_id, address), count in Counter(taken).items():
+        subnet = subnets.get(subnet_id)
+        if not subnet or ipaddress.ip_address(address) not in ipaddress.ip_network(subnet.cidr):
+            yield f"{address} is in no subnet"
+        if count > 1:
+            yield f"{address} is given {count} times"
+
+
+def servers(cloud: Cloud) -> Iterator[str]:
+    """Each server has its claim, ports and floating IPs, and none is left without its server."""
+    ports, nics = cloud.ports.records, list[Nic]()
+    for server in cloud.servers.records.all():
+        if server.status not in ("ACTIVE", "ERROR") and not cloud.queues.order.tasks(
+            f"server/{server.id}"
+        ):
+            yield f"{server.id} is {server.status}, and has no task"
+        ids = [instance.id for instance in server.instances]
+        for instance in server.instances:
+            nics += instance.nics
+            if not cloud.placement.claims.get(instance.id):
+                yield f"{server.id} has no claim on {instance.host}"
+            for nic in instance.nics:
+                if not (port := ports.get(nic.port_id)) or port.device_id not in ids:
+                    yield f"{server.id} has lost its port {nic.port_id}"
+    attached = {nic.port_id for nic in nics}
+    for port in ports.all():
+        if port.device_owner == DEVICE_OWNER and port.id not in attached:
+            yield f"the port {port.name or port.id} belongs to no server"
+    wanted = {(nic.want.floating_ip, nic.port_id) for nic in nics}
+    for floating in cloud.ports.floating_ips.all():
+        if floating.port_id and (floating.id, floating.port_id) not in wanted:
+            yield f"the floating IP {floating.floating_ip_address} leads to no server that wants it"

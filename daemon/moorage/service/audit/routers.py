@@ -1,0 +1,34 @@
+"""Invariants of routers' bindings."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from moorage.agents.records import L3
+from moorage.routers.ha_ports import DEVICE_OWNER
+from moorage.service.cloud import Cloud
+
+
+def bindings(cloud: Cloud) -> Iterator[str]:
+    routers, records = cloud.routers.records, cloud.routers.bindings.records.all()
+    hosts = {agent.host for agent in cloud.agents.records.all() if agent.agent_type == L3}
+    for binding in records:
+        if binding.host not in hosts or not routers.get(binding.router_id):
+            yield f"{binding.router_id} is bound to {binding.host}, and one of them does not exist"
+    for router_id, count in Counter(binding.router_id for binding in records).items():
+        if count > 1 and (router := routers.get(router_id)) and not router.ha:
+            yield f"{router_id} is not HA, and has {count} agents"
+    for departure in cloud.routers.bindings.departures.all():
+        if departure.host not in hosts or not routers.get(departure.router_id):
+            yield f"{departure.router_id} is to return to {departure.host}, and one does not exist"
+
+
+def ha_ports(cloud: Cloud) -> Iterator[str]:
+    """Each replica has a port, and each such port a replica."""
+    ports = {port.id for port in cloud.ports.records.all() if port.device_owner == DEVICE_OWNER}
+    for binding in cloud.routers.bindings.records.all():
+        router = cloud.routers.records.get(binding.router_id)
+        if router and router.ha != (binding.ha_port_id in ports):
+            yield f"{router.id} on {binding.host} {'lacks its' if router.ha else 'has an'} HA port"
+        ports.discard(binding.ha_port_id or "")
+    for port_id in ports:
+        yield f"the HA port {port_id} belongs to no binding"
