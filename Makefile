@@ -21,12 +21,13 @@ docs: .venv/test.installed
 	$(BIN)/oslo-config-generator --config-file etc/generator.conf
 	$(BIN)/python docs/generate.py
 
-BENCHMARKS ?= decision calls drain packing
-bench: .venv/test.installed .venv-nova/installed
+BENCHMARKS ?= decision calls drain packing queues servers failover
+bench: .venv/test.installed .venv-nova/installed .venv-neutron/installed
 	for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name || exit; done
 
 # The peers that the benchmarks run beside moorage, each in an environment of its own.
 .venv-nova/installed: PEER = nova==34.0.0 openstack-placement pymysql
+.venv-neutron/installed: PEER = neutron==29.0.0 eventlet pymysql psutil
 .venv-%/installed:
 	$(PYTHON) -m venv .venv-$*
 	.venv-$*/bin/pip install --quiet $(PEER)
