@@ -97,3 +97,78 @@ def test_a_plain_router_has_one_agent(app):
     app.call("router_added_to_agent", router_id="r", host="a")
     with pytest.raises(exceptions.RouterHostedByL3Agent):
         app.call("router_added_to_agent", router_id="r", host="b")
+
+
+def test_binding_by_agent_id_tells_the_agent_and_shows_in_the_lists(make_app):
+    app = make_app(DEFAULT={"router_auto_schedule": False})
+    agent_id = app.agent("a")
+    app.routers("r", "s", "unbound")
+    for name in "rs":
+        app.call("add_router_to_l3_agent", agent_id=agent_id, router_id=name)
+    assert app.call("list_router_ids_on_host", host="a", router_ids=["s", "unbound"]) == ["s"]
+    app.call("remove_router_from_l3_agent", agent_id=agent_id, router_id="s")
+    listed = app.call("list_routers_on_l3_agent", agent_id=agent_id)["routers"]
+    assert [router["id"] for router in listed] == ["r"]
+    assert app.told("a")[1:] == [
+        ("router_added_to_agent", ["s"]),
+        ("router_removed_from_agent", {"router_id": "s"}),
+    ]
+
+
+def test_without_auto_scheduling_only_a_request_or_a_sync_binds(make_app):
+    app = make_app(DEFAULT={"router_auto_schedule": False})
+    app.routers("r", "s", "t")
+    for name in "ab":
+        app.agent(name)
+    assert app.call("schedule_router", router_id="r", candidates=["b"]) == ["b"]
+    assert app.call("schedule_router", router_id="r", candidates=["a"]) == ["b"]
+    assert app.call("auto_schedule_routers", host="a", router_ids=["r", "s"]) == ["s"]
+    assert app.bindings() == {"r": ["b"], "s": ["a"], "t": []}
+
+
+@pytest.mark.parametrize(
+    ("ha", "candidates", "hosts"),
+    [
+        pytest.param(False, None, ["b"], id="anywhere else"),
+        pytest.param(False, ["a", "d"], ["d"], id="among candidates"),
+        pytest.param(True, None, ["d", "b", "c"], id="as many replicas as have a place"),
+    ],
+)
+def test_rescheduling(app, ha, candidates, hosts):
+    for name in "abcd":
+        app.agent(name)
+    app.routers("r", ha=ha)
+    assert app.call("reschedule_router", router_id="r", candidates=candidates) == hosts
+    assert app.told("a")[-1] == ("router_removed_from_agent", {"router_id": "r"})
+    assert app.told(hosts[0]) == [("router_added_to_agent", ["r"])]
+
+
+def test_rescheduling_with_nowhere_to_go_keeps_the_binding(app):
+    app.agent("a")
+    app.routers("r")
+    with pytest.raises(exceptions.RouterReschedulingFailed):
+        app.call("reschedule_router", router_id="r")
+    assert app.bindings() == {"r": ["a"]}
+
+
+def test_sync_leaves_out_allocating_routers_and_refuses_an_unknown_host(app):
+    app.agent("a")
+    app.routers("ready")
+    app.routers("early", status="ALLOCATING")
+    assert [router["id"] for router in app.call("sync_routers", host="a")] == ["ready"]
+    with pytest.raises(exceptions.AgentNotFound):
+        app.call("sync_routers", host="b")
+
+
+def test_why_gives_each_agent_a_reason_and_lists_the_moves(make_watch):
+    watch = make_watch("abcd", routers=1)
+    watch.app.call("update_agent", agent_id=watch.ids["d"], admin_state_up=False)
+    watch.kill("a")
+    found = watch.app.call("explain_router", router_id="r0")
+    assert [(agent["eligible"], agent["reason"]) for agent in found["agents"]] == [
+        (False, "is dead"),
+        (False, "has the router"),
+        (True, "may take it"),
+        (False, "is closed to new routers"),
+    ]
+    assert {(m["to"], m["reason"]) for m in found["moves"]} == {("a", "created"), ("b", "failover")}

@@ -68,29 +68,22 @@ class Failover:
     def check(self, tx: Transaction, hearing: Hearing) -> None:
         """The leader's periodic step: starts the tasks, and wakes those whose wait has ended."""
         self._hearing = hearing
-        dead = [
-            agent
-            for agent in self._agents.of_type(L3)
-            if not agent.alive and self._is_due(agent.host)
-        ]
-        planner = self._routers.planner() if dead else None
+        planner: Planner | None = None
         held: dict[str, list[str]] = {}
-        for agent in sorted(dead, key=lambda each: each.host):
-            assert planner is not None
+        for agent in self._dead():
             queue, job = _task_of(agent.host)
-            task = self._queues.find(queue, job) or self._queues.add_last(tx, queue, job)
-            reason = self._reason_to_wait(tx, agent)
-            if not reason and not any(self._moves(planner, agent.host)):
-                reason = _NOWHERE
+            task = self._queues.find(queue, job)
+            if not self._is_due(agent.host):  # a drain, say, has emptied it while the task waited
+                self._queues.remove(tx, filter(None, [task]))
+                continue
+            task = task or self._queues.add_last(tx, queue, job)
+            planner = planner or self._routers.planner()
+            reason = self._reason_to_wait(tx, agent) or self._lack_of_room(planner, agent.host)
             if reason != task.waiting_for:
                 self._queues.wake(tx, task.id)
             if reason:
                 held.setdefault(reason, []).append(agent.host)
-        for reason, hosts in held.items():
-            if hosts != self._announced.get(reason):
-                LOG.warning("The failover of %s waits for %s", ", ".join(hosts), reason)
-                tx.notify("failover.held", {"hosts": hosts, "reason": f"waiting for {reason}"})
-        self._announced = held
+        self._announce(tx, held)
 
     def pause(self, tx: Transaction, seconds: float | None) -> None:
         tx.put(self._stays, Stay(_PAUSE, None if seconds is None else tx.now + seconds))
@@ -106,7 +99,7 @@ class Failover:
 
     def status(self) -> Json:
         pause, planner, dead = self._pause(), self._routers.planner(), []
-        for host in sorted(agent.host for agent in self._agents.of_type(L3) if not agent.alive):
+        for host in (agent.host for agent in self._dead()):
             task = self._queues.find(*_task_of(host))
             state = task.waiting_for or task.last_error if task else None
             dead.append(
@@ -127,6 +120,23 @@ class Failover:
             "quiet": sorted(self._routers.quiet_hosts()),
             "dead": dead,
         }
+
+    def _announce(self, tx: Transaction, held: dict[str, list[str]]) -> None:
+        for reason, hosts in held.items():
+            if hosts != self._announced.get(reason):
+                LOG.warning("The failover of %s waits for %s", ", ".join(hosts), reason)
+                tx.notify("failover.held", {"hosts": hosts, "reason": f"waiting for {reason}"})
+        self._announced = held
+
+    def _dead(self) -> list[Agent]:
+        dead = (agent for agent in self._agents.of_type(L3) if not agent.alive)
+        return sorted(dead, key=lambda agent: agent.host)
+
+    def _lack_of_room(self, planner: Planner, host: str) -> str | None:
+        try:
+            return None if any(self._moves(planner, host)) else _NOWHERE
+        except Exception:  # a driver's error must not end the check; the task meets and shows it
+            return None
 
     def _fail_over(self, run: Run) -> Steps:
         """Everything is looked at afresh after the fence, and before each batch."""
@@ -166,12 +176,9 @@ class Failover:
 
     def _reason_to_wait(self, tx: Transaction, agent: Agent) -> str | None:
         hearing = self._hearing
-        is_proven = hearing and hearing.is_current(tx.now)
-        if not (
-            hearing
-            and is_proven
-            and hearing.silence(self._agents.last_heard(agent)) >= self._agents.down_time[L3]
-        ):
+        if not hearing or not hearing.is_current(tx.now):
+            return _UNPROVEN
+        if hearing.silence(self._agents.last_heard(agent)) < self._agents.down_time[L3]:
             return _UNPROVEN
         if self._hold[0] is not tx:  # once for all hosts, since it looks at every agent
             self._hold = tx, self._reason_to_hold_all()

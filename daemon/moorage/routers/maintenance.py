@@ -10,6 +10,7 @@ from moorage.queues.records import Done, Job, Keep, Outcome, Wait
 from moorage.queues.room import Queues, Run
 from moorage.routers.bindings import DRAIN
 from moorage.routers.failover import MOVES_PER_COMMIT
+from moorage.routers.rebalancing import Rebalancing
 from moorage.routers.records import Move
 from moorage.routers.room import Routers
 
@@ -80,7 +81,8 @@ class Maintenance:
                 yield from filter(None, [planner.move(router, source, held, among=[host])])
 
     def plan_rebalance(self) -> Iterator[Move]:
-        return self._routers.planner().rebalance(self._routers.on_host, self._bindings.hosts)
+        routers = ((each, self._bindings.hosts(each.id)) for each in self._routers.records.all())
+        return Rebalancing(self._routers.planner(), routers).moves()
 
     def _start(self, tx: Transaction, queue: str, job: Job) -> None:
         self._queues.remove(

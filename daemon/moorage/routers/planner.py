@@ -1,7 +1,6 @@
 """From a snapshot of the agents to moves. Nothing here does I/O."""
 
-import collections
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from moorage.agents.records import Agent
@@ -59,20 +58,19 @@ class Planner:
             hosts.append(target.host)
         if router.ha and not held and len(hosts) < self._rules.fewest_replicas:
             return []
-        return [self._count(Move(router.id, None, host)) for host in hosts[len(held) :]]
+        return [self.count(Move(router.id, None, host)) for host in hosts[len(held) :]]
 
     def adopt(self, router: Router, held: Sequence[str], host: str) -> list[Move]:
         """The binding that one agent takes when it syncs, if any."""
         candidates = self._candidates(router, held, None)
-        is_viable = held or not router.ha or len(candidates) >= self._rules.fewest_replicas
         own = [each for each in candidates if each.host == host]
-        if (
-            is_viable
-            and self._rules.lacks_agents(router, len(held))
-            and self._ask(router, own, held)
-        ):
-            return [self._count(Move(router.id, None, host))]
-        return []
+        if not (self._rules.lacks_agents(router, len(held)) and self._ask(router, own, held)):
+            return []
+        if router.ha and not held:
+            accepted = [each for each in candidates if self._ask(router, [each], held)]
+            if len(accepted) < self._rules.fewest_replicas:
+                return []
+        return [self.count(Move(router.id, None, host))]
 
     def move(
         self, router: Router, source: str, held: Sequence[str], among: Collection[str] | None = None
@@ -80,7 +78,7 @@ class Planner:
         """Takes one binding elsewhere, but never to an agent that looks dead."""
         candidates = self._heard(self._candidates(router, held, among))
         target = self._ask(router, candidates, [host for host in held if host != source])
-        return self._count(Move(router.id, source, target.host)) if target else None
+        return self.count(Move(router.id, source, target.host)) if target else None
 
     def vacate(self, router: Router, source: str, held: Sequence[str]) -> Move | None:
         """Like `move`, but a replica with nowhere to go is dropped if enough others work."""
@@ -88,30 +86,28 @@ class Planner:
             return move
         working = [host for host in held if host != source and self._works(host)]
         is_spare = router.ha and len(working) >= self._rules.fewest_replicas
-        return self._count(Move(router.id, source, None)) if is_spare else None
+        return self.count(Move(router.id, source, None)) if is_spare else None
 
-    def rebalance(
-        self, routers_on: Callable[[str], Iterable[Router]], hosts_of: Callable[[str], list[str]]
-    ) -> Iterator[Move]:
-        """From the fullest agent to the emptiest that may take the router, while that helps."""
+    def working(self) -> list[Candidate]:
+        """The open agents that are heard from. Their loads follow the plan."""
+        return [each for host, each in self._all.items() if self._works(host)]
+
+    def lighter(self, router: Router, source: Candidate, held: Sequence[str]) -> Candidate | None:
+        """Where the router could go to even the load. Nothing is counted yet."""
+        others = self._heard(self._candidates(router, held, None))
+        lighter = [each for each in others if each.load < source.load - 1]
         driver = self._rules.driver
         driver = driver if getattr(driver, "evens_load", False) else LeastRoutersScheduler()
-        untried = {h: collections.deque(routers_on(h)) for h in self._all if self._works(h)}
-        holders: dict[str, list[str]] = {}
-        while sources := [self._all[host] for host, routers in untried.items() if routers]:
-            source = max(sources, key=lambda each: each.load)
-            router = untried[source.host].popleft()
-            held = holders.get(router.id) or hosts_of(router.id)
-            others = self._heard(self._candidates(router, held, None))
-            if lighter := [each for each in others if each.load < source.load - 1]:
-                # With the source among the candidates, the driver can say that zones matter more.
-                staying = [host for host in held if host != source.host]
-                target = driver(
-                    router, [*lighter, source], [self._all[host].zone for host in staying]
-                )
-                if target and target is not source:
-                    holders[router.id] = [*staying, target.host]
-                    yield self._count(Move(router.id, source.host, target.host))
+        zones = [self._all[host].zone for host in held if host != source.host]
+        # With the source among the candidates, the driver can say that zones matter more.
+        target = driver(router, [*lighter, source], zones)
+        return None if target is source else target
+
+    def count(self, move: Move) -> Move:
+        for host, change in ((move.source, -1), (move.target, 1)):
+            if host:
+                self._all[host].load += change
+        return move
 
     def verdict(self, router: Router, host: str, held: Sequence[str]) -> tuple[bool, str]:
         """Whether the router could be moved to the host now, and why."""
@@ -153,9 +149,3 @@ class Planner:
     ) -> Candidate | None:
         zones = [self._all[host].zone for host in staying]
         return self._rules.driver(router, candidates, zones) if candidates else None
-
-    def _count(self, move: Move) -> Move:
-        for host, change in ((move.source, -1), (move.target, 1)):
-            if host:
-                self._all[host].load += change
-        return move

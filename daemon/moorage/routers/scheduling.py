@@ -46,19 +46,15 @@ class Scheduling:
         spec = parse(self._routers.view(old) | fields, RouterSpec, "router")
         router = tx.update(self._records, self._routers.from_spec(spec), parked=old.parked)
         told_before = self._bindings.hosts_to_notify(old)
-        if old.ha and not router.ha:  # the active replica is the one to keep
-            replicas = sorted(
-                self._bindings.in_order(old.id), key=lambda each: each.ha_state != "active"
-            )
-            self._bindings.apply(
-                tx, [Move(old.id, each.host, None) for each in replicas[1:]], "updated"
-            )
+        bound_before = self._bindings.hosts(old.id)
+        if old.ha and not router.ha:
+            self._keep_one_replica(tx, router)
         if (old.ha, old.project_id) != (router.ha, router.project_id):
             self._bindings.renew_ha_ports(tx, old, router)
         held = self._bindings.hosts(router.id)
         unsuited = [host for host in held if mismatch(router, self._agents.on_host(L3, host))]
         self._bindings.apply(tx, self._away_from(router, unsuited), "updated")
-        left = {*held}.difference(self._bindings.hosts(router.id))
+        left = {*bound_before}.difference(self._bindings.hosts(router.id))
         for host in sorted({*told_before, *self._bindings.hosts_to_notify(router)} - left):
             self._bindings.tell(tx, host, "routers_updated", routers=[router.id])
         if self._is_automatic and not router.parked:
@@ -123,15 +119,29 @@ class Scheduling:
 
     def empty(self, tx: Transaction, host: str) -> None:
         """Before its agent is deleted. A router with nowhere to go waits, unbound."""
-        planner = self._routers.planner()
+        planner, routers = self._routers.planner(), self._routers.on_host(host)
         moves = [
             planner.move(router, host, self._bindings.hosts(router.id))
             or Move(router.id, host, None)
-            for router in self._routers.on_host(host)
+            for router in routers
         ]
         self._bindings.apply(tx, moves, "agent deleted")
+        # An agent that is only late is better than none, and its next heartbeat is no event.
+        others = {agent.host for agent in self._agents.of_type(L3)} - {host}
+        dropped = [r for r, move in zip(routers, moves, strict=True) if not move.target]
+        self._fill(tx, [each for each in dropped if not each.parked], "agent deleted", others)
         for departure in list(self._bindings.departed_from[host]):
             tx.delete(self._bindings.departures, departure.id)
+
+    def _keep_one_replica(self, tx: Transaction, router: Router) -> None:
+        """The active one, unless its agent looks dead and so cannot have taken that back."""
+        quiet = self._routers.quiet_hosts()
+        replicas = sorted(
+            self._bindings.in_order(router.id),
+            key=lambda each: (each.host in quiet, each.ha_state != "active"),
+        )
+        spare = [Move(router.id, each.host, None) for each in replicas[1:]]
+        self._bindings.apply(tx, spare, "updated")
 
     def _away_from(
         self, router: Router, sources: list[str], among: Collection[str] | None = None

@@ -8,6 +8,7 @@ from typing import Any
 from moorage.cli import output
 from moorage.cli.command import Commands, Session, arg
 from moorage.cli.commands.routers import HOST
+from moorage_rpc.exceptions import InvalidRequest
 
 commands = Commands()
 
@@ -54,6 +55,8 @@ def agent_drain(
     session: Session, host: str, rate: float | None, dry_run: bool, wait: bool, cancel: bool
 ) -> Any:
     """Close an L3 agent, and move its routers away."""
+    if cancel and dry_run:
+        raise InvalidRequest("--cancel has no dry run")
     if cancel:
         session.client.cancel_drain(host)
         return None

@@ -1,0 +1,37 @@
+"""Heartbeats and the leader's periodic check, second by second, on an `App`'s stopped clock."""
+
+from moorage.agents.hearing import Ear, Hearing
+from tests.harness import message
+
+
+class Watch:
+    def __init__(self, app, hosts):
+        self.app, self.hearing = app, Hearing(patience=3)
+        self.ids = {host: app.agent(host) for host in hosts}
+        self.silent = set()
+
+    def run(self, seconds, is_broker_up=True):
+        app = self.app
+        for _ in range(seconds):
+            beating = [host for host in self.ids if is_broker_up and host not in self.silent]
+            states = [{"host": host, "agent_type": "L3 agent"} for host in beating]
+            app.deliver(*(message("report_state", agent_state=state) for state in states))
+            with app.store.writing() as tx:
+                self.hearing.observe(tx.now, [Ear(0, tx.now, tx.now)], 1 if is_broker_up else None)
+                app.cloud.agents.declare_deaths(tx, self.hearing)
+                app.cloud.failover.check(tx, self.hearing)
+            app.settle(1)
+
+    def kill(self, hosts):
+        self.silent.update(hosts)
+        self.run(10)
+
+    def revive(self, hosts):
+        self.silent.difference_update(hosts)
+        self.run(1)
+
+    def loads(self):
+        return [len(self.app.call("list_router_ids_on_host", host=host)) for host in self.ids]
+
+    def waits(self):
+        return [task["waiting_for"] for task in self.app.tasks()]
