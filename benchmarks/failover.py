@@ -15,9 +15,11 @@ import os
 import socket
 import statistics
 import subprocess
+import sys
 import tempfile
 import threading
 import time
+from pathlib import Path
 
 from benchmarks import rig, workload
 from tests.harness import request
@@ -139,6 +141,9 @@ def moorage_seconds(name, **database):
     """The median for each size. One daemon serves every run, so its routers add up."""
     medians = {}
     with rig.bench(**OPTIONS, moorage_database=database) as bench:
+        moorage = Path(sys.executable).with_name("moorage")
+        sync = [moorage, "--config-file", bench.config, "db", "sync"]
+        subprocess.run(sync, check=True, stdout=subprocess.DEVNULL)
         bench.start()
         bench.client.update_inventory(**workload.inventory(HOSTS))
         bench.depth(CASTS)
