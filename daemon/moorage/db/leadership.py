@@ -32,6 +32,7 @@ class Membership:
         self.store, self.id, self._host = store, daemon_id, host
         self.records = store.records(tables.daemons, Daemon)
         self._session: object = None
+        self._consumed_at = float("-inf")
 
     def renew(self, tx: Transaction, session: object) -> int | None:
         """Gives the epoch if this daemon leads. `session` is its consumer's connection, if any."""
@@ -43,11 +44,14 @@ class Membership:
         has_leader = any(each.epoch for each in self.records.all())
         since = me.listening_since if session is self._session else None
         self._session = session
+        if session is not None:
+            self._consumed_at = tx.now
+        epoch = me.epoch if has_leader else tx.revision
         me = tx.update(
             self.records,
             me,
             seen_at=tx.now,
-            epoch=me.epoch if has_leader else tx.revision,
+            epoch=None if self._is_cut_off(tx.now) else epoch,
             listening_since=None if session is None else since or tx.now,
         )
         return me.epoch
@@ -58,6 +62,14 @@ class Membership:
 
     def leave(self, tx: Transaction) -> None:
         tx.delete(self.records, self.id)
+
+    def _is_cut_off(self, now: float) -> bool:
+        """Without the broker a leader can neither send nor probe, so another should lead."""
+        return now - self._consumed_at > LEASE_SECONDS and any(
+            each.listening_since is not None and now - each.listening_since > LEASE_SECONDS
+            for each in self.records.all()
+            if each.id != self.id
+        )
 
 
 class Term:
