@@ -128,7 +128,8 @@ class Store:
             return None
         changes = []
         for table, key, text in entries:
-            records = self._collections[table]
+            if (records := self._collections.get(table)) is None:
+                continue  # a command caches fewer tables than the daemons that write meanwhile
             new = None if text is None else records.decode(text)
             changes.append(Change(records, key, records.set(key, new), new))
         return changes

@@ -19,6 +19,7 @@ LOG = log.getLogger(__name__)
 
 _COMMIT_SECONDS = 0.05  # then the rest of a batch waits for the next commit, and others get a turn
 _REASON_LENGTH = 2000
+_FIRST_IN_COMMIT = {"audit"}  # it compares the cache with rows, which a commit writes at its end
 
 
 @dataclasses.dataclass(slots=True)
@@ -120,6 +121,8 @@ class Dispatcher:
     ) -> int:
         deadline = time.monotonic() + _COMMIT_SECONDS
         for count, job in enumerate(jobs, 1):
+            if count > 1 and job.request.method in _FIRST_IN_COMMIT:
+                return count - 1
             unique_id = _remembered_as(job)
             if unique_id in answered:
                 job.outcome = answered[unique_id]
