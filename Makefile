@@ -3,7 +3,7 @@ PYTHON ?= python3
 WORKERS ?= 3
 BIN := .venv/bin
 
-.PHONY: test lint demo docs bench
+.PHONY: test lint demo docs bench chaos
 
 test: .venv/test.installed
 	$(BIN)/pytest -n $(WORKERS) $(ARGS)
@@ -20,6 +20,12 @@ demo: .venv/demo.installed
 docs: .venv/test.installed
 	$(BIN)/oslo-config-generator --config-file etc/generator.conf
 	$(BIN)/python docs/generate.py
+
+FAULTS ?= 200
+SEED ?= 1
+chaos: .venv/test.installed
+	$(BIN)/python -m tests.chaos --database mysql --faults $(FAULTS) --seed $(SEED)
+	$(BIN)/python -m tests.chaos --database postgresql --faults $(FAULTS) --seed $(SEED)
 
 BENCHMARKS ?= decision calls drain packing queues servers failover
 bench: .venv/test.installed .venv-nova/installed .venv-neutron/installed

@@ -1,0 +1,1 @@
+"""The fault run: `python -m tests.chaos --help`."""

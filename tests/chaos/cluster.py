@@ -1,0 +1,128 @@
+"""Three daemons, each with links of its own to a private broker and a private database."""
+
+import contextlib
+import json
+import subprocess
+import time
+from urllib.parse import urlsplit
+
+import sqlalchemy as sa
+
+from moorage.db import tables
+from tests.chaos.databases import DATABASES
+from tests.integration.link import Link
+from tests.integration.private_broker import PrivateBroker
+from tests.integration.programs import BIN, cli, write_config
+
+DOWN_SECONDS = 6
+SERVER = (BIN / "moorage-server",)
+
+
+class PatientLink(Link):
+    """Outlives a restart of the server behind it."""
+
+    def _relay(self, near):
+        try:
+            super()._relay(near)
+        except ConnectionError:
+            near.close()
+
+
+class Node:
+    """One daemon's machine."""
+
+    def __init__(self, name, folder, command, broker, database):
+        self.name, self._folder, self._command, self._lives = name, folder, command, 0
+        url = urlsplit(broker.url)
+        self.broker_link, self.database_link = PatientLink(url.port), PatientLink(database.port)
+        self._config = _configure(
+            folder,
+            name,
+            broker.url.replace(f":{url.port}", f":{self.broker_link.port}"),
+            database.url.set(port=self.database_link.port),
+        )
+        self.start()
+
+    def start(self):
+        self._lives += 1
+        log_path = self._folder / f"{self.name}.{self._lives}.log"
+        with log_path.open("w") as log:
+            command = [*self._command, "--config-file", self._config]
+            self.process = subprocess.Popen(command, stdout=log, stderr=log)
+        self._log_path, self._has_served = log_path, False
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def has_served(self):
+        """Whether this process has got far enough for a fault to matter."""
+        self._has_served = self._has_served or "Consuming" in self._log_path.read_text()
+        return self._has_served
+
+    def close(self):
+        self.kill()
+        self.broker_link.close()
+        self.database_link.close()
+
+
+class Cluster:
+    def __init__(self, folder, kind, command, undo):
+        self.broker = undo.enter_context(PrivateBroker(folder / "broker"))
+        self.database = undo.enter_context(DATABASES[kind]())
+        self.config = _configure(folder, "operator", self.broker.url, self.database.url)
+        synced = cli("--config-file", self.config, "db", "sync")
+        assert synced.returncode == 0, synced.stderr
+        self.nodes = []
+        for name in ("daemon-a", "daemon-b", "daemon-c"):
+            self.nodes.append(Node(name, folder, command, self.broker, self.database))
+            undo.callback(self.nodes[-1].close)
+
+    def rows(self, query):
+        with self.database.engine.connect() as connection:
+            return connection.execute(query).all()
+
+    def leader(self):
+        """The node that holds the lease, if the database says that one does."""
+        daemons = tables.daemons.c
+        with contextlib.suppress(sa.exc.DBAPIError):
+            names = self.rows(sa.select(daemons.host).where(daemons.epoch.is_not(None)))
+            assert len(names) <= 1, f"several leaders: {names}"
+            return next((node for node in self.nodes if (node.name,) in names), None)
+
+    def is_whole(self):
+        """Whether the three daemons, and no dead ones, are consuming, and one leads."""
+        rows = self.rows(sa.select(tables.daemons.c.record))
+        daemons = [json.loads(text) for (text,) in rows]
+        return (
+            all(node.has_served() for node in self.nodes)
+            and sorted(each["host"] for each in daemons) == [node.name for node in self.nodes]
+            and all(
+                each["listening_since"] and each["seen_at"] > time.time() - 1.5 for each in daemons
+            )
+            and any(each["epoch"] for each in daemons)
+        )
+
+    def is_write_locked(self):
+        try:
+            self.rows(sa.select(tables.revision).with_for_update(nowait=True))
+        except sa.exc.OperationalError:
+            return True
+        return False
+
+    def has_work(self):
+        return any(self.rows(sa.select(table).limit(1)) for table in (tables.outbox, tables.tasks))
+
+    def routers_on(self, host):
+        bindings = tables.router_bindings.c
+        return self.rows(sa.select(bindings.router_id).where(bindings.host == host))
+
+
+def _configure(folder, name, broker_url, database_url):
+    own = {"host": name, "state_path": folder / name, "agent_down_time": DOWN_SECONDS}
+    sections = {
+        "DEFAULT": own | {"transport_url": broker_url},
+        "moorage_database": {"connection": database_url},
+        "oslo_messaging_rabbit": {"amqp_durable_queues": True},
+    }
+    return write_config(folder / f"{name}.conf", sections)

@@ -1,0 +1,123 @@
+"""The mixed load, and the small cloud that it keeps nearly full."""
+
+import contextlib
+import random
+import threading
+import time
+
+from tests.chaos.caller import OUTAGES, Caller
+from tests.chaos.history import ACKNOWLEDGED, QUEUED, Request, Silence
+from tests.integration import rig
+
+HOSTS = [f"compute-{number}" for number in range(6)]
+AGENTS = [f"network-{number}" for number in range(5)]
+GROUPS = {f"{policy}-{n}": policy for policy in ("affinity", "anti-affinity") for n in range(2)}
+SLOTS, INSTANCE_MB, SERVER_MB = 4, 1024, 1  # servers fit in what the slots leave over
+UNDOING = {
+    "select_destinations": "release_instances",
+    "create_routers": "delete_router",
+    "apply_server": "delete_server",
+}
+
+_REQUEST_SECONDS, _BEAT_SECONDS = 0.06, 0.5
+_KEPT = {"select_destinations": 13, "create_routers": 30, "apply_server": 10}
+_CAST_SHARE = 0.25
+
+
+def furnish(client):
+    memory_mb = SLOTS * INSTANCE_MB + INSTANCE_MB // 2
+    client.update_inventory(
+        hosts=[rig.host(name, memory_mb=memory_mb) for name in HOSTS],
+        server_groups=[rig.group(policy) | {"uuid": name} for name, policy in GROUPS.items()],
+    )
+    client.create_network({"name": "net", "subnets": [{"name": "net", "cidr": "10.0.0.0/22"}]})
+
+
+class Load:
+    """Several daemons promise no order, so a thing is removed only once it is known to exist."""
+
+    def __init__(self, url, history, seed):
+        self._url, self._history, self._random = url, history, random.Random(seed)
+        self._made = {method: [] for method in UNDOING}
+        self._silent, self._announced, self._read = set(), set(), 0
+        self.is_asking, self.stop = True, threading.Event()
+
+    def run(self):
+        while not self.stop.wait(0.2):
+            with (
+                contextlib.suppress(*OUTAGES),
+                contextlib.closing(Caller(self._url, self._history)) as caller,
+            ):
+                self._drive(caller)
+
+    @contextlib.contextmanager
+    def silenced(self, host):
+        self._history.silences.append(silence := Silence(host, time.time()))
+        self._silent.add(host)
+        try:
+            yield
+        finally:
+            self._silent.remove(host)
+            silence.end = time.time()
+
+    def _drive(self, caller):
+        beat_at = ask_at = 0
+        while not self.stop.is_set():
+            now = time.monotonic()
+            if now >= beat_at:
+                beat_at = now + _BEAT_SECONDS
+                for host in (host for host in AGENTS if host not in self._silent):
+                    state = {"host": host, "agent_type": "L3 agent"}
+                    caller.publish("report_state", {"agent_state": state})
+            if now >= ask_at and self.is_asking:
+                ask_at = now + _REQUEST_SECONDS
+                caller.send(*self._next(), wants_reply=self._random.random() > _CAST_SHARE)
+            caller.listen(0.02)
+
+    def _next(self):
+        [method] = self._random.choices(list(UNDOING), weights=(6, 2, 1))
+        standing = self._standing(method)
+        if len(standing) > self._random.uniform(0.7, 1.3) * _KEPT[method]:
+            made = self._random.choice(standing)
+            self._made[method].remove(made)
+            return _removal(made)
+        request, arguments = self._creation(method)
+        self._made[method].append(request)
+        return request, arguments
+
+    def _standing(self, method):
+        news = self._history.notifications[self._read :]
+        self._read += len(news)
+        for each in (each for each in news if not each["event_type"].endswith(".error")):
+            self._announced |= {each["payload"]["request_id"], each["payload"].get("name")}
+        return [
+            made
+            for made in self._made[method]
+            if made.outcome == ACKNOWLEDGED
+            or (made.outcome == QUEUED and {made.id, made.subjects[0]} & self._announced)
+        ]
+
+    def _creation(self, method):
+        request = Request(rig.new_id(), method, [rig.new_id()])
+        if method == "create_routers":
+            router = {"id": request.subjects[0], "ha": self._random.random() < 0.2}
+            return request, {"routers": [router | {"project_id": "p"}]}
+        if method == "apply_server":
+            flavor = {"vcpus": 1, "memory_mb": SERVER_MB, "root_gb": 1}
+            server = {"flavor": flavor, "image": "cirros", "networks": [{"network": "net"}]}
+            return request, {"server": server | {"name": request.subjects[0]}}
+        request.subjects += [rig.new_id() for _ in range(self._random.randrange(3))]
+        request.group = self._random.choice([None, None, None, *GROUPS])
+        hints = {"group": request.group} if request.group else {}
+        return request, rig.request(
+            ids=request.subjects, memory_mb=INSTANCE_MB, scheduler_hints=hints
+        )
+
+
+def _removal(made):
+    arguments = {
+        "select_destinations": {"instance_uuids": made.subjects},
+        "create_routers": {"router_id": made.subjects[0]},
+        "apply_server": {"name": made.subjects[0]},
+    }
+    return Request(rig.new_id(), UNDOING[made.method], made.subjects), arguments[made.method]
