@@ -53,7 +53,7 @@ def agents():
             took = time.monotonic() - began
             cores = (sum(daemon.cpu_times()[:2]) - used) / took
     print(
-        f"{2 * AGENTS / took:.0f} reports a second from {AGENTS:,} agents, on MariaDB: {cores:.2f} cores"
+        f"{2 * AGENTS / took:.0f} reports a second, on MariaDB: {cores:.2f} cores"
     )
 
 
