@@ -1,0 +1,101 @@
+"""Each rule is shown a history that breaks it."""
+
+import pytest
+
+from tests.chaos import checker, faults
+from tests.chaos.history import ACKNOWLEDGED, QUEUED, REFUSED, UNKNOWN, History, Request, Silence
+from tests.chaos.load import INSTANCE_MB, SLOTS
+
+
+class Story:
+    """A history and an end state that agree, until a case says otherwise."""
+
+    def __init__(self):
+        self.history, self.held, self.routers, self.servers = History(), {}, [], []
+
+    def ask(self, method, name, outcome=ACKNOWLEDGED, **fields):
+        request = Request(f"{method} {name}", method, [name], outcome=outcome, **fields)
+        self.history.requests[request.id] = request
+
+    def announce(self, event_type, **payload):
+        number = len(self.history.notifications)
+        payload |= {"event_id": number, "sequence": number}
+        self.history.notifications.append(
+            {"event_type": event_type, "timestamp": "1970-01-01 00:01:40", "payload": payload}
+        )
+
+    def place(self, name, host="a", **fields):
+        self.ask("select_destinations", name, **fields)
+        where = {"instance_uuids": [name], "destinations": [{"host": host}]}
+        self.announce("scheduler.select_destinations.end", **where)
+        self.held[name] = host
+
+    def release(self, name, at):
+        self.ask("release_instances", name, sent_at=at)
+        del self.held[name]
+
+    def overfill(self, released_at):
+        for number in range(SLOTS + 1):
+            self.place(str(number))
+        self.release("0", released_at)
+
+    def declare_dead(self, silent_since):
+        self.history.silences.append(Silence("a", silent_since))
+        self.announce("agent.down", host="a")
+
+    def broken_rules(self):
+        hosts = []
+        for host in set(self.held.values()):
+            names = [name for name in self.held if self.held[name] == host]
+            use = {"memory_mb": SLOTS * INSTANCE_MB, "memory_mb_used": len(names) * INSTANCE_MB}
+            hosts.append({"host": host, "instances": names, **use})
+        state = checker.State(hosts, self.routers, self.servers, [])
+        return {breach.split(":")[0] for breach in checker.breaches(self.history, state)}
+
+
+BOUND = {"router_id": "r", "host": "a"}
+BUILDING = {"id": "i", "name": "s", "status": "BUILD"}
+CASES = {
+    "a placement": (lambda s: s.place("i"), None),
+    "an unknown request that came to nothing": (
+        lambda s: s.ask("apply_server", "s", UNKNOWN),
+        None,
+    ),
+    "a slot reused after its release": (lambda s: s.overfill(released_at=99), None),
+    "a true death": (lambda s: s.declare_dead(silent_since=90), None),
+    "a vanished claim": (lambda s: (s.place("i"), s.held.clear()), "lost"),
+    "a vanished cast": (lambda s: s.ask("create_routers", "r", QUEUED), "lost"),
+    "an ignored release": (lambda s: (s.place("i"), s.ask("release_instances", "i")), "lost"),
+    "two decisions": (lambda s: (s.place("i"), s.place("i")), "doubled"),
+    "a claim nobody asked for": (lambda s: s.held.update(i="a"), "invented"),
+    "an internal error": (lambda s: s.ask("apply_server", "s", REFUSED, answers=["?"]), "invented"),
+    "a claim that moved": (lambda s: (s.place("i"), s.held.update(i="b")), "misplaced"),
+    "a host too full for a while": (lambda s: s.overfill(released_at=101), "overfilled"),
+    "anti-affinity on one host": (
+        lambda s: [s.place(name, group="anti-affinity-0") for name in "ij"],
+        "broken_group",
+    ),
+    "affinity on two hosts": (
+        lambda s: [s.place(name, name, group="affinity-0") for name in "ab"],
+        "broken_group",
+    ),
+    "a hasty death": (lambda s: s.declare_dead(silent_since=99), "false_failover"),
+    "a binding only announced": (lambda s: s.announce("router.bound", **BOUND), "stray_binding"),
+    "a server never built": (
+        lambda s: (s.ask("apply_server", "s"), s.servers.append(BUILDING)),
+        "unfinished_server",
+    ),
+}
+
+
+@pytest.mark.parametrize(("tell", "rule"), CASES.values(), ids=CASES)
+def test_the_checker_names_the_broken_rule(tell, rule):
+    tell(story := Story())
+    assert story.broken_rules() == ({rule} if rule else set())
+
+
+@pytest.mark.parametrize("count", [1, 39, 40, 41, 200])
+def test_a_seed_fixes_a_schedule_of_the_length_asked_for(count):
+    steps = faults.schedule(count, seed=7)
+    assert len(steps) == count
+    assert steps == faults.schedule(count, seed=7)
