@@ -143,6 +143,9 @@ class Client:
     def list_decisions(self, instance_uuid: str) -> list[Json]:
         return list(self.call("list_decisions", instance_uuid=instance_uuid))
 
+    def report_shadow(self) -> Json:
+        return dict(self.call("report_shadow"))
+
     # Routers
 
     def create_routers(self, routers: Sequence[Fields]) -> list[Json]:

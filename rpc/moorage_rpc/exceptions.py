@@ -28,6 +28,10 @@ class ExecutableFailed(MoorageError):
     """A hook or another of the operator's executables failed. The message ends with its stderr."""
 
 
+class CloudUnreachable(MoorageError):
+    """A database or API of the OpenStack cloud did not answer, or refused."""
+
+
 class ComputeAgentFailed(MoorageError):
     """A compute agent raised an error, is dead, or did not answer in time."""
 

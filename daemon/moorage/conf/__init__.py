@@ -5,7 +5,7 @@ from typing import Any
 
 from oslo_config import cfg
 
-from moorage.conf import modules, placement, routers, servers, service
+from moorage.conf import modules, nova, placement, routers, servers, service
 from moorage_rpc import config
 from moorage_rpc.exceptions import InvalidConfiguration
 
@@ -15,6 +15,7 @@ _ROOMS = (
     routers.SECTIONS,
     modules.SECTIONS,
     servers.SECTIONS,
+    nova.SECTIONS,
 )
 _MESSAGING_SECTIONS = ("oslo_messaging_rabbit", "oslo_messaging_notifications")
 

@@ -26,6 +26,7 @@ class NovaFilter(Filter):
         self.name, self._wrapped = type(wrapped).__name__, wrapped
         self.reason = f"does not pass {self.name}"
         self.once_per_request = getattr(wrapped, "run_filter_once_per_request", False)
+        self.runs_on_rebuild = getattr(wrapped, "RUN_ON_REBUILD", False)
 
     def __call__(self, hosts: Hosts, request: Request) -> Mask:
         spec = _Spec(hosts, request)
@@ -92,7 +93,7 @@ class _Spec(_Fields):
                 policy=group.policy,
                 policies=[group.policy],
                 rules={"max_server_per_host": group.max_per_host},
-                members=sorted(cluster.members(cluster.groups[group.uuid])),
+                members=sorted(group.member_ids),
                 hosts=sorted({cluster.table.host(int(r)).host for r in group.members.nonzero()[0]}),
             )
 

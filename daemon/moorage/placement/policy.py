@@ -46,6 +46,10 @@ class Policy:
             raise InvalidRequest(f"filter_class_names: {', '.join(unknown)} is unknown")
         return self._with_implied(self._filters(names, _FILTERS))
 
+    def named(self, names: Iterable[str]) -> list[Filter]:
+        """Just these, with no implied one."""
+        return self._filters(names, _FILTERS)
+
     def _with_implied(self, chosen: list[Filter]) -> list[Filter]:
         covered = {each.name.removeprefix("Aggregate") for each in chosen}
         covered |= {each.name for each in chosen}

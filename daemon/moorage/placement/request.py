@@ -1,6 +1,7 @@
 """A request for hosts: what the caller sends, and what filters and weighers read."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import Annotated, Any
 
 import msgspec
@@ -116,6 +117,7 @@ class Group:
     max_per_host: int
     members: NDArray[np.float64]  # how many run on the host of each row; see `Hosts.pick`
     is_placed: bool  # whether any member has a host
+    member_ids: Collection[str] = ()
 
 
 _NO_PROPERTIES, _NO_IMAGE, _NO_OWNER = FilterProperties(), Image(), InstanceProperties()

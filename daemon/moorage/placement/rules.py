@@ -31,6 +31,8 @@ class Filter(Rule):
     is_monotonic = True
     #: True for a filter that goes host by host, and so should see only those that are left.
     is_slow = False
+    #: Whether it also judges Nova's rebuilds, which keep the host and change only the image.
+    runs_on_rebuild = False
 
     def __call__(self, hosts: Hosts, request: Request) -> Mask | None:
         """Which hosts pass, or None if the filter has nothing to say about this request."""

@@ -119,11 +119,12 @@ class Scheduler:
                 f"Server group {group_id} has the policy {group.policy}, but {needed} is not in use"
             )
         # An instance that moves is no obstacle to itself.
-        rows = cluster.rows_running(cluster.members(group).difference(wanted))
+        member_ids = cluster.members(group)
+        rows = cluster.rows_running(member_ids.difference(wanted))
         members = np.zeros(len(cluster.table.records))
         np.add.at(members, rows, 1)
         limit = group.rules.max_server_per_host
-        request.group = Group(group.uuid, group.policy, limit, members, is_placed=bool(rows))
+        request.group = Group(group.uuid, group.policy, limit, members, bool(rows), member_ids)
 
     def destinations(self, cluster: Cluster, plan: Plan) -> list[Json]:
         """The answer to `select_destinations`."""

@@ -7,6 +7,7 @@ import threading
 import uuid
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from oslo_config import cfg
 from oslo_log import log
@@ -29,6 +30,9 @@ from moorage.service.leader import Leader
 from moorage.service.liveness import LivenessCheck
 from moorage.service.sender import Sender
 from moorage_rpc.local.socket import SOCKET_NAME
+
+if TYPE_CHECKING:
+    from moorage.service.nova import NovaService
 
 LOG = log.getLogger(__name__)
 
@@ -68,9 +72,11 @@ class Daemon:
         self._leader = Leader(
             membership, self._inlet, duties, lambda: dispatcher.mind_outbox(conf.limits.outbox)
         )
+        self._nova = _nova_service(conf, self.store)
         self._stop_serving, self._stop_leading = threading.Event(), threading.Event()
         self._serving: threading.Thread | None = None
         self._leading: threading.Thread | None = None
+        self._beside: list[threading.Thread] = []
 
     def prepare_database(self) -> None:
         """Waits for a database server that is away, but not for one with the wrong schema."""
@@ -94,11 +100,24 @@ class Daemon:
             self._hub.open()
         serve = functools.partial(self._inlet.serve, self._stop_serving)
         self._serving = threads.start("consumer", serve, self._stop_serving)
+        if self._nova:
+            for name, work in (
+                ("Nova server", self._nova.run),
+                ("Nova cache", self._nova.scheduler.keep_fresh),
+            ):
+                self._beside.append(
+                    threads.start(
+                        name, functools.partial(work, self._stop_serving), self._stop_serving
+                    )
+                )
         lead = functools.partial(self._leader.run, self._stop_leading)
         self._leading = threads.start("lease", lead, self._stop_leading)
 
     def stop(self) -> None:
         """Finishes the messages that it holds, and then sends what they caused."""
+        self._stop_serving.set()
+        for each in self._beside:
+            each.join(_STOP_SECONDS)
         for stop, thread in (
             (self._stop_serving, self._serving),
             (self._stop_leading, self._leading),
@@ -112,3 +131,11 @@ class Daemon:
             self.store.close()
         self._locks.close()
         LOG.info("Stopped")
+
+
+def _nova_service(conf: cfg.ConfigOpts, store: Store) -> "NovaService | None":
+    if not conf.nova_scheduler.enabled:
+        return None
+    from moorage.service.nova import NovaService  # keystoneauth is slow to import
+
+    return NovaService(conf, store)

@@ -1,5 +1,6 @@
 """The program `moorage-server`."""
 
+import gc
 import signal
 import sys
 import threading
@@ -49,6 +50,8 @@ def main() -> int:
         return 1
     # A thread that waits for a socket should not then wait 5 ms more for the interpreter.
     sys.setswitchinterval(0.001)
+    # Records have no cycles, and a full collection of a large cloud would stall every request.
+    gc.set_threshold(20_000, 50, 1000)
     launcher = service.ProcessLauncher(conf, restart_method="mutate", no_fork=True)
     signal.signal(signal.SIGINT, lambda *_: signal.raise_signal(signal.SIGTERM))
     signal.signal(signal.SIGHUP, signal.SIG_IGN)

@@ -9,10 +9,11 @@ from oslo_log import log
 from moorage.db.leadership import LeadershipLost
 from moorage.db.store import DatabaseUnavailable
 from moorage.service.bus import link
+from moorage_rpc.exceptions import CloudUnreachable
 
 LOG = log.getLogger(__name__)
 
-_OUTAGES = (DatabaseUnavailable, *link.ERRORS)
+_OUTAGES = (DatabaseUnavailable, CloudUnreachable, *link.ERRORS)
 
 
 def start(name: str, work: Callable[[], None], stop: threading.Event) -> threading.Thread:

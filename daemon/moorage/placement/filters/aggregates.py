@@ -58,7 +58,7 @@ def _meets_specs(metadata: Metadata, wanted: Pairs) -> bool:
 
 class AggregateImagePropertiesIsolation(Filter):
     reason = "is kept for images with other properties"
-    once_per_request = True
+    once_per_request = runs_on_rebuild = True
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         super().__init__(conf)

@@ -24,7 +24,7 @@ _SPELLINGS = {
 
 class ImagePropertiesFilter(Filter):
     reason = "cannot run the image's architecture, hypervisor or VM mode"
-    once_per_request = True
+    once_per_request = runs_on_rebuild = True
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         super().__init__(conf)
@@ -68,7 +68,7 @@ def _is_wide_enough(host_bits: Any, image_bits: str) -> bool:
 
 
 class IsolatedHostsFilter(Filter):
-    once_per_request = True
+    once_per_request = runs_on_rebuild = True
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         super().__init__(conf)

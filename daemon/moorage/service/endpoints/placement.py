@@ -4,6 +4,7 @@ from typing import Annotated
 import msgspec
 
 from moorage.db.transaction import Transaction
+from moorage.openstack.nova import agreement
 from moorage.placement import capacity, explain
 from moorage.placement.records import Aggregate, Host, Inventory, ServerGroup
 from moorage.placement.request import FilterProperties, Flavor, Request, RequestSpec
@@ -17,6 +18,7 @@ class PlacementEndpoint:
 
     def __init__(self, cloud: Cloud) -> None:
         self._room, self._cluster = cloud.placement, cloud.placement.cluster
+        self._store = cloud.store
 
     def update_inventory(
         self,
@@ -78,3 +80,7 @@ class PlacementEndpoint:
     def list_decisions(self, instance_uuid: Name) -> list[Json]:
         """The recent decisions about an instance and their reasons, oldest first."""
         return self._room.decisions(instance_uuid)
+
+    def report_shadow(self) -> Json:
+        """`{compared, agreement, differences}`: how the shadow's choices compare with Nova's."""
+        return agreement.report(self._store)

@@ -1,0 +1,60 @@
+"""Working with a real Nova."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from moorage.cli import output
+from moorage.cli.command import Commands, Session, arg
+
+commands = Commands()
+
+
+@commands.add("doctor", show=output.table("subject", "verdict", "detail"))
+def doctor(session: Session) -> Any:
+    """Read a nova.conf and its cloud, and say what moorage supports and can reach."""
+    from moorage.openstack.nova.inspection import examine
+    from moorage.service.nova import examine_broker
+
+    findings = [*examine(session.conf), *examine_broker(session.conf)]
+    session.status = int(any(verdict not in ("ok", "note") for _, verdict, _ in findings))
+    return [dict(zip(("subject", "verdict", "detail"), each, strict=True)) for each in findings]
+
+
+def _show_inventory(inventory: Any) -> None:
+    if inventory is not None:
+        print(json.dumps(inventory, indent=2))
+
+
+@commands.add(
+    "inventory export",
+    arg("file", nargs="?", help="Where to write it. Default: standard output."),
+    arg("--from-nova", action="store_true", required=True, help="Read Nova's databases."),
+    show=_show_inventory,
+)
+def inventory_export(session: Session, file: str | None, from_nova: bool) -> Any:
+    """Write a real cloud as an inventory, for explain, capacity and simulate. Needs no daemon."""
+    from moorage.openstack.nova.inspection import export_inventory
+
+    inventory = export_inventory(session.conf)
+    if file is None:
+        return inventory
+    Path(file).write_text(json.dumps(inventory, indent=2))
+    return None
+
+
+def _show_report(report: dict[str, Any]) -> None:
+    if not report["compared"]:
+        print("No request has been compared yet.")
+        return
+    print(
+        f"moorage agrees with Nova on {report['agreement']:.1%} of {report['compared']} instances."
+    )
+    if report["differences"]:
+        output.table("instance_uuid", "nova", "moorage", "difference")(report["differences"])
+
+
+@commands.add("shadow report", show=_show_report)
+def shadow_report(session: Session) -> Any:
+    """Show how far moorage agrees with nova-scheduler, and the reason for each difference."""
+    return session.client.report_shadow()

@@ -1,0 +1,50 @@
+"""Options for standing in for nova-scheduler. [placement] has keystoneauth's usual ones."""
+
+from oslo_config import cfg
+
+
+def _prefilter(name: str, words: str) -> cfg.Opt:
+    return cfg.BoolOpt(name, default=False, help=f"For Nova's requests: {words}")
+
+
+SECTIONS: dict[str, list[cfg.Opt]] = {
+    "nova_scheduler": [
+        cfg.BoolOpt("enabled", default=False, help="Take part in Nova's scheduling."),
+        cfg.StrOpt(
+            "mode",
+            default="serve",
+            choices=[
+                ("serve", "Answer in place of nova-scheduler."),
+                ("shadow", "See a copy of each request, claim nothing, and compare."),
+            ],
+            help="What to do with Nova's requests.",
+        ),
+    ],
+    "api_database": [cfg.StrOpt("connection", secret=True, help="Nova's API database. Only read.")],
+    "database": [
+        cfg.StrOpt(
+            "connection", secret=True, help="Nova's. It only fills in a cell's URL template."
+        )
+    ],
+    "scheduler": [
+        cfg.IntOpt(
+            "max_placement_results",
+            default=1000,
+            min=1,
+            help="For Nova's requests: the most candidates that the full query asks Placement for.",
+        ),
+        cfg.IntOpt(
+            "discover_hosts_in_cells_interval",
+            default=-1,
+            help="Nova's. moorage discovers no hosts, and `moorage doctor` says so if this is set.",
+        ),
+        _prefilter("limit_tenants_to_placement_aggregate", "keep a project to its aggregates."),
+        _prefilter("placement_aggregate_required_for_tenants", "refuse a project that has none."),
+        _prefilter("enable_isolated_aggregate_filtering", "honour `trait:` keys of aggregates."),
+        _prefilter("query_placement_for_image_type_support", "ask for the image's disk format."),
+        _prefilter("image_metadata_prefilter", "ask for the image's buses and models."),
+        _prefilter(
+            "query_placement_for_routed_network_aggregates", "not supported; stops the start."
+        ),
+    ],
+}

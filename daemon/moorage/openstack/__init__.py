@@ -1,0 +1,1 @@
+"""Working with a real OpenStack cloud, whose own services keep the state."""

@@ -1,0 +1,1 @@
+"""In place of nova-scheduler, or in its shadow. Nothing here imports nova."""

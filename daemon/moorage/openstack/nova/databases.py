@@ -1,0 +1,182 @@
+"""Reads Nova's API and cell databases, and never writes to them."""
+
+import datetime
+import json
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+import sqlalchemy as sa
+from oslo_config import cfg
+
+from moorage.placement.records import Host
+from moorage.records import Json, parse
+from moorage_rpc.exceptions import CloudUnreachable, InvalidConfiguration
+
+_CELL_ZERO = "00000000-0000-0000-0000-000000000000"
+_SECONDS = 10
+_NODE_FIELDS = (
+    *("host", "hypervisor_hostname", "vcpus", "vcpus_used", "memory_mb", "local_gb", "host_ip"),
+    *("disk_available_least", "hypervisor_type", "hypervisor_version", "cpu_info"),
+    *("cpu_allocation_ratio", "ram_allocation_ratio", "disk_allocation_ratio"),
+)
+
+
+def _table(name: str, *columns: str) -> Any:
+    times = ("created_at", "updated_at", "deleted_at", "last_seen_up")
+    return sa.table(
+        name, *(sa.column(each, sa.DateTime if each in times else None) for each in columns)
+    )
+
+
+_COMMON = ("id", "deleted", "created_at", "updated_at", "deleted_at")
+_NODES = _table(
+    "compute_nodes",
+    *(*_COMMON, *_NODE_FIELDS, "uuid", "free_ram_mb", "free_disk_gb"),
+    *("supported_instances", "stats", "metrics"),
+)
+_SERVICES = _table(
+    "services", *_COMMON, "host", "binary", "disabled", "forced_down", "last_seen_up", "version"
+)
+_INSTANCES = _table("instances", "uuid", "host", "node", "deleted")
+
+
+class Source:
+    def __init__(self, name: str, url: str) -> None:
+        self.name = name
+        try:
+            limits = {"connect_timeout": _SECONDS} if url.startswith(("mysql", "postgres")) else {}
+            limits |= {"read_timeout": _SECONDS} if url.startswith("mysql") else {}
+            self._engine = sa.create_engine(
+                url,
+                isolation_level="AUTOCOMMIT",
+                pool_recycle=600,
+                pool_pre_ping=True,
+                connect_args=limits,
+            )
+        except (sa.exc.ArgumentError, ValueError, ImportError):
+            raise InvalidConfiguration(f"The database URL of {name} cannot be used") from None
+
+    def rows(self, query: Any) -> Sequence[Any]:
+        try:
+            with self._engine.connect() as connection:
+                return connection.execute(sa.text(query) if isinstance(query, str) else query).all()
+        except sa.exc.DBAPIError as error:
+            raise CloudUnreachable(
+                f"The database of {self.name} cannot be read: {error.orig}"
+            ) from None
+
+
+class CellMapping(NamedTuple):
+    uuid: str
+    url: str
+    disabled: bool
+
+
+class ApiDatabase(Source):
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        if not conf.api_database.connection:
+            raise InvalidConfiguration(
+                "[api_database] connection is not set; pass Nova's nova.conf"
+            )
+        super().__init__("Nova's API", conf.api_database.connection)
+        self._base = urlsplit(conf.database.connection or "")
+
+    def cells(self) -> list[CellMapping]:
+        """A cell's URL may be a template over [database] connection."""
+        base = self._base
+        parts = {name: getattr(base, name) for name in ("scheme", "username", "password", "port")}
+        parts |= {"hostname": base.hostname, "path": base.path.lstrip("/")}
+        parts |= {"query": base.query, "fragment": base.fragment}
+        rows = self.rows("SELECT uuid, database_connection, disabled FROM cell_mappings")
+        return [
+            CellMapping(uuid, url.format(**parts) if "{" in url else url, bool(disabled))
+            for uuid, url, disabled in rows
+            if uuid != _CELL_ZERO
+        ]
+
+    def aggregates(self) -> dict[str, Json]:
+        """`{name, hosts, metadata}` by uuid."""
+        hosts, metadata = defaultdict(list), defaultdict[int, dict[str, str]](dict)
+        for number, host in self.rows(
+            "SELECT aggregate_id, host FROM aggregate_hosts ORDER BY host"
+        ):
+            hosts[number].append(host)
+        for number, key, value in self.rows(
+            sa.select(_table("aggregate_metadata", "aggregate_id", "key", "value"))
+        ):
+            metadata[number][key] = value
+        return {
+            uuid: {"name": name, "hosts": hosts[number], "metadata": metadata[number]}
+            for number, uuid, name in self.rows("SELECT id, uuid, name FROM aggregates")
+        }
+
+    def server_groups(self) -> list[Json]:
+        members = defaultdict(list)
+        for number, uuid in self.rows("SELECT group_id, instance_uuid FROM instance_group_member"):
+            members[number].append(uuid)
+        rows = self.rows(
+            "SELECT g.id, g.uuid, g.name, p.policy, p.rules FROM instance_groups g "
+            "JOIN instance_group_policy p ON p.group_id = g.id"
+        )
+        return [
+            {"uuid": uuid, "name": name, "policy": policy, "rules": json.loads(rules or "{}")}
+            | {"members": members[number]}
+            for number, uuid, name, policy, rules in rows
+        ]
+
+
+class CellDatabase(Source):
+    def nodes(self, since: datetime.datetime | None) -> Sequence[Any]:
+        return self.rows(sa.select(_NODES).where(_changed(_NODES, since)).order_by(_NODES.c.id))
+
+    def node_count(self) -> int:
+        return int(self.rows(sa.select(sa.func.count()).where(_NODES.c.deleted == 0))[0][0])
+
+    def services(
+        self, since: datetime.datetime | None = None, host: str | None = None
+    ) -> Sequence[Any]:
+        query = sa.select(_SERVICES).where(
+            _SERVICES.c.binary == "nova-compute", _changed(_SERVICES, since)
+        )
+        query = query.where(_SERVICES.c.host == host) if host else query
+        return self.rows(query.order_by(_SERVICES.c.id))
+
+    def instances(self, uuids: Collection[str] | None = None) -> Sequence[Any]:
+        """The uuid, host and node of those that have a host."""
+        query = sa.select(_INSTANCES).where(
+            _INSTANCES.c.deleted == 0, _INSTANCES.c.host.is_not(None)
+        )
+        return self.rows(
+            query if uuids is None else query.where(_INSTANCES.c.uuid.in_(list(uuids)))
+        )
+
+
+def _changed(table: Any, since: datetime.datetime | None) -> Any:
+    """Without a time, the rows that exist. With one, also those that were deleted since."""
+    if since is None:
+        return table.c.deleted == 0
+    return sa.or_(*(column >= since for column in table.c if isinstance(column.type, sa.DateTime)))
+
+
+def host_of(row: Any) -> Host:
+    fields = {name: getattr(row, name) for name in _NODE_FIELDS}
+    metrics = json.loads(row.metrics or "[]")
+    fields |= {
+        "memory_mb_used": max(0, row.memory_mb - (row.free_ram_mb or 0)),
+        "local_gb_used": max(0, row.local_gb - (row.free_disk_gb or 0)),
+        "supported_instances": json.loads(row.supported_instances or "[]"),
+        "stats": json.loads(row.stats or "{}") or {},
+        "metrics": {
+            each["name"]: _metric(each["name"], each["value"])
+            for each in metrics
+            if "value" in each
+        },
+    }
+    return parse(fields, Host, f"The compute node {row.uuid}")
+
+
+def _metric(name: str, value: float) -> float:
+    """Nova stores a percentage as a fraction, and weighs it as a whole number."""
+    return int(value * 100) if name.endswith(".percent") else value

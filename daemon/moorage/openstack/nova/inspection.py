@@ -1,0 +1,110 @@
+"""Looks at a Nova cloud without serving it: `moorage doctor` and `inventory export`."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from oslo_config import cfg
+
+from moorage.openstack.nova.databases import Source
+from moorage.openstack.nova.host_state import HostState
+from moorage.openstack.nova.scheduler import NovaScheduler
+from moorage.placement.request import Flavor, Request, RequestSpec
+from moorage.placement.unsupported import refuse_unsupported
+from moorage.records import Json, plain
+from moorage_rpc.exceptions import CloudUnreachable, InvalidRequest, MoorageError
+
+Finding = tuple[str, str, str]  # what was looked at; ok, note, unsupported or unreachable; words
+
+_NEWEST_COMPUTE = 74  # the service version of Nova 34
+
+
+def export_inventory(conf: cfg.ConfigOpts) -> Json:
+    state = HostState(conf)
+    state.refresh(full=True)
+    running, services = defaultdict(list), dict[str, Any]()
+    for cell in state.cells.values():
+        services |= {row.host: row for row in cell.database.services()}
+        for row in cell.database.instances():
+            running[row.host, row.node].append(row.uuid)
+    hosts = []
+    for row in state.cluster.table.by_name()[1]:
+        host = state.cluster.table.host(row)
+        is_disabled = host.host in services and bool(services[host.host].disabled)
+        state_of_service = {
+            "disabled": is_disabled,
+            "forced_down": not (is_disabled or state.cluster.table.up[row]),
+        }
+        hosts.append(
+            plain(host) | state_of_service | {"instances": running[host.host, host.nodename]}
+        )
+    return {
+        "hosts": hosts,
+        "aggregates": list(state.aggregates.values()),
+        "server_groups": state.api.server_groups(),
+    }
+
+
+def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
+    try:
+        scheduler = NovaScheduler(conf)
+    except MoorageError as error:
+        yield "configuration", "unsupported", str(error)
+        return
+    yield "filters", "ok", ", ".join(each.name for each in scheduler.ranking.filters)
+    for rule in scheduler.ranking.filters:
+        if getattr(rule, "does_nothing", False):
+            yield "filters", "note", f"{rule.name} does nothing; a request that needs it is refused"
+    if conf.filter_scheduler.image_props_weight_multiplier:
+        yield "weighers", "unsupported", "ImagePropertiesWeigher does not see Nova's instances"
+    if conf.scheduler.discover_hosts_in_cells_interval > 0:
+        yield (
+            "discovery",
+            "unsupported",
+            "Run `nova-manage cell_v2 discover_hosts` from cron instead",
+        )
+    for subject, check in (("Placement", _placement), ("databases", _databases)):
+        try:
+            yield from check(scheduler)
+        except MoorageError as error:
+            yield subject, "unreachable", str(error)
+
+
+def _placement(scheduler: NovaScheduler) -> Iterator[Finding]:
+    scheduler.api().candidates([("resources", "MEMORY_MB:1"), ("limit", "1")])
+    yield "Placement", "ok", "It answers, and takes the credentials"
+
+
+def _databases(scheduler: NovaScheduler) -> Iterator[Finding]:
+    state = scheduler.state
+    state.refresh(full=True)
+    for uuid, cell in state.cells.items():
+        try:
+            versions = [row.version for row in cell.database.services()]
+        except CloudUnreachable as error:
+            yield f"cell {uuid}", "unreachable", str(error)
+            continue
+        yield f"cell {uuid}", "ok", f"{len(cell.rows)} compute nodes"
+        if max(versions, default=0) > _NEWEST_COMPUTE:
+            yield (
+                f"cell {uuid}",
+                "note",
+                "Newer than Nova 34: its requests may be refused by version",
+            )
+    yield from _flavors(state.api)
+
+
+def _flavors(api: Source) -> Iterator[Finding]:
+    specs: dict[str, Json] = defaultdict(dict)
+    for name, key, value in api.rows(
+        "SELECT f.name, e.key, e.value FROM flavors f "
+        "JOIN flavor_extra_specs e ON e.flavor_id = f.id"
+    ):
+        specs[name][key] = value
+    for name, extra_specs in sorted(specs.items()):
+        try:
+            refuse_unsupported(
+                Request(RequestSpec(["any"], Flavor(1, 1, 1, extra_specs=extra_specs)))
+            )
+        except InvalidRequest as error:
+            yield f"flavor {name}", "unsupported", str(error)

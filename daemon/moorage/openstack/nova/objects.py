@@ -1,0 +1,70 @@
+"""Nova's versioned objects and errors, as they look on the wire."""
+
+import json
+from typing import Any
+
+from moorage.records import Json
+from moorage_rpc.exceptions import InvalidRequest
+
+# The newest version of each object that scheduling reads. A newer one may ask for something
+# that moorage would not even notice.
+KNOWN_VERSIONS = {
+    "RequestSpec": (1, 15),
+    "Destination": (1, 4),
+    "Flavor": (1, 2),
+    "ImageMeta": (1, 8),
+    "ImageMetaProps": (1, 44),
+    "InstanceGroup": (1, 11),
+    "InstancePCIRequests": (1, 1),
+    "RequestGroup": (1, 3),
+    "RequestLevelParams": (1, 1),
+}
+
+
+class NoValidHost(Exception):
+    """The conductor catches only Nova's own class, which it finds by these two names."""
+
+    __module__ = "nova.exception"
+
+    def __init__(self, reason: str) -> None:
+        reason = reason.removeprefix("No valid host was found. ")
+        super().__init__(f"No valid host was found. {reason}")
+        self.kwargs = {"reason": reason, "code": 500}
+
+
+def unwrapped(value: Any) -> Any:
+    """Plain data. Of a cell only the uuid is kept: the rest holds passwords."""
+    if isinstance(value, list):
+        return [unwrapped(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if (name := value.get("nova_object.name")) is None:
+        return {key: unwrapped(item) for key, item in value.items()}
+    data, version = value["nova_object.data"], value["nova_object.version"]
+    if known := KNOWN_VERSIONS.get(name):
+        major, minor, *_ = map(int, version.split("."))
+        if major != known[0] or minor > known[1]:
+            raise InvalidRequest(f"moorage knows {name} up to {known[0]}.{known[1]}, not {version}")
+    return {"uuid": data["uuid"]} if name == "CellMapping" else unwrapped(data)
+
+
+def selection(fields: Json, allocation: Json | None, microversion: str) -> Json:
+    limits = dict.fromkeys(["numa_topology", "vcpu", "disk_gb", "memory_mb"])
+    claim = {
+        "allocation_request": json.dumps(allocation),
+        "allocation_request_version": microversion if allocation else None,
+    }
+    return _wrapped(
+        "Selection", "1.1", fields | claim | {"limits": _wrapped("SchedulerLimits", "1.0", limits)}
+    )
+
+
+def _wrapped(name: str, version: str, data: Json) -> Json:
+    described = {
+        "name": name,
+        "namespace": "nova",
+        "version": version,
+        "data": data,
+        "changes": list(data),
+    }
+    return {f"nova_object.{key}": value for key, value in described.items()}

@@ -1,0 +1,170 @@
+"""What to ask of Placement for one request, with Nova's pre-filters applied. No I/O."""
+
+import dataclasses
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+
+from oslo_config import cfg
+
+from moorage.openstack.nova import traits
+from moorage.openstack.nova.spec import LevelParams, NovaSpec
+from moorage_rpc.exceptions import InvalidRequest, NoValidHost
+
+Parameters = list[tuple[str, str]]
+Aggregates = Mapping[str, Mapping[str, str]]  # the metadata of each, by uuid
+
+_GRANULAR = re.compile(r"(resources|trait)([\w-]{0,64}):(.+)", re.ASCII)
+_STANDING_TRAITS = {"!COMPUTE_STATUS_DISABLED", "OWNER_NOVA"}
+_OWNER_TRAIT_SINCE = 73  # the version of nova-compute that first reports it
+
+
+@dataclasses.dataclass
+class Group:
+    resources: dict[str, int] = dataclasses.field(default_factory=dict)
+    traits: set[str] = dataclasses.field(default_factory=set)  # a forbidden one begins with !
+    member_of: list[str] = dataclasses.field(default_factory=list)
+    in_tree: str | None = None
+
+    def parameters(self, suffix: str = "") -> Parameters:
+        amounts = ",".join(f"{name}:{amount}" for name, amount in sorted(self.resources.items()))
+        pairs = [
+            ("resources", amounts),
+            ("required", _listed(self.traits)),
+            ("in_tree", self.in_tree),
+        ]
+        pairs += [("member_of", each) for each in self.member_of]
+        return [(name + suffix, value) for name, value in pairs if value]
+
+
+@dataclasses.dataclass
+class Query:
+    groups: dict[str, Group]  # by suffix; the unnumbered one is under ""
+    root_traits: set[str]
+    options: Parameters
+    has_only_a_zone: bool  # nothing but resources and a zone narrows it, and the cache knows both
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether one provider alone could satisfy it."""
+        return self.groups.keys() == {""}
+
+    def amount(self, resource_class: str) -> int:
+        return self.groups[""].resources.get(resource_class, 0)
+
+    def for_candidates(self, tree: str | None = None) -> Parameters:
+        groups = self.groups | {"": dataclasses.replace(self.groups[""], in_tree=tree)}
+        parameters = [pair for suffix, group in groups.items() for pair in group.parameters(suffix)]
+        return [*parameters, ("root_required", _listed(self.root_traits)), *self.options]
+
+    def for_provider(self, uuid: str) -> Parameters:
+        group = self.groups[""]
+        return [
+            ("uuid", uuid),
+            *dataclasses.replace(group, traits=group.traits | self.root_traits).parameters(),
+        ]
+
+
+def build_query(
+    spec: NovaSpec, conf: cfg.ConfigOpts, aggregates: Aggregates, oldest_compute: int
+) -> Query:
+    groups, level = _groups(spec), spec.request_level_params or LevelParams()
+    main = groups[""]
+    main.traits.update(traits.of_any_provider(spec))
+    main.member_of += _memberships(spec, conf, aggregates, groups)
+
+    root = {
+        *level.root_required,
+        *(f"!{each}" for each in level.root_forbidden),
+        *traits.of_the_root(spec),
+    }
+    root |= _STANDING_TRAITS - ({"OWNER_NOVA"} if oldest_compute < _OWNER_TRAIT_SINCE else set())
+    if conf.scheduler.query_placement_for_image_type_support:
+        root |= traits.of_image_type(spec)
+    if conf.scheduler.image_metadata_prefilter:
+        root |= traits.of_image_metadata(spec)
+
+    is_plain = not (main.traits or main.member_of) and root <= _STANDING_TRAITS and len(groups) == 1
+    if in_zone := [
+        u for u, m in aggregates.items() if m.get("availability_zone", "") == spec.availability_zone
+    ]:
+        main.member_of.append(_any_of(in_zone))
+    options = [("same_subtree", ",".join(sorted(each))) for each in level.same_subtree]
+    if len(groups) > 2 or "group_policy" in spec.flavor.extra_specs:
+        options.append(("group_policy", str(spec.flavor.extra_specs.get("group_policy", "none"))))
+    return Query(groups, root, options, is_plain)
+
+
+def _groups(spec: NovaSpec) -> dict[str, Group]:
+    groups: dict[str, Group] = defaultdict(Group)
+    for key, value in spec.flavor.extra_specs.items():
+        if found := _GRANULAR.fullmatch(key):
+            kind, suffix, name = found.groups()
+            if kind == "resources" and str(value).isdecimal():
+                groups[suffix].resources[name] = int(value)
+            elif kind == "trait" and value in ("required", "forbidden"):
+                groups[suffix].traits.add(name if value == "required" else f"!{name}")
+            else:
+                raise InvalidRequest(f"The extra spec {key}={value} cannot be read")
+    for each in spec.requested_resources or ():
+        forbidden = [f"!{_any_of(each.forbidden_aggregates)}"] if each.forbidden_aggregates else []
+        groups[each.requester_id] = Group(
+            dict(each.resources),
+            {*each.required_traits, *(f"!{trait}" for trait in each.forbidden_traits)},
+            [*map(_any_of, each.aggregates), *forbidden],
+            each.in_tree,
+        )
+    # The flavor's own sizes count only where no group has said otherwise, if only with a zero.
+    stated, flavor = (
+        Counter(name for group in groups.values() for name in group.resources),
+        spec.flavor,
+    )
+    disk = (
+        flavor.ephemeral_gb + math.ceil(flavor.swap / 1024) + (0 if spec.is_bfv else flavor.root_gb)
+    )
+    sizes = {
+        "VCPU": 0 if stated["PCPU"] else flavor.vcpus,
+        "MEMORY_MB": flavor.memory_mb,
+        "DISK_GB": disk,
+    }
+    groups[""].resources |= {name: size for name, size in sizes.items() if not stated[name]}
+    for group in groups.values():
+        group.resources = {name: amount for name, amount in group.resources.items() if amount}
+    return {suffix: group for suffix, group in groups.items() if not suffix or group != Group()}
+
+
+def _memberships(
+    spec: NovaSpec, conf: cfg.ConfigOpts, aggregates: Aggregates, groups: dict[str, Group]
+) -> list[str]:
+    member_of = [_any_of(each.split(",")) for each in spec.destination.aggregates or ()]
+    if conf.scheduler.limit_tenants_to_placement_aggregate:
+        own = [
+            uuid
+            for uuid, metadata in aggregates.items()
+            if spec.project_id in metadata.values()
+            and any(k.startswith("filter_tenant_id") for k in metadata)
+        ]
+        if not own and conf.scheduler.placement_aggregate_required_for_tenants:
+            raise NoValidHost("No aggregate is for this project.")
+        member_of += [_any_of(own)] if own else []
+    forbidden = list(spec.destination.forbidden_aggregates or ())
+    if conf.scheduler.enable_isolated_aggregate_filtering:
+        asked = {f"trait:{trait}" for group in groups.values() for trait in group.traits}
+        forbidden += [
+            uuid
+            for uuid, metadata in aggregates.items()
+            if any(
+                k.startswith("trait:") and v == "required" and k not in asked
+                for k, v in metadata.items()
+            )
+        ]
+    return member_of + ([f"!{_any_of(forbidden)}"] if forbidden else [])
+
+
+def _any_of(uuids: list[str]) -> str:
+    return f"in:{','.join(sorted(uuids))}"
+
+
+def _listed(names: set[str]) -> str:
+    return ",".join(sorted(names, key=lambda name: (name.startswith("!"), name)))

@@ -1,0 +1,139 @@
+"""Nova's scheduler RPC 4.5, as endpoints for a stock oslo.messaging server."""
+
+import contextlib
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import oslo_messaging
+from oslo_config import cfg
+from oslo_log import log
+
+from moorage.db.store import DatabaseUnavailable, Store
+from moorage.openstack.nova import objects, placement_api
+from moorage.openstack.nova.host_state import HostState
+from moorage.openstack.nova.ranking import Ranking
+from moorage.openstack.nova.selection import Selection
+from moorage.openstack.nova.spec import NovaSpec, read_spec
+from moorage.records import Json
+from moorage_rpc.exceptions import InvalidConfiguration, InvalidRequest, MoorageError
+
+LOG = log.getLogger(__name__)
+
+TOPIC = "scheduler"
+
+_REFRESH_SECONDS = 1.0
+_EVENT = "scheduler.select_destinations"
+
+
+def exchange_of(conf: cfg.ConfigOpts) -> str:
+    place = conf.get_location("control_exchange")
+    return conf.control_exchange if place and place.location.is_user_controlled else "nova"
+
+
+class NovaScheduler:
+    """What serving and shadowing share."""
+
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        if not conf.transport_url:
+            raise InvalidConfiguration("[nova_scheduler] needs Nova's transport_url")
+        if conf.scheduler.query_placement_for_routed_network_aggregates:
+            option = "[scheduler] query_placement_for_routed_network_aggregates"
+            raise InvalidConfiguration(f"{option} is not supported")
+        self._conf, self._adapter = conf, placement_api.connect(conf)
+        self.state, self.ranking = HostState(conf), Ranking(conf)
+
+    def api(self, request_id: str | None = None) -> placement_api.PlacementApi:
+        return placement_api.PlacementApi(self._adapter, request_id)
+
+    def selection(self, spec: NovaSpec, request_id: str | None) -> Selection:
+        return Selection(self._conf, self.state, self.ranking, self.api(request_id), spec)
+
+    def keep_fresh(self, stop: threading.Event) -> None:
+        while not stop.wait(_REFRESH_SECONDS):
+            self.state.refresh()
+
+
+class SchedulerEndpoint:
+    target = oslo_messaging.Target(version="4.5")
+
+    def __init__(self, scheduler: NovaScheduler, store: Store) -> None:
+        self._scheduler, self._state, self._store = scheduler, scheduler.state, store
+
+    @oslo_messaging.expected_exceptions(objects.NoValidHost)  # type: ignore[untyped-decorator]
+    def select_destinations(
+        self,
+        context: Json,
+        spec_obj: Any = None,
+        instance_uuids: list[str] | None = None,
+        return_objects: bool = False,
+        return_alternates: bool = False,
+        **older_arguments: Any,
+    ) -> list[list[Json]]:
+        request_id = context.get("global_request_id") or context.get("request_id")
+        uuids = instance_uuids or []
+        try:
+            if not (return_objects and uuids):
+                raise InvalidRequest("moorage serves select_destinations as of scheduler RPC 4.5")
+            selection = self._scheduler.selection(read_spec(spec_obj), request_id)
+            selection.claim(uuids)
+        except MoorageError as error:
+            LOG.warning("%s select_destinations refused: %s", request_id, error)
+            self._record(
+                request_id,
+                "error",
+                {"reason": str(error)},
+                {u: {"reason": str(error)} for u in uuids},
+            )
+            raise objects.NoValidHost(str(error)) from None
+        answer = selection.answer(
+            self._scheduler.ranking.policy.max_attempts - 1 if return_alternates else 0
+        )
+        places = [{"host": c.host.host, "nodename": c.host.nodename} for c in selection.choices]
+        self._record(
+            request_id,
+            "end",
+            {"destinations": places},
+            {c.instance_uuid: c.why for c in selection.choices},
+        )
+        return answer
+
+    def update_aggregates(self, context: Json, aggregates: Any) -> None:
+        self._state.read_aggregates()
+
+    def delete_aggregate(self, context: Json, aggregate: Any) -> None:
+        self._state.read_aggregates()
+
+    def update_instance_info(self, context: Json, host_name: str, instance_info: Any) -> None:
+        instances = objects.unwrapped(instance_info).get("objects", ())
+        self._arrived(host_name, [each["uuid"] for each in instances])
+
+    def sync_instance_info(self, context: Json, host_name: str, instance_uuids: list[str]) -> None:
+        self._arrived(host_name, instance_uuids)
+
+    def delete_instance_info(self, context: Json, host_name: str, instance_uuid: str) -> None:
+        self._arrived(host_name, [instance_uuid])
+
+    def _arrived(self, host: str, uuids: Sequence[str]) -> None:
+        """The host's own record covers these now. Where they run is read when a request asks."""
+        with self._state.lock:
+            for claim in filter(None, map(self._state.cluster.claims.get, uuids)):
+                if claim.host == host:
+                    self._state.release(claim.id)
+
+    def _record(
+        self, request_id: str | None, outcome: str, payload: Json, notes: dict[str, Json]
+    ) -> None:
+        # Placement has the claim, so moorage's own database must not stand in a boot's way.
+        with contextlib.suppress(DatabaseUnavailable), self._store.writing() as tx:
+            tx.request_id = request_id
+            tx.notify(f"{_EVENT}.{outcome}", {"instance_uuids": list(notes), **payload})
+            for uuid, why in notes.items():
+                tx.note("instance", uuid, why)
+
+
+class BaseEndpoint:
+    target = oslo_messaging.Target(namespace="baseapi", version="1.1")
+
+    def ping(self, context: Json, arg: Any) -> Json:
+        return {"service": TOPIC, "arg": arg}

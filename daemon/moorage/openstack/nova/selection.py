@@ -1,0 +1,290 @@
+"""One `select_destinations` of Nova's.
+
+Asking Placement for every candidate is what makes Nova slow. So hosts are ranked from the cache,
+and only the winner is confirmed. Before any refusal the cache is reloaded and the full question
+asked, so a stale cache costs time, and never gives a wrong host or a false refusal.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+from oslo_config import cfg
+from oslo_log import log
+
+from moorage.openstack.nova import objects
+from moorage.openstack.nova.host_state import HostState, Node
+from moorage.openstack.nova.placement_api import MICROVERSION, PlacementApi
+from moorage.openstack.nova.query import build_query
+from moorage.openstack.nova.ranking import Only, Ranking, among
+from moorage.openstack.nova.spec import NovaSpec
+from moorage.placement.filters.aggregates import zones
+from moorage.placement.hosts import Hosts, Mask
+from moorage.placement.records import Claim, Host
+from moorage.placement.refusal import explain_refusal
+from moorage.placement.rules import Filter
+from moorage.placement.search import Search
+from moorage.records import Json
+from moorage_rpc.exceptions import CloudUnreachable, NoValidHost
+
+LOG = log.getLogger(__name__)
+
+_GUESSES = 3  # wrong ones, before the full question is asked
+_SPARE_SHARE = 4  # how many runners-up are looked at for each alternate
+
+
+@dataclasses.dataclass
+class Choice:
+    instance_uuid: str
+    host: Host
+    node: Node
+    why: Json
+    weights: dict[str, float]  # of the best candidates, by node uuid
+    allocation: Json | None = None
+    before: Json | None = None  # set once it is claimed
+
+
+class Selection:
+    def __init__(
+        self,
+        conf: cfg.ConfigOpts,
+        state: HostState,
+        ranking: Ranking,
+        api: PlacementApi,
+        spec: NovaSpec,
+    ) -> None:
+        self._conf, self._state, self._ranking, self._api, self._spec = (
+            conf,
+            state,
+            ranking,
+            api,
+            spec,
+        )
+        self._owner = {"project_id": spec.project_id, "user_id": spec.user_id}
+        self._candidates: dict[str, Json] | None = None  # Placement's full answer, once asked
+        self._rejected: set[str] = set()
+        self._is_any_cell = False
+        self._runners_up: list[tuple[Host, Node]] = []
+        self.choices: list[Choice] = []
+        self._read_cache()
+
+    def claim(self, uuids: Sequence[str]) -> None:
+        """Hosts for all of the instances, claimed in Placement, or for none."""
+        try:
+            for uuid in uuids:
+                self._place(uuid, is_dry=False)
+        except BaseException:
+            self._clean_up(uuids)
+            raise
+
+    def dry_run(self, uuids: Sequence[str]) -> None:
+        try:
+            for uuid in uuids:
+                self._place(uuid, is_dry=True)
+        finally:
+            for uuid in uuids:
+                self._state.release(uuid)
+
+    def answer(self, alternates: int) -> list[list[Json]]:
+        spares: dict[str, list[Json]] = {}
+        for choice in self.choices:
+            if choice.node.cell not in spares:
+                spares[choice.node.cell] = self._alternates(choice, alternates)
+        return [
+            [self._selected(c.host, c.node, c.allocation), *spares[c.node.cell]]
+            for c in self.choices
+        ]
+
+    def _read_cache(self) -> None:
+        metadata = {uuid: each["metadata"] for uuid, each in self._state.aggregates.items()}
+        self._zones = {
+            each["availability_zone"] for each in metadata.values() if "availability_zone" in each
+        }
+        self._query = build_query(self._spec, self._conf, metadata, self._state.oldest_compute)
+        self._locations = self._state.locate(self._spec.neighbours())
+
+    def _place(self, uuid: str, is_dry: bool) -> None:
+        self._state.release(uuid)
+        while True:
+            if self._candidates is None and len(self._rejected) >= _GUESSES:
+                self._ask_in_full()
+            choice = self._choose(uuid)
+            if choice is None:
+                continue
+            if self._spec.is_rebuild:
+                self._state.release(uuid)  # it is on that host already
+                self.choices.append(choice)
+                return
+            choice.allocation = self._confirmed(choice.host, choice.node)
+            if choice.allocation and (is_dry or self._claimed(choice)):
+                self.choices.append(choice)
+                return
+            self._state.release(uuid)
+            self._rejected.add(choice.node.host_id)
+
+    def _claimed(self, choice: Choice) -> bool:
+        assert choice.allocation is not None
+        choice.before = self._api.claim(choice.instance_uuid, choice.allocation, self._owner)
+        return choice.before is not None
+
+    def _choose(self, uuid: str) -> Choice | None:
+        """None if the search has just been widened, and must be repeated."""
+        siblings = {choice.instance_uuid: choice.host.host for choice in self.choices}
+        with self._state.lock:  # until the choice is reserved, so that the next request sees it
+            with self._state.knowing(self._locations) as cluster:
+                filters = self._ranking.filters_for(self._spec, self._limits())
+                search = self._ranking.search(cluster, self._spec, uuid, filters, siblings)
+                may_cross = self._spec.destination.allow_cross_cell_move and not self._is_any_cell
+                if not len(search.scores) and self._candidates is not None and not may_cross:
+                    raise NoValidHost(
+                        self._placed_so_far()
+                        + explain_refusal(search, filters, 1).reason.removeprefix(
+                            "No valid host was found. "
+                        )
+                    )
+            if len(search.scores):
+                return self._reserve(uuid, search)
+        if self._candidates is None:
+            self._ask_in_full()
+        else:
+            self._is_any_cell = True
+        return None
+
+    def _placed_so_far(self) -> str:
+        return f"Only {len(self.choices)} of the instances fit. " if self.choices else ""
+
+    def _reserve(self, uuid: str, search: Search) -> Choice:
+        scores, table = search.scores, search.cluster.table
+
+        def at(index: int) -> tuple[Host, Node]:
+            return (host := table.host(scores.rows[index])), self._state.node_at[host.id]
+
+        index = self._ranking.policy.driver.choose(scores)
+        host, node = at(index)
+        best = scores.best(_SPARE_SHARE * self._ranking.policy.max_attempts + len(self.choices))
+        self._runners_up = [at(each) for each in best]
+        steps = [
+            {"name": name, "before": before, "after": after} for name, before, after in search.steps
+        ]
+        why = {
+            "host": host.host,
+            "nodename": host.nodename,
+            "filters": steps,
+            "candidates": len(scores),
+        }
+        why |= {"weight": scores.weight(index), "weighers": scores.shares(index)}
+        weights = {at(each)[1].uuid: scores.weight(each) for each in (*best, *scores.equal_best())}
+        flavor = self._spec.flavor
+        self._state.reserve(
+            Claim(uuid, host.host, host.nodename, flavor.vcpus, flavor.memory_mb, flavor.disk_gb)
+        )
+        return Choice(uuid, host, node, why, weights)
+
+    def _limits(self) -> list[Filter]:
+        limits: list[Filter] = [self._cell_limit()]
+        if self._rejected:
+            limits.append(
+                among("Placement's claim", "was refused by Placement", self._rejected, keep=False)
+            )
+        if self._spec.is_rebuild:
+            return limits
+        if self._candidates is None:
+            return [*limits, *self._ranking.guesses(self._query, self._spec, self._zones)]
+        nodes = filter(None, map(self._state.nodes.get, self._candidates))
+        reason = "lacks the resources, traits or aggregates in Placement"
+        return [*limits, among("Placement", reason, [node.host_id for node in nodes])]
+
+    def _cell_limit(self) -> Filter:
+        """A move stays in its cell if it must, and otherwise while that has room."""
+        own = None if self._is_any_cell else self._spec.destination.cell
+        usable = [
+            hash(uuid)
+            for uuid, cell in self._state.cells.items()
+            if cell.failed_at is None and (uuid == own.uuid if own else not cell.mapping.disabled)
+        ]
+        node_at = self._state.node_at
+
+        def mask(hosts: Hosts) -> Mask:
+            return np.isin(
+                hosts.derived("cell", lambda host: hash(node_at[host.id].cell), np.int64), usable
+            )
+
+        return Only("cells", "is in a cell that is down, disabled or not the one asked for", mask)
+
+    def _ask_in_full(self) -> None:
+        self._state.refresh(full=True)
+        self._read_cache()
+        for uuid in self._spec.neighbours() & self._state.cluster.claims.keys():
+            is_own = any(choice.instance_uuid == uuid for choice in self.choices)
+            if uuid in self._locations or not (
+                is_own or self._state.is_fresh(uuid) or self._api.allocations(uuid)["allocations"]
+            ):
+                self._state.release(uuid)  # it has arrived, or its build has failed
+        self._rejected.clear()
+        named = self._spec.destination.host or self._spec.force_hosts or self._spec.force_nodes
+        limit = (
+            []
+            if named or self._spec.neighbours()
+            else [("limit", str(self._conf.scheduler.max_placement_results))]
+        )
+        self._candidates = (
+            {}
+            if self._spec.is_rebuild
+            else self._api.candidates([*self._query.for_candidates(), *limit])
+        )
+
+    def _confirmed(self, host: Host, node: Node) -> Json | None:
+        """Placement's word that the node can take the instance, and how."""
+        if self._candidates is not None:
+            return self._candidates.get(node.uuid)
+        if not self._state.is_up_now(node, host.host):
+            return None
+        if self._query.is_flat and self._api.has_provider(self._query.for_provider(node.uuid)):
+            return self._on_the_root(node)
+        return self._api.candidates(self._query.for_candidates(tree=node.uuid)).get(node.uuid)
+
+    def _on_the_root(self, node: Node) -> Json:
+        resources = {"resources": self._query.groups[""].resources}
+        return {"allocations": {node.uuid: resources}, "mappings": {"": [node.uuid]}}
+
+    def _alternates(self, choice: Choice, count: int) -> list[Json]:
+        taken = {each.node.uuid for each in self.choices}
+        # The conductor's own claim checks the room, so a plain request needs no more than that.
+        is_plain = self._query.has_only_a_zone and choice.allocation == self._on_the_root(
+            choice.node
+        )
+        found: list[Json] = []
+        for host, node in () if self._spec.is_rebuild else self._runners_up:
+            if len(found) < count and node.cell == choice.node.cell and node.uuid not in taken:
+                try:
+                    allocation = (
+                        self._on_the_root(node) if is_plain else self._confirmed(host, node)
+                    )
+                except CloudUnreachable:  # the instances have their hosts, and can do without
+                    break
+                found += [self._selected(host, node, allocation)] if allocation else []
+        return found
+
+    def _selected(self, host: Host, node: Node, allocation: Json | None) -> Json:
+        with self._state.lock:
+            zone = min(zones(self._state.cluster.metadata(host), self._ranking.policy.default_zone))
+        fields = {
+            "compute_node_uuid": node.uuid,
+            "service_host": host.host,
+            "nodename": host.nodename,
+        }
+        return objects.selection(
+            fields | {"cell_uuid": node.cell, "availability_zone": zone}, allocation, MICROVERSION
+        )
+
+    def _clean_up(self, uuids: Sequence[str]) -> None:
+        for uuid in uuids:
+            self._state.release(uuid)
+        for choice in self.choices:
+            try:
+                if choice.before is not None:
+                    self._api.undo(choice.instance_uuid, choice.before, self._owner)
+            except CloudUnreachable as error:
+                LOG.error(
+                    "The allocation of %s is left in Placement: %s", choice.instance_uuid, error
+                )

@@ -1,0 +1,118 @@
+"""The parts of Nova's RequestSpec that scheduling reads."""
+
+from typing import Any
+
+import msgspec
+
+from moorage.openstack.nova import objects
+from moorage.placement import request as own
+from moorage.placement.records import GroupPolicy
+from moorage.placement.unsupported import refuse_unsupported
+from moorage.records import Json, Record, parse
+
+
+class ImageMeta(Record, frozen=True):
+    id: str | None = None
+    disk_format: str | None = None
+    properties: Json = {}
+
+
+class InstanceGroup(Record, frozen=True):
+    policy: GroupPolicy | None = None
+    uuid: str = ""
+    members: list[str] | None = None
+    hosts: list[str] | None = None
+    rules: dict[str, int] | None = msgspec.field(default=None, name="_rules")
+
+
+class Cell(Record, frozen=True):
+    uuid: str
+
+
+class Destination(Record, frozen=True):
+    host: str | None = None
+    node: str | None = None
+    cell: Cell | None = None
+    allow_cross_cell_move: bool = False
+    aggregates: list[str] | None = None  # each must hold; within one, commas part alternatives
+    forbidden_aggregates: list[str] | None = None
+
+
+class RequestGroup(Record, frozen=True):
+    requester_id: str
+    resources: dict[str, int] = {}
+    required_traits: list[str] = []
+    forbidden_traits: list[str] = []
+    aggregates: list[list[str]] = []
+    forbidden_aggregates: list[str] = []
+    in_tree: str | None = None
+
+
+class LevelParams(Record, frozen=True):
+    root_required: list[str] = []
+    root_forbidden: list[str] = []
+    same_subtree: list[list[str]] = []
+
+
+class NovaSpec(Record, frozen=True):
+    flavor: own.Flavor
+    instance_uuid: str
+    project_id: str | None = None
+    user_id: str | None = None
+    image: ImageMeta | None = None
+    is_bfv: bool = False
+    availability_zone: str | None = None
+    instance_group: InstanceGroup | None = None
+    scheduler_hints: dict[str, list[str]] | None = None
+    ignore_hosts: list[str] | None = None
+    force_hosts: list[str] | None = None
+    force_nodes: list[str] | None = None
+    requested_destination: Destination | None = None
+    requested_resources: list[RequestGroup] | None = None
+    request_level_params: LevelParams | None = None
+    numa_topology: Any = None
+    pci_requests: Any = None
+
+    @property
+    def destination(self) -> Destination:
+        return self.requested_destination or Destination()
+
+    @property
+    def image_properties(self) -> Json:
+        return self.image.properties if self.image else {}
+
+    def hint(self, name: str) -> list[str]:
+        return (self.scheduler_hints or {}).get(name, [])
+
+    @property
+    def is_rebuild(self) -> bool:
+        return self.hint("_nova_check_type") == ["rebuild"]
+
+    def neighbours(self) -> set[str]:
+        """The instances whose hosts matter."""
+        members = self.instance_group.members if self.instance_group else None
+        return {*(members or ()), *self.hint("same_host"), *self.hint("different_host")}
+
+    def request(self, instance_uuid: str) -> own.Request:
+        """The same request, as moorage's filters and weighers read it."""
+        # As Nova's filters would print them: True, not true.
+        properties = {
+            key: str(value) for key, value in self.image_properties.items() if value is not None
+        }
+        spec = own.RequestSpec(
+            [instance_uuid],
+            self.flavor,
+            own.InstanceProperties(self.project_id, self.user_id, self.availability_zone),
+            own.Image(self.image.id if self.image else None, properties),
+            self.numa_topology,
+            self.pci_requests,
+        )
+        named = self.ignore_hosts, self.force_hosts, self.force_nodes
+        return own.Request(spec, own.FilterProperties(self.scheduler_hints, *named))
+
+
+def read_spec(primitive: Any) -> NovaSpec:
+    """Raises `InvalidRequest` for what moorage cannot honour."""
+    spec = parse(objects.unwrapped(primitive), NovaSpec, "spec_obj")
+    refuse_unsupported(spec.request(spec.instance_uuid))
+    return spec

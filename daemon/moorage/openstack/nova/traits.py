@@ -1,0 +1,86 @@
+"""The traits that a flavor's and an image's settings imply."""
+
+from collections.abc import Iterator
+
+import os_traits
+from oslo_utils import strutils
+
+from moorage.openstack.nova.spec import NovaSpec
+from moorage_rpc.exceptions import InvalidRequest
+
+_IMAGE_PREFIXES = {
+    "hw_cdrom_bus": "COMPUTE_STORAGE_BUS",
+    "hw_disk_bus": "COMPUTE_STORAGE_BUS",
+    "hw_video_model": "COMPUTE_GRAPHICS_MODEL",
+    "hw_vif_model": "COMPUTE_NET_VIF_MODEL",
+    "hw_architecture": "HW_ARCH",
+    "hw_emulation_architecture": "COMPUTE_ARCH",
+    "hw_viommu_model": "COMPUTE_VIOMMU",
+}
+_STANDARD = frozenset(os_traits.get_traits())
+
+# A setting, its value, and the trait that some provider of the instance must then have.
+_IMPLIED = {
+    ("os:secure_boot", "required"): "COMPUTE_SECURITY_UEFI_SECURE_BOOT",
+    ("hw:maxphysaddr_mode", "passthrough"): "COMPUTE_ADDRESS_SPACE_PASSTHROUGH",
+    ("hw:maxphysaddr_mode", "emulate"): "COMPUTE_ADDRESS_SPACE_EMULATED",
+    ("hw:pci_numa_affinity_policy", "socket"): "COMPUTE_SOCKET_PCI_NUMA_AFFINITY",
+    ("hw:cpu_thread_policy", "require"): "HW_CPU_HYPERTHREADING",
+    ("hw:cpu_thread_policy", "isolate"): "!HW_CPU_HYPERTHREADING",
+}
+
+
+def _setting(spec: NovaSpec, key: str) -> str:
+    """The flavor's `hw:name`, or else the image's `hw_name`. Nova's API refuses a conflict."""
+    value = spec.flavor.extra_specs.get(key) or spec.image_properties.get(key.replace(":", "_"))
+    return str(value or "").lower()
+
+
+def _is_on(spec: NovaSpec, key: str) -> bool:
+    return bool(strutils.bool_from_string(_setting(spec, key)))
+
+
+def of_any_provider(spec: NovaSpec) -> Iterator[str]:
+    """A forbidden trait begins with `!`."""
+    yield from spec.image_properties.get("traits_required") or ()
+    yield from (trait for (key, value), trait in _IMPLIED.items() if _setting(spec, key) == value)
+    if spec.image_properties.get("hw_firmware_stateless"):
+        yield "COMPUTE_SECURITY_STATELESS_FIRMWARE"
+    if version := _setting(spec, "hw:tpm_version"):
+        yield f"COMPUTE_SECURITY_TPM_{version.replace('.', '_')}"
+        model = "CRB" if _setting(spec, "hw:tpm_model") == "tpm-crb" else "TIS"
+        yield f"COMPUTE_SECURITY_TPM_{model}"
+
+
+def of_the_root(spec: NovaSpec) -> Iterator[str]:
+    """What Nova's pre-filters that cannot be switched off ask of the compute node itself."""
+    if spec.flavor.extra_specs.get("accel:device_profile"):
+        yield "COMPUTE_ACCELERATORS"
+    if _is_on(spec, "hw:virtio_packed_ring"):
+        yield "COMPUTE_NET_VIRTIO_PACKED"
+    if _is_on(spec, "hw:ephemeral_encryption"):
+        yield "COMPUTE_EPHEMERAL_ENCRYPTION"
+        if form := _setting(spec, "hw:ephemeral_encryption_format"):
+            yield f"COMPUTE_EPHEMERAL_ENCRYPTION_{form.upper()}"
+    if _setting(spec, "hw:sound_model") == "virtio":
+        yield "COMPUTE_SOUND_MODEL_VIRTIO"
+    if _setting(spec, "hw:tpm_version"):
+        security = str(spec.flavor.extra_specs.get("hw:tpm_secret_security") or "user")
+        if security not in ("user", "host", "deployment"):
+            raise InvalidRequest(f"hw:tpm_secret_security={security} is unknown")
+        yield f"COMPUTE_SECURITY_TPM_SECRET_SECURITY_{security.upper()}"
+
+
+def of_image_type(spec: NovaSpec) -> set[str]:
+    form = spec.image.disk_format if spec.image and not spec.is_bfv else None
+    return {f"COMPUTE_IMAGE_TYPE_{form.upper()}"} & _STANDARD if form else set()
+
+
+def of_image_metadata(spec: NovaSpec) -> set[str]:
+    """As in Nova, none at all if one of them is no standard trait."""
+    traits = {
+        f"{prefix}_{str(value).replace('-', '_').upper()}"
+        for key, prefix in _IMAGE_PREFIXES.items()
+        if (value := spec.image_properties.get(key))
+    }
+    return traits if traits <= _STANDARD else set()

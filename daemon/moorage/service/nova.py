@@ -1,0 +1,85 @@
+"""Connects the stand-in for nova-scheduler to Nova's broker."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+
+import oslo_messaging
+from oslo_config import cfg
+from oslo_log import log
+
+from moorage.db.store import Store
+from moorage.openstack.nova import scheduler
+from moorage.openstack.nova.inspection import Finding
+from moorage.openstack.nova.shadow import Shadow
+from moorage.service import wire
+from moorage.service.bus.broker import Broker
+from moorage.service.bus.link import ERRORS
+from moorage.service.bus.messages import request_in
+
+LOG = log.getLogger(__name__)
+
+_SHADOW_QUEUE = "scheduler.moorage-shadow"
+# It must never weigh on Nova's broker: the oldest copies are dropped, and so is a forgotten queue.
+_SHADOW_LIMITS = {"x-max-length": 1000, "x-message-ttl": 10_000, "x-expires": 60_000}
+
+
+class NovaService:
+    def __init__(self, conf: cfg.ConfigOpts, store: Store) -> None:
+        self._conf, self._store = conf, store
+        self.scheduler = scheduler.NovaScheduler(conf)
+        self._exchange = scheduler.exchange_of(conf)
+        self._shadow = Shadow(self.scheduler, store)
+
+    def run(self, stop: threading.Event) -> None:
+        self.scheduler.state.refresh(full=True)  # no request is taken before the hosts are known
+        if self._conf.nova_scheduler.mode == "shadow":
+            self._watch(stop)
+        else:
+            self._serve(stop)
+
+    def _serve(self, stop: threading.Event) -> None:
+        """The stock server: every request is a call whose caller waits, and Placement commits."""
+        transport = oslo_messaging.get_rpc_transport(self._conf)
+        target = oslo_messaging.Target(self._exchange, scheduler.TOPIC, server=self._conf.host)
+        endpoints = [
+            scheduler.SchedulerEndpoint(self.scheduler, self._store),
+            scheduler.BaseEndpoint(),
+        ]
+        server = oslo_messaging.get_rpc_server(transport, target, endpoints, "threading")
+        server.start()
+        LOG.info("Serving as nova-scheduler for %d nodes", len(self.scheduler.state.nodes))
+        stop.wait()
+        server.stop()
+        server.wait()
+
+    def _watch(self, stop: threading.Event) -> None:
+        with contextlib.closing(Broker(self._conf, self._conf.transport_url).connect()) as link:
+            channel, seen = link.channel, list[wire.Incoming]()
+            link.declare(self._exchange)
+            channel.queue_declare(
+                _SHADOW_QUEUE, durable=True, auto_delete=False, arguments=_SHADOW_LIMITS
+            )
+            channel.queue_bind(_SHADOW_QUEUE, self._exchange, scheduler.TOPIC)
+            channel.auto_decode = False
+            channel.basic_consume(
+                _SHADOW_QUEUE, no_ack=True, callback=lambda m: seen.append(request_in(m))
+            )
+            LOG.info("Shadowing nova-scheduler for %d nodes", len(self.scheduler.state.nodes))
+            while not stop.is_set():
+                link.receive(0.05)
+                link.connection.heartbeat_tick()
+                if not seen:
+                    self._shadow.look()
+                elif (request := seen.pop()).method == "select_destinations" and not request.error:
+                    self.scheduler.state.read_aggregates()  # their casts go to real schedulers only
+                    self._shadow.see(request.arguments, request.request_id)
+
+
+def examine_broker(conf: cfg.ConfigOpts) -> Iterator[Finding]:
+    if conf.transport_url:
+        try:
+            Broker(conf, conf.transport_url).connect().close()
+            yield "broker", "ok", "It answers, and takes the credentials"
+        except ERRORS as error:
+            yield "broker", "unreachable", str(error)
