@@ -4,6 +4,7 @@ import pytest
 
 from moorage.networks.records import Location
 from moorage_rpc import exceptions
+from tests.harness import host
 from tests.routers.watch import Watch
 
 
@@ -117,3 +118,23 @@ def test_a_distributed_router_stays_where_a_server_needs_it(app, server_host, ca
     assert app.told("a")[-1][0] == cast
     assert [router["id"] for router in app.call("sync_routers", host="a")] == synced
     assert app.call("get_hosts_to_notify", router_id="r") == [server_host]
+
+
+def test_a_distributed_router_follows_the_first_server_in_and_the_last_one_out(app):
+    app.call("update_inventory", hosts=[host("cmp")])
+    app.agent("cmp", agent_mode="dvr")
+    network = app.call(
+        "create_network", network={"name": "n", "subnets": [{"cidr": "10.0.0.0/24"}]}
+    )
+    app.routers("r", distributed=True, subnet_ids=[network["subnets"][0]["id"]])
+    flavor = {"vcpus": 1, "memory_mb": 1, "root_gb": 1}
+    for name in "ab":
+        app.call(
+            "apply_server", server={"name": name, "flavor": flavor, "networks": [{"network": "n"}]}
+        )
+        app.settle()
+    for name in "ab":
+        assert app.told("cmp") == [("routers_updated", ["r"])]
+        app.call("delete_server", name=name)
+        app.settle()
+    assert app.told("cmp")[1:] == [("router_removed_from_agent", {"router_id": "r"})]

@@ -2,7 +2,7 @@
 
 import random
 import uuid
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from moorage.db.transaction import Transaction
@@ -31,6 +31,24 @@ class Ports:
             lambda port: (port.host, port.subnet_id) if port.host else None
         )
         self._random = random.Random()
+        self._reactions: list[Callable[[Transaction, str, str], None]] = []
+
+    def on_presence(self, reaction: Callable[[Transaction, str, str], None]) -> None:
+        """It gets a host, and a subnet whose first port there has come or last has left."""
+        self._reactions.append(reaction)
+
+    def settle(self, tx: Transaction, port_id: str, port: Port | None) -> None:
+        """Stores or deletes a server's port, whose host may have changed."""
+        both = filter(None, [self.records.get(port_id), port])
+        places = {(each.host, each.subnet_id) for each in both if each.host}
+        had_ports = {place: bool(self.on_host[place]) for place in sorted(places)}
+        if port:
+            tx.put(self.records, port)
+        else:
+            tx.delete(self.records, port_id)
+        for place, had in had_ports.items():
+            for reaction in self._reactions if had != bool(self.on_host[place]) else ():
+                reaction(tx, *place)
 
     def get(self, name: str) -> Port:
         return the_one("port", name, self.records.get(name), self._named[name], PortNotFound)

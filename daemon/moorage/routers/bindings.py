@@ -35,6 +35,8 @@ class Bindings:
         self.departures = store.records(tables.router_departures, Departure)
         self.departed_from = self.departures.index(lambda departure: departure.host)
         self._departures_of = self.departures.index(lambda departure: departure.router_id)
+        self.distributed = routers.index(lambda router: router.distributed or None)
+        ports.on_presence(self._follow_servers)
 
     def in_order(self, router_id: str) -> list[Binding]:
         return sorted(self.of_router[router_id], key=lambda binding: binding.binding_index)
@@ -62,7 +64,7 @@ class Bindings:
             router = self._routers.by_id[router_id]
             if source:
                 self._unbind(tx, router_id, source, reason)
-                self.tell_removed(tx, router, source)
+                self.tell_unbound(tx, router, source)
                 is_alive = self._agents.on_host(L3, source).alive
                 if reason in (FAILOVER, DRAIN) or not is_alive:
                     tx.put(self.departures, Departure(source, router_id, target, is_told=is_alive))
@@ -95,10 +97,10 @@ class Bindings:
 
     def tell_what_it_lost(self, tx: Transaction, host: str) -> None:
         for departure in [each for each in self.departed_from[host] if not each.is_told]:
-            self.tell_removed(tx, self._routers.by_id[departure.router_id], host)
+            self.tell_unbound(tx, self._routers.by_id[departure.router_id], host)
             tx.update(self.departures, departure, is_told=True)
 
-    def tell_removed(self, tx: Transaction, router: Router, host: str) -> None:
+    def tell_unbound(self, tx: Transaction, router: Router, host: str) -> None:
         if self.is_needed_on(router, host):
             self.tell(tx, host, "routers_updated", routers=[router.id])
         else:
@@ -106,6 +108,14 @@ class Bindings:
 
     def tell(self, tx: Transaction, host: str, method: str, **arguments: object) -> None:
         tx.cast(L3_AGENT_TOPIC, host, method, **arguments)
+
+    def _follow_servers(self, tx: Transaction, host: str, subnet_id: str) -> None:
+        """Tells a host of the distributed routers that it now needs, or no longer does."""
+        agent = self._agents.find(L3, host)
+        is_dvr = agent and agent.configurations.agent_mode != "legacy"
+        for router in self.distributed[True] if is_dvr else ():
+            if subnet_id in router.subnet_ids and not self.records.get(joined(router.id, host)):
+                self.tell_unbound(tx, router, host)
 
     def _unbind(self, tx: Transaction, router_id: str, host: str, reason: str) -> None:
         binding = self.records.by_id[joined(router_id, host)]

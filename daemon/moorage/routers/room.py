@@ -40,7 +40,6 @@ class Routers:
         self._rules = load_rules(conf)[1]
         self._is_ha_by_default: bool = conf.l3_ha
         self.records = store.records(tables.routers, Router)
-        self._distributed = self.records.index(lambda router: router.distributed or None)
         self.bindings = Bindings(store, self.records, agents, ports, HaPorts(conf, networks, ports))
         self._lacking: set[str] = set()
         self.records.observe(lambda old, new: self._review(old or new))
@@ -88,7 +87,7 @@ class Routers:
         asked = (
             filter(None, map(self.records.get, router_ids))
             if router_ids
-            else self._distributed[True]
+            else self.bindings.distributed[True]
         )
         needed = [router.id for router in asked if self.bindings.is_needed_on(router, host)]
         routers = self._sorted({*needed, *(router.id for router in self.on_host(host, router_ids))})

@@ -44,7 +44,7 @@ class Wiring:
         for nic in instance.nics if instance else ():
             assert instance is not None
             fields = {"device_id": instance.id, "device_owner": DEVICE_OWNER, "host": instance.host}
-            tx.update(self._ports.records, self._ports.records.by_id[nic.port_id], **fields)
+            self._change(tx, nic.port_id, **fields)
         wanted = {n.want.floating_ip: n.port_id for n in (instance.nics if instance else ())}
         for nic in away_from.nics if away_from else ():
             wanted.setdefault(nic.want.floating_ip, "")
@@ -59,17 +59,16 @@ class Wiring:
             if nic.port_id in kept:
                 continue
             if nic.is_owned:
-                tx.delete(self._ports.records, nic.port_id)
+                self._ports.settle(tx, nic.port_id, None)
             else:
-                port = self._ports.records.by_id[nic.port_id]
-                tx.update(self._ports.records, port, device_id="", device_owner="", host="")
+                self._change(tx, nic.port_id, device_id="", device_owner="", host="")
 
     def restore(
         self, tx: Transaction, failed: Instance, old: Instance | None, before: Sequence[Port]
     ) -> None:
         self.unwire(tx, failed, but=[port.id for port in before])
         for port in before:
-            tx.put(self._ports.records, port)
+            self._ports.settle(tx, port.id, port)
         self.point(tx, old, away_from=failed)
 
     def nics(self, instance: Instance) -> list[Json]:
@@ -87,6 +86,10 @@ class Wiring:
                 }
             )
         return nics
+
+    def _change(self, tx: Transaction, port_id: str, **fields: str) -> None:
+        port = msgspec.structs.replace(self._ports.records.by_id[port_id], **fields)
+        self._ports.settle(tx, port_id, port)
 
     def _port_for(self, tx: Transaction, instance: Instance, step: Step) -> Port:
         assert step.want is not None

@@ -89,6 +89,9 @@ class RouterKeeper:
             self._daemon.auto_schedule_routers(self._settings.host)
             self._wants_unbound = False
         bound = self._daemon.list_router_ids_on_host(self._settings.host)
+        if self._settings.configurations.get("agent_mode", "legacy") != "legacy":
+            # Only a full sync also names the distributed routers that this host's servers need.
+            bound = [each["id"] for each in self._daemon.sync_routers(self._settings.host)]
         now = self._clock()
         # The remembered ones are asked for too: only `sync_routers` can say that one is lost.
         lost = set(self._memory.ids()).difference(bound)
