@@ -24,7 +24,16 @@ def free_ports(count):
 
 def certificate(folder, name, issuer=None):
     """Writes NAME.pem and NAME.key: a CA's, or with an issuer, those of localhost."""
-    words = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256".split()
+    words = [
+        "openssl",
+        "req",
+        "-x509",
+        "-nodes",
+        "-newkey",
+        "ec",
+        "-pkeyopt",
+        "ec_paramgen_curve:P-256",
+    ]
     words += ["-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.pem"]
     if issuer:
         words += ["-CA", f"{issuer}.pem", "-CAkey", f"{issuer}.key"]

@@ -1,6 +1,7 @@
 """The leader's duty of emptying the outbox."""
 
 import contextlib
+import functools
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -12,7 +13,7 @@ from oslo_config import cfg
 from moorage.db import outbox
 from moorage.db.leadership import LEASE_SECONDS, Term
 from moorage.db.outbox import Cast, Message, Notification
-from moorage.service import wire
+from moorage.service import threads, wire
 from moorage.service.bus import Outlet, broker
 from moorage.service.bus.publisher import Publisher
 from moorage_rpc.exceptions import InvalidConfiguration
@@ -33,6 +34,16 @@ def notification_drivers(conf: cfg.ConfigOpts) -> list[str]:
     return list(dict.fromkeys(names)) or ["messagingv2"]
 
 
+def _repeat(send_some: Callable[[], bool], news: threading.Event, term: Term) -> None:
+    """Until the term is over, and then once more. It waits for news when nothing was sent."""
+    is_last_round = False
+    while not is_last_round:
+        is_last_round = term.over.is_set()
+        news.clear()
+        if not send_some() and not is_last_round:
+            news.wait(_IDLE_SECONDS)
+
+
 class Sender:
     def __init__(self, conf: cfg.ConfigOpts, new_outlet: Callable[[], Outlet]) -> None:
         options = conf.oslo_messaging_notifications
@@ -43,6 +54,8 @@ class Sender:
         self._own_broker: broker.Broker | None = None
         self._casts_through = 0
         self._hurry = threading.Event()  # an agent is waiting
+        self._casts_sent = threading.Event()
+        self._threads: dict[Term, threading.Thread] = {}
 
         drivers = notification_drivers(conf)
         self._formats: list[str] = []
@@ -65,38 +78,67 @@ class Sender:
             if term.store.last_cast > self._casts_through:
                 self._hurry.set()
 
-        with (
-            term.store.listening(notice),
-            contextlib.closing(self._new_outlet()) as casts,
-            contextlib.closing(
-                Publisher(self._own_broker) if self._own_broker else casts
-            ) as events,
-        ):
-            is_last_round = False
-            while not is_last_round:
-                is_last_round = term.over.is_set()
-                committed.clear()
-                self._hurry.clear()
-                if not self._send_some(term, casts, events) and not is_last_round:
-                    committed.wait(_IDLE_SECONDS)
+        notifier = self._notifier_thread(term, self._own_broker) if self._own_broker else None
+        send_some = self._send_casts if notifier else self._send_both
+        with term.store.listening(notice), contextlib.closing(self._new_outlet()) as outlet:
+            _repeat(functools.partial(send_some, term, outlet), committed, term)
+        if notifier:
+            self._casts_sent.set()
+            notifier.join()
 
-    def _send_some(self, term: Term, casts: Outlet, events: Outlet) -> bool:
-        """Casts go first and keep their own place, so no notification ever holds an agent up."""
-        messages = unsent = self._fetch(term, after=0)
-        if messages and messages[0].sequence <= self._casts_through:
-            unsent = self._fetch(term, after=self._casts_through)
-        while True:
-            casts.publish([wire.cast(self._exchange, m) for m in unsent if isinstance(m, Cast)])
-            self._casts_through = unsent[-1].sequence if unsent else self._casts_through
-            if len(unsent) < _BATCH:
-                break
-            unsent = self._fetch(term, after=self._casts_through)
-        self._notify(events, [each for each in messages if isinstance(each, Notification)])
+    def _notifier_thread(self, term: Term, own_broker: broker.Broker) -> threading.Thread:
+        """One for each term, so that the notifications' own broker never holds an agent up."""
+
+        def run() -> None:
+            with contextlib.closing(Publisher(own_broker)) as outlet:
+                send_some = functools.partial(self._send_notifications, term, outlet)
+                _repeat(send_some, self._casts_sent, term)
+
+        if term not in self._threads:
+            self._threads = {term: threads.start("notifier", run, term.over)}
+        return self._threads[term]
+
+    def _send_both(self, term: Term, outlet: Outlet) -> bool:
+        """Casts go first and keep their own place, so that they pass a backlog of notifications."""
+        self._hurry.clear()
+        messages = self._fetch(term, after=0)
+        self._cast(outlet, messages)
+        is_more = len(messages) == _BATCH
+        while is_more:
+            later = self._fetch(term, after=self._casts_through)
+            self._cast(outlet, later)
+            is_more = len(later) == _BATCH
+        self._finish(term, outlet, messages)
+        return self._pause_after(messages)
+
+    def _send_casts(self, term: Term, outlet: Outlet) -> bool:
+        self._hurry.clear()
+        messages = self._fetch(term, after=self._casts_through)
+        self._cast(outlet, messages)
+        self._casts_sent.set()
+        return self._pause_after(messages)
+
+    def _send_notifications(self, term: Term, outlet: Outlet) -> bool:
+        messages = [m for m in self._fetch(term, after=0) if m.sequence <= self._casts_through]
+        self._finish(term, outlet, messages)
+        return bool(messages)
+
+    def _cast(self, outlet: Outlet, messages: Sequence[Message]) -> None:
+        unsent = [each for each in messages if each.sequence > self._casts_through]
+        outlet.publish([wire.cast(self._exchange, m) for m in unsent if isinstance(m, Cast)])
+        if unsent:
+            self._casts_through = unsent[-1].sequence
+
+    def _finish(self, term: Term, outlet: Outlet, messages: Sequence[Message]) -> None:
+        """The casts among them have been sent."""
+        self._notify(outlet, [each for each in messages if isinstance(each, Notification)])
         if messages:
             with term.writing():
                 outbox.forget(term.store.database.connection, messages[-1].sequence)
-            if len(messages) < _BATCH:
-                self._hurry.wait(_PAUSE_SECONDS)
+
+    def _pause_after(self, messages: Sequence[Message]) -> bool:
+        if 0 < len(messages) < _BATCH:
+            self._hurry.wait(_PAUSE_SECONDS)
         return bool(messages)
 
     def _fetch(self, term: Term, after: int) -> list[Message]:

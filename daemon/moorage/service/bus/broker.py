@@ -1,5 +1,6 @@
 """Finds and connects to RabbitMQ as a stock service would."""
 
+import os
 import random
 import ssl
 from typing import Any
@@ -8,6 +9,7 @@ import kombu
 import oslo_messaging
 from oslo_config import cfg
 from oslo_log import log
+from oslo_utils import netutils
 
 from moorage.service.bus.link import ERRORS, Link
 from moorage_rpc.exceptions import InvalidConfiguration
@@ -18,6 +20,7 @@ LOG = log.getLogger(__name__)
 _HEARTBEAT_SECONDS = 5
 _NETWORK_SECONDS = 30
 _CONNECT_SECONDS = 5
+_PORT = 5672
 _TLS_VERSIONS = {"1.2": ssl.TLSVersion.TLSv1_2, "1.3": ssl.TLSVersion.TLSv1_3}
 _SECTION = "oslo_messaging_rabbit"
 
@@ -55,6 +58,7 @@ class Broker:
             and "heartbeat_timeout_threshold" not in query
         ):
             self.options["heartbeat_timeout_threshold"] = _HEARTBEAT_SECONDS
+        self._check_tls_files()
         self._virtual_host = parsed.virtual_host or "/"
         self._hosts = list(parsed.hosts) or [oslo_messaging.TransportHost("localhost")]
         random.shuffle(self._hosts)
@@ -66,13 +70,21 @@ class Broker:
             try:
                 return Link(self._connection(host), self.options)
             except ERRORS as error:
-                LOG.warning("The broker at %s is away: %s", host.hostname, error)
+                LOG.warning(
+                    "The broker at %s:%s is away: %s", host.hostname, host.port or _PORT, error
+                )
         return Link(self._connection(last), self.options)
+
+    def _check_tls_files(self) -> None:
+        for name in ("ssl_ca_file", "ssl_cert_file", "ssl_key_file"):
+            path = self.options[name]
+            if self.options["ssl"] and path and not os.access(path, os.R_OK):
+                raise InvalidConfiguration(f"[{_SECTION}] {name}: {path} cannot be read")
 
     def _connection(self, host: Any) -> kombu.Connection:
         return kombu.Connection(
-            hostname=host.hostname,
-            port=host.port or 5672,
+            hostname=netutils.escape_ipv6(host.hostname),
+            port=host.port or _PORT,
             userid=host.username or "guest",
             password=host.password or "guest",
             virtual_host=self._virtual_host,
@@ -96,6 +108,5 @@ class Broker:
         }
         if options["ssl_ca_file"]:
             tls |= {"ca_certs": options["ssl_ca_file"], "cert_reqs": ssl.CERT_REQUIRED}
-            if options["ssl_enforce_hostname_verification"]:
-                tls["server_hostname"] = hostname
+            tls["server_hostname"] = hostname
         return {name: value for name, value in tls.items() if value} or True

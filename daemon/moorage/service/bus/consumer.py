@@ -68,6 +68,8 @@ class _Session:
                 while not stop.is_set():
                     self._gather()
                     self._settle(stop)
+                if self._link.is_blocked:  # it would answer no farewell
+                    return
                 channel.basic_cancel(tag)
                 self._settle(stop)
                 self._link.connection.close()  # in good order, so that the last acks count

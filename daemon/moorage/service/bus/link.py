@@ -29,6 +29,9 @@ class Link:
         self._declared: set[tuple[str, str | None]] = set()
         # kombu's own `connect` would retry, and hide why it failed.
         self.connection = connection.transport.establish_connection()
+        self.is_blocked = False
+        self.connection.on_blocked = self._on_blocked
+        self.connection.on_unblocked = self._on_unblocked
         self.channel = self.connection.channel()
         # py-amqp makes a system call for each frame that it writes, and three for each that it
         # reads. Each lets another thread take the interpreter, so both are buffered here.
@@ -87,6 +90,17 @@ class Link:
         """Drops the socket without a farewell, which a dead or blocked broker would not answer."""
         with contextlib.suppress(*ERRORS):
             self.connection.collect()
+
+    def _on_blocked(self, reason: str) -> None:  # py-amqp does not pass the broker's own reason
+        self.is_blocked = True
+        LOG.warning(
+            "The broker at %s has raised a memory or disk alarm; work is held back until it ends",
+            self.connection.host,
+        )
+
+    def _on_unblocked(self) -> None:
+        self.is_blocked = False
+        LOG.info("The alarm of the broker at %s is over", self.connection.host)
 
     def _declare(self, declare: Callable[[Any], Any]) -> None:
         # A refusal closes its channel, and would restart the count of confirms on the main one.

@@ -11,6 +11,7 @@ from moorage.service.bus.link import Link
 from moorage_rpc import targets
 
 _CONFIRM_SECONDS = 30
+_TICK_SECONDS = 0.25
 
 
 class Publisher:
@@ -28,12 +29,7 @@ class Publisher:
                 for message in messages:
                     _publish(link, message)
             self._published += len(messages)
-            idle_seconds = 0
-            while self._confirmed_through < self._published:
-                idle_seconds = 0 if link.receive(1) else idle_seconds + 1
-                link.connection.heartbeat_tick()
-                if idle_seconds > _CONFIRM_SECONDS:
-                    raise TimeoutError("The broker confirms nothing; it may have raised an alarm")
+            self._await_confirms(link)
             if not messages:
                 link.receive(0)
                 link.connection.heartbeat_tick()
@@ -61,6 +57,16 @@ class Publisher:
         except BaseException:
             self.close()
             raise
+
+    def _await_confirms(self, link: Link) -> None:
+        """Sits an alarm out: the broker would deliver each abandoned try when the alarm ends."""
+        idle_seconds = 0.0
+        while self._confirmed_through < self._published:
+            is_explained = link.receive(_TICK_SECONDS) or link.is_blocked
+            idle_seconds = 0 if is_explained else idle_seconds + _TICK_SECONDS
+            link.connection.heartbeat_tick()
+            if idle_seconds > _CONFIRM_SECONDS:
+                raise TimeoutError(f"The broker has confirmed nothing for {_CONFIRM_SECONDS} s")
 
     def _on_confirm(self, tag: int, multiple: bool) -> None:
         # Messages for different queues are confirmed out of order.
