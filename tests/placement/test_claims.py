@@ -126,3 +126,9 @@ def test_a_bad_request_is_refused_by_name(app, asked, error, words):
     app.call("update_inventory", hosts=[host("a")])
     with pytest.raises(error, match=words):
         app.call("select_destinations", **asked)
+
+
+def test_hosts_whose_names_differ_in_case_can_each_be_named(app):
+    app.call("update_inventory", hosts=[host("rack"), host("Rack")])
+    assert [app.place(force_hosts=[name])[0] for name in ("rack", "Rack")] == ["rack", "Rack"]
+    assert app.place(ignore_hosts=["Rack"]) == ["rack"]

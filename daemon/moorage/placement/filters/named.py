@@ -41,9 +41,13 @@ class ForceNodes(Filter):
 
 
 def _called(hosts: Hosts, names: list[str]) -> Mask:
-    """Nova ignores the case of host names here. Digests compare faster than text."""
-    digests = hosts.derived("caseless name", lambda host: _digest(host.host), np.int64)
-    return np.isin(digests, [_digest(name) for name in names])
+    """As in Nova, case is ignored, but only for a name that no host has exactly."""
+    by_host = hosts.cluster.by_host
+    mask = hosts.among(by_host.of(names))
+    if inexact := [_digest(name) for name in names if not by_host[name]]:
+        digests = hosts.derived("caseless name", lambda host: _digest(host.host), np.int64)
+        mask |= np.isin(digests, inexact)
+    return mask
 
 
 def _digest(name: str) -> int:
