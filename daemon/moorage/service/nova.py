@@ -71,7 +71,7 @@ class NovaService:
                 link.connection.heartbeat_tick()
                 if not seen:
                     self._shadow.look()
-                elif (request := seen.pop()).method == "select_destinations" and not request.error:
+                elif (request := seen.pop(0)).method == "select_destinations" and not request.error:
                     self.scheduler.state.read_aggregates()  # their casts go to real schedulers only
                     self._shadow.see(request.arguments, request.request_id)
 

@@ -137,9 +137,11 @@ class CellDatabase(Source):
     def services(
         self, since: datetime.datetime | None = None, host: str | None = None
     ) -> Sequence[Any]:
-        query = sa.select(_SERVICES).where(
-            _SERVICES.c.binary == "nova-compute", _changed(_SERVICES, since)
-        )
+        columns = _SERVICES.c
+        query = sa.select(
+            *columns["host", "deleted", "disabled", "forced_down", "version"],
+            sa.func.coalesce(columns.last_seen_up, columns.created_at).label("seen_at"),
+        ).where(columns.binary == "nova-compute", _changed(_SERVICES, since))
         query = query.where(_SERVICES.c.host == host) if host else query
         return self.rows(query.order_by(_SERVICES.c.id))
 

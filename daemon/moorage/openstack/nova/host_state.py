@@ -49,6 +49,7 @@ class HostState:
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self.api = ApiDatabase(conf)
         self.lock, self._refreshing = threading.RLock(), threading.Lock()
+        self._reading_aggregates = threading.Lock()
         self.cluster = Cluster(conf)
         self.cells: dict[str, Cell] = {}
         self.nodes: dict[str, Node] = {}  # by uuid
@@ -81,7 +82,10 @@ class HostState:
                     self.release(uuid)
 
     def read_aggregates(self) -> None:
-        found = self.api.aggregates()
+        with self._reading_aggregates:  # or an older reading could replace a newer one
+            self._store_aggregates(self.api.aggregates())
+
+    def _store_aggregates(self, found: dict[str, Json]) -> None:
         with self.lock:
             for uuid in self.aggregates.keys() | found.keys():
                 if (old := self.aggregates.get(uuid)) != (new := found.get(uuid)):
@@ -96,7 +100,7 @@ class HostState:
     def is_up_now(self, node: Node, host: str) -> bool:
         """Asks the cell, not the cache."""
         try:
-            return any(map(self._is_up, self.cells[node.cell].database.services(host=host)))
+            return bool(self._up_among(self.cells[node.cell].database.services(host=host)))
         except (CloudUnreachable, KeyError):
             return False
 
@@ -113,9 +117,13 @@ class HostState:
     def knowing(self, locations: Mapping[str, str]) -> Iterator[Cluster]:
         """Holds the lock, and lets the filters see where some instances run."""
         with self.lock:
-            rows = {u: self.cluster.by_host[host][:1] for u, host in locations.items()}
-            # One that has a claim is known by that, and listing it would change what is counted.
-            listed = [(u, row) for u in rows if u not in self.cluster.claims for row in rows[u]]
+            # Where one has a claim it is known by that, and listing it would change the counts.
+            listed = [
+                (uuid, row)
+                for uuid, host in locations.items()
+                if self.reserved_host(uuid) != host
+                for row in self.cluster.by_host[host][:1]
+            ]
             for uuid, row in listed:
                 self.cluster.listing.add([uuid], row)
             try:
@@ -129,6 +137,10 @@ class HostState:
         with self.lock:
             self.cluster.set_claim(self.cluster.claims.get(claim.id), claim)
             self._claimed_at[claim.id] = time.monotonic()
+
+    def reserved_host(self, uuid: str) -> str | None:
+        claim = self.cluster.claims.get(uuid)
+        return claim.host if claim else None
 
     def is_fresh(self, uuid: str) -> bool:
         """Whether it was reserved so lately that its claim may not have reached Placement."""
@@ -220,7 +232,7 @@ class HostState:
 
     def _judge_services(self) -> None:
         services = [row for cell in self.cells.values() for row in cell.services.values()]
-        up = {row.host for row in services if self._is_up(row)}
+        up = self._up_among(services)
         with self.lock:
             for host in up ^ self._up:
                 self.cluster.set_closed(host, host not in up)
@@ -229,11 +241,13 @@ class HostState:
                 (row.version or 0 for row in services if not row.forced_down), default=0
             )
 
-    def _is_up(self, service: Any) -> bool:
-        seen = service.last_seen_up or service.created_at
-        return (
-            not (service.disabled or service.forced_down) and abs(_now() - seen) <= self._down_time
-        )
+    def _up_among(self, services: Collection[Any]) -> set[str]:
+        earliest, latest = _now() - self._down_time, _now() + self._down_time
+        return {
+            row.host
+            for row in services
+            if earliest <= row.seen_at <= latest and not (row.disabled or row.forced_down)
+        }
 
 
 def _now() -> datetime.datetime:

@@ -1,5 +1,6 @@
 """Placement, which stays the authority on what a host has left."""
 
+import contextlib
 from typing import Any
 
 import keystoneauth1.exceptions
@@ -14,7 +15,7 @@ MICROVERSION = "1.36"
 
 _SECTION = "placement"
 _TIMEOUT_SECONDS = 60
-_CLAIM_TRIES = 4
+_CLAIM_TRIES = 10  # a lost race says nothing about room, so it is not given up lightly
 
 
 def connect(conf: cfg.ConfigOpts) -> Any:
@@ -72,10 +73,16 @@ class PlacementApi:
         for _ in range(_CLAIM_TRIES):
             body = request | owner | {"consumer_generation": before.get("consumer_generation")}
             body["allocations"] = request["allocations"] | _resources_only(before["allocations"])
-            answer = self._ask("PUT", f"/allocations/{consumer}", json=body)
+            try:
+                answer = self._ask("PUT", f"/allocations/{consumer}", json=body)
+                self._expect(answer, 204, 400, 409)
+            except CloudUnreachable:  # the claim may have landed, and only its answer been lost
+                with contextlib.suppress(CloudUnreachable):
+                    self._take_back(consumer, request, before, owner)
+                raise
             if answer.status_code == 204:
                 return before
-            error = self._expect(answer, 400, 409).json()["errors"][0]
+            error = answer.json()["errors"][0]
             if error.get("code") != "placement.concurrent_update":
                 return None
             if "consumer generation" in error["detail"]:
@@ -92,6 +99,12 @@ class PlacementApi:
             "consumer_generation": generation,
         }
         self._expect(self._ask("PUT", f"/allocations/{consumer}", json=body | owner), 204)
+
+    def _take_back(self, consumer: str, request: Json, before: Json, owner: Json) -> None:
+        """Only if the claim is there: `before` may not be known yet, and must not be wiped."""
+        held = self.allocations(consumer)["allocations"]
+        if held.keys() == request["allocations"].keys() | before["allocations"].keys():
+            self.undo(consumer, before, owner)
 
     def _ask(self, method: str, path: str, **options: Any) -> Any:
         headers = {

@@ -29,6 +29,7 @@ from moorage_rpc.exceptions import CloudUnreachable, NoValidHost
 
 LOG = log.getLogger(__name__)
 
+_REFUSED = "No valid host was found. "
 _GUESSES = 3  # wrong ones, before the full question is asked
 _SPARE_SHARE = 4  # how many runners-up are looked at for each alternate
 
@@ -53,19 +54,17 @@ class Selection:
         api: PlacementApi,
         spec: NovaSpec,
     ) -> None:
-        self._conf, self._state, self._ranking, self._api, self._spec = (
-            conf,
-            state,
-            ranking,
-            api,
-            spec,
-        )
+        self._conf, self._state, self._ranking = conf, state, ranking
+        self._api, self._spec = api, spec
         self._owner = {"project_id": spec.project_id, "user_id": spec.user_id}
         self._candidates: dict[str, Json] | None = None  # Placement's full answer, once asked
         self._rejected: set[str] = set()
+        self._is_limited = False  # whether that answer may have left candidates out
         self._is_any_cell = False
         self._runners_up: list[tuple[Host, Node]] = []
         self.choices: list[Choice] = []
+        if self._may_need_a_new_aggregate():
+            state.read_aggregates()
         self._read_cache()
 
     def claim(self, uuids: Sequence[str]) -> None:
@@ -95,13 +94,32 @@ class Selection:
             for c in self.choices
         ]
 
+    def _may_need_a_new_aggregate(self) -> bool:
+        """An unknown zone sets no limit, and an unknown project may be refused outright."""
+        zone = self._spec.availability_zone
+        is_known = zone in (None, self._ranking.policy.default_zone, *self._known_zones())
+        return not is_known or bool(self._conf.scheduler.limit_tenants_to_placement_aggregate)
+
+    def _known_zones(self) -> set[str]:
+        metadata = [each["metadata"] for each in self._state.aggregates.values()]
+        return {each["availability_zone"] for each in metadata if "availability_zone" in each}
+
     def _read_cache(self) -> None:
         metadata = {uuid: each["metadata"] for uuid, each in self._state.aggregates.items()}
-        self._zones = {
-            each["availability_zone"] for each in metadata.values() if "availability_zone" in each
-        }
+        self._zones = self._known_zones()
         self._query = build_query(self._spec, self._conf, metadata, self._state.oldest_compute)
+        self._drop_dead_reservations()
         self._locations = self._state.locate(self._spec.neighbours())
+
+    def _drop_dead_reservations(self) -> None:
+        """A neighbour whose build or move has failed must not attract or repel anything."""
+        own = {choice.instance_uuid for choice in self.choices}
+        for uuid in self._spec.neighbours() - own:
+            claim = self._state.cluster.claims.get(uuid)
+            if claim and not self._state.is_fresh(uuid):
+                node = self._state.node_at.get(claim.host_id)
+                if not node or node.uuid not in self._api.allocations(uuid)["allocations"]:
+                    self._state.release(uuid)
 
     def _place(self, uuid: str, is_dry: bool) -> None:
         self._state.release(uuid)
@@ -134,21 +152,26 @@ class Selection:
             with self._state.knowing(self._locations) as cluster:
                 filters = self._ranking.filters_for(self._spec, self._limits())
                 search = self._ranking.search(cluster, self._spec, uuid, filters, siblings)
-                may_cross = self._spec.destination.allow_cross_cell_move and not self._is_any_cell
-                if not len(search.scores) and self._candidates is not None and not may_cross:
-                    raise NoValidHost(
-                        self._placed_so_far()
-                        + explain_refusal(search, filters, 1).reason.removeprefix(
-                            "No valid host was found. "
-                        )
-                    )
+                if not len(search.scores) and not self._can_widen():
+                    reason = explain_refusal(search, filters, 1).reason
+                    raise NoValidHost(self._placed_so_far() + reason.removeprefix(_REFUSED))
             if len(search.scores):
                 return self._reserve(uuid, search)
+        self._widen()
+        return None
+
+    def _can_widen(self) -> bool:
+        may_cross = self._spec.destination.allow_cross_cell_move and not self._is_any_cell
+        return self._candidates is None or self._is_limited or may_cross
+
+    def _widen(self) -> None:
         if self._candidates is None:
             self._ask_in_full()
+        elif self._is_limited:
+            self._candidates = self._api.candidates(self._query.for_candidates())
+            self._is_limited = False
         else:
             self._is_any_cell = True
-        return None
 
     def _placed_so_far(self) -> str:
         return f"Only {len(self.choices)} of the instances fit. " if self.choices else ""
@@ -214,24 +237,13 @@ class Selection:
     def _ask_in_full(self) -> None:
         self._state.refresh(full=True)
         self._read_cache()
-        for uuid in self._spec.neighbours() & self._state.cluster.claims.keys():
-            is_own = any(choice.instance_uuid == uuid for choice in self.choices)
-            if uuid in self._locations or not (
-                is_own or self._state.is_fresh(uuid) or self._api.allocations(uuid)["allocations"]
-            ):
-                self._state.release(uuid)  # it has arrived, or its build has failed
         self._rejected.clear()
-        named = self._spec.destination.host or self._spec.force_hosts or self._spec.force_nodes
-        limit = (
-            []
-            if named or self._spec.neighbours()
-            else [("limit", str(self._conf.scheduler.max_placement_results))]
-        )
-        self._candidates = (
-            {}
-            if self._spec.is_rebuild
-            else self._api.candidates([*self._query.for_candidates(), *limit])
-        )
+        if self._spec.is_rebuild:
+            self._candidates = {}
+            return
+        limit = ("limit", str(self._conf.scheduler.max_placement_results))
+        self._candidates = self._api.candidates([*self._query.for_candidates(), limit])
+        self._is_limited = bool(self._candidates)
 
     def _confirmed(self, host: Host, node: Node) -> Json | None:
         """Placement's word that the node can take the instance, and how."""

@@ -26,6 +26,7 @@ class _Case:
     refusal: str | None
     source: str | None  # the host that it is leaving, if it moves
     looks: list[float]
+    later: list[str]  # the instances after it in its request
 
 
 class Shadow:
@@ -47,9 +48,10 @@ class Shadow:
             choices = selection.choices
         except MoorageError as error:
             refusal = str(error)
-        for uuid, choice in zip(uuids, choices, strict=True):
+        for number, (uuid, choice) in enumerate(zip(uuids, choices, strict=True), 1):
             looks = [time.monotonic() + seconds for seconds in _LOOK_AFTER_SECONDS]
-            self._cases.append(_Case(uuid, request_id, choice, refusal, sources.get(uuid), looks))
+            source, later = sources.get(uuid), uuids[number:]
+            self._cases.append(_Case(uuid, request_id, choice, refusal, source, looks, later))
 
     def look(self) -> None:
         """Settles one case that is due, so that new requests are never kept waiting for long."""
@@ -58,20 +60,31 @@ class Shadow:
             return
         del due.looks[0]
         self._cases.remove(due)
-        held = self._scheduler.api().allocations(due.uuid)["allocations"]
-        nodes = [node for uuid in held if (node := self._scheduler.state.nodes.get(uuid))]
-        nodes.sort(key=lambda node: node.host_id.partition("\t")[0] == due.source)
-        has_moved = nodes and (
-            due.source is None or not nodes[0].host_id.startswith(f"{due.source}\t")
-        )
-        if not has_moved and due.looks:
+        novas = self._novas_choice(due)
+        has_moved = novas is not None and novas[1] != due.source
+        if has_moved or not due.looks:
+            # A move that both refuse leaves the instance's allocation where it was.
+            self._settle(due, novas if has_moved or due.choice else None)
+        else:
             self._cases.append(due)
-            return
-        novas = (nodes[0].uuid, nodes[0].host_id.partition("\t")[0]) if nodes else None
+
+    def _novas_choice(self, case: _Case) -> tuple[str, str] | None:
+        """The node's uuid and its host. An evacuated instance holds its old host too."""
+        held = self._scheduler.api().allocations(case.uuid)["allocations"]
+        nodes = filter(None, map(self._scheduler.state.nodes.get, held))
+        places = [(node.uuid, node.host_id.partition("\t")[0]) for node in nodes]
+        return min(places, key=lambda place: place[1] == case.source, default=None)
+
+    def _settle(self, case: _Case, novas: tuple[str, str] | None) -> None:
+        compared = _compared(case, novas)
+        if case.choice and novas and novas[0] != case.choice.node.uuid:
+            # From here on the two were deciding on different clouds, even after a mere tie.
+            self._cases = [each for each in self._cases if each.uuid not in case.later]
+        why = case.choice.why if case.choice else {"reason": case.refusal}
         with self._store.writing() as tx:
-            tx.request_id = due.request_id
-            tx.note(KIND, KIND, {"instance_uuid": due.uuid, **_compared(due, novas)})
-            tx.note("instance", due.uuid, due.choice.why if due.choice else {"reason": due.refusal})
+            tx.request_id = case.request_id
+            tx.note(KIND, KIND, {"instance_uuid": case.uuid, **compared})
+            tx.note("instance", case.uuid, why)
 
 
 def _compared(case: _Case, novas: tuple[str, str] | None) -> Json:
