@@ -3,20 +3,24 @@
 import dataclasses
 import math
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping
 
 from oslo_config import cfg
+from oslo_log import log
 
 from moorage.openstack.nova import traits
 from moorage.openstack.nova.spec import LevelParams, NovaSpec
 from moorage_rpc.exceptions import InvalidRequest, NoValidHost
+
+LOG = log.getLogger(__name__)
 
 Parameters = list[tuple[str, str]]
 Aggregates = Mapping[str, Mapping[str, str]]  # the metadata of each, by uuid
 
 _GRANULAR = re.compile(r"(resources|trait)([\w-]{0,64}):(.+)", re.ASCII)
 _STANDING_TRAITS = {"!COMPUTE_STATUS_DISABLED", "OWNER_NOVA"}
+_CACHED_CLASSES = {"VCPU", "MEMORY_MB", "DISK_GB"}
 _OWNER_TRAIT_SINCE = 73  # the version of nova-compute that first reports it
 
 
@@ -54,7 +58,10 @@ class Query:
         return self.groups[""].resources.get(resource_class, 0)
 
     def for_candidates(self, tree: str | None = None) -> Parameters:
-        groups = self.groups | {"": dataclasses.replace(self.groups[""], in_tree=tree)}
+        groups = dict(self.groups)
+        # Placement refuses `in_tree` on a group without resources, which the unnumbered may be.
+        if free := [s for s, group in groups.items() if group.resources and not group.in_tree]:
+            groups[min(free)] = dataclasses.replace(groups[min(free)], in_tree=tree)
         parameters = [pair for suffix, group in groups.items() for pair in group.parameters(suffix)]
         return [*parameters, ("root_required", _listed(self.root_traits)), *self.options]
 
@@ -85,29 +92,29 @@ def build_query(
     if conf.scheduler.image_metadata_prefilter:
         root |= traits.of_image_metadata(spec)
 
-    is_plain = not (main.traits or main.member_of) and root <= _STANDING_TRAITS and len(groups) == 1
-    if in_zone := [
-        u for u, m in aggregates.items() if m.get("availability_zone", "") == spec.availability_zone
-    ]:
+    is_plain = (
+        len(groups) == 1
+        and main.resources.keys() <= _CACHED_CLASSES
+        and root <= _STANDING_TRAITS
+        and not (main.traits or main.member_of)
+    )
+    zone = spec.availability_zone
+    in_zone = [uuid for uuid, each in aggregates.items() if each.get("availability_zone") == zone]
+    if zone and in_zone:
         main.member_of.append(_any_of(in_zone))
     options = [("same_subtree", ",".join(sorted(each))) for each in level.same_subtree]
-    if len(groups) > 2 or "group_policy" in spec.flavor.extra_specs:
-        options.append(("group_policy", str(spec.flavor.extra_specs.get("group_policy", "none"))))
+    if (policy := spec.flavor.extra_specs.get("group_policy")) in ("none", "isolate"):
+        options.append(("group_policy", str(policy)))
+    elif len(groups) > 2:
+        options.append(("group_policy", "none"))
     return Query(groups, root, options, is_plain)
 
 
 def _groups(spec: NovaSpec) -> dict[str, Group]:
-    groups: dict[str, Group] = defaultdict(Group)
-    for key, value in spec.flavor.extra_specs.items():
-        if found := _GRANULAR.fullmatch(key):
-            kind, suffix, name = found.groups()
-            if kind == "resources" and str(value).isdecimal():
-                groups[suffix].resources[name] = int(value)
-            elif kind == "trait" and value in ("required", "forbidden"):
-                groups[suffix].traits.add(name if value == "required" else f"!{name}")
-            else:
-                raise InvalidRequest(f"The extra spec {key}={value} cannot be read")
+    groups = _groups_of_the_flavor(spec)
     for each in spec.requested_resources or ():
+        if each.requester_id in groups:
+            raise InvalidRequest(f"Two request groups have the suffix {each.requester_id!r}")
         forbidden = [f"!{_any_of(each.forbidden_aggregates)}"] if each.forbidden_aggregates else []
         groups[each.requester_id] = Group(
             dict(each.resources),
@@ -115,23 +122,38 @@ def _groups(spec: NovaSpec) -> dict[str, Group]:
             [*map(_any_of, each.aggregates), *forbidden],
             each.in_tree,
         )
-    # The flavor's own sizes count only where no group has said otherwise, if only with a zero.
-    stated, flavor = (
-        Counter(name for group in groups.values() for name in group.resources),
-        spec.flavor,
-    )
-    disk = (
-        flavor.ephemeral_gb + math.ceil(flavor.swap / 1024) + (0 if spec.is_bfv else flavor.root_gb)
-    )
-    sizes = {
-        "VCPU": 0 if stated["PCPU"] else flavor.vcpus,
-        "MEMORY_MB": flavor.memory_mb,
-        "DISK_GB": disk,
-    }
-    groups[""].resources |= {name: size for name, size in sizes.items() if not stated[name]}
+    stated = {name for group in groups.values() for name in group.resources}
+    groups[""].resources |= _sizes(spec, stated)
     for group in groups.values():
         group.resources = {name: amount for name, amount in group.resources.items() if amount}
     return {suffix: group for suffix, group in groups.items() if not suffix or group != Group()}
+
+
+def _groups_of_the_flavor(spec: NovaSpec) -> dict[str, Group]:
+    """A value that Nova passes over is passed over here, so that the flavor still boots."""
+    groups = defaultdict(Group, {"": Group()})
+    for key, value in spec.flavor.extra_specs.items():
+        if found := _GRANULAR.fullmatch(key):
+            kind, suffix, name = found.groups()
+            if kind == "resources" and str(value).strip().isdecimal():
+                groups[suffix].resources[name] = int(value)
+            elif kind == "trait" and value in ("required", "forbidden"):
+                groups[suffix].traits.add(name if value == "required" else f"!{name}")
+            else:
+                LOG.warning("The extra spec %s=%s has no effect, as in Nova", key, value)
+    return dict(groups)
+
+
+def _sizes(spec: NovaSpec, stated: set[str]) -> dict[str, int]:
+    """The flavor's own sizes count only where no group has said otherwise, if only with a zero."""
+    flavor = spec.flavor
+    root_gb = 0 if spec.is_bfv else flavor.root_gb
+    sizes = {
+        "VCPU": 0 if "PCPU" in stated else flavor.vcpus,
+        "MEMORY_MB": flavor.memory_mb,
+        "DISK_GB": root_gb + flavor.ephemeral_gb + math.ceil(flavor.swap / 1024),
+    }
+    return {name: size for name, size in sizes.items() if name not in stated}
 
 
 def _memberships(
@@ -142,8 +164,10 @@ def _memberships(
         own = [
             uuid
             for uuid, metadata in aggregates.items()
-            if spec.project_id in metadata.values()
-            and any(k.startswith("filter_tenant_id") for k in metadata)
+            if any(
+                k.startswith("filter_tenant_id") and v == spec.project_id
+                for k, v in metadata.items()
+            )
         ]
         if not own and conf.scheduler.placement_aggregate_required_for_tenants:
             raise NoValidHost("No aggregate is for this project.")

@@ -3,6 +3,7 @@
 from typing import Any
 
 import msgspec
+from msgspec.structs import force_setattr
 
 from moorage.openstack.nova import objects
 from moorage.placement import request as own
@@ -19,10 +20,15 @@ class ImageMeta(Record, frozen=True):
 
 class InstanceGroup(Record, frozen=True):
     policy: GroupPolicy | None = None
+    policies: list[GroupPolicy] | None = None  # all that a group has before version 1.11
     uuid: str = ""
     members: list[str] | None = None
     hosts: list[str] | None = None
     rules: dict[str, int] | None = msgspec.field(default=None, name="_rules")
+
+    def __post_init__(self) -> None:
+        if self.policies and not self.policy:
+            force_setattr(self, "policy", self.policies[0])
 
 
 class Cell(Record, frozen=True):

@@ -42,9 +42,10 @@ def _is_on(spec: NovaSpec, key: str) -> bool:
 
 def of_any_provider(spec: NovaSpec) -> Iterator[str]:
     """A forbidden trait begins with `!`."""
-    yield from spec.image_properties.get("traits_required") or ()
+    image = spec.image_properties
+    yield from image.get("traits_required") or ()
     yield from (trait for (key, value), trait in _IMPLIED.items() if _setting(spec, key) == value)
-    if spec.image_properties.get("hw_firmware_stateless"):
+    if image.get("hw_firmware_stateless") and image.get("hw_firmware_type") == "uefi":
         yield "COMPUTE_SECURITY_STATELESS_FIRMWARE"
     if version := _setting(spec, "hw:tpm_version"):
         yield f"COMPUTE_SECURITY_TPM_{version.replace('.', '_')}"
