@@ -1,0 +1,23 @@
+from moorage.openstack.nova.inspection import examine, export_inventory
+from tests.openstack.captures import CELL
+
+
+def problems(cloud):
+    return {subject: verdict for subject, verdict, _ in examine(cloud.conf) if verdict != "ok"}
+
+
+def test_the_doctor_names_what_stands_in_the_way(cloud):
+    assert problems(cloud) == {}
+    cloud.insert("api", "flavors", id=1, name="pinned")
+    cloud.insert("api", "flavor_extra_specs", flavor_id=1, key="hw:cpu_policy", value="dedicated")
+    cloud.sql(CELL, "DROP TABLE services")
+    assert problems(cloud) == {"flavor pinned": "unsupported", f"cell {CELL}": "unreachable"}
+
+
+def test_an_exported_cloud_is_an_inventory(cloud, app):
+    cloud.run_instance("vm", "compute-2")
+    cloud.sql(CELL, "UPDATE services SET disabled = host = 'compute-1'")
+    inventory = export_inventory(cloud.conf)
+    assert [host["instances"] for host in inventory["hosts"]] == [[], ["vm"], []]
+    app.call("update_inventory", **inventory)
+    assert app.place() == ["compute-2"]
