@@ -9,6 +9,7 @@ from moorage.db import tables
 from moorage.records import Json
 
 _ROW_BYTES = 2**16
+_NUMBERS_PER_MESSAGE = 3  # replies and history take numbers too
 
 
 class Notification(msgspec.Struct, tag="notification"):
@@ -30,13 +31,16 @@ class Cast(msgspec.Struct, tag="cast"):
 Message = Notification | Cast
 
 _decode = msgspec.json.Decoder(list[Message]).decode
+_number = tables.outbox.c.sequence
+_FIRST = sa.select(sa.func.min(_number)).where(_number > sa.bindparam("after")).scalar_subquery()
+# A driver fetches every row that matches, so the range keeps a backlog from being read whole.
 _OLDEST = (
     sa.select(tables.outbox.c.messages)
-    .where(tables.outbox.c.sequence > sa.bindparam("after"))
-    .order_by(tables.outbox.c.sequence)
-    .limit(200)
+    .where(_number > sa.bindparam("after"), _number <= _FIRST + sa.bindparam("reach"))
+    .order_by(_number)
+    .limit(1000)
 )
-_SENT = tables.outbox.delete().where(tables.outbox.c.sequence <= sa.bindparam("through"))
+_SENT = tables.outbox.delete().where(_number <= sa.bindparam("through"))
 
 
 def rows(messages: Sequence[Message]) -> Iterator[Json]:
@@ -53,7 +57,9 @@ def rows(messages: Sequence[Message]) -> Iterator[Json]:
 def oldest(connection: sa.Connection, enough: int, after: int = 0) -> list[Message]:
     """The first messages in order: whole rows, up to the one that makes them enough."""
     messages: list[Message] = []
-    with connection.execute(_OLDEST, {"after": after}) as result:
+    with connection.execute(
+        _OLDEST, {"after": after, "reach": _NUMBERS_PER_MESSAGE * enough}
+    ) as result:
         for text in result.scalars():
             messages += _decode(text)
             if len(messages) >= enough:
@@ -63,9 +69,8 @@ def oldest(connection: sa.Connection, enough: int, after: int = 0) -> list[Messa
 
 def span(connection: sa.Connection) -> int:
     """How far the newest message's number is from the oldest's: no fewer than are waiting."""
-    number = tables.outbox.c.sequence
     first, last = (
-        connection.scalar(sa.select(end(number))) or 0 for end in (sa.func.min, sa.func.max)
+        connection.scalar(sa.select(end(_number))) or 0 for end in (sa.func.min, sa.func.max)
     )
     return int(last - first)
 

@@ -20,7 +20,9 @@ from moorage_rpc.exceptions import InvalidConfiguration
 from moorage_rpc.transport import get_notification_transport
 
 _BATCH = 2000
+_BURST = 200
 _IDLE_SECONDS = 1.0
+_YIELD_SECONDS = 5.0  # for how long notifications give way to casts
 _PAUSE_SECONDS = 0.05  # between two small batches, so that requests do not pay for one each
 
 
@@ -102,12 +104,10 @@ class Sender:
         """Casts go first and keep their own place, so that they pass a backlog of notifications."""
         self._hurry.clear()
         messages = self._fetch(term, after=0)
-        self._cast(outlet, messages)
-        is_more = len(messages) == _BATCH
-        while is_more:
-            later = self._fetch(term, after=self._casts_through)
-            self._cast(outlet, later)
-            is_more = len(later) == _BATCH
+        latest, deadline = messages, time.monotonic() + _YIELD_SECONDS
+        while self._cast_and_expect_more(outlet, latest) and time.monotonic() < deadline:
+            self._hurry.clear()
+            latest = self._fetch(term, after=self._casts_through)
         self._finish(term, outlet, messages)
         return self._pause_after(messages)
 
@@ -123,11 +123,18 @@ class Sender:
         self._finish(term, outlet, messages)
         return bool(messages)
 
-    def _cast(self, outlet: Outlet, messages: Sequence[Message]) -> None:
+    def _cast_and_expect_more(self, outlet: Outlet, messages: Sequence[Message]) -> bool:
+        """Many casts at once mean a failover or a drain, whose next batch is on its way."""
+        is_burst = self._cast(outlet, messages) >= _BURST
+        return len(messages) >= _BATCH or (is_burst and self._hurry.wait(_PAUSE_SECONDS))
+
+    def _cast(self, outlet: Outlet, messages: Sequence[Message]) -> int:
         unsent = [each for each in messages if each.sequence > self._casts_through]
-        outlet.publish([wire.cast(self._exchange, m) for m in unsent if isinstance(m, Cast)])
+        casts = [wire.cast(self._exchange, each) for each in unsent if isinstance(each, Cast)]
+        outlet.publish(casts)
         if unsent:
             self._casts_through = unsent[-1].sequence
+        return len(casts)
 
     def _finish(self, term: Term, outlet: Outlet, messages: Sequence[Message]) -> None:
         """The casts among them have been sent."""

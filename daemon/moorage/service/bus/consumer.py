@@ -13,6 +13,7 @@ from moorage.db.store import DatabaseUnavailable
 from moorage.service import wire
 from moorage.service.bus.broker import Broker
 from moorage.service.bus.link import ERRORS, Link
+from moorage.service.bus.messages import request_in
 from moorage.service.dispatcher import Dispatcher, Job
 from moorage_rpc import targets
 from moorage_rpc.exceptions import InvalidRequest
@@ -77,15 +78,7 @@ class _Session:
                 self._ended.set()
 
     def _take(self, message: Any) -> None:
-        body = message.body.encode() if isinstance(message.body, str) else bytes(message.body)
-        try:
-            if method := (message.headers or {}).get("compression"):
-                body = kombu.compression.decompress(body, method)
-        except Exception as error:  # each codec has errors of its own
-            request = wire.unreadable(f"The message cannot be decompressed: {error}")
-        else:
-            request = wire.read_request(body)
-        self._jobs.append(self._dispatcher.prepare(request))
+        self._jobs.append(self._dispatcher.prepare(request_in(message)))
         self._tags.append(message.delivery_tag)
 
     def _gather(self) -> None:
