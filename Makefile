@@ -6,7 +6,7 @@ BIN := .venv/bin
 .PHONY: test lint demo docs bench chaos
 
 test: .venv/test.installed
-	$(BIN)/pytest -n $(WORKERS) $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist loadfile $(ARGS)
 
 lint: .venv/lint.installed
 	$(BIN)/ruff check .
@@ -27,7 +27,7 @@ chaos: .venv/test.installed
 	$(BIN)/python -m tests.chaos --database mysql --faults $(FAULTS) --seed $(SEED)
 	$(BIN)/python -m tests.chaos --database postgresql --faults $(FAULTS) --seed $(SEED)
 
-BENCHMARKS ?= decision calls drain packing queues servers failover
+BENCHMARKS ?= decision calls drain packing queues servers failover daemons endurance
 bench: .venv/test.installed .venv-nova/installed .venv-neutron/installed
 	for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name || exit; done
 

@@ -1,5 +1,6 @@
 """Reads the files that commands are given."""
 
+import io
 import json
 import sys
 from collections import Counter
@@ -33,7 +34,7 @@ def read_data(path: str) -> Any:
 
 def read_lines(path: str) -> Iterator[tuple[str, Any]]:
     """Each value of a JSON Lines file, with the words that name its place."""
-    for number, line in enumerate(read_text(path).replace("\r\n", "\n").split("\n"), 1):
+    for number, line in enumerate(io.StringIO(read_text(path), newline=None), 1):
         if line.strip():
             yield (place := f"{path}, line {number}"), decode(line, place)
 

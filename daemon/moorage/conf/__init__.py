@@ -57,6 +57,7 @@ def values(conf: cfg.ConfigOpts) -> dict[str, dict[str, Any]]:
             problem = "a $ in its value names no option; write a plain one as $$"
             raise InvalidConfiguration(f"[{section}] {name}: {problem}") from None
         except (cfg.Error, ValueError) as error:
-            raise InvalidConfiguration(f"[{section}] {name}: {error}") from None
+            problem = str(error).rpartition("is not valid: ")[2]  # before it is a copy's path
+            raise InvalidConfiguration(f"[{section}] {name}: {problem}") from None
         found.setdefault(section, {})[name] = value
     return found
