@@ -9,7 +9,9 @@ from moorage.db import history, schema, tables
 from moorage.db.store import DatabaseUnavailable
 from moorage.placement.records import Aggregate
 from moorage.routers.records import Binding
+from moorage.service import dispatcher, wire
 from moorage_rpc.exceptions import InvalidConfiguration
+from tests.harness import host, message
 
 
 def names(app):
@@ -114,3 +116,18 @@ def test_pruning_bounds_replies_decisions_and_the_journal(make_app, monkeypatch)
         assert set(history.replies_to(app.database, list("012345"))) == set("345")
         assert len(connection.execute(tables.journal.select()).all()) <= 2
     assert set(names(lagging)) == set("012345")
+
+
+def test_a_request_that_outlasts_its_session_is_refused_and_not_tried_for_ever(app, monkeypatch):
+    def hang_up():
+        raise sa.exc.OperationalError("COMMIT", {}, OSError("idle in transaction"))
+
+    monkeypatch.setattr(dispatcher, "_LONG_SECONDS", -1)
+    job = app.dispatcher.prepare(wire.read_request(message("update_inventory", hosts=[host("a")])))
+    with monkeypatch.context() as patch:
+        patch.setattr(app.database, "commit", hang_up)
+        with pytest.raises(DatabaseUnavailable):
+            app.dispatcher.apply([job])
+    app.dispatcher.apply([job])
+    assert ("split it" in job.outcome) == app.database.is_shared
+    assert bool(app.used()) != app.database.is_shared

@@ -8,6 +8,7 @@ from typing import Any
 from oslo_log import log
 
 from moorage.db import history, outbox
+from moorage.db.engine import IDLE_SECONDS
 from moorage.db.store import DatabaseUnavailable, Store, is_passing_fault
 from moorage.db.transaction import Transaction
 from moorage.service import wire
@@ -19,6 +20,8 @@ LOG = log.getLogger(__name__)
 
 _COMMIT_SECONDS = 0.05  # then the rest of a batch waits for the next commit, and others get a turn
 _REASON_LENGTH = 2000
+_LONG_SECONDS = IDLE_SECONDS / 3  # of CPU, which a frozen daemon does not use
+_TOO_LONG = f"The request is past the limit of {IDLE_SECONDS} s for one transaction; split it"
 _FIRST_IN_COMMIT = {"audit"}  # it compares the cache with rows, which a commit writes at its end
 
 
@@ -127,7 +130,11 @@ class Dispatcher:
             if unique_id in answered:
                 job.outcome = answered[unique_id]
                 continue
+            began = time.thread_time()
             self._run(tx, job)
+            if time.thread_time() - began > _LONG_SECONDS and self.store.database.is_shared:
+                # Counts only if this commit fails: the database would end the next try as well.
+                job.error = InvalidRequest(_TOO_LONG)
             if tx and unique_id:
                 history.remember_reply(tx, unique_id, job.outcome)
                 answered[unique_id] = job.outcome
