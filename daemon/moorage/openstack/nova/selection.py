@@ -40,7 +40,7 @@ class Choice:
     host: Host
     node: Node
     why: Json
-    weights: dict[str, float]  # of the best candidates, by node uuid
+    weights: dict[str, float]  # in a dry run, of the best candidates, by node uuid
     allocation: Json | None = None
     before: Json | None = None  # set once it is claimed
 
@@ -60,7 +60,7 @@ class Selection:
         self._candidates: dict[str, Json] | None = None  # Placement's full answer, once asked
         self._rejected: set[str] = set()
         self._is_limited = False  # whether that answer may have left candidates out
-        self._is_any_cell = False
+        self._is_any_cell = self._is_dry = False
         self._runners_up: list[tuple[Host, Node]] = []
         self.choices: list[Choice] = []
         if self._may_need_a_new_aggregate():
@@ -71,15 +71,16 @@ class Selection:
         """Hosts for all of the instances, claimed in Placement, or for none."""
         try:
             for uuid in uuids:
-                self._place(uuid, is_dry=False)
+                self._place(uuid)
         except BaseException:
             self._clean_up(uuids)
             raise
 
     def dry_run(self, uuids: Sequence[str]) -> None:
+        self._is_dry = True
         try:
             for uuid in uuids:
-                self._place(uuid, is_dry=True)
+                self._place(uuid)
         finally:
             for uuid in uuids:
                 self._state.release(uuid)
@@ -121,7 +122,7 @@ class Selection:
                 if not node or node.uuid not in self._api.allocations(uuid)["allocations"]:
                     self._state.release(uuid)
 
-    def _place(self, uuid: str, is_dry: bool) -> None:
+    def _place(self, uuid: str) -> None:
         self._state.release(uuid)
         while True:
             if self._candidates is None and len(self._rejected) >= _GUESSES:
@@ -134,7 +135,7 @@ class Selection:
                 self.choices.append(choice)
                 return
             choice.allocation = self._confirmed(choice.host, choice.node)
-            if choice.allocation and (is_dry or self._claimed(choice)):
+            if choice.allocation and (self._is_dry or self._claimed(choice)):
                 self.choices.append(choice)
                 return
             self._state.release(uuid)
@@ -196,7 +197,8 @@ class Selection:
             "candidates": len(scores),
         }
         why |= {"weight": scores.weight(index), "weighers": scores.shares(index)}
-        weights = {at(each)[1].uuid: scores.weight(each) for each in (*best, *scores.equal_best())}
+        rivals = (*best, *scores.equal_best()) if self._is_dry else ()
+        weights = {at(each)[1].uuid: scores.weight(each) for each in rivals}
         flavor = self._spec.flavor
         self._state.reserve(
             Claim(uuid, host.host, host.nodename, flavor.vcpus, flavor.memory_mb, flavor.disk_gb)
@@ -247,10 +249,11 @@ class Selection:
 
     def _confirmed(self, host: Host, node: Node) -> Json | None:
         """Placement's word that the node can take the instance, and how."""
-        if self._candidates is not None:
-            return self._candidates.get(node.uuid)
-        if not self._state.is_up_now(node, host.host):
-            return None
+        if self._candidates is None:
+            if not self._state.is_up_now(node, host.host):
+                return None
+        elif all(choice.node.uuid != node.uuid for choice in self.choices):
+            return self._candidates.get(node.uuid)  # else a sibling may have taken that very device
         if self._query.is_flat and self._api.has_provider(self._query.for_provider(node.uuid)):
             return self._on_the_root(node)
         return self._api.candidates(self._query.for_candidates(tree=node.uuid)).get(node.uuid)
