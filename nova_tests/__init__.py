@@ -1,0 +1,1 @@
+"""moorage against a real Nova. Run with `tox -e nova`."""
