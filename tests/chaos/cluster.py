@@ -18,23 +18,13 @@ DOWN_SECONDS = 6
 SERVER = (BIN / "moorage-server",)
 
 
-class PatientLink(Link):
-    """Outlives a restart of the server behind it."""
-
-    def _relay(self, near):
-        try:
-            super()._relay(near)
-        except ConnectionError:
-            near.close()
-
-
 class Node:
     """One daemon's machine."""
 
     def __init__(self, name, folder, command, broker, database):
         self.name, self._folder, self._command, self._lives = name, folder, command, 0
         url = urlsplit(broker.url)
-        self.broker_link, self.database_link = PatientLink(url.port), PatientLink(database.port)
+        self.broker_link, self.database_link = Link(url.port), Link(database.port)
         self._config = _configure(
             folder,
             name,

@@ -41,10 +41,13 @@ class Link:
 
     def _relay(self, near):
         with self._lock:  # or a connection made during the cut would outlive it
-            if not self._is_up:
+            try:
+                if not self._is_up:
+                    raise ConnectionRefusedError
+                far = socket.create_connection(self._target)
+            except ConnectionError:  # the link is cut, or the server behind it is restarting
                 near.close()
                 return
-            far = socket.create_connection(self._target)
             self._sockets += [near, far]
             for source, sink in ((near, far), (far, near)):
                 source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

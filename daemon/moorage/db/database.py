@@ -163,6 +163,13 @@ class Database:
         if self._connection is not None:
             self._connection.rollback()
 
+    def abandon(self) -> None:
+        """Ends the transaction after an error, which a second error must not hide."""
+        try:
+            self.rollback()
+        except sa.exc.DBAPIError:
+            self.disconnect()
+
     def disconnect(self) -> None:
         connection, self._connection = self._connection, None
         if connection is not None:

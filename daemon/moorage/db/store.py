@@ -100,7 +100,7 @@ class Store:
                 try:
                     yield
                 except BaseException:
-                    self.database.rollback()
+                    self.database.abandon()
                     raise
             except sa.exc.DBAPIError as error:
                 if not is_passing_fault(error):

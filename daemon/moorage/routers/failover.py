@@ -67,7 +67,8 @@ class Failover:
 
     def check(self, tx: Transaction, hearing: Hearing) -> None:
         """The leader's periodic step: starts the tasks, and wakes those whose wait has ended."""
-        self._hearing = hearing
+        if hearing is not self._hearing:  # the last check failed, and may have announced nothing
+            self._hearing, self._announced = hearing, {}
         planner: Planner | None = None
         held: dict[str, list[str]] = {}
         for agent in self._dead():

@@ -22,7 +22,6 @@ _COMMIT_SECONDS = 0.05  # then the rest of a batch waits for the next commit, an
 _REASON_LENGTH = 2000
 _LONG_SECONDS = IDLE_SECONDS / 3  # of CPU, which a frozen daemon does not use
 _TOO_LONG = f"The request is past the limit of {IDLE_SECONDS} s for one transaction; split it"
-_FIRST_IN_COMMIT = {"audit"}  # it compares the cache with rows, which a commit writes at its end
 
 
 @dataclasses.dataclass(slots=True)
@@ -124,7 +123,7 @@ class Dispatcher:
     ) -> int:
         deadline = time.monotonic() + _COMMIT_SECONDS
         for count, job in enumerate(jobs, 1):
-            if count > 1 and job.request.method in _FIRST_IN_COMMIT:
+            if count > 1 and job.method and job.method.goes_first:
                 return count - 1
             unique_id = _remembered_as(job)
             if unique_id in answered:

@@ -19,6 +19,12 @@ def heartbeat(function: Function) -> Function:
     return function
 
 
+def first_in_commit(function: Function) -> Function:
+    """Marks a method that reads rows, which other requests write only at their commit's end."""
+    function.goes_first = True  # type: ignore[attr-defined]
+    return function
+
+
 class Method:
     """A method whose first parameter is `tx` changes state. Any other only reads."""
 
@@ -27,6 +33,7 @@ class Method:
         parameters = dict(inspect.signature(function).parameters)
         self.writes = parameters.pop("tx", None) is not None
         self.is_heartbeat: bool = getattr(function, "is_heartbeat", False)
+        self.goes_first: bool = getattr(function, "goes_first", False)
         fields: list[Any] = [
             (p.name, p.annotation) if p.default is p.empty else (p.name, p.annotation, p.default)
             for p in parameters.values()

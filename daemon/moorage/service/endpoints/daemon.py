@@ -3,7 +3,7 @@ from moorage.db.transaction import Transaction
 from moorage.records import Json
 from moorage.service import audit
 from moorage.service.cloud import Cloud
-from moorage.service.methods import heartbeat
+from moorage.service.methods import first_in_commit, heartbeat
 
 
 class DaemonEndpoint:
@@ -24,6 +24,7 @@ class DaemonEndpoint:
             for each in sorted(self._membership.records.all(), key=lambda each: each.id)
         ]
 
+    @first_in_commit
     def audit(self, tx: Transaction) -> list[Json]:
         """`[{rule, breach}]`, with this daemon's cache checked too. Other requests wait."""
         return [*audit.stale_records(self._cloud.store), *audit.breaches(self._cloud)]
