@@ -52,9 +52,7 @@ def agents():
             bench.client.ping(120)
             took = time.monotonic() - began
             cores = (sum(daemon.cpu_times()[:2]) - used) / took
-    print(
-        f"{2 * AGENTS / took:.0f} reports a second, on MariaDB: {cores:.2f} cores"
-    )
+    print(f"{2 * AGENTS / took:.0f} reports a second, on MariaDB: {cores:.2f} cores")
 
 
 def mixed_casts():

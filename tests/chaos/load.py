@@ -5,6 +5,7 @@ import random
 import threading
 import time
 
+from tests import harness
 from tests.chaos.caller import OUTAGES, Caller
 from tests.chaos.history import ACKNOWLEDGED, QUEUED, Request, Silence
 from tests.integration import rig
@@ -27,7 +28,7 @@ _CAST_SHARE = 0.25
 def furnish(client):
     memory_mb = SLOTS * INSTANCE_MB + INSTANCE_MB // 2
     client.update_inventory(
-        hosts=[rig.host(name, memory_mb=memory_mb) for name in HOSTS],
+        hosts=[harness.host(name, memory_mb=memory_mb) for name in HOSTS],
         server_groups=[rig.group(policy) | {"uuid": name} for name, policy in GROUPS.items()],
     )
     client.create_network({"name": "net", "subnets": [{"name": "net", "cidr": "10.0.0.0/22"}]})
@@ -109,7 +110,7 @@ class Load:
         request.subjects += [rig.new_id() for _ in range(self._random.randrange(3))]
         request.group = self._random.choice([None, None, None, *GROUPS])
         hints = {"group": request.group} if request.group else {}
-        return request, rig.request(
+        return request, harness.request(
             ids=request.subjects, memory_mb=INSTANCE_MB, scheduler_hints=hints
         )
 

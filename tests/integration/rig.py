@@ -13,6 +13,7 @@ import oslo_messaging
 import pytest
 from oslo_config import cfg
 
+from tests.harness import request
 from tests.integration import services
 from tests.integration.link import Link
 from tests.integration.programs import Daemon, cli, write_config
@@ -28,19 +29,6 @@ TAP = kombu.Queue(
 
 def new_id():
     return str(uuid.uuid4())
-
-
-def host(name, **fields):
-    return {"host": name, "vcpus": 32, "memory_mb": 65536, "local_gb": 1000, **fields}
-
-
-def request(count=1, vcpus=1, memory_mb=1024, root_gb=1, ids=None, **filter_properties):
-    ids = ids or [new_id() for _ in range(count)]
-    flavor = {"vcpus": vcpus, "memory_mb": memory_mb, "root_gb": root_gb}
-    return {
-        "request_spec": {"instance_uuids": ids, "instance_type": flavor},
-        "filter_properties": filter_properties,
-    }
 
 
 def group(policy):

@@ -9,12 +9,13 @@ import oslo_messaging
 import pytest
 from oslo_config import cfg
 
+from tests.harness import host, request
 from tests.integration import rig, services
 from tests.integration.link import Link
 from tests.integration.peers import L3Agent, Listener
 from tests.integration.private_broker import PrivateBroker, certificate, free_ports
 from tests.integration.programs import run, write_config
-from tests.integration.rig import envelope, host, request, running, wait
+from tests.integration.rig import envelope, running, wait
 
 PLACED = "scheduler.select_destinations.end"
 RABBITMQ4_VARIABLE = "MOORAGE_TEST_RABBITMQ4"

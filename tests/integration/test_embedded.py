@@ -9,9 +9,10 @@ import pytest
 from moorage_rpc import exceptions, transport
 from moorage_rpc.client import Client
 from moorage_rpc.config import new_config, read_config
+from tests.harness import host, request
 from tests.integration.peers import L3Agent, Listener
 from tests.integration.programs import Daemon, cli, cli_error, cli_json, run, write_config
-from tests.integration.rig import host, new_id, request, running, wait
+from tests.integration.rig import new_id, running, wait
 
 
 @pytest.fixture

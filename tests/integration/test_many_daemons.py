@@ -5,8 +5,9 @@ import time
 import oslo_messaging
 import pytest
 
+from tests.harness import host
 from tests.integration.programs import cli, cli_json, write_config
-from tests.integration.rig import group, host, wait
+from tests.integration.rig import group, wait
 
 
 def join(cloud, count):

@@ -1,6 +1,7 @@
 """Servers under a real daemon, with a stock client and a stock compute agent."""
 
-from tests.integration.rig import host, refused, wait
+from tests.harness import host
+from tests.integration.rig import refused, wait
 
 FLAVOR = {"vcpus": 1, "memory_mb": 1024, "root_gb": 1}
 FIXED = {"network": "front", "fixed_ip": "10.0.0.7", "floating_ip": "f"}

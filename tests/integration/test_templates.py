@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from tests.harness import host
 from tests.integration.programs import cli_error, cli_json
-from tests.integration.rig import host
 
 EXAMPLES = Path(__file__).parents[2] / "etc" / "templates"
 

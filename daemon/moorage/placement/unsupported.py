@@ -19,8 +19,8 @@ _NUMA_SETTINGS = {
 
 
 def refuse_unsupported(request: Request) -> None:
-    for cause, filter_name in _needs(request):
-        raise InvalidRequest(f"{cause} needs {filter_name}, which moorage does not implement")
+    for cause, feature in _needs(request):
+        raise InvalidRequest(f"{cause} needs {feature}, which moorage does not implement")
 
 
 def _needs(request: Request) -> Iterator[tuple[str, str]]:
@@ -29,7 +29,7 @@ def _needs(request: Request) -> Iterator[tuple[str, str]]:
         for key, value in settings.items():
             harmless = _NUMA_SETTINGS.get(key[3:]) if key.startswith(prefix) else None
             if harmless and str(value).lower() not in harmless:
-                yield f"{key}={value}", _NUMA
+                yield f"{key}={value}", "encrypted memory" if "encryption" in key else _NUMA
     if extra_specs.get("pci_passthrough:alias"):
         yield "pci_passthrough:alias", _PCI
     if request.spec.numa_topology or request.owner.numa_topology:

@@ -142,3 +142,8 @@ def _executable(action: str, value: str) -> Path:
     if not (path.is_file() and os.access(path, os.X_OK)):
         raise InvalidConfiguration(f"[{SECTION}] {action}: {path} is not an executable file")
     return path
+
+
+def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
+    """The entry point of oslo-config-generator."""
+    return [(SECTION, OPTS)]
