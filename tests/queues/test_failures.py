@@ -78,7 +78,8 @@ ERRORS = {
 
 
 @pytest.mark.parametrize(("step", "ending"), ERRORS.values(), ids=ERRORS)
-def test_it_is_a_failure_when_a_handler(app, step, ending):
+def test_it_is_a_failure_when_a_handler(app, step, ending, caplog):
+    caplog.set_level("CRITICAL")  # pytest-xdist cannot carry a log with half a surrogate
     Script(app, T=[step]).add("T")
     app.settle()
     [task] = app.tasks()
