@@ -44,8 +44,8 @@ class FakePlacement(HTTPServer):
                 return 200, {"versions": [version | {"status": "CURRENT", "links": links}]}
             case "GET", ["allocation_candidates"]:
                 return self._candidates(parameters)
-            case "GET", ["resource_providers"]:
-                return self._providers(parameters)
+            case "GET", ["resource_providers", uuid, part] if uuid in self.providers:
+                return 200, {part: sorted(getattr(self.providers[uuid], part))}
             case "GET", ["allocations", consumer]:
                 known = {"consumer_generation": self.generations[consumer]}
                 held = self.held.get(consumer, {})
@@ -77,17 +77,6 @@ class FakePlacement(HTTPServer):
             self.lost_answers -= 1
             return error(504, "Gateway timeout")
         return 204, None
-
-    def _providers(self, parameters):
-        asked = dict(parameters)
-        provider = self.providers.get(asked["uuid"])
-        is_found = (
-            provider
-            and self._fits(provider.uuid, _amounts(asked.get("resources", "")))
-            and _has(provider.traits, asked.get("required", ""))
-            and _is_member(provider, parameters, "")
-        )
-        return 200, {"resource_providers": [{"uuid": provider.uuid}] if is_found else []}
 
     def _candidates(self, parameters):
         asked = dict(parameters)

@@ -63,7 +63,7 @@ def test_a_rebuild_asks_nothing_of_placement(cloud, placement):
 def test_a_boot_confirms_only_its_host_and_passes_on_the_request_id(cloud, placement):
     cloud.send(message := boot())
     calls = [call for call in placement.calls if call[1] != "/"]
-    assert [path for _, path, *_ in calls] == ["/resource_providers", "/allocations/vm"]
+    assert [path.rpartition("/")[2] for _, path, *_ in calls] == ["traits", "vm"]
     assert {call[3]["X-OpenStack-Request-Id"] for call in calls} == {
         message["context"]["request_id"]
     }

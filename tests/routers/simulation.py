@@ -63,7 +63,7 @@ class MemoryDatabase:
     def rollback(self):
         self._written = None
 
-    disconnect = rollback
+    abandon = disconnect = rollback
 
 
 class Daemon:

@@ -1,7 +1,7 @@
 """Placement, which stays the authority on what a host has left."""
 
 import contextlib
-from typing import Any
+from typing import Any, Literal
 
 import keystoneauth1.exceptions
 from keystoneauth1 import loading
@@ -57,9 +57,10 @@ class PlacementApi:
                 by_root.setdefault(roots[provider], request)
         return by_root
 
-    def has_provider(self, parameters: Parameters) -> bool:
-        found = self._expect(self._ask("GET", "/resource_providers", params=parameters), 200)
-        return bool(found.json()["resource_providers"])
+    def of_provider(self, uuid: str, part: Literal["traits", "aggregates"]) -> set[str]:
+        """Empty for a provider that has gone, whose claim will then fail."""
+        found = self._expect(self._ask("GET", f"/resource_providers/{uuid}/{part}"), 200, 404)
+        return set(found.json().get(part, ()))
 
     def allocations(self, consumer: str) -> Json:
         return dict(self._expect(self._ask("GET", f"/allocations/{consumer}"), 200).json())

@@ -65,12 +65,16 @@ class Query:
         parameters = [pair for suffix, group in groups.items() for pair in group.parameters(suffix)]
         return [*parameters, ("root_required", _listed(self.root_traits)), *self.options]
 
-    def for_provider(self, uuid: str) -> Parameters:
+    def admits(self, traits: set[str], aggregates: set[str]) -> bool:
+        """Whether a root provider with these meets a flat query by itself, room apart."""
         group = self.groups[""]
-        return [
-            ("uuid", uuid),
-            *dataclasses.replace(group, traits=group.traits | self.root_traits).parameters(),
-        ]
+        return all(
+            (name.removeprefix("!") in traits) != name.startswith("!")
+            for name in group.traits | self.root_traits
+        ) and all(
+            aggregates.isdisjoint(each.partition(":")[2].split(",")) == each.startswith("!")
+            for each in group.member_of
+        )
 
 
 def build_query(

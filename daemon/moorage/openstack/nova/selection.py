@@ -6,7 +6,7 @@ asked, so a stale cache costs time, and never gives a wrong host or a false refu
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from oslo_config import cfg
@@ -134,10 +134,11 @@ class Selection:
                 self._state.release(uuid)  # it is on that host already
                 self.choices.append(choice)
                 return
-            choice.allocation = self._confirmed(choice.host, choice.node)
-            if choice.allocation and (self._is_dry or self._claimed(choice)):
-                self.choices.append(choice)
-                return
+            for allocation in self._ways(choice.host, choice.node, not self._is_dry):
+                choice.allocation = allocation
+                if self._is_dry or self._claimed(choice):
+                    self.choices.append(choice)
+                    return
             self._state.release(uuid)
             self._rejected.add(choice.node.host_id)
 
@@ -247,16 +248,27 @@ class Selection:
         self._candidates = self._api.candidates([*self._query.for_candidates(), limit])
         self._is_limited = bool(self._candidates)
 
-    def _confirmed(self, host: Host, node: Node) -> Json | None:
-        """Placement's word that the node can take the instance, and how."""
+    def _ways(self, host: Host, node: Node, will_claim: bool) -> Iterator[Json]:
+        """How Placement would let the node take the instance, the cheapest to find out first."""
         if self._candidates is None:
             if not self._state.is_up_now(node, host.host):
-                return None
+                return
         elif all(choice.node.uuid != node.uuid for choice in self.choices):
-            return self._candidates.get(node.uuid)  # else a sibling may have taken that very device
-        if self._query.is_flat and self._api.has_provider(self._query.for_provider(node.uuid)):
-            return self._on_the_root(node)
-        return self._api.candidates(self._query.for_candidates(tree=node.uuid)).get(node.uuid)
+            # Only then: a sibling may have taken the very device that the full answer names.
+            yield from filter(None, [self._candidates.get(node.uuid)])
+            return
+        # The claim checks the room, and Placement's searches grow with the cloud.
+        tried = None
+        if will_claim and self._query.is_flat and self._root_qualifies(node):
+            yield (tried := self._on_the_root(node))
+        found = self._api.candidates(self._query.for_candidates(tree=node.uuid)).get(node.uuid)
+        if found and found != tried:
+            yield found
+
+    def _root_qualifies(self, node: Node) -> bool:
+        is_narrowed = self._query.groups[""].member_of
+        aggregates = self._api.of_provider(node.uuid, "aggregates") if is_narrowed else set()
+        return self._query.admits(self._api.of_provider(node.uuid, "traits"), aggregates)
 
     def _on_the_root(self, node: Node) -> Json:
         resources = {"resources": self._query.groups[""].resources}
@@ -272,9 +284,8 @@ class Selection:
         for host, node in () if self._spec.is_rebuild else self._runners_up:
             if len(found) < count and node.cell == choice.node.cell and node.uuid not in taken:
                 try:
-                    allocation = (
-                        self._on_the_root(node) if is_plain else self._confirmed(host, node)
-                    )
+                    ways = self._ways(host, node, will_claim=False)
+                    allocation = self._on_the_root(node) if is_plain else next(ways, None)
                 except CloudUnreachable:  # the instances have their hosts, and can do without
                     break
                 found += [self._selected(host, node, allocation)] if allocation else []
