@@ -47,10 +47,14 @@ def rabbit4(tmp_path_factory):
 class StockCloud(rig.Cloud):
     """Its clients read the daemon's own file, and no tap declares anything before they do."""
 
+    def __init__(self, folder, url, client_url=None, **sections):
+        self._client_url = client_url
+        super().__init__(folder, url, **sections)
+
     def _connect(self):
         self.conf = cfg.ConfigOpts()
         self.conf(["--config-file", str(self.config)])
-        self.transport = oslo_messaging.get_rpc_transport(self.conf)
+        self.transport = oslo_messaging.get_rpc_transport(self.conf, self._client_url)
         self.cleanups.callback(self.transport.cleanup)
         target = oslo_messaging.Target("moorage", "moorage", version="1.0")
         self.client = oslo_messaging.get_rpc_client(self.transport, target, timeout=30)
@@ -61,7 +65,7 @@ class StockCloud(rig.Cloud):
     def listen(self, topic="notifications", url=None):
         self.queues |= {f"{topic}.info", f"{topic}.error"}
         listener, target = Listener(), oslo_messaging.Target("moorage", topic)
-        transport = oslo_messaging.get_notification_transport(self.conf, url)
+        transport = oslo_messaging.get_notification_transport(self.conf, url or self._client_url)
         self.cleanups.callback(transport.cleanup)
         stock = oslo_messaging.get_notification_listener(transport, [target], [listener])
         self.cleanups.enter_context(running(stock))
@@ -163,7 +167,8 @@ def test_whichever_broker_of_the_url_is_up_serves(links, cloud_on, rabbit):
     ports = [*free_ports(1), *(link.port for link in links)]
     url = "rabbit://" + ",".join(f"guest:guest@127.0.0.1:{port}" for port in ports) + "/"
     with links[0].cut():
-        cloud = cloud_on(rabbit.url, DEFAULT={"transport_url": url})
+        # The clients go straight to the broker: a stock one can stick to a dead host of the list.
+        cloud = cloud_on(rabbit.url, client_url=rabbit.url, DEFAULT={"transport_url": url})
     links[1].close()
     wait(lambda: cloud.log().count("Consuming the queue") == 2)
     do_the_main_job(cloud)

@@ -39,7 +39,7 @@ class Hearing:
 
     def _doubt(self, now: float, ears: Sequence[Ear], consumers: int | None) -> str | None:
         if not self.is_current(now):
-            return "the check itself was interrupted"
+            return "the check has just begun, or was interrupted"
         if consumers is None:
             return "the broker is away"
         if not ears:
