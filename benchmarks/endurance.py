@@ -23,7 +23,7 @@ AGENTS, PERIOD_SECONDS, MESSAGES = 10_000, 10, 1_000_000
 
 def caster(bench):
     """Casts with far less CPU than a stock client, which would crowd the daemon out."""
-    publisher = Publisher(Broker(configuration(), bench.url))
+    publisher = Publisher(Broker(configuration(), f"{bench.url}?heartbeat_timeout_threshold=0"))
     bench.undo.enter_context(contextlib.closing(publisher))
     return lambda casts: publisher.publish(
         [wire.Outgoing("moorage", "moorage", wire.request_text(*each)) for each in casts]
@@ -67,14 +67,14 @@ def memory():
     with rig.bench(DEFAULT={"agent_down_time": 3600, "service_down_time": 3600}) as bench:
         bench.start()
         bench.client.update_inventory(**workload.inventory(200))
-        cast, casts, sizes = caster(bench), mixed_casts(), []
+        cast, casts = caster(bench), mixed_casts()
         for sent in range(2000, MESSAGES + 1, 2000):
             cast(itertools.islice(casts, 2000))
             bench.client.ping(120)
             bench.purge("notifications.info")
             if sent % (MESSAGES // 10) == 0:
-                sizes.append(f"{psutil.Process(bench.daemon.pid).memory_info().rss / 2**20:.0f}")
-    print(f"MiB after each {MESSAGES // 10:,} messages: {' '.join(sizes)}")
+                size = psutil.Process(bench.daemon.pid).memory_info().rss / 2**20
+                print(f"after {sent:,} messages: {size:.0f} MiB", flush=True)
 
 
 if __name__ == "__main__":
