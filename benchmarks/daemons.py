@@ -1,4 +1,7 @@
-"""Requests a second from three daemons beside those from one, on each shared database."""
+"""Requests a second from three daemons beside those from one, on each shared database.
+
+Each spell begins idle, so it includes the time that the followers take to give way.
+"""
 
 import concurrent.futures
 import itertools
@@ -11,7 +14,9 @@ from tests.integration import services
 from tests.integration.programs import cli
 from tests.integration.rig import wait
 
-CALLERS, SECONDS, ROUNDS = 6, 4, 3
+CALLERS, SECONDS, ROUNDS = 6, 8, 5
+
+chain = itertools.chain.from_iterable
 
 
 def call_for_a_while(config, seed):
@@ -21,7 +26,11 @@ def call_for_a_while(config, seed):
         asked = itertools.takewhile(
             lambda _: time.monotonic() < deadline, workload.requests(10**6, seed)
         )
-        return sum(len(client.select_destinations(**each)) for each in asked) / SECONDS
+        return [
+            each["request_spec"]["instance_uuids"]
+            for each in asked
+            if client.select_destinations(**each)
+        ]
 
 
 def measure(kind, callers):
@@ -38,9 +47,9 @@ def measure(kind, callers):
                     lambda: sum(each["consuming"] for each in bench.client.list_daemons()) == count,
                     60,
                 )
-                rates[count].append(
-                    sum(callers.map(call_for_a_while, [bench.config] * CALLERS, seeds))
-                )
+                placed = [*chain(callers.map(call_for_a_while, [bench.config] * CALLERS, seeds))]
+                rates[count].append(len(placed) / SECONDS)
+                bench.client.release_instances([*chain(placed)])
 
             for _ in range(ROUNDS):
                 rate_of(1)
@@ -50,7 +59,11 @@ def measure(kind, callers):
                     daemon.terminate()
                     daemon.wait()
     one, three = map(statistics.median, rates.values())
-    print(f"{kind}: one daemon {one:.0f} a second, three {three:.0f}: {three / one:.2f} times")
+    ratios = [many / lone for lone, many in zip(*rates.values(), strict=True)]
+    print(
+        f"{kind}: one daemon {one:.0f} a second, three {three:.0f}: "
+        f"{statistics.median(ratios):.2f} times ({min(ratios):.2f} to {max(ratios):.2f})"
+    )
 
 
 if __name__ == "__main__":

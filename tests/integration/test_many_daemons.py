@@ -5,7 +5,7 @@ import time
 import oslo_messaging
 import pytest
 
-from tests.harness import host
+from tests.harness import host, request
 from tests.integration.programs import cli, cli_json, write_config
 from tests.integration.rig import group, wait
 
@@ -39,6 +39,25 @@ def test_races_break_no_rule_and_the_state_moves_to_sqlite(start, database, tmp_
     copy = write_config(tmp_path / "copy.conf", {"DEFAULT": {"state_path": tmp_path / "copy"}})
     assert cli_json("--config-file", copy, "import", tmp_path / "dump") > 50
     assert cli_json("--config-file", copy, "audit") == cloud.call("audit") == []
+
+
+@pytest.mark.parametrize("quorum", [False, True], ids=["classic", "quorum"])
+def test_followers_give_way_during_a_rush_of_writes_and_lose_nothing(start, quorum):
+    cloud = start(database="postgresql", oslo_messaging_rabbit={"rabbit_quorum_queue": quorum})
+    join(cloud, 2)
+    cloud.call("update_inventory", hosts=[host("h", vcpus=10**6, memory_mb=10**6, local_gb=10**6)])
+    [leader] = [each["id"] for each in cloud.call("list_daemons") if each["leader"]]
+    rushes = []
+
+    def who_answers(rush):
+        rushes.append(rush)
+        for _ in range(rush):
+            cloud.cast("select_destinations", **request(memory_mb=1))
+        return {cloud.call("ping") for _ in range(6)}
+
+    wait(lambda: who_answers(rush=100) == {leader}, 60)
+    wait(lambda: len(who_answers(rush=0)) == 2, 60)
+    wait(lambda: cloud.used() == {"h": sum(rushes)})
 
 
 def test_heartbeats_that_a_frozen_daemon_swallows_kill_no_agent(start):

@@ -20,6 +20,7 @@ _RENEW_SECONDS = 1.0
 _WATCH_SECONDS = 0.05
 _PRUNE_SECONDS = 5.0
 _HANDOVER_SECONDS = 10.0
+_RUSH_NUMBERS = 150  # between two renewals; a changing request takes about three
 
 
 class Leader:
@@ -37,20 +38,25 @@ class Leader:
         self._threads: list[threading.Thread] = []
 
     def run(self, stop: threading.Event) -> None:
+        earlier: int | None = None
         while not stop.is_set():
             with self._store.writing() as tx:
                 epoch = self._membership.renew(tx, self._inlet.session)
                 self._on_renewal()
+            # Writers take turns, so sharing a rush of writes would only split its commits.
+            is_rush = earlier is not None and tx.sequence - earlier > _RUSH_NUMBERS
+            self._inlet.give_way(is_rush and epoch is None)
+            earlier = tx.sequence
             if epoch != (self._term.epoch if self._term else None):
                 self._change_term(epoch)
             renew_at = time.monotonic() + _RENEW_SECONDS
             # The revision is the one thing that is polled: it tells of the other daemons' work.
             is_watching = self._term and self._store.database.is_shared
             while not stop.wait(_WATCH_SECONDS if is_watching else _RENEW_SECONDS):
+                with self._store.reading():  # so the renewal has little to replay under the lock
+                    pass
                 if time.monotonic() >= renew_at:
                     break
-                with self._store.reading():
-                    pass
 
     def resign(self) -> None:
         """Lets the duties finish, and frees the lease at once."""

@@ -13,6 +13,9 @@ class Inlet(Protocol):
     def serve(self, stop: threading.Event) -> None:
         """Returns on `stop`, once what it holds is done. May raise, and be called again."""
 
+    def give_way(self, gives_way: bool) -> None:
+        """While true, it takes only the messages that the other daemons have no room for."""
+
     @property
     def session(self) -> object:
         """An object that stays the same for as long as no message can have been missed, or None."""

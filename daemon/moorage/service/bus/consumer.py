@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import kombu.compression
@@ -32,6 +32,11 @@ class Consumer:
     def __init__(self, broker: Broker, dispatcher: Dispatcher) -> None:
         self._broker, self._dispatcher = broker, dispatcher
         self.session: object = None
+        self._gives_way = False
+
+    def give_way(self, gives_way: bool) -> None:
+        # Changing the priority means cancelling, which could be the end of an auto-delete queue.
+        self._gives_way = gives_way and not self._broker.options["amqp_auto_delete"]
 
     def serve(self, stop: threading.Event) -> None:
         # No message is taken while the database is away: RabbitMQ 4 drops one that is handed
@@ -43,7 +48,7 @@ class Consumer:
             self.session = session = _Session(link, self._dispatcher)
             try:
                 LOG.info("Consuming the queue %s", targets.TOPIC)
-                session.run(stop)
+                session.run(stop, priority=lambda: -1 if self._gives_way else 0)
             finally:
                 self.session = None
 
@@ -58,15 +63,20 @@ class _Session:
         self._using_link = threading.Lock()
         self._ended = threading.Event()
 
-    def run(self, stop: threading.Event) -> None:
+    def run(self, stop: threading.Event, priority: Callable[[], int]) -> None:
         channel = self._link.channel
         channel.basic_qos(0, _PREFETCH, False)
         channel.auto_decode = False
-        tag = channel.basic_consume(targets.TOPIC, callback=self._take)
+        tag = self._consume(current := priority())
         threading.Thread(target=self._keep_alive, name="keep-alive", daemon=True).start()
         with self._using_link:
             try:
                 while not stop.is_set():
+                    if priority() != current and not self._link.is_blocked:
+                        # In this order: one consumer too many would cast doubt on heartbeats.
+                        channel.basic_cancel(tag)
+                        tag = self._consume(current := priority())
+                        self._settle(stop)
                     self._gather()
                     self._settle(stop)
                 if self._link.is_blocked:  # it would answer no farewell
@@ -76,6 +86,11 @@ class _Session:
                 self._link.connection.close()  # in good order, so that the last acks count
             finally:
                 self._ended.set()
+
+    def _consume(self, priority: int) -> Any:
+        return self._link.channel.basic_consume(
+            targets.TOPIC, callback=self._take, arguments={"x-priority": priority}
+        )
 
     def _take(self, message: Any) -> None:
         self._jobs.append(self._dispatcher.prepare(request_in(message)))

@@ -65,6 +65,9 @@ class Hub:
                 del self._held[:count]
                 self._dispatcher.log(jobs[:count])
 
+    def give_way(self, gives_way: bool) -> None:
+        """There is no other daemon to give way to."""
+
     def publish(self, messages: Sequence[wire.Outgoing]) -> None:
         for message in messages:
             if message.route == targets.TOPIC:
