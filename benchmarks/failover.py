@@ -12,16 +12,15 @@ import contextlib
 import datetime
 import json
 import os
-import socket
 import statistics
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from pathlib import Path
 
 from benchmarks import rig, workload
+from neutron_tests.stack import real_neutron
 from tests.harness import request
 from tests.integration import services
 from tests.integration.rig import wait
@@ -164,23 +163,10 @@ def moorage_seconds(name, **database):
 
 def neutron_seconds(count):
     """One run of Neutron's `reschedule_routers_from_down_agents`, on MariaDB."""
-    with contextlib.ExitStack() as undo:
-        broker = undo.enter_context(services.broker())
-        database = undo.enter_context(services.database("mysql"))
-        folder = undo.enter_context(tempfile.TemporaryDirectory())
-        script = rig.ROOT / "benchmarks/peers/neutron_stack.py"
-
-        def stack(*words):
-            command = [rig.peer_python("neutron"), script, "--dir", folder, *words]
-            return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
-        server = database._replace(database=None).render_as_string(hide_password=False)
-        undo.callback(stack, "down")
-        places = {"broker": broker, "mysql": server, "database": database.database, "port": port}
-        stack("up", *(f"--{name}={value}" for name, value in places.items()))
-        return json.loads(stack("bench-failover", f"--routers={count}").splitlines()[-1])["wall_s"]
+    with real_neutron() as neutron:
+        neutron.start_server()
+        lines = neutron.command("bench-failover", f"--routers={count}").splitlines()
+        return json.loads(lines[-1])["wall_s"]
 
 
 def main():

@@ -1,0 +1,1 @@
+"""Neutron: its API, and the wire of its L3 agent."""
