@@ -3,6 +3,7 @@
 import configparser
 import contextlib
 import os
+import socket
 import subprocess
 import tempfile
 import time
@@ -33,19 +34,32 @@ def command(folder, *words):
 def real_nova():
     """The stack in NOVA_STACK (three computes, no scheduler), or else a new one."""
     with contextlib.ExitStack() as undo:
-        nova = Nova(Path(os.environ.get("NOVA_STACK") or _bring_up(undo)).resolve())
+        words = "--nodes", len(HOSTS), "--no-scheduler"
+        nova = Nova(Path(os.environ.get("NOVA_STACK") or _bring_up(undo, *words)).resolve())
         _hold_the_fanout_exchange(nova, undo)
         yield nova
 
 
-def _bring_up(undo):
+@contextlib.contextmanager
+def nova_beside(neutron_url):
+    """A new Nova, with one compute and its own scheduler, whose ports are in that Neutron."""
+    with contextlib.ExitStack() as undo:
+        listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(3)]
+        ports = [each.getsockname()[1] for each in listeners]
+        for each in listeners:
+            each.close()
+        words = "--neutron", neutron_url, "--workers", 1, "--ports", *ports
+        yield Nova(Path(_bring_up(undo, *words)).resolve())
+
+
+def _bring_up(undo, *words):
     folder = undo.enter_context(tempfile.TemporaryDirectory())
     broker = undo.enter_context(services.broker())
     mysql = undo.enter_context(services.database("mysql"))
     undo.callback(_drop_databases, mysql)
     undo.callback(command, folder, "down")
     places = ["--broker", broker, "--mysql", mysql.render_as_string(hide_password=False)]
-    command(folder, "up", *places, "--nodes", len(HOSTS), "--no-scheduler")
+    command(folder, "up", *places, *words)
     return folder
 
 

@@ -60,6 +60,7 @@ quota_driver = neutron.db.quota.driver_null.DbQuotaDriverNull
 [ml2]
 type_drivers = flat,vxlan
 project_network_types = vxlan
+mechanism_drivers = {mechanisms}
 [ml2_type_vxlan]
 vni_ranges = 1:1000
 [oslo_messaging_notifications]
@@ -94,6 +95,33 @@ class Driver(interface.LinuxInterfaceDriver):
         if ip_lib.device_exists(device_name, namespace):
             ip_lib.IPDevice(device_name, namespace).link.delete()
 '''
+# Nova refuses a port that is not bound, and every stock mechanism needs an L2 agent or OVN.
+BINDING_DRIVER = '''\
+from neutron_lib.plugins.ml2 import api
+
+
+class Driver(api.MechanismDriver):
+    """Binds a port on any host."""
+
+    connectivity = "l2"
+
+    def initialize(self):
+        pass
+
+    def bind_port(self, context):
+        context.set_binding(context.segments_to_bind[0]["id"], "ovs", {}, status="ACTIVE")
+'''
+
+
+def install_binding_driver(directory):
+    """ML2 loads drivers only from entry points, and the work directory is on the path."""
+    (directory / "stub_binding.py").write_text(BINDING_DRIVER)
+    info = directory / "stub_binding-1.dist-info"
+    info.mkdir(exist_ok=True)
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: stub_binding\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(
+        "[neutron.ml2.mechanism_drivers]\nanywhere = stub_binding:Driver\n"
+    )
 
 
 def write_conf(args, host, body):
@@ -161,7 +189,10 @@ def up(args):
         sys.exit(f"--port {args.port}: {error.strerror}")
     with sqlalchemy.create_engine(args.mysql).begin() as db:
         db.exec_driver_sql(f"CREATE DATABASE IF NOT EXISTS `{args.database}` CHARACTER SET utf8")
-    conf = write_conf(args, "server", SERVER_CONF.format(prefix=sys.prefix, **vars(args)))
+    body = SERVER_CONF.format(prefix=sys.prefix, **vars(args))
+    conf = write_conf(args, "server", body)
+    if args.mechanisms:
+        install_binding_driver(args.dir)
     flag = f"--config-file={conf}"
     with (args.dir / "migrate.log").open("w") as log:
         if subprocess.call(
@@ -494,6 +525,14 @@ def main():
     option("--database", default="neutron")
     option("--port", type=int, default=9696)
     option("--notifications", default="noop", choices=["noop", "messagingv2"])
+    option(
+        "--bind-ports",
+        dest="mechanisms",
+        action="store_const",
+        const="anywhere",
+        default="",
+        help="bind ports on any host, as Nova needs",
+    )
     option = command(agent, daemon=True)
     option("--host", required=True, type=host)
     option("--zone", default="nova")
