@@ -215,8 +215,10 @@ class Client:
     def cancel_drain(self, host: str) -> None:
         self.call("cancel_drain", host=host)
 
-    def restore_agent(self, host: str, rate: float | None = None) -> list[Json]:
-        return list(self.call("restore_agent", host=host, rate=rate))
+    def restore_agent(
+        self, host: str, rate: float | None = None, dry_run: bool = False
+    ) -> list[Json]:
+        return list(self.call("restore_agent", host=host, rate=rate, dry_run=dry_run))
 
     def rebalance_routers(self, dry_run: bool = False, rate: float | None = None) -> list[Json]:
         return list(self.call("rebalance_routers", dry_run=dry_run, rate=rate))

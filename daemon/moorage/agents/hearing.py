@@ -8,6 +8,8 @@ while every consumer of that queue is a daemon that is seen to work.
 from collections.abc import Sequence
 from typing import NamedTuple
 
+_INTERRUPTED = "the check has just begun, or was interrupted"
+
 
 class Ear(NamedTuple):
     """A daemon that is consuming, as it last described itself."""
@@ -37,9 +39,16 @@ class Hearing:
         # A daemon that froze a moment ago may hold heartbeats that came before the last probe.
         self.through = min(max(ear.last_probe for ear in ears), *(ear.seen_at for ear in ears))
 
+    def witness(self, now: float, as_of: float, doubt: str | None) -> None:
+        """Takes in one check of heartbeats that another service receives, and has shown."""
+        self.doubt = doubt if self.is_current(now) else _INTERRUPTED
+        self._observed_at, self.through = now, as_of
+        if self.doubt:
+            self.since = now
+
     def _doubt(self, now: float, ears: Sequence[Ear], consumers: int | None) -> str | None:
         if not self.is_current(now):
-            return "the check has just begun, or was interrupted"
+            return _INTERRUPTED
         if consumers is None:
             return "the broker is away"
         if not ears:

@@ -40,6 +40,7 @@ class Agent(Record, frozen=True):
     configurations: Configurations
     alive: bool = True  # the leader's verdict, not a function of the clock
     admin_state_up: bool = True
+    enabled_in_neutron: bool | None = None  # None: it reports to moorage, not to a neutron-server
 
 
 class Heartbeat(Record, frozen=True):
@@ -47,6 +48,7 @@ class Heartbeat(Record, frozen=True):
 
     id: str
     received_at: float
+    stamp: str | None = None  # Neutron's, if it was Neutron that received it
 
 
 class AgentFilters(Record, frozen=True, forbid_unknown_fields=True):

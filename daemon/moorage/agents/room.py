@@ -21,7 +21,7 @@ from moorage.db import tables
 from moorage.db.store import Store
 from moorage.db.transaction import Transaction
 from moorage.records import Json, plain
-from moorage_rpc.exceptions import AgentNotFound
+from moorage_rpc.exceptions import AgentNotFound, InvalidRequest
 
 LOG = log.getLogger(__name__)
 
@@ -35,6 +35,7 @@ class Agents:
         self._by_host = self.records.index(lambda agent: (agent.agent_type, agent.host))
         self._by_type = self.records.index(lambda agent: agent.agent_type)
         self._default_zone: str = conf.default_availability_zone
+        self._is_beside_neutron: bool = conf.neutron_scheduler.enabled
         self._reactions: list[Reaction] = []
         self.down_time: dict[AgentType, float] = {
             L3: conf.agent_down_time,
@@ -61,6 +62,9 @@ class Agents:
     def of_type(self, agent_type: AgentType) -> Collection[Agent]:
         return self._by_type[agent_type]
 
+    def heartbeat(self, agent: Agent) -> Heartbeat:
+        return self._heartbeats.by_id[agent.id]
+
     def last_heard(self, agent: Agent) -> float:
         return self._heartbeats.by_id[agent.id].received_at
 
@@ -68,18 +72,26 @@ class Agents:
         return {**plain(agent), "heartbeat_at": self.last_heard(agent)}
 
     def report(self, tx: Transaction, state: AgentState) -> Literal["new", "alive", "revived"]:
+        if self._is_beside_neutron and state.agent_type == L3:
+            raise InvalidRequest("L3 agents report to Neutron ([neutron_scheduler] enabled)")
         old = self.find(state.agent_type, state.host)
         zone = state.availability_zone or self._default_zone
         configurations = state.configurations or Configurations()
         agent_id = old.id if old else str(uuid.uuid4())
-        tx.put(self._heartbeats, Heartbeat(agent_id, tx.now))
+        self.hear(tx, Heartbeat(agent_id, tx.now))
         if old is None:
-            agent = Agent(agent_id, state.host, state.agent_type, zone, configurations)
-            self._announce(tx, None, tx.put(self.records, agent))
+            self.keep(tx, Agent(agent_id, state.host, state.agent_type, zone, configurations))
             return "new"
         if not old.alive or (old.availability_zone, old.configurations) != (zone, configurations):
             self.change(tx, old, alive=True, availability_zone=zone, configurations=configurations)
         return "alive" if old.alive else "revived"
+
+    def hear(self, tx: Transaction, heartbeat: Heartbeat) -> None:
+        tx.put(self._heartbeats, heartbeat)
+
+    def keep(self, tx: Transaction, agent: Agent) -> None:
+        if agent != (old := self.records.get(agent.id)):
+            self._announce(tx, old, tx.put(self.records, agent))
 
     def change(self, tx: Transaction, agent: Agent, **fields: Any) -> Agent:
         changed = tx.update(self.records, agent, **fields)
@@ -92,7 +104,7 @@ class Agents:
         tx.delete(self._heartbeats, agent.id)
 
     def declare_deaths(self, tx: Transaction, hearing: Hearing) -> None:
-        for agent in list(self.records.all()):
+        for agent in [each for each in self.records.all() if each.enabled_in_neutron is None]:
             silence = hearing.silence(self.last_heard(agent))
             if agent.alive and silence >= self.down_time[agent.agent_type]:
                 LOG.warning(

@@ -5,7 +5,7 @@ from typing import Any
 
 from oslo_config import cfg
 
-from moorage.conf import modules, nova, placement, routers, servers, service
+from moorage.conf import modules, neutron, nova, placement, routers, servers, service
 from moorage_rpc import config
 from moorage_rpc.exceptions import InvalidConfiguration
 
@@ -16,6 +16,7 @@ _ROOMS = (
     modules.SECTIONS,
     servers.SECTIONS,
     nova.SECTIONS,
+    neutron.SECTIONS,
 )
 _MESSAGING_SECTIONS = ("oslo_messaging_rabbit", "oslo_messaging_notifications")
 

@@ -10,6 +10,7 @@ from oslo_log import log
 from moorage.agents.hearing import Hearing
 from moorage.agents.records import L3, Agent
 from moorage.agents.room import Agents
+from moorage.conf.neutron import is_set
 from moorage.db import tables
 from moorage.db.store import Store
 from moorage.db.transaction import Transaction
@@ -17,13 +18,13 @@ from moorage.queues.records import Done, Job, Keep, Task, Wait
 from moorage.queues.room import Queues, Run, Steps, Work
 from moorage.records import Json, joined
 from moorage.routers.bindings import FAILOVER
+from moorage.routers.movers import MOVES_PER_COMMIT as MOVES_PER_COMMIT
+from moorage.routers.movers import InStore, Mover
 from moorage.routers.planner import Planner
 from moorage.routers.records import Move, Stay
 from moorage.routers.room import Routers
 
 LOG = log.getLogger(__name__)
-
-MOVES_PER_COMMIT = 250
 
 _TASK = "Failover"
 _PAUSE = "pause"
@@ -39,6 +40,13 @@ class Fence(Protocol):
         """Makes sure that the machine is off, or raises."""
 
 
+def mode_of(conf: cfg.ConfigOpts) -> str:
+    """act, observe or off. Beside Neutron, `allow_automatic_l3agent_failover` is Neutron's."""
+    if not conf.neutron_scheduler.enabled:
+        return str(conf.failover.mode) if conf.allow_automatic_l3agent_failover else "off"
+    return str(conf.failover.mode) if is_set(conf, "mode", "failover") else "observe"
+
+
 class Failover:
     def __init__(
         self,
@@ -48,15 +56,11 @@ class Failover:
         routers: Routers,
         queues: Queues,
         fence: Fence,
+        mover: Mover | None = None,
     ) -> None:
-        self._store, self._agents, self._routers, self._queues, self._fence = (
-            store,
-            agents,
-            routers,
-            queues,
-            fence,
-        )
-        self._mode: str = conf.failover.mode if conf.allow_automatic_l3agent_failover else "off"
+        self._store, self._agents, self._routers, self._queues = store, agents, routers, queues
+        self._fence, self._mover = fence, mover or InStore(routers.bindings)
+        self._mode = mode_of(conf)
         self._max_down_fraction: float = conf.failover.max_down_fraction
         self._stays = store.records(tables.failover_stays, Stay)
         self._hearing: Hearing | None = None
@@ -117,7 +121,7 @@ class Failover:
             "mode": self._mode,
             "paused": pause is not None,
             "paused_for": pause.until - self._store.now if pause and pause.until else None,
-            "brake": self._is_braking(),
+            "brake": self.is_braking(),
             "quiet": sorted(self._routers.quiet_hosts()),
             "dead": dead,
         }
@@ -146,13 +150,14 @@ class Failover:
             state = {"is_fenced": is_fenced}
             if reason := self._reason_to_wait(run.tx, agent):
                 return Wait(reason, state=state)
-            moves = list(
-                itertools.islice(self._moves(self._routers.planner(), host), MOVES_PER_COMMIT)
-            )
-            if not moves:  # and so no fence: the machine may still be forwarding packets
+            room, plan = self._mover.room(run), self._moves(self._routers.planner(), host)
+            if not room and (wait := self._mover.unfinished(run)):
+                return Wait(wait.reason, wait.seconds, state)
+            if not (moves := list(itertools.islice(plan, room))):
+                # And so no fence: the machine may still be forwarding packets.
                 return Wait(_NOWHERE, state=state)
             if is_fenced:
-                self._routers.bindings.apply(run.tx, moves, FAILOVER)
+                self._mover.start(run, moves, FAILOVER)
                 return Keep(state)
             yield from self._fence.fence(run, self._agents.view(agent))
             is_fenced = True
@@ -162,7 +167,8 @@ class Failover:
         bindings = self._routers.bindings
         for binding in bindings.on_host[host]:
             router = self._routers.get(binding.router_id)
-            if move := planner.move(router, host, bindings.hosts(router.id)):
+            held = bindings.hosts(router.id)
+            if self._mover.is_free(router.id) and (move := planner.move(router, host, held)):
                 yield move
 
     def _is_due(self, host: str) -> bool:
@@ -188,7 +194,7 @@ class Failover:
     def _reason_to_hold_all(self) -> str | None:
         if self._pause():
             return "the end of the pause"
-        if self._is_braking():
+        if self.is_braking():
             share = f"{self._max_down_fraction:.0%}"
             return f"the brake: more than {share} of the open L3 agents look dead"
         if self._mode == "observe":
@@ -197,7 +203,7 @@ class Failover:
             return f"the configuration of {', '.join(unread)}, which may be a fence"
         return None
 
-    def _is_braking(self) -> bool:
+    def is_braking(self) -> bool:
         hosts = {agent.host for agent in self._agents.of_type(L3) if agent.admin_state_up}
         return len(hosts & self._routers.quiet_hosts()) > self._max_down_fraction * len(hosts)
 

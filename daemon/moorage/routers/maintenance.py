@@ -1,17 +1,18 @@
 """Paced moves that an operator asks for: drain, restore and rebalance."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from moorage.agents.records import L3, Agent
 from moorage.agents.room import Agents
 from moorage.db.transaction import Transaction
 from moorage.queues.records import Done, Job, Keep, Outcome, Wait
-from moorage.queues.room import Queues, Run
+from moorage.queues.room import Queues, Run, Steps
+from moorage.records import joined
 from moorage.routers.bindings import DRAIN
-from moorage.routers.failover import MOVES_PER_COMMIT
+from moorage.routers.movers import InStore, Mover
 from moorage.routers.rebalancing import Rebalancing
-from moorage.routers.records import Move
+from moorage.routers.records import Binding, Departure, Move, Router
 from moorage.routers.room import Routers
 
 _REBALANCE = "rebalance"
@@ -22,13 +23,11 @@ _BATCHES_A_SECOND = 10
 class Maintenance:
     """Each batch is planned from the state of that moment, so a restart needs no memory."""
 
-    def __init__(self, agents: Agents, routers: Routers, queues: Queues) -> None:
-        self._agents, self._routers, self._bindings, self._queues = (
-            agents,
-            routers,
-            routers.bindings,
-            queues,
-        )
+    def __init__(
+        self, agents: Agents, routers: Routers, queues: Queues, mover: Mover | None = None
+    ) -> None:
+        self._agents, self._routers, self._queues = agents, routers, queues
+        self._bindings, self._mover = routers.bindings, mover or InStore(routers.bindings)
         queues.register("Drain", self._drain)
         queues.register("Restore", self._restore)
         queues.register("Rebalance", self._rebalance)
@@ -49,58 +48,55 @@ class Maintenance:
         self._start(tx, _REBALANCE, Job("Rebalance", payload={"rate": rate}))
 
     def plan_drain(self, host: str) -> Iterator[Move]:
-        """Standby replicas go first, since moving one disturbs no traffic, and active ones last."""
         planner = self._routers.planner()
-        order = {"standby": 0, "active": 3}
-        for binding in sorted(
-            self._bindings.on_host[host],
-            key=lambda each: (
-                order.get(each.ha_state or "", 1 if each.ha_port_id else 2),
-                each.router_id,
-            ),
-        ):
-            router = self._routers.get(binding.router_id)
+        for router in sorted(self._free(self._bindings.on_host[host]), key=self._turn_on(host)):
             if move := planner.vacate(router, host, self._bindings.hosts(router.id)):
                 yield move
 
     def plan_restore(self, host: str) -> Iterator[Move]:
-        planner = self._routers.planner()
-        for departure in sorted(
-            self._bindings.departed_from[host], key=lambda each: each.router_id
-        ):
-            router, held = (
-                self._routers.get(departure.router_id),
-                self._bindings.hosts(departure.router_id),
-            )
+        planner = self._routers.planner(opened=host)
+        for router in sorted(self._free(self._bindings.departed_from[host]), key=lambda r: r.id):
+            held = self._bindings.hosts(router.id)
             if router.parked:
                 continue
             if moves := planner.adopt(router, held, host):  # it has room, so nobody need give it up
                 yield from moves
             elif held:
-                source = departure.target if departure.target in held else held[-1]
+                went_to = self._bindings.departures.by_id[joined(host, router.id)].target
+                source = went_to if went_to in held else held[-1]
                 yield from filter(None, [planner.move(router, source, held, among=[host])])
 
     def plan_rebalance(self) -> Iterator[Move]:
-        routers = ((each, self._bindings.hosts(each.id)) for each in self._routers.records.all())
+        free = (each for each in self._routers.records.all() if self._mover.is_free(each.id))
+        routers = ((each, self._bindings.hosts(each.id)) for each in free)
         return Rebalancing(self._routers.planner(), routers).moves()
 
+    def _free(self, records: Iterable[Binding | Departure]) -> Iterator[Router]:
+        ids = filter(self._mover.is_free, (each.router_id for each in records))
+        return map(self._routers.get, ids)
+
+    def _turn_on(self, host: str) -> Callable[[Router], tuple[int, str]]:
+        """Standby replicas go first, since moving one disturbs no traffic, and active ones last."""
+
+        def turn(router: Router) -> tuple[int, str]:
+            state = self._bindings.records.by_id[joined(router.id, host)].ha_state
+            return {"standby": 0, "active": 3}.get(state or "", 1 if router.ha else 2), router.id
+
+        return turn
+
     def _start(self, tx: Transaction, queue: str, job: Job) -> None:
-        self._queues.remove(
-            tx,
-            [
-                t
-                for t in self._queues.order.tasks(queue)
-                if t.type in ("Drain", "Restore", "Rebalance")
-            ],
-        )
+        tasks = self._queues.order.tasks(queue)
+        self._queues.remove(tx, [t for t in tasks if t.type in ("Drain", "Restore", "Rebalance")])
         self._queues.add_last(tx, queue, job)
 
-    def _drain(self, run: Run) -> Outcome:
+    def _drain(self, run: Run) -> Steps:
         host = run.task.target
-        if not (left := len(self._bindings.on_host[host])):
-            return Done()
-        outcome = self._batch(run, self.plan_drain(host), DRAIN)
-        return outcome or Wait(f"an agent that can take {left} more routers", _LOOK_AGAIN_SECONDS)
+        yield from self._mover.look(run, [host])
+        if outcome := self._batch(run, self.plan_drain(host), DRAIN):
+            return outcome
+        if left := len(self._bindings.on_host[host]):
+            return Wait(f"an agent that can take {left} more routers", _LOOK_AGAIN_SECONDS)
+        return (yield from self._mover.retire(run, host))
 
     def _restore(self, run: Run) -> Outcome:
         host = run.task.target
@@ -108,20 +104,18 @@ class Maintenance:
             return Wait("the agent's return", _LOOK_AGAIN_SECONDS)
         return self._batch(run, self.plan_restore(host), "restore") or Done()
 
-    def _rebalance(self, run: Run) -> Outcome:
+    def _rebalance(self, run: Run) -> Steps:
+        yield from self._mover.look(run, [agent.host for agent in self._agents.of_type(L3)])
         return self._batch(run, self.plan_rebalance(), _REBALANCE) or Done()
 
     def _batch(self, run: Run, plan: Iterator[Move], reason: str) -> Outcome | None:
-        """None if there was nothing to move."""
-        rate = run.task.job.payload["rate"]
-        size = (
-            min(MOVES_PER_COMMIT, max(1, int(rate / _BATCHES_A_SECOND)))
-            if rate
-            else MOVES_PER_COMMIT
-        )
+        """None if there was nothing to move, and nothing is on its way."""
+        rate, size = run.task.job.payload["rate"], self._mover.room(run)
+        if rate:
+            size = min(size, max(1, int(rate / _BATCHES_A_SECOND)))
         if not (moves := list(itertools.islice(plan, size))):
-            return None
-        self._bindings.apply(run.tx, moves, reason)
+            return self._mover.unfinished(run)
+        self._mover.start(run, moves, reason)
         return Wait(f"its pace of {rate:g} a second", len(moves) / rate) if rate else Keep()
 
     def _stop_if_reversed(self, tx: Transaction, old: Agent | None, new: Agent) -> None:

@@ -80,6 +80,14 @@ class Planner:
         target = self._ask(router, candidates, [host for host in held if host != source])
         return self.count(Move(router.id, source, target.host)) if target else None
 
+    def choose(
+        self, router: Router, held: Sequence[str], but: Collection[str | None]
+    ) -> str | None:
+        """Where else a move that was refused could go. Nothing is counted."""
+        candidates = [each for each in self._candidates(router, held, None) if each.host not in but]
+        target = self._ask(router, self._heard(candidates), held)
+        return target.host if target else None
+
     def vacate(self, router: Router, source: str, held: Sequence[str]) -> Move | None:
         """Like `move`, but a replica with nowhere to go is dropped if enough others work."""
         if move := self.move(router, source, held):

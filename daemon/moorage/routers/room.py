@@ -64,8 +64,12 @@ class Routers:
         agents = self._agents.of_type(L3)
         return {a.host for a in agents if not a.alive or self._agents.last_heard(a) <= heard_after}
 
-    def planner(self) -> Planner:
-        agents = self._agents.of_type(L3)
+    def planner(self, opened: str | None = None) -> Planner:
+        """With `opened`, as if that host's agent were open."""
+        agents = [
+            msgspec.structs.replace(agent, admin_state_up=True) if agent.host == opened else agent
+            for agent in self._agents.of_type(L3)
+        ]
         loads = {agent.host: len(self.bindings.on_host[agent.host]) for agent in agents}
         return Planner(self._rules, agents, loads, self.quiet_hosts())
 

@@ -1,5 +1,7 @@
 """The rooms, joined to one store and to each other."""
 
+from typing import TYPE_CHECKING
+
 from oslo_config import cfg
 
 from moorage.agents.room import Agents
@@ -9,6 +11,7 @@ from moorage.modules.resources import resources
 from moorage.modules.room import Modules
 from moorage.networks.ports import Ports
 from moorage.networks.room import Networks
+from moorage.openstack.neutron.ownership import LeftToNeutron
 from moorage.placement.room import Placement
 from moorage.queues.room import Queues
 from moorage.routers.failover import Failover
@@ -18,6 +21,9 @@ from moorage.routers.scheduling import Scheduling
 from moorage.servers.backends import Compute
 from moorage.servers.room import Servers, summary
 from moorage.service.compute import ComputeAgents
+
+if TYPE_CHECKING:
+    from moorage.openstack.neutron.room import Neutron
 
 
 class Cloud:
@@ -33,8 +39,10 @@ class Cloud:
             store, conf, agents, placement, networks, ports, queues, compute
         )
         self.routers = routers = Routers(store, conf, agents, networks, ports)
-        self.scheduling = Scheduling(conf, agents, routers)
-        self.maintenance = Maintenance(agents, routers, queues)
+        neutron = _neutron(conf, agents, routers, queues)
+        mover = neutron.mover if neutron else None
+        self.scheduling = LeftToNeutron() if neutron else Scheduling(conf, agents, routers)
+        self.maintenance = Maintenance(agents, routers, queues, mover)
         watched = [
             Watched("Agent", agents.records, lambda agent: agent.host),
             Watched("Host", placement.hosts, lambda host: host.host),
@@ -48,4 +56,16 @@ class Cloud:
             resources(placement, networks, routers, self.scheduling, servers),
             watched,
         )
-        self.failover = Failover(store, conf, agents, routers, queues, self.modules.global_hooks)
+        fence = self.modules.global_hooks
+        self.failover = Failover(store, conf, agents, routers, queues, fence, mover)
+        self.neutron_watch = neutron.watch(self.failover) if neutron else None
+
+
+def _neutron(
+    conf: cfg.ConfigOpts, agents: Agents, routers: Routers, queues: Queues
+) -> "Neutron | None":
+    if not conf.neutron_scheduler.enabled:
+        return None
+    from moorage.openstack.neutron.room import Neutron  # keystoneauth is slow to import
+
+    return Neutron(conf, agents, routers, queues)

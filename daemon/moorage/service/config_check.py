@@ -7,7 +7,9 @@ from oslo_config import cfg
 
 import moorage.conf
 from moorage.db import engine
+from moorage.openstack.neutron import room as neutron
 from moorage.placement.policy import Policy
+from moorage.routers.failover import mode_of
 from moorage.routers.ha_ports import ha_subnet
 from moorage.routers.room import load_rules
 from moorage.service.bus.broker import Broker, is_rabbit
@@ -24,12 +26,16 @@ def check(conf: cfg.ConfigOpts) -> tuple[dict[str, dict[str, Any]], list[str]]:
         Broker(conf, conf.transport_url)
     if conf.moorage_database.connection:
         engine.create_engine(engine.database_url(conf))
+    if conf.neutron_scheduler.enabled:
+        neutron.connect(conf)
 
     sections = moorage.conf.values(conf)
     for values in sections.values():
         for name in values.keys() & {"transport_url", "connection"}:
             values[name] = values[name] and mask(values[name])
     sections["DEFAULT"]["router_scheduler_driver"] = load_rules(conf)[0]
+    if conf.neutron_scheduler.enabled:
+        sections["failover"]["mode"] = mode_of(conf)
     sections["scheduler"]["driver"] = policy.driver_name
     sections["filter_scheduler"] |= {
         "enabled_filters": [each.name for each in policy.enabled],

@@ -16,6 +16,7 @@ from moorage.db import engine, schema
 from moorage.db.database import Database
 from moorage.db.leadership import Membership
 from moorage.db.store import DatabaseUnavailable, Store
+from moorage.openstack.neutron.ownership import refuse_other_owner
 from moorage.queues.worker import Worker
 from moorage.service import endpoints, threads
 from moorage.service.bus import Inlet, Outlet
@@ -67,6 +68,8 @@ class Daemon:
             "queue worker": Worker(self.cloud.queues).run,
             "liveness check": LivenessCheck(conf, self.cloud, membership, new_outlet).run,
         }
+        if self.cloud.neutron_watch:
+            duties["Neutron watch"] = self.cloud.neutron_watch.run
         if trimmer := trimmer_for(conf):
             duties["trimmer"] = trimmer.run
         self._leader = Leader(
@@ -79,11 +82,17 @@ class Daemon:
         self._beside: list[threading.Thread] = []
 
     def prepare_database(self) -> None:
-        """Waits for a database server that is away, but not for one with the wrong schema."""
-        if not self.store.database.is_shared:
+        """Waits for a database server that is away, but not for one with the wrong contents."""
+        if self.store.database.is_shared:
+            self._await_schema()
+        else:
             self._locks.enter_context(engine.lock_file(Path(self._engine.url.database or "")))
             schema.sync(self._engine)
-            return
+        cloud = self.cloud
+        with contextlib.suppress(DatabaseUnavailable), self.store.reading():
+            refuse_other_owner(cloud.agents, cloud.routers, cloud.neutron_watch is not None)
+
+    def _await_schema(self) -> None:
         while not self._stop_serving.is_set():
             try:
                 with schema.connect(self._engine) as connection:

@@ -70,4 +70,5 @@ class LivenessCheck:
                     f"are in doubt: {hearing.doubt}" if hearing.doubt else "are heard",
                 )
             self._cloud.agents.declare_deaths(tx, hearing)
-            self._cloud.failover.check(tx, hearing)
+            if not self._cloud.neutron_watch:  # which has a hearing of its own
+                self._cloud.failover.check(tx, hearing)

@@ -67,11 +67,13 @@ def agent_drain(
     return moves
 
 
-@commands.add("agent restore", HOST, _RATE, _WAIT, show=_show_moves)
-def agent_restore(session: Session, host: str, rate: float | None, wait: bool) -> Any:
+@commands.add("agent restore", HOST, _RATE, _DRY_RUN, _WAIT, show=_show_moves)
+def agent_restore(
+    session: Session, host: str, rate: float | None, wait: bool, dry_run: bool = False
+) -> Any:
     """Open an L3 agent, and bring back the routers that a drain or a failover took."""
-    moves = session.client.restore_agent(host, rate)
-    if wait:
+    moves = session.client.restore_agent(host, rate, dry_run)
+    if wait and not dry_run:
         _follow(session, f"drain/{host}", moves)
     return moves
 

@@ -4,37 +4,21 @@ import contextlib
 from typing import Any, Literal
 
 import keystoneauth1.exceptions
-from keystoneauth1 import loading
 from oslo_config import cfg
 
+from moorage.openstack import sessions
 from moorage.openstack.nova.query import Parameters
 from moorage.records import Json
-from moorage_rpc.exceptions import CloudUnreachable, InvalidConfiguration
+from moorage_rpc.exceptions import CloudUnreachable
 
 MICROVERSION = "1.36"
 
-_SECTION = "placement"
-_TIMEOUT_SECONDS = 60
 _CLAIM_TRIES = 10  # a lost race says nothing about room, so it is not given up lightly
 
 
 def connect(conf: cfg.ConfigOpts) -> Any:
     """A keystoneauth adapter for Nova's own [placement] section. It connects on first use."""
-    loading.register_auth_conf_options(conf, _SECTION)
-    loading.register_session_conf_options(conf, _SECTION)
-    loading.register_adapter_conf_options(conf, _SECTION, include_deprecated=False)
-    try:
-        auth = loading.load_auth_from_conf_options(conf, _SECTION)
-    except keystoneauth1.exceptions.ClientException as error:
-        raise InvalidConfiguration(f"[{_SECTION}]: {error}") from None
-    options = conf[_SECTION]
-    session = loading.load_session_from_conf_options(
-        conf, _SECTION, auth=auth, timeout=options.timeout or _TIMEOUT_SECONDS
-    )
-    interface = options.valid_interfaces or ["internal", "public"]
-    return loading.load_adapter_from_conf_options(
-        conf, _SECTION, session=session, auth=auth, service_type="placement", interface=interface
-    )
+    return sessions.adapter(conf, "placement", "placement")
 
 
 class PlacementApi:

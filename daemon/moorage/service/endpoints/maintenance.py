@@ -40,10 +40,12 @@ class MaintenanceEndpoint:
         self._maintenance.cancel(tx, self._agents.on_host(L3, host).host)
 
     def restore_agent(
-        self, tx: Transaction, host: str, rate: AboveZero | None = None
+        self, tx: Transaction, host: str, rate: AboveZero | None = None, dry_run: bool = False
     ) -> list[Json]:
         """Opens the agent, and brings back the routers that a drain or a failover took from it."""
-        self._maintenance.restore(tx, self._agents.on_host(L3, host), rate)
+        agent = self._agents.on_host(L3, host)
+        if not dry_run:
+            self._maintenance.restore(tx, agent, rate)
         return [move.view() for move in self._maintenance.plan_restore(host)]
 
     def rebalance_routers(

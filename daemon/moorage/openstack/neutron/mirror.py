@@ -1,0 +1,75 @@
+"""Keeps Neutron's agents, routers and bindings in moorage's own records.
+
+So the planners, and every command that only reads, need to know nothing of Neutron.
+"""
+
+import itertools
+
+from moorage.agents.records import L3, Agent
+from moorage.agents.room import Agents
+from moorage.db.transaction import Transaction
+from moorage.openstack.neutron.api import Hosting
+from moorage.records import joined
+from moorage.routers.records import Binding, Departure, Router
+from moorage.routers.room import Routers
+
+
+class Mirror:
+    def __init__(self, agents: Agents, routers: Routers) -> None:
+        self.agents, self.routers, self._bindings = agents, routers, routers.bindings
+        self._departures_of = routers.bindings.departures.index(lambda each: each.router_id)
+
+    def agent(self, host: str | None) -> Agent | None:
+        return self.agents.find(L3, host or "")
+
+    def runs_routers(self, host: str | None) -> bool:
+        """Whether it is heard from, and not disabled in Neutron. It may be closed in moorage."""
+        agent = self.agent(host)
+        return bool(agent and agent.enabled_in_neutron and host not in self.routers.quiet_hosts())
+
+    def hosting(self, router_id: str) -> Hosting:
+        return {each.host: each.ha_state for each in self._bindings.in_order(router_id)}
+
+    def keep_router(self, tx: Transaction, router: Router) -> None:
+        if router != self.routers.records.get(router.id):
+            tx.put(self.routers.records, router)
+
+    def bind(self, tx: Transaction, router_id: str, hosting: Hosting) -> None:
+        """Makes these the router's hosts. One whose agent is not known yet is left out."""
+        bindings = self._bindings
+        for binding in bindings.in_order(router_id):
+            if binding.host not in hosting:
+                tx.delete(bindings.records, binding.id)
+        for host, ha_state in hosting.items():
+            if old := bindings.records.get(joined(router_id, host)):
+                if old.ha_state != ha_state:
+                    tx.update(bindings.records, old, ha_state=ha_state)
+            elif self.agent(host):
+                taken = {each.binding_index for each in bindings.of_router[router_id]}
+                index = next(index for index in itertools.count(1) if index not in taken)
+                tx.put(bindings.records, Binding(router_id, host, index, ha_state=ha_state))
+
+    def confirm(self, tx: Transaction, router_id: str, hosting: Hosting) -> None:
+        """Like `bind`, for what Neutron has said. A router that is back is no longer missed."""
+        self.bind(tx, router_id, hosting)
+        for departure in [each for each in self._departures_of[router_id] if each.host in hosting]:
+            tx.delete(self._bindings.departures, departure.id)
+
+    def note_departure(
+        self, tx: Transaction, router_id: str, source: str, target: str | None
+    ) -> None:
+        if self.agent(source):  # Neutron tells the agent
+            tx.put(self._bindings.departures, Departure(source, router_id, target, is_told=True))
+
+    def drop_router(self, tx: Transaction, router_id: str) -> None:
+        self.bind(tx, router_id, {})
+        for departure in list(self._departures_of[router_id]):
+            tx.delete(self._bindings.departures, departure.id)
+        tx.delete(self.routers.records, router_id)
+
+    def drop_agent(self, tx: Transaction, agent: Agent) -> None:
+        for binding in list(self._bindings.on_host[agent.host]):
+            tx.delete(self._bindings.records, binding.id)
+        for departure in list(self._bindings.departed_from[agent.host]):
+            tx.delete(self._bindings.departures, departure.id)
+        self.agents.delete(tx, agent)

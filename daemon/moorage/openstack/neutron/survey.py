@@ -1,0 +1,80 @@
+"""Reads routers and bindings from Neutron.
+
+A listing is old by the time that it arrives. So it is not believed about a router that was on its
+way at any time in between, whose move reads the truth back by itself.
+"""
+
+import functools
+from collections.abc import Callable, Collection, Generator
+from typing import Any
+
+from moorage.db.transaction import Transaction
+from moorage.openstack.neutron.api import NeutronApi
+from moorage.openstack.neutron.mirror import Mirror
+from moorage.queues.records import Done, Job
+from moorage.queues.room import Queues, Run, Steps, Work
+from moorage.records import joined
+from moorage.routers.records import Router
+
+Slow = Generator[Work, Any, None]
+
+_QUEUE, _TASK = "neutron/survey", "Survey"
+
+
+class Survey:
+    def __init__(
+        self, api: NeutronApi, mirror: Mirror, queues: Queues, moving: Callable[[], Collection[str]]
+    ) -> None:
+        self._api, self._mirror, self._queues, self._moving = api, mirror, queues, moving
+        self._bindings = mirror.routers.bindings
+        queues.register(_TASK, self._run)
+
+    def queue(self, tx: Transaction, host: str = "") -> None:
+        """Of one agent's routers or, without a host, of which routers there are."""
+        self._queues.add_last(tx, _QUEUE, Job(_TASK, host, steps_aside=True))
+
+    def of_host(self, run: Run, host: str) -> Slow:
+        if not (agent := self._mirror.agent(host)):
+            return
+        unsure = set(self._moving())
+        before = {each.router_id: each for each in self._bindings.on_host[host]}
+        listed: list[Router] = yield functools.partial(self._about(run).routers_on, agent.id)
+        unsure.update(self._moving())
+        present = {router.id: router for router in listed}
+        for router_id in sorted((present.keys() | before.keys()) - unsure):
+            if self._bindings.records.get(joined(router_id, host)) is not before.get(router_id):
+                continue
+            hosting = self._mirror.hosting(router_id)
+            ha_state = hosting.pop(host, None)
+            if router := present.get(router_id):
+                self._mirror.keep_router(run.tx, router)
+                hosting = (hosting if router.ha else {}) | {host: ha_state}
+            self._mirror.confirm(run.tx, router_id, hosting)
+
+    def of_replicas(self, run: Run, host: str) -> Slow:
+        """Which replica is active takes a call for each HA router."""
+        records = self._mirror.routers.records
+        for router_id in [each.router_id for each in self._bindings.on_host[host]]:
+            if (router := records.get(router_id)) and router.ha:
+                before = self._bindings.hosts(router_id)
+                hosting = yield functools.partial(self._about(run).hosting, router_id)
+                is_still = before == self._bindings.hosts(router_id) and records.get(router_id)
+                if hosting and is_still and router_id not in self._moving():
+                    self._mirror.confirm(run.tx, router_id, hosting)
+
+    def _run(self, run: Run) -> Steps:
+        yield from self.of_host(run, run.task.target) if run.task.target else self._of_all(run)
+        return Done()
+
+    def _of_all(self, run: Run) -> Slow:
+        known = set(self._mirror.routers.records.by_id)
+        listed: list[Router] = yield self._about(run).routers
+        for router in listed:
+            self._mirror.keep_router(run.tx, router)
+            if not router.ha and len(self._bindings.of_router[router.id]) > 1:
+                self._mirror.bind(run.tx, router.id, {})  # no longer HA; its agents' surveys follow
+        for router_id in known.difference((router.id for router in listed), self._moving()):
+            self._mirror.drop_router(run.tx, router_id)
+
+    def _about(self, run: Run) -> NeutronApi:
+        return self._api.about(run.task.request_id)

@@ -1,0 +1,44 @@
+"""Enables and disables agents in Neutron, where a disabled one stops all its routers."""
+
+import functools
+from collections.abc import Callable, Iterable
+
+from moorage.agents.records import Agent
+from moorage.db.transaction import Transaction
+from moorage.openstack.neutron.api import NeutronApi
+from moorage.openstack.neutron.mirror import Mirror
+from moorage.queues.records import Done, Job
+from moorage.queues.room import Queues, Run, Steps
+
+_TASK = "SetAdminState"
+
+
+class Switch:
+    """The record changes at once, and a task then tells Neutron whatever the record says."""
+
+    def __init__(
+        self, api: NeutronApi, mirror: Mirror, queues: Queues, on_end: Callable[[Transaction], None]
+    ) -> None:
+        self._api, self._mirror, self._queues, self._on_end = api, mirror, queues, on_end
+        self._tasks = queues.records.index(lambda task: task.target if task.type == _TASK else None)
+        queues.register(_TASK, self._tell)
+        mirror.agents.on_change(self._enable_if_opened)
+
+    def untold(self) -> Iterable[str]:
+        """The hosts about which Neutron may not have heard yet."""
+        return self._tasks.keys()
+
+    def set(self, tx: Transaction, agent: Agent, is_enabled: bool) -> None:
+        self._mirror.agents.change(tx, agent, enabled_in_neutron=is_enabled)
+        self._queues.add_last(tx, f"neutron/agent/{agent.host}", Job(_TASK, agent.host))
+
+    def _tell(self, run: Run) -> Steps:
+        if agent := self._mirror.agent(run.task.target):
+            api = self._api.about(run.task.request_id)
+            yield functools.partial(api.set_admin_state, agent.id, bool(agent.enabled_in_neutron))
+        self._on_end(run.tx)
+        return Done()
+
+    def _enable_if_opened(self, tx: Transaction, old: Agent | None, new: Agent) -> None:
+        if new.admin_state_up and new.enabled_in_neutron is False:
+            self.set(tx, new, True)
