@@ -27,7 +27,7 @@ chaos: .venv/test.installed
 	$(BIN)/python -m tests.chaos --database mysql --faults $(FAULTS) --seed $(SEED)
 	$(BIN)/python -m tests.chaos --database postgresql --faults $(FAULTS) --seed $(SEED)
 
-BENCHMARKS ?= decision calls drain packing queues servers failover daemons endurance nova
+BENCHMARKS ?= decision calls drain packing queues servers failover neutron_drain daemons endurance nova
 bench: .venv/test.installed .venv-nova/installed .venv-neutron/installed
 	for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name || exit; done
 

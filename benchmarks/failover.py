@@ -7,15 +7,12 @@ Usage: python -m benchmarks.failover [--without-neutron]
 """
 
 import argparse
-import concurrent.futures
-import contextlib
 import datetime
 import json
 import os
 import statistics
 import subprocess
 import sys
-import threading
 import time
 from pathlib import Path
 
@@ -23,7 +20,7 @@ from benchmarks import rig, workload
 from neutron_tests.stack import real_neutron
 from tests.harness import request
 from tests.integration import services
-from tests.integration.rig import wait
+from tests.integration.rig import repeating, wait
 
 RUNS = {200: 5, 1000: 3, 10_000: 3}  # by the number of routers
 SURVIVORS = [f"net-{number}" for number in range(10)]
@@ -33,24 +30,6 @@ OPTIONS = {
     "DEFAULT": {"agent_down_time": 2, "router_auto_schedule": False},
     "failover": {"check_interval": 0.2},
 }
-
-
-@contextlib.contextmanager
-def repeating(action, pause):
-    """Repeats the action in a thread until the block ends, and then raises what it raised."""
-    over = threading.Event()
-
-    def repeat():
-        while not over.wait(pause):
-            action()
-
-    with concurrent.futures.ThreadPoolExecutor(1) as pool:
-        repeats = pool.submit(repeat)
-        try:
-            yield
-        finally:
-            over.set()
-        repeats.result()
 
 
 def reporting(client, hosts):

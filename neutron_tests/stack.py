@@ -53,6 +53,26 @@ class Neutron:
         assert answer.ok, answer.text
         return answer.json() if answer.content else None
 
+    def agents(self):
+        """By host."""
+        found, marker = {}, ""
+        while page := self.call("GET", f"agents?limit=100{marker}")["agents"]:
+            found |= {agent["host"]: agent for agent in page}
+            marker = f"&marker={page[-1]['id']}"
+        return found
+
+    def routers_for(self, host, count):
+        """Creates plain routers on the host's agent, and gives their ids."""
+        ids = {self.call("POST", "routers", {"router": {}})["router"]["id"] for _ in range(count)}
+        path = f"agents/{self.agents()[host]['id']}/l3-routers"
+        for each in ids:
+            self.call("POST", path, {"router_id": each})
+        return ids
+
+    def routers_on(self, host):
+        path = f"agents/{self.agents()[host]['id']}/l3-routers"
+        return {router["id"] for router in self.call("GET", path)["routers"]}
+
     def _common(self, options):
         return [f"--broker={self.broker}", *(f"--set={k}={v}" for k, v in options.items())]
 

@@ -1,5 +1,6 @@
 """A cloud for one test: daemons on a real broker, and the words to drive and watch them."""
 
+import concurrent.futures
 import contextlib
 import json
 import threading
@@ -66,6 +67,24 @@ def running(server):
     finally:
         server.stop()
         server.wait()
+
+
+@contextlib.contextmanager
+def repeating(action, pause):
+    """Repeats the action in a thread until the block ends, and then raises what it raised."""
+    over = threading.Event()
+
+    def repeat():
+        while not over.wait(pause):
+            action()
+
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        repeats = pool.submit(repeat)
+        try:
+            yield
+        finally:
+            over.set()
+        repeats.result()
 
 
 class Cloud:

@@ -9,8 +9,8 @@ from oslo_config import cfg
 from oslo_log import log
 
 from moorage.db.store import Store
+from moorage.openstack.findings import Finding
 from moorage.openstack.nova import scheduler
-from moorage.openstack.nova.inspection import Finding
 from moorage.openstack.nova.shadow import Shadow
 from moorage.service import wire
 from moorage.service.bus.broker import Broker

@@ -1,4 +1,4 @@
-"""Working with a real Nova."""
+"""Working with a real OpenStack."""
 
 import json
 from pathlib import Path
@@ -12,11 +12,10 @@ commands = Commands()
 
 @commands.add("doctor", show=output.table("subject", "verdict", "detail"))
 def doctor(session: Session) -> Any:
-    """Read a nova.conf and its cloud, and say what moorage supports and can reach."""
-    from moorage.openstack.nova.inspection import examine
-    from moorage.service.nova import examine_broker
+    """Look at the configured Nova, Neutron and broker; say what moorage supports and can reach."""
+    from moorage.service.doctor import examine
 
-    findings = [*examine(session.conf), *examine_broker(session.conf)]
+    findings = list(examine(session.conf))
     session.status = int(any(verdict not in ("ok", "note") for _, verdict, _ in findings))
     return [dict(zip(("subject", "verdict", "detail"), each, strict=True)) for each in findings]
 

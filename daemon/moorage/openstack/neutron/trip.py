@@ -51,8 +51,12 @@ class Trip:
         return hosting
 
     def remove_replica(self) -> Leg:
+        """It insists, since a new move would add yet another replica first."""
         yield from self._try(self._api.remove, self._move.source)
-        return (yield from self.read())
+        if self._move.source in (hosting := (yield from self.read())):
+            why = "; ".join(self.refusals) or "Neutron has put it back"
+            raise CloudUnreachable(f"The replica on {self._move.source} is still there: {why}")
+        return hosting
 
     def is_wanted(self) -> bool:
         source = self._mirror.agent(self._move.source)

@@ -6,6 +6,7 @@ from typing import Any
 
 from oslo_config import cfg
 
+from moorage.openstack.findings import Finding as Finding
 from moorage.openstack.nova.databases import Source
 from moorage.openstack.nova.host_state import HostState
 from moorage.openstack.nova.scheduler import NovaScheduler
@@ -13,8 +14,6 @@ from moorage.placement.request import Flavor, Request, RequestSpec
 from moorage.placement.unsupported import refuse_unsupported
 from moorage.records import Json, plain
 from moorage_rpc.exceptions import CloudUnreachable, InvalidRequest, MoorageError
-
-Finding = tuple[str, str, str]  # what was looked at; ok, note, unsupported or unreachable; words
 
 _NEWEST_COMPUTE = 74  # the service version of Nova 34
 
