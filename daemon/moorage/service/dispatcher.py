@@ -12,7 +12,7 @@ from moorage.db.engine import IDLE_SECONDS
 from moorage.db.store import DatabaseUnavailable, Store, is_passing_fault
 from moorage.db.transaction import Transaction
 from moorage.service import wire
-from moorage.service.methods import Method
+from moorage.service.methods import Api, Method
 from moorage_rpc import targets
 from moorage_rpc.exceptions import InternalError, InvalidRequest, MoorageError
 
@@ -46,8 +46,12 @@ class Job:
 
 
 class Dispatcher:
-    def __init__(self, store: Store, methods: Mapping[str, Method]) -> None:
-        self.store, self._methods = store, methods
+    def __init__(
+        self, store: Store, methods: Mapping[str, Method], borrowed: Mapping[str, Api] | None = None
+    ) -> None:
+        """`methods` are those of moorage's own topic, and `borrowed` has those of any other."""
+        self.store = store
+        self._apis = {targets.TOPIC: Api(targets.VERSION, methods), **(borrowed or {})}
         self.held_back_by: str | None = None
 
     def prepare(self, request: wire.Incoming) -> Job:
@@ -100,11 +104,12 @@ class Dispatcher:
             LOG.info("Committed %s", ", ".join(done))
 
     def _find(self, request: wire.Incoming) -> Method:
-        if request.version not in (None, targets.VERSION, "1"):
+        api = self._apis[request.topic]
+        if not api.serves(request.version):
             raise InvalidRequest(
-                f"RPC version {request.version} is not served; ask for {targets.VERSION}"
+                f"RPC version {request.version} is not served; ask for {api.version}"
             )
-        method = self._methods.get(request.method or "")
+        method = api.methods.get(request.method or "")
         if request.namespace or method is None:
             namespace = f"{request.namespace}." if request.namespace else ""
             raise InvalidRequest(f"No method is called {namespace}{request.method}")

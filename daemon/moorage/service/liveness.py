@@ -10,8 +10,8 @@ from moorage.agents.hearing import Ear, Hearing
 from moorage.db.leadership import Membership, Term
 from moorage.service import wire
 from moorage.service.bus import Outlet, link
+from moorage.service.bus.layout import OWN_QUEUE, Layout
 from moorage.service.cloud import Cloud
-from moorage_rpc import targets
 
 LOG = log.getLogger(__name__)
 
@@ -25,7 +25,9 @@ class LivenessCheck:
         cloud: Cloud,
         membership: Membership,
         new_outlet: Callable[[], Outlet],
+        layout: Layout = OWN_QUEUE,
     ) -> None:
+        self._exchange, self._route = layout.probe_route
         self._interval: float = conf.failover.check_interval
         self._cloud, self._membership, self._new_outlet = cloud, membership, new_outlet
 
@@ -46,9 +48,7 @@ class LivenessCheck:
         with term.reading():
             text = wire.request_text("probe", {"sent_at": term.store.now})
         try:
-            outlet.publish(
-                [wire.Outgoing(targets.EXCHANGE, targets.TOPIC, text, expires_in=patience)]
-            )
+            outlet.publish([wire.Outgoing(self._exchange, self._route, text, expires_in=patience)])
             return outlet.consumers()
         except link.ERRORS as error:
             LOG.debug("The probe was not sent: %s", error)

@@ -30,6 +30,7 @@ class Incoming:
     reply_queue: str | None = None
     is_monitored: bool = False  # the caller wants signs of life; any other would choke on them
     error: MoorageError | None = None  # set if it cannot even be read
+    topic: str = targets.TOPIC
 
 
 class Outgoing(NamedTuple):

@@ -28,6 +28,6 @@ class Outlet(Protocol):
         """Returns when all are confirmed. With none, it keeps the connection alive."""
 
     def consumers(self) -> int:
-        """How many consume the daemons' queue."""
+        """How many consume the daemons' queue, or a borrowed one if that has more."""
 
     def close(self) -> None: ...

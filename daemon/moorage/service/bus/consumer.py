@@ -1,6 +1,7 @@
-"""Consumes the daemons' queue, and acknowledges a message only after its commit."""
+"""Consumes the daemons' queues, and acknowledges a message only after its commit."""
 
 import contextlib
+import functools
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +13,7 @@ from oslo_log import log
 from moorage.db.store import DatabaseUnavailable
 from moorage.service import wire
 from moorage.service.bus.broker import Broker
+from moorage.service.bus.layout import OWN_QUEUE, Layout
 from moorage.service.bus.link import ERRORS, Link
 from moorage.service.bus.messages import request_in
 from moorage.service.dispatcher import Dispatcher, Job
@@ -22,6 +24,7 @@ LOG = log.getLogger(__name__)
 
 _PREFETCH = 200
 _IDLE_SECONDS = 0.25
+_OWNER_CHECK_SECONDS = 1.0
 _COMPRESS_FROM_BYTES = 2**20
 # Heartbeats are many and in no hurry, so they wait a little for company in their commit.
 _HEARTBEAT_GAP_SECONDS = 0.005
@@ -29,8 +32,8 @@ _HEARTBEAT_WAIT_SECONDS = 0.05
 
 
 class Consumer:
-    def __init__(self, broker: Broker, dispatcher: Dispatcher) -> None:
-        self._broker, self._dispatcher = broker, dispatcher
+    def __init__(self, broker: Broker, dispatcher: Dispatcher, layout: Layout = OWN_QUEUE) -> None:
+        self._broker, self._dispatcher, self._layout = broker, dispatcher, layout
         self.session: object = None
         self._gives_way = False
 
@@ -45,7 +48,8 @@ class Consumer:
             pass
         with contextlib.closing(self._broker.connect()) as link:
             link.declare(targets.EXCHANGE, targets.TOPIC)
-            self.session = session = _Session(link, self._dispatcher)
+            loan = _Loan(link, self._layout)
+            self.session = session = _Session(link, self._dispatcher, loan)
             try:
                 LOG.info("Consuming the queue %s", targets.TOPIC)
                 session.run(stop, priority=lambda: -1 if self._gives_way else 0)
@@ -53,11 +57,38 @@ class Consumer:
                 self.session = None
 
 
+class _Loan:
+    """The borrowed queues are left alone while their owner runs: its callers expect its answers."""
+
+    def __init__(self, link: Link, layout: Layout) -> None:
+        self._link, self._layout = link, layout
+        self._is_owner_here: bool | None = None
+        self._check_at = 0.0
+        for exchange in layout.exchanges:
+            for queue in layout.borrowed:
+                link.declare(exchange, queue)
+        if layout.owner_queue:  # the broker would log each question about a missing queue
+            link.declare_queue(layout.owner_queue)
+
+    def queues(self) -> tuple[str, ...]:
+        owner_queue, names = self._layout.owner_queue, " and ".join(self._layout.borrowed)
+        if owner_queue and time.monotonic() >= self._check_at:
+            self._check_at = time.monotonic() + _OWNER_CHECK_SECONDS
+            was_here = self._is_owner_here
+            self._is_owner_here = self._link.consumers(owner_queue) > 0
+            if self._is_owner_here and not was_here:
+                LOG.error("Leaving %s to the server that consumes %s", names, owner_queue)
+            elif self._is_owner_here != was_here:
+                LOG.info("Consuming the queues %s", names)
+        return () if self._is_owner_here else self._layout.borrowed
+
+
 class _Session:
     """One connection's life. What it has not acknowledged when it ends goes back to the queue."""
 
-    def __init__(self, link: Link, dispatcher: Dispatcher) -> None:
-        self._link, self._dispatcher = link, dispatcher
+    def __init__(self, link: Link, dispatcher: Dispatcher, loan: _Loan) -> None:
+        self._link, self._dispatcher, self._loan = link, dispatcher, loan
+        self._consuming: dict[tuple[str, int], Any] = {}  # tags, by queue and priority
         self._jobs: list[Job] = []
         self._tags: list[int] = []
         self._using_link = threading.Lock()
@@ -67,33 +98,41 @@ class _Session:
         channel = self._link.channel
         channel.basic_qos(0, _PREFETCH, False)
         channel.auto_decode = False
-        tag = self._consume(current := priority())
         threading.Thread(target=self._keep_alive, name="keep-alive", daemon=True).start()
         with self._using_link:
             try:
                 while not stop.is_set():
-                    if priority() != current and not self._link.is_blocked:
-                        # In this order: one consumer too many would cast doubt on heartbeats.
-                        channel.basic_cancel(tag)
-                        tag = self._consume(current := priority())
+                    if not self._link.is_blocked:
+                        self._consume((targets.TOPIC, *self._loan.queues()), priority())
                         self._settle(stop)
                     self._gather()
                     self._settle(stop)
                 if self._link.is_blocked:  # it would answer no farewell
                     return
-                channel.basic_cancel(tag)
+                self._consume((), 0)
                 self._settle(stop)
                 self._link.connection.close()  # in good order, so that the last acks count
             finally:
                 self._ended.set()
 
-    def _consume(self, priority: int) -> Any:
-        return self._link.channel.basic_consume(
-            targets.TOPIC, callback=self._take, arguments={"x-priority": priority}
-        )
+    def _consume(self, queues: Sequence[str], priority: int) -> None:
+        """These queues and no others."""
+        wanted = [(queue, priority) for queue in queues]
+        # In this order: one consumer too many would cast doubt on heartbeats.
+        for unwanted in self._consuming.keys() - wanted:
+            self._link.channel.basic_cancel(self._consuming.pop(unwanted))
+        for queue in queues:
+            if (queue, priority) not in self._consuming:
+                self._consuming[queue, priority] = self._link.channel.basic_consume(
+                    queue,
+                    callback=functools.partial(self._take, queue),
+                    arguments={"x-priority": priority},
+                )
 
-    def _take(self, message: Any) -> None:
-        self._jobs.append(self._dispatcher.prepare(request_in(message)))
+    def _take(self, queue: str, message: Any) -> None:
+        request = request_in(message)
+        request.topic = queue
+        self._jobs.append(self._dispatcher.prepare(request))
         self._tags.append(message.delivery_tag)
 
     def _gather(self) -> None:
@@ -115,6 +154,7 @@ class _Session:
             with self._link.one_write():
                 for job in done:
                     self._reply(job.request, job.outcome)
+                    self._relay(job)
                 self._link.channel.basic_ack(last_tag, multiple=True)
             self._dispatcher.log(done)
 
@@ -140,6 +180,11 @@ class _Session:
             self._reply(request, wire.failure(error))
         else:
             self._link.publish("", request.reply_queue, body, application_headers=headers)
+
+    def _relay(self, job: Job) -> None:
+        if (method := job.method) and method.is_relayed and not job.error:
+            text = wire.request_text(method.name, method.named(job.arguments))
+            self._link.publish("", targets.TOPIC, wire.envelope(text))
 
     @contextlib.contextmanager
     def _link_lent(self) -> Iterator[None]:

@@ -25,7 +25,8 @@ class Link:
 
     def __init__(self, connection: kombu.Connection, options: dict[str, Any]) -> None:
         self._options = options
-        self._is_durable = options["amqp_durable_queues"] or options["rabbit_quorum_queue"]
+        is_durable = options["amqp_durable_queues"] or options["rabbit_quorum_queue"]
+        self._kind = {"durable": is_durable, "auto_delete": options["amqp_auto_delete"]}
         self._declared: set[tuple[str, str | None]] = set()
         # kombu's own `connect` would retry, and hide why it failed.
         self.connection = connection.transport.establish_connection()
@@ -58,13 +59,28 @@ class Link:
         """A topic exchange, and perhaps a queue that is bound to it under its own name."""
         if (exchange, queue) in self._declared:
             return
-        kind = {"durable": self._is_durable, "auto_delete": self._options["amqp_auto_delete"]}
-        self._declare(lambda channel: channel.exchange_declare(exchange, "topic", **kind))
+        self._declare(lambda channel: channel.exchange_declare(exchange, "topic", **self._kind))
         if queue:
-            arguments = self._queue_arguments()
-            self._declare(lambda channel: channel.queue_declare(queue, arguments=arguments, **kind))
+            self.declare_queue(queue)
             self.channel.queue_bind(queue, exchange, queue)
         self._declared.add((exchange, queue))
+
+    def declare_queue(self, queue: str) -> None:
+        settings = self._kind | {"arguments": self._queue_arguments()}
+        self._declare(lambda channel: channel.queue_declare(queue, **settings))
+
+    def bridge(self, source: str, destination: str, pattern: str) -> None:
+        self.declare(source)
+        self.declare(destination)
+        self.channel.exchange_bind(destination, source, pattern)
+
+    def consumers(self, queue: str) -> int:
+        """A queue that does not exist has none."""
+        try:
+            with self.connection.channel() as channel:
+                return int(channel.queue_declare(queue, passive=True).consumer_count)
+        except amqp.exceptions.NotFound:
+            return 0
 
     def publish(self, exchange: str, route: str, body: bytes, **properties: Any) -> None:
         message = amqp.Message(

@@ -7,16 +7,16 @@ import amqp
 
 from moorage.service import wire
 from moorage.service.bus.broker import Broker
+from moorage.service.bus.layout import OWN_QUEUE, Layout
 from moorage.service.bus.link import Link
-from moorage_rpc import targets
 
 _CONFIRM_SECONDS = 30
 _TICK_SECONDS = 0.25
 
 
 class Publisher:
-    def __init__(self, broker: Broker) -> None:
-        self._broker = broker
+    def __init__(self, broker: Broker, layout: Layout = OWN_QUEUE) -> None:
+        self._broker, self._layout = broker, layout
         self._link: Link | None = None
         self._published = self._confirmed_through = 0
         self._confirmed: set[int] = set()
@@ -36,7 +36,8 @@ class Publisher:
 
     def consumers(self) -> int:
         with self._connected() as link:
-            return int(link.channel.queue_declare(targets.TOPIC, passive=True).consumer_count)
+            queues = (link.channel.queue_declare(q, passive=True) for q in self._layout.queues)
+            return max(int(queue.consumer_count) for queue in queues)
 
     def close(self) -> None:
         link, self._link = self._link, None
@@ -53,6 +54,8 @@ class Publisher:
                 self._link.channel.confirm_select()
                 self._link.channel.events["basic_ack"].add(self._on_confirm)
                 self._link.channel.events["basic_nack"].add(_on_refusal)
+                for bridge in self._layout.bridges:
+                    self._link.bridge(*bridge)
             yield self._link
         except BaseException:
             self.close()
