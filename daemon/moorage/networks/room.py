@@ -2,7 +2,7 @@
 
 import ipaddress
 import uuid
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import TypeVar
 
 from moorage.db import tables
@@ -24,6 +24,7 @@ from moorage_rpc.exceptions import (
 )
 
 T = TypeVar("T")
+Reaction = Callable[[Transaction, Network | None, Network], None]
 
 
 def the_one(
@@ -48,13 +49,25 @@ class Networks:
         self._subnets_named: dict[str, dict[str, Subnet]] = {}
         self._addresses = Addresses()
         self._holds: dict[Hold, set[str]] = {}
-        self._port_at = self.ports.index(lambda port: (port.subnet_id, port.ip_address))
+        self.port_at = self.ports.index(lambda port: (port.subnet_id, port.ip_address))
         self._floating_at = self.floating_ips.index(lambda f: (f.subnet_id, f.floating_ip_address))
-        self._ports_in = self.ports.index(lambda port: port.subnet_id)
+        self.ports_in = self.ports.index(lambda port: port.subnet_id)
         self._floating_in = self.floating_ips.index(lambda floating: floating.subnet_id)
         self.records.observe(self._index_subnets)
         self.ports.observe(self._count_address)
         self.floating_ips.observe(self._count_address)
+        self._reactions: list[Reaction] = []
+
+    def on_change(self, reaction: Reaction) -> None:
+        """Lets a higher room act on a new or changed network, in the same transaction."""
+        self._reactions.append(reaction)
+
+    def find(self, name: str) -> Network | None:
+        """As `get`, but an unknown name is no error."""
+        return self.get(name) if self.records.get(name) or self.named[name] else None
+
+    def find_subnet(self, name: str) -> Subnet | None:
+        return self.subnet(name) if name in self._subnets or name in self._subnets_named else None
 
     def get(self, name: str) -> Network:
         return the_one("network", name, self.records.get(name), self.named[name], NetworkNotFound)
@@ -73,7 +86,7 @@ class Networks:
         network = self._built(spec, spec.id or str(uuid.uuid4()), is_ha)
         if (old := self.records.get(network.id)) and old != network:
             raise NetworkExists(f"A different network already has the id {network.id}")
-        return old or tx.put(self.records, network)
+        return old or self._store(tx, None, network)
 
     def replace(self, tx: Transaction, network_id: str, spec: NetworkSpec) -> None:
         """Creates or changes a network. A subnet that is in use keeps its id and its cidr."""
@@ -83,7 +96,7 @@ class Networks:
             self._refuse_if_used(
                 old, [each for each in old.subnets if (each.id, each.cidr) not in kept]
             )
-        tx.put(self.records, network)
+        self._store(tx, old, network)
 
     def delete(self, tx: Transaction, network: Network) -> None:
         self._refuse_if_used(network, network.subnets)
@@ -139,7 +152,7 @@ class Networks:
         self, location: Location, holder: str | None, own_ports: Collection[str] = ()
     ) -> None:
         place = location.subnet_id or "", location.ip_address or ""
-        port, floating = self._port_at.one(place), self._floating_at.one(place)
+        port, floating = self.port_at.one(place), self._floating_at.one(place)
         if port and port.id not in own_ports:
             raise IpAddressInUse(
                 f"fixed_ip {place[1]} is in use by the port {port.name or port.id}"
@@ -162,6 +175,12 @@ class Networks:
             if hold.address:
                 self._addresses.count(hold.key, hold.address, 1 if hold in new else -1)
 
+    def _store(self, tx: Transaction, old: Network | None, new: Network) -> Network:
+        tx.put(self.records, new)
+        for reaction in self._reactions if old != new else ():
+            reaction(tx, old, new)
+        return new
+
     def _built(self, spec: NetworkSpec, network_id: str, is_ha: bool) -> Network:
         subnets = build_subnets(network_id, spec.subnets)
         for subnet in subnets:
@@ -171,7 +190,7 @@ class Networks:
 
     def _refuse_if_used(self, network: Network, subnets: Iterable[Subnet]) -> None:
         for subnet in subnets:
-            user = self._ports_in.one(subnet.id) or self._floating_in.one(subnet.id)
+            user = self.ports_in.one(subnet.id) or self._floating_in.one(subnet.id)
             if who := user.id if user else self.holder(Hold("subnet", subnet.id)):
                 raise NetworkInUse(
                     f"{subnet.cidr} of the network {network.name or network.id} is in use by {who}"

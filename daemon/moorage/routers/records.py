@@ -34,8 +34,20 @@ class RouterSpec(Record, frozen=True, forbid_unknown_fields=True):
         return (self.external_gateway_info or {}).get("network_id")
 
 
+class Translation(Record, frozen=True):
+    """A floating IP, and the port behind a router that it leads to."""
+
+    id: str
+    floating_ip_address: str
+    port_id: str
+    fixed_ip_address: str
+
+
 class Router(RouterSpec, frozen=True):
     parked: bool = False  # unbound by hand, so not to be bound again unasked
+    # These two are filled in only while stock agents are served.
+    ha_vr_id: int = 0  # unique on its project's HA network
+    translations: tuple[Translation, ...] = ()  # as its agents were last told
 
 
 class Binding(Record, frozen=True):

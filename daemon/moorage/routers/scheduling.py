@@ -1,7 +1,8 @@
 """The requests that create, change and bind routers."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
+import msgspec
 from oslo_config import cfg
 from oslo_log import log
 
@@ -22,19 +23,27 @@ from moorage_rpc.exceptions import (
 
 LOG = log.getLogger(__name__)
 
+Reaction = Callable[[Transaction, Router | None, Router | None], None]
+
 
 class Scheduling:
     def __init__(self, conf: cfg.ConfigOpts, agents: Agents, routers: Routers) -> None:
         self._agents, self._routers, self._bindings = agents, routers, routers.bindings
         self._records = routers.records
         self._is_automatic: bool = conf.router_auto_schedule
+        self._reactions: list[Reaction] = []
         agents.on_change(self._welcome)
+
+    def on_change(self, reaction: Reaction) -> None:
+        """It gets the old and new router of each creation, update and deletion, and may refuse."""
+        self._reactions.append(reaction)
 
     def create(self, tx: Transaction, specs: Sequence[RouterSpec]) -> None:
         new = []
         for router in map(self._routers.from_spec, specs):
             if (old := self._records.get(router.id)) is None:
                 new.append(tx.put(self._records, router))
+                self._announce(tx, None, router)
             elif self._routers.view(old) != self._routers.view(router):
                 raise RouterExists(f"A different router already has the id {router.id}")
         if self._is_automatic:
@@ -44,7 +53,8 @@ class Scheduling:
         if fields.get("id", old.id) != old.id:
             raise InvalidRequest("router.id cannot be changed")
         spec = parse(self._routers.view(old) | fields, RouterSpec, "router")
-        router = tx.update(self._records, self._routers.from_spec(spec), parked=old.parked)
+        router = tx.put(self._records, _succeeding(old, self._routers.from_spec(spec)))
+        self._announce(tx, old, router)
         told_before = self._bindings.hosts_to_notify(old)
         bound_before = self._bindings.hosts(old.id)
         if old.ha and not router.ha:
@@ -64,6 +74,7 @@ class Scheduling:
     def delete(self, tx: Transaction, router: Router) -> None:
         self._bindings.delete_router(tx, router)
         tx.delete(self._records, router.id)
+        self._announce(tx, router, None)
 
     def bind_by_hand(self, tx: Transaction, router: Router, agent: Agent) -> None:
         held = self._bindings.hosts(router.id)
@@ -133,6 +144,10 @@ class Scheduling:
         for departure in list(self._bindings.departed_from[host]):
             tx.delete(self._bindings.departures, departure.id)
 
+    def _announce(self, tx: Transaction, old: Router | None, new: Router | None) -> None:
+        for reaction in self._reactions:
+            reaction(tx, old, new)
+
     def _keep_one_replica(self, tx: Transaction, router: Router) -> None:
         """The active one, unless its agent looks dead and so cannot have taken that back."""
         quiet = self._routers.quiet_hosts()
@@ -193,3 +208,14 @@ class Scheduling:
                         self._fill(tx, routers, "agent available")
                 except Conflict as error:
                     LOG.error("Routers go on waiting: %s", error)
+
+
+def _succeeding(old: Router, new: Router) -> Router:
+    """The new record, with what moorage itself had noted on the old one."""
+    is_on_same_ha_network = (old.ha, old.project_id) == (new.ha, new.project_id)
+    return msgspec.structs.replace(
+        new,
+        parked=old.parked,
+        ha_vr_id=old.ha_vr_id if is_on_same_ha_network else 0,
+        translations=old.translations,
+    )

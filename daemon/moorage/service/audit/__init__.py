@@ -16,6 +16,8 @@ def breaches(cloud: Cloud) -> list[Json]:
         "groups": placement.groups,
         "bindings": routers.bindings,
         "HA ports": routers.ha_ports,
+        "router ports": routers.router_ports,
+        "VRRP ids": routers.vr_ids,
         "addresses": networks.addresses,
         "servers": networks.servers,
     }

@@ -1,10 +1,11 @@
-"""Invariants of routers' bindings."""
+"""Invariants of routers' bindings and ports."""
 
 from collections import Counter
 from collections.abc import Iterator
 
 from moorage.agents.records import L3
 from moorage.routers.ha_ports import DEVICE_OWNER
+from moorage.routers.ports import GATEWAY, INTERFACE, needs
 from moorage.service.cloud import Cloud
 
 
@@ -32,3 +33,24 @@ def ha_ports(cloud: Cloud) -> Iterator[str]:
         ports.discard(binding.ha_port_id or "")
     for port_id in ports:
         yield f"the HA port {port_id} belongs to no binding"
+
+
+def router_ports(cloud: Cloud) -> Iterator[str]:
+    """Each interface and gateway port is one that its router asks for."""
+    networks = cloud.networks.records.by_id
+    subnets = {subnet.id: subnet for network in networks.values() for subnet in network.subnets}
+    for port in cloud.ports.records.all():
+        if (kind := port.device_owner) in (INTERFACE, GATEWAY):
+            place = (
+                networks.get(port.network_id) if kind == GATEWAY else subnets.get(port.subnet_id)
+            )
+            asked = needs(cloud.routers.records.get(port.device_id))
+            if not place or not {(kind, place.id), (kind, place.name)}.intersection(asked):
+                yield f"{port.device_id} does not ask for its port at {port.ip_address}"
+
+
+def vr_ids(cloud: Cloud) -> Iterator[str]:
+    taken = Counter((r.project_id, r.ha_vr_id) for r in cloud.routers.records.all() if r.ha_vr_id)
+    for (project, vr_id), count in taken.items():
+        if count > 1:
+            yield f"{count} routers of the project '{project}' have the VRRP id {vr_id}"
