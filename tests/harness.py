@@ -14,6 +14,7 @@ from moorage.queues.runner import Runner
 from moorage.service import endpoints, wire
 from moorage.service.cloud import Cloud
 from moorage.service.dispatcher import Dispatcher
+from moorage.service.neutron_agents import NeutronAgents
 from moorage_rpc import exceptions
 
 
@@ -67,7 +68,9 @@ class App:
         self.store = Store(self.database)
         self.cloud, self.runner = Cloud(self.store, self.conf, compute), None
         self.membership = Membership(self.store, uuid.uuid4().hex, "test")
-        self.dispatcher = Dispatcher(self.store, endpoints.methods(self.cloud, self.membership))
+        self.neutron_agents = NeutronAgents(self.conf, self.cloud)
+        methods = endpoints.methods(self.cloud, self.membership)
+        self.dispatcher = Dispatcher(self.store, methods, self.neutron_agents.apis)
 
     def deliver(self, *bodies):
         """Applies messages as one batch, and gives their outcomes."""

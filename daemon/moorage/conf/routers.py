@@ -39,6 +39,21 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
             help="The subnet of each project's HA network.",
         ),
     ],
+    "l3": [
+        cfg.BoolOpt(
+            "serve_neutron_agents",
+            default=False,
+            help="Answer stock neutron-l3-agents in place of neutron-server, and give routers "
+            "their ports. It needs a broker, and a vhost that no neutron-server uses.",
+        ),
+        cfg.IntOpt(
+            "mtu",
+            default=1500,
+            min=68,
+            max=65535,
+            help="The MTU that stock agents give each port of a router.",
+        ),
+    ],
     "failover": [
         cfg.FloatOpt(
             "check_interval",

@@ -13,6 +13,7 @@ from moorage.routers.failover import mode_of
 from moorage.routers.ha_ports import ha_subnet
 from moorage.routers.room import load_rules
 from moorage.service.bus.broker import Broker, is_rabbit
+from moorage.service.neutron_agents import layout_for
 from moorage.service.sender import notification_drivers
 
 _MASK = "****"
@@ -22,6 +23,7 @@ def check(conf: cfg.ConfigOpts) -> tuple[dict[str, dict[str, Any]], list[str]]:
     """The options in force, and warnings. Raises for whatever would stop the daemon's start."""
     policy = Policy(conf)
     ha_subnet(conf)
+    layout_for(conf)
     if conf.transport_url:
         Broker(conf, conf.transport_url)
     if conf.moorage_database.connection:

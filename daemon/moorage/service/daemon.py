@@ -29,6 +29,7 @@ from moorage.service.cloud import Cloud
 from moorage.service.dispatcher import Dispatcher
 from moorage.service.leader import Leader
 from moorage.service.liveness import LivenessCheck
+from moorage.service.neutron_agents import NeutronAgents, layout_for
 from moorage.service.sender import Sender
 from moorage_rpc.local.socket import SOCKET_NAME
 
@@ -44,19 +45,23 @@ class Daemon:
     """Building one raises `InvalidConfiguration` for whatever would stop it from running."""
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
+        layout = layout_for(conf)
         self._locks = contextlib.ExitStack()
         self._engine = engine.create_engine(engine.database_url(conf))
         self.store = Store(Database(self._engine))
         self.cloud = Cloud(self.store, conf)
         membership = Membership(self.store, f"{conf.host}.{uuid.uuid4().hex[:8]}", conf.host)
-        dispatcher = Dispatcher(self.store, endpoints.methods(self.cloud, membership))
+        neutron_agents = NeutronAgents(conf, self.cloud)
+        methods = endpoints.methods(self.cloud, membership)
+        dispatcher = Dispatcher(self.store, methods, neutron_agents.apis)
 
         self._hub: Hub | None = None
         self._inlet: Inlet
         new_outlet: Callable[[], Outlet]
         if conf.transport_url:
             broker = Broker(conf, conf.transport_url)
-            self._inlet, new_outlet = Consumer(broker, dispatcher), lambda: Publisher(broker)
+            self._inlet = Consumer(broker, dispatcher, layout)
+            new_outlet = functools.partial(Publisher, broker, layout)
         else:
             folder = engine.make_state_path(conf)
             self._locks.enter_context(engine.lock_file(folder / SOCKET_NAME))
@@ -66,10 +71,12 @@ class Daemon:
         duties = {
             "sender": Sender(conf, new_outlet).run,
             "queue worker": Worker(self.cloud.queues).run,
-            "liveness check": LivenessCheck(conf, self.cloud, membership, new_outlet).run,
+            "liveness check": LivenessCheck(conf, self.cloud, membership, new_outlet, layout).run,
         }
         if self.cloud.neutron_watch:
             duties["Neutron watch"] = self.cloud.neutron_watch.run
+        if neutron_agents.is_enabled:
+            duties["router keeper"] = neutron_agents.keep_routers_current
         if trimmer := trimmer_for(conf):
             duties["trimmer"] = trimmer.run
         self._leader = Leader(

@@ -1,0 +1,111 @@
+"""What a stock L3 agent asks of neutron-server. These are served on Neutron's topics only."""
+
+from typing import Literal
+
+from oslo_log import log
+
+from moorage.agents.records import L3, AgentState
+from moorage.db.transaction import Transaction
+from moorage.openstack.neutron.agent_limits import is_served
+from moorage.openstack.neutron.agent_records import AgentRecords
+from moorage.openstack.neutron.agent_reports import Drift, Report, Tally
+from moorage.records import Json, joined, parse
+from moorage.routers.ports import RouterPorts
+from moorage.routers.records import Router
+from moorage.service.cloud import Cloud
+from moorage.service.methods import heartbeat, relayed
+from moorage_rpc.exceptions import Conflict
+
+LOG = log.getLogger(__name__)
+
+
+class ReportsEndpoint:
+    def __init__(self, cloud: Cloud, router_ports: RouterPorts) -> None:
+        self._agents, self._routers, self._router_ports = cloud.agents, cloud.routers, router_ports
+        self._drift = Drift()
+
+    @heartbeat
+    def report_state(self, tx: Transaction, agent_state: Report, time: str | None = None) -> str:
+        """`revived` makes an L3 agent sync. Other agents are answered, and not recorded."""
+        fields = agent_state.agent_state
+        if fields.get("agent_type") != L3:
+            return "alive"
+        state = parse(fields, AgentState, "agent_state")
+        status = self._agents.report(tx, state)
+        counts = fields.get("configurations") or {}
+        if self._drift.calls_for_sync(state.host, counts, due := self._tally(state.host)):
+            LOG.warning("The agent on %s is asked to sync: it should run %s", state.host, due)
+            return "revived"
+        return status
+
+    @heartbeat
+    @relayed
+    def probe(self, tx: Transaction, sent_at: float) -> None:
+        """The leader's probe counts once it has passed this queue and then the daemons' own."""
+
+    def _tally(self, host: str) -> Tally:
+        routers = list(filter(is_served, self._routers.on_host(host)))
+        return Tally(
+            len(routers),
+            sum(bool(self._router_ports.gateway(router.id)) for router in routers),
+            sum(len(self._router_ports.interfaces(router.id)) for router in routers),
+            sum(len(router.translations) for router in routers),
+        )
+
+
+class L3Endpoint:
+    """The agent removes whatever an answer leaves out, so a host that is unknown gets an error."""
+
+    def __init__(
+        self, cloud: Cloud, router_ports: RouterPorts, records: AgentRecords, auto_schedule: bool
+    ) -> None:
+        self._agents, self._routers = cloud.agents, cloud.routers
+        self._scheduling, self._bindings = cloud.scheduling, cloud.routers.bindings
+        self._router_ports, self._records = router_ports, records
+        self._auto_schedule = auto_schedule
+
+    def get_host_ha_router_count(self, host: str) -> int:
+        """Asked before the agent's first report."""
+        return sum(bool(binding.ha_port_id) for binding in self._bindings.on_host[host])
+
+    def update_all_ha_network_port_statuses(self, tx: Transaction, host: str) -> None:
+        """The agent has started with no namespace, so none of its replicas is active."""
+        states = {binding.router_id: "standby" for binding in self._bindings.on_host[host]}
+        self._scheduling.note_ha_states(tx, host, states)
+
+    def get_router_ids(self, tx: Transaction, host: str) -> list[str]:
+        """Opens a full sync. moorage may have asked for that, so it undoes no unbinding by hand."""
+        agent = self._agents.on_host(L3, host)
+        waiting = [router.id for router in self._routers.lacking_agents() if not router.parked]
+        if waiting and self._auto_schedule:
+            try:
+                with tx.savepoint():
+                    self._scheduling.adopt(tx, agent, waiting)
+            except Conflict as error:
+                LOG.error("Routers go on waiting: %s", error)
+        return [router.id for router in self._served(tx, host, None)]
+
+    @heartbeat
+    def sync_routers(
+        self, tx: Transaction, host: str, router_ids: list[str] | None = None
+    ) -> list[Json]:
+        return [
+            self._records.router(router, self._bindings.records.by_id[joined(router.id, host)])
+            for router in self._served(tx, host, router_ids)
+        ]
+
+    def update_ha_routers_states(
+        self, tx: Transaction, host: str, states: dict[str, Literal["active", "standby", "unknown"]]
+    ) -> None:
+        self._scheduling.note_ha_states(tx, host, states)
+
+    def update_floatingip_statuses(self, router_id: str, fip_statuses: dict[str, str]) -> None:
+        """A floating IP has no status here, so only a failure is worth a word."""
+        for floating_id, status in fip_statuses.items():
+            if status == "ERROR":
+                LOG.warning("Router %r could not set the floating IP %r up", router_id, floating_id)
+
+    def _served(self, tx: Transaction, host: str, router_ids: list[str] | None) -> list[Router]:
+        # The leader may not have come to these yet, and a record without its ports strips them.
+        self._router_ports.refresh(tx, [r.id for r in self._routers.on_host(host, router_ids)])
+        return list(filter(is_served, self._routers.on_host(host, router_ids)))
