@@ -49,6 +49,8 @@ def nova_beside(neutron_url):
         for each in listeners:
             each.close()
         words = "--neutron", neutron_url, "--workers", 1, "--ports", *ports
+        # Nova would log a traceback for each answer, because of the name of Neutron's project.
+        words += "--set", "api.response_validation=ignore"
         yield Nova(Path(_bring_up(undo, *words)).resolve())
 
 

@@ -193,6 +193,8 @@ def up(args):
     conf = write_conf(args, "server", body)
     if args.mechanisms:
         install_binding_driver(args.dir)
+        # Nova writes it as it unbinds a port, and without Keystone it lacks the role `service`.
+        conf.with_name("policy.yaml").write_text('"update_port:binding:profile": "@"\n')
     flag = f"--config-file={conf}"
     with (args.dir / "migrate.log").open("w") as log:
         if subprocess.call(
