@@ -32,6 +32,10 @@ class CloudUnreachable(MoorageError):
     """A database or API of the OpenStack cloud did not answer, or refused."""
 
 
+class CloudRefused(MoorageError):
+    """Nova or Neutron answered that it will not do what was asked, or failed at it for good."""
+
+
 class ComputeAgentFailed(MoorageError):
     """A compute agent raised an error, is dead, or did not answer in time."""
 
@@ -134,6 +138,10 @@ class PortInUse(Conflict):
 
 class FloatingIpInUse(Conflict):
     """A server has the floating IP."""
+
+
+class WrongBackend(Conflict):
+    """The server was made by another back end than the one that is configured."""
 
 
 class RouterExists(Conflict):

@@ -2,7 +2,13 @@
 
 from typing import Protocol
 
+from moorage.db.transaction import Transaction
 from moorage.records import Json
+from moorage.servers.records import Server, Wish
+from moorage.servers.spec import ServerSpec
+
+OPENSTACK = "openstack"
+OPENSTACK_TASK = "ServerApplyInOpenStack"
 
 
 class Compute(Protocol):
@@ -11,6 +17,14 @@ class Compute(Protocol):
     def build(self, host: str, server: Json) -> None: ...
 
     def terminate(self, host: str, server_id: str) -> None: ...
+
+
+class Remote(Protocol):
+    """A cloud that keeps the instances and ports itself. Neither method calls it."""
+
+    def wish(self, spec: ServerSpec, server: Server | None) -> Wish: ...
+
+    def queue(self, tx: Transaction, name: str) -> None: ...
 
 
 class Backend(Protocol):

@@ -1,11 +1,12 @@
 """From a server's real ports and its new items to a plan. No I/O."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from moorage.networks.records import Port
 from moorage.records import Json
 from moorage.servers.records import Nic, Want, Wish
+from moorage_rpc.exceptions import InvalidRequest
 
 Action = Literal["keep", "update", "create", "attach", "delete", "detach"]
 
@@ -36,6 +37,30 @@ def plan_ports(nics: Sequence[Nic], ports: Mapping[str, Port], wish: Wish) -> li
     return steps + [
         Step("delete" if nic.is_owned else "detach", ports[nic.port_id]) for nic in gone
     ]
+
+
+def recorded_ports(nics: Sequence[Nic], wish: Wish) -> dict[str, Port]:
+    """Neutron's ports as they were last applied. Of a newly supplied one only the name is known."""
+    supplied = {
+        want.port_id: Port(want.port_id, 0, want.location.network_id, "", "", "")
+        for want in wish.wants
+        if want.port_id
+    }
+    return supplied | {nic.port_id: nic.port for nic in nics if nic.port}
+
+
+def refuse_repeats(want: Want, seen: set[Hashable]) -> None:
+    """No plan can give two items the same thing."""
+    network_id = want.location.network_id
+    for key, value, scope in (
+        ("port", want.port_id, None),
+        ("floating_ip", want.floating_ip, None),
+        ("fixed_ip", want.location.ip_address, network_id),
+        ("mac_address", want.extra.get("mac_address"), network_id),
+    ):
+        if value and (key, value, scope) in seen:
+            raise InvalidRequest(f"{key} {value} is given twice")
+        seen.add((key, value, scope))
 
 
 def _match(

@@ -32,7 +32,7 @@ from moorage.servers.backends import Compute
 from moorage.servers.records import Build, Instance, Leftover, Server, Wish
 from moorage.servers.spec import ServerSpec
 from moorage.servers.wiring import Wiring
-from moorage_rpc.exceptions import ComputeAgentFailed, MoorageError
+from moorage_rpc.exceptions import ComputeAgentFailed, InvalidRequest, MoorageError
 
 LOG = log.getLogger(__name__)
 
@@ -44,6 +44,10 @@ _APPLY, _TERMINATE = "ServerApply", "ServerTerminate"
 def placement_request(
     instance_id: str, spec: ServerSpec, tried: tuple[tuple[str, str], ...] = ()
 ) -> Request:
+    if isinstance(spec.flavor, str):
+        raise InvalidRequest(
+            f"flavor: give the sizes of {spec.flavor}; only the back end openstack knows names"
+        )
     image = parse(spec.image, Image, "image") if isinstance(spec.image, dict) else Image(spec.image)
     owner = InstanceProperties(project_id=spec.project_id, availability_zone=spec.availability_zone)
     retry = Retry(len(tried) + 1, list(tried)) if tried else None

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from moorage.networks.records import Hold, Location, Port
 from moorage.records import Json, Record
+from moorage.servers.journal import Journal, Sent
 from moorage.servers.spec import ServerSpec
 
 
@@ -18,45 +19,61 @@ class Want(Record, frozen=True, omit_defaults=True):
 
 
 class Wish(Record, frozen=True):
-    """A validated request."""
+    """A validated request. For OpenStack, the wants may have names until its task begins."""
 
     spec: ServerSpec
     wants: tuple[Want, ...]
 
 
-class Nic(Record, frozen=True):
+class Nic(Record, frozen=True, omit_defaults=True):
     want: Want
-    port_id: str
+    port_id: str  # of a port that Neutron has yet to make: its draft's mark
+    # What moorage does not keep itself, as it was last applied.
+    port: Port | None = None
+    floating_address: str | None = None
 
     @property
     def is_owned(self) -> bool:
         return self.want.port_id is None
 
+    def view(self, port: Port, floating_address: str | None) -> Json:
+        return {
+            "port_id": port.id,
+            "network_id": port.network_id,
+            "ip_address": port.ip_address or None,
+            "mac_address": port.mac_address,
+            "floating_ip": floating_address,
+            "tag": self.want.tag,
+        }
 
-class Instance(Record, frozen=True):
-    """One incarnation of a server. Its id is also its claim's."""
+
+class Instance(Record, frozen=True, omit_defaults=True):
+    """One incarnation of a server. Its id is also its claim's, or else Nova's."""
 
     id: str
     spec: ServerSpec
     host: str
     nodename: str
     nics: tuple[Nic, ...] = ()
+    mark: str | None = None  # its tag in Nova
 
 
-class Build(Record, frozen=True):
+class Build(Record, frozen=True, omit_defaults=True):
     """An instance that has its claim and ports, and waits for its compute agent."""
 
     instance: Instance
     ports_before: tuple[Port, ...]  # the old instance's, as a rollback restores them
     tried: tuple[tuple[str, str], ...] = ()
     error: str | None = None  # set once the attempt on this host has failed
+    journal: Journal | None = None  # in OpenStack, where the ports are a part of the build
 
 
-class Leftover(Record, frozen=True):
+class Leftover(Record, frozen=True, omit_defaults=True):
     """An instance that may still run, though it is no longer wanted there."""
 
-    instance_id: str
+    instance_id: str  # empty if only ports are left
     host: str
+    port_ids: tuple[str, ...] = ()  # owned ports in Neutron
 
 
 class Server(Record, frozen=True, omit_defaults=True):
@@ -71,9 +88,16 @@ class Server(Record, frozen=True, omit_defaults=True):
     is_doomed: bool = False
     unannounced: str | None = None  # the event that is due once the leftover is gone
     fault: str | None = None
+    in_openstack: bool = False
+    sent: Sent | None = None
 
     @property
     def instances(self) -> list[Instance]:
+        """Those that have their claim and ports in moorage's own records."""
+        return [] if self.in_openstack else self.incarnations
+
+    @property
+    def incarnations(self) -> list[Instance]:
         """The one that runs, and the one that is being built."""
         return [
             each for each in (self.current, self.build.instance if self.build else None) if each
@@ -81,7 +105,7 @@ class Server(Record, frozen=True, omit_defaults=True):
 
     @property
     def instance_id(self) -> str:
-        return self.instances[0].id if self.instances else self.next_instance_id
+        return self.incarnations[0].id if self.incarnations else self.next_instance_id
 
     @property
     def status(self) -> str:
@@ -92,13 +116,21 @@ class Server(Record, frozen=True, omit_defaults=True):
             return "BUILD" if is_new else "UPDATING"
         return "ACTIVE" if self.current else "ERROR"
 
+    @property
+    def is_vacant(self) -> bool:
+        """It has nothing in any back end, and waits for nothing."""
+        return self.status == "ERROR"
+
     def holds(self) -> set[Hold]:
         """What it has, what it may get, and what it may have to get back."""
         wants = [
             *(self.wish.wants if self.wish else ()),
-            *(n.want for i in self.instances for n in i.nics),
+            *(n.want for i in self.incarnations for n in i.nics),
         ]
         holds = {hold for want in wants for hold in _holds(want)}
+        if self.in_openstack:  # Neutron guards the rest, but sees a port as free in a hand-over
+            ports = {Hold("port", n.port_id) for i in self.incarnations for n in i.nics}
+            return ports | {hold for hold in holds if hold.kind in ("port", "floating IP")}
         before = self.build.ports_before if self.build else ()
         return holds | {Hold.of_mac(port.network_id, port.mac_address) for port in before}
 

@@ -1,27 +1,32 @@
 """Requests about servers: validated at once, and then queued."""
 
 import uuid
+from collections.abc import Callable
 
 from oslo_config import cfg
 
 from moorage.agents.room import Agents
 from moorage.db import tables
+from moorage.db.collection import Records
 from moorage.db.store import Store
 from moorage.db.transaction import Transaction
 from moorage.networks.ports import Ports
 from moorage.networks.room import Networks
 from moorage.placement.room import Placement
 from moorage.placement.unsupported import refuse_unsupported
-from moorage.queues.room import Queues
+from moorage.queues.records import Outcome
+from moorage.queues.room import Queues, Run
 from moorage.records import Json
-from moorage.servers.backends import BACKENDS, Compute
-from moorage.servers.diff import Step
+from moorage.servers.backends import BACKENDS, OPENSTACK, OPENSTACK_TASK, Builtin, Compute, Remote
+from moorage.servers.diff import Step, plan_ports, recorded_ports
 from moorage.servers.lifecycle import Lifecycle, placement_request
 from moorage.servers.records import Server, Wish
 from moorage.servers.spec import ServerSpec
 from moorage.servers.validation import AUTO_NETWORK, Validator
 from moorage.servers.wiring import Wiring
-from moorage_rpc.exceptions import ServerNotFound
+from moorage_rpc.exceptions import ServerNotFound, WrongBackend
+
+MakeRemote = Callable[[Records[Server], Callable[[Server], Json]], Remote]
 
 
 class Servers:
@@ -35,14 +40,19 @@ class Servers:
         ports: Ports,
         queues: Queues,
         compute: Compute,
+        make_remote: MakeRemote | None = None,
     ) -> None:
         self._networks, self._wiring = networks, Wiring(ports)
-        self._validator = Validator(networks, ports, BACKENDS[conf.servers.backend])
+        self._backend: str = conf.servers.backend
+        self._validator = Validator(networks, ports, BACKENDS.get(self._backend, Builtin()))
         self.records = store.records(tables.servers, Server)
         self.records.observe(self._keep_holds)
         self._lifecycle = Lifecycle(
             self.records, self.view, queues, agents, placement, self._wiring, compute
         )
+        self._remote = make_remote(self.records, self.view) if make_remote else None
+        if not self._remote:
+            queues.register(OPENSTACK_TASK, self._wait_for_backend)
 
     def get(self, name: str) -> Server:
         if server := self.records.get(name):
@@ -50,8 +60,11 @@ class Servers:
         raise ServerNotFound(f"No server is called {name}")
 
     def view(self, server: Server) -> Json:
+        if server.current and not server.in_openstack:
+            return summary(server) | {"nics": self._wiring.nics(server.current)}
+        nics = server.current.nics if server.current else ()
         return summary(server) | {
-            "nics": self._wiring.nics(server.current) if server.current else []
+            "nics": [nic.view(nic.port, nic.floating_address) for nic in nics if nic.port]
         }
 
     def apply(self, tx: Transaction, spec: ServerSpec) -> Server:
@@ -59,19 +72,23 @@ class Servers:
         server = self.records.get(spec.name) or Server(spec.name, str(uuid.uuid4()))
         wish = self._wish(spec)
         is_auto = any(want.location.network_id == AUTO_NETWORK.id for want in wish.wants)
-        if is_auto and not self._networks.records.get(AUTO_NETWORK.name):
+        if is_auto and not self._remote and not self._networks.records.get(AUTO_NETWORK.name):
             self._networks.create(tx, AUTO_NETWORK)
-        self._lifecycle.queue(tx, spec.name)
-        return tx.update(self.records, server, wish=wish)
+        return self._ask(tx, server, wish=wish)
 
     def delete(self, tx: Transaction, name: str) -> None:
-        tx.update(self.records, self.get(name), is_doomed=True, wish=None)
-        self._lifecycle.queue(tx, name)
+        self._refuse_other_backend(server := self.get(name))
+        self._ask(tx, server, is_doomed=True, wish=None)
 
     def plan(self, spec: ServerSpec) -> Json:
         server = self.records.get(spec.name)
         old = server.current if server and not server.is_doomed else None
-        steps = self._wiring.plan(old, self._wish(spec))
+        wish = self._wish(spec)
+        if self._remote:
+            nics = old.nics if old else ()
+            steps = plan_ports(nics, recorded_ports(nics, wish), wish)
+        else:
+            steps = self._wiring.plan(old, wish)
         changed = spec.replaces(old.spec) if old else []
         if old is None or changed:
             action = "replace" if old else "create"
@@ -83,11 +100,30 @@ class Servers:
             "action": action,
             "replaced_for": changed,
             "ports": [_described(step) for step in steps],
-        }
+        } | ({"backend": OPENSTACK} if self._remote else {})
+
+    def _ask(self, tx: Transaction, server: Server, **fields: object) -> Server:
+        (self._remote or self._lifecycle).queue(tx, server.id)
+        return tx.update(self.records, server, in_openstack=bool(self._remote), **fields)
 
     def _wish(self, spec: ServerSpec) -> Wish:
+        if server := self.records.get(spec.name):
+            self._refuse_other_backend(server)
+        if self._remote:
+            return self._remote.wish(spec, server)
         refuse_unsupported(placement_request("validation", spec))
-        return self._validator.wish(spec, self.records.get(spec.name))
+        return self._validator.wish(spec, server)
+
+    def _refuse_other_backend(self, server: Server) -> None:
+        if server.in_openstack != bool(self._remote) and not server.is_vacant:
+            place = "OpenStack" if server.in_openstack else "moorage's own networks"
+            raise WrongBackend(
+                f"The server {server.id} is in {place}, but [servers] backend is "
+                f"{self._backend}; set it back to change or delete the server"
+            )
+
+    def _wait_for_backend(self, run: Run) -> Outcome:
+        raise WrongBackend(f"It needs [servers] backend = {OPENSTACK}, not {self._backend}")
 
     def _keep_holds(self, old: Server | None, new: Server | None) -> None:
         if server := new or old:
@@ -102,7 +138,7 @@ def summary(server: Server) -> Json:
         "id": server.instance_id,
         "name": server.id,
         "status": server.status,
-        "host": server.current.host if server.current else None,
+        "host": (server.current.host or None) if server.current else None,
         "fault": server.fault,
     }
 
@@ -113,7 +149,7 @@ def _described(step: Step) -> Json:
     return {
         "action": step.action,
         "port_id": port.id if port else None,
-        "network_id": place.network_id if place else None,
-        "ip_address": place.ip_address if place else None,
+        "network_id": (place.network_id or None) if place else None,
+        "ip_address": (place.ip_address or None) if place else None,
         "floating_ip": want.floating_ip if want else None,
     }

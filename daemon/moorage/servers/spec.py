@@ -73,7 +73,7 @@ def _flattened(extra: Json | None) -> Json | None:
 
 class ServerSpec(Record, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     name: Name
-    flavor: Flavor
+    flavor: Flavor | Name  # a name or id is Nova's
     image: str | Json | None = None
     networks: Annotated[tuple[Item, ...], msgspec.Meta(max_length=256)] | None = ()
     security_groups: tuple[Name, ...] | None = ()

@@ -6,6 +6,7 @@ from moorage.networks.ports import Ports
 from moorage.networks.records import Hold, Location, NetworkSpec, SubnetSpec
 from moorage.networks.room import Networks
 from moorage.servers.backends import Backend
+from moorage.servers.diff import refuse_repeats
 from moorage.servers.records import Instance, Server, Want, Wish
 from moorage.servers.spec import Item, ServerSpec
 from moorage_rpc.exceptions import FloatingIpInUse, InvalidRequest, MoorageError, PortInUse
@@ -30,7 +31,7 @@ class Validator:
                 continue
             try:
                 wants.append(want := self._want(spec.name, item, own, instances))
-                _refuse_repeats(want, seen)
+                refuse_repeats(want, seen)
             except MoorageError as error:
                 raise type(error)(f"networks[{index}]: {error}") from None
         return Wish(spec, tuple(wants))
@@ -85,16 +86,3 @@ class Validator:
         if len(usable) > 1:
             raise InvalidRequest(f"allocate_network is ambiguous: there are {len(usable)} networks")
         return usable[0].id
-
-
-def _refuse_repeats(want: Want, seen: set[Hashable]) -> None:
-    network_id = want.location.network_id
-    for key, value, scope in (
-        ("port", want.port_id, None),
-        ("floating_ip", want.floating_ip, None),
-        ("fixed_ip", want.location.ip_address, network_id),
-        ("mac_address", want.extra.get("mac_address"), network_id),
-    ):
-        if value and (key, value, scope) in seen:
-            raise InvalidRequest(f"{key} {value} is given twice")
-        seen.add((key, value, scope))

@@ -75,16 +75,7 @@ class Wiring:
         nics = []
         for nic, port in zip(instance.nics, self.ports_of(instance), strict=True):
             floating = self._ports.floating_ips.get(nic.want.floating_ip or "")
-            nics.append(
-                {
-                    "port_id": port.id,
-                    "network_id": port.network_id,
-                    "ip_address": port.ip_address,
-                    "mac_address": port.mac_address,
-                    "floating_ip": floating.floating_ip_address if floating else None,
-                    "tag": nic.want.tag,
-                }
-            )
+            nics.append(nic.view(port, floating.floating_ip_address if floating else None))
         return nics
 
     def _change(self, tx: Transaction, port_id: str, **fields: str) -> None:

@@ -1,5 +1,6 @@
 """The rooms, joined to one store and to each other."""
 
+import functools
 from typing import TYPE_CHECKING
 
 from oslo_config import cfg
@@ -18,8 +19,8 @@ from moorage.routers.failover import Failover
 from moorage.routers.maintenance import Maintenance
 from moorage.routers.room import Routers
 from moorage.routers.scheduling import Scheduling
-from moorage.servers.backends import Compute
-from moorage.servers.room import Servers, summary
+from moorage.servers.backends import OPENSTACK, Compute
+from moorage.servers.room import MakeRemote, Servers, summary
 from moorage.service.compute import ComputeAgents
 
 if TYPE_CHECKING:
@@ -35,8 +36,9 @@ class Cloud:
         self.networks = networks = Networks(store)
         self.ports = ports = Ports(networks)
         compute = compute or ComputeAgents(conf)
+        remote = _openstack(conf, queues, networks)
         self.servers = servers = Servers(
-            store, conf, agents, placement, networks, ports, queues, compute
+            store, conf, agents, placement, networks, ports, queues, compute, remote
         )
         self.routers = routers = Routers(store, conf, agents, networks, ports)
         neutron = _neutron(conf, agents, routers, queues)
@@ -69,3 +71,15 @@ def _neutron(
     from moorage.openstack.neutron.room import Neutron  # keystoneauth is slow to import
 
     return Neutron(conf, agents, routers, queues)
+
+
+def _openstack(conf: cfg.ConfigOpts, queues: Queues, networks: Networks) -> MakeRemote | None:
+    if conf.servers.backend != OPENSTACK:
+        return None
+    from moorage.openstack.servers.connection import connect
+
+    connection = connect(conf)  # first, for it says what to install if openstacksdk is missing
+    from moorage.openstack.servers.api import Api
+    from moorage.openstack.servers.lifecycle import Lifecycle
+
+    return functools.partial(Lifecycle, Api(connection), conf, queues, networks)

@@ -44,7 +44,7 @@ _INPUTS = (
         metavar="FILE",
         help="A Heat environment file; later ones win.",
     ),
-    arg("--flavors", metavar="FILE", help="JSON or YAML: flavors by name."),
+    arg("--flavors", metavar="FILE", help="JSON or YAML: flavors by name. OpenStack needs none."),
     arg("--stack", metavar="NAME", help="The stack's name. Default: the file's, without suffix."),
 )
 
@@ -125,14 +125,22 @@ def _show_applied(result: dict[str, Any]) -> None:
 def template_apply(session: Session, flavors: str | None, wait: bool, **inputs: Any) -> Any:
     """Create or update the networks, ports, floating IPs and servers of a Heat template."""
     from moorage.servers.heat.translate import size_servers, stable_id
-    from moorage.servers.heat.validation import check_against
+    from moorage.servers.heat.validation import check_against, check_for_openstack
 
     stack = _translate(stable_id, **inputs)
     stack.refuse_if_incomplete()
-    size_servers(stack, files.read_flavors(flavors) if flavors else {})
+    if flavors:
+        size_servers(stack, files.read_flavors(flavors))
     _warn(stack.warnings)
     client = session.client
-    check_against(stack, client.list_networks(), client.list_ports(), client.list_floating_ips())
+    if _is_openstack(session, stable_id(stack.name)):
+        check_for_openstack(stack)
+    else:
+        if not flavors:
+            size_servers(stack, {})
+        check_against(
+            stack, client.list_networks(), client.list_ports(), client.list_floating_ips()
+        )
     _send(stack, stack.networks, client.create_network)
     _send(stack, _fixed_first(stack.ports, lambda port: [port]), client.create_port)
     _send(stack, stack.floating_ips, lambda fields: client.create_floating_ip(**fields))
@@ -143,6 +151,13 @@ def template_apply(session: Session, flavors: str | None, wait: bool, **inputs: 
     if wait:
         servers = {name: settled(session, server["name"]) for name, server in servers.items()}
     return {"stack": stack.name, "servers": servers, "skipped": stack.skipped}
+
+
+def _is_openstack(session: Session, unused_name: str) -> bool:
+    """The daemon's configuration may not be this command's, but its plans name the back end."""
+    sizes = {"vcpus": 1, "memory_mb": 1, "root_gb": 1}
+    plan = session.client.plan_server({"name": unused_name, "flavor": sizes, "image": "any"})
+    return plan.get("backend") == "openstack"
 
 
 def _fixed_first(requests: dict[str, Any], items: Callable[[Any], list[Any]]) -> dict[str, Any]:

@@ -90,6 +90,15 @@ def check_against(
         request["network"] = pools[0]["id"]
 
 
+def check_for_openstack(stack: Stack) -> None:
+    """They would be made in moorage's own records, where no server of Nova's can use them."""
+    for name in (*stack.networks, *stack.ports, *stack.floating_ips):
+        raise InvalidRequest(
+            f"{stack.place(name)}: the back end openstack makes only servers and their own ports; "
+            "make this in Neutron, and name it in the server's networks"
+        )
+
+
 def _requests(stack: Stack) -> Iterator[tuple[str, Json]]:
     """Everything that asks for a place on a network."""
     yield from stack.ports.items()

@@ -1,0 +1,144 @@
+"""Turns the names of a request into what the cloud has. It only reads."""
+
+import functools
+import ipaddress
+from typing import NamedTuple
+
+from oslo_utils import uuidutils
+
+from moorage.networks.records import Location
+from moorage.openstack.servers.api import GLANCE, NEUTRON, NOVA, Api
+from moorage.openstack.servers.validation import wired_items
+from moorage.placement.request import Flavor
+from moorage.records import Json
+from moorage.servers.records import Instance, Want, Wish
+from moorage.servers.spec import Item, ServerSpec
+from moorage_rpc.exceptions import InvalidRequest
+
+
+class Resolved(NamedTuple):
+    wish: Wish
+    subnets: dict[str, list[Json]]  # by network, oldest first
+    security_groups: list[str]
+
+
+class Names:
+    """For one request: it remembers what it has read."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._subnets: dict[str, list[Json]] = {}
+        self._one = functools.cache(self._look_up)
+
+    def resolve(self, spec: ServerSpec, old: Instance | None) -> Resolved:
+        wants = []
+        for index, item in enumerate(wired_items(spec)):
+            try:
+                wants.append(self._want(item, old))
+            except InvalidRequest as error:
+                raise InvalidRequest(f"networks[{index}]: {error}") from None
+        groups = [self._one("security group", name)["id"] for name in spec.security_groups or ()]
+        return Resolved(Wish(spec, tuple(wants)), self._subnets, groups)
+
+    def default_groups(self, project_id: str) -> list[str]:
+        found = self._api.find(NEUTRON, "/security-groups", name="default", project_id=project_id)
+        return [group["id"] for group in found]
+
+    def flavor(self, wanted: Flavor | str) -> str:
+        flavors = self._api.find(NOVA, "/flavors/detail", is_public="None")  # private ones too
+        if isinstance(wanted, str):
+            by_id = [each for each in flavors if each["id"] == wanted]
+            named = [each for each in flavors if each["name"] == wanted]
+            return str(_only(by_id or named, "flavor", wanted)["id"])
+        if fitting := [each for each in flavors if _is_like(each, wanted)]:
+            return str(min(fitting, key=lambda each: each["name"])["id"])
+        called = f" called {wanted.name}" if wanted.name else ""
+        raise InvalidRequest(
+            f"Nova has no flavor{called} with {wanted.vcpus} vcpus, {wanted.memory_mb} MB of "
+            f"memory, a root disk of {wanted.root_gb} GB, and the other sizes and extra specs given"
+        )
+
+    def image(self, name: str) -> str:
+        if uuidutils.is_uuid_like(name):  # Nova checks it
+            return name
+        # Glance reads a name that starts with `in:` as a list, and one with `eq:` as the rest.
+        found = self._api.find(GLANCE, "/images", name=f"eq:{name}" if ":" in name else name)
+        return str(_only([each for each in found if each["name"] == name], "image", name)["id"])
+
+    def _look_up(self, kind: str, name: str) -> Json:
+        where = f"/{kind.replace(' ', '-')}s"
+        by_id = self._api.find_any(where, "id", [name] if uuidutils.is_uuid_like(name) else [])
+        found = by_id or self._api.find_any(where, "name", [name])
+        if kind == "security group" and len(found) > 1:
+            # Every project has a `default`, and an administrator sees them all.
+            found = [e for e in found if e["project_id"] == self._api.project_id()] or found
+        return _only(found, kind, name)
+
+    def _want(self, item: Item, old: Instance | None) -> Want:
+        if not item.port:
+            extra = item.port_extra_properties or {}
+            return Want(self._locate(item, old), None, item.floating_ip, extra, item.tag)
+        port = self._one("port", item.port)
+        if item.network or item.subnet:
+            place = self._locate(item, old)
+            subnet_ids = [None, *(each["subnet_id"] for each in port["fixed_ips"])]
+            if place.network_id != port["network_id"] or place.subnet_id not in subnet_ids:
+                raise InvalidRequest(f"port {item.port} is not in {item.subnet or item.network}")
+        return Want(Location(port["network_id"]), port["id"], item.floating_ip, tag=item.tag)
+
+    def _locate(self, item: Item, old: Instance | None) -> Location:
+        subnet = self._one("subnet", item.subnet) if item.subnet else None
+        if item.network:
+            network_id = self._one("network", item.network)["id"]
+        else:
+            network_id = subnet["network_id"] if subnet else self._only_network(old)
+        if subnet and subnet["network_id"] != network_id:
+            raise InvalidRequest(f"subnet {item.subnet} is not in the network {item.network}")
+        subnets = [subnet] if subnet else self._subnets_of(network_id)
+        if not item.fixed_ip:
+            return Location(network_id, subnet["id"] if subnet else None)
+        for each in subnets:
+            if ipaddress.ip_address(item.fixed_ip) in ipaddress.ip_network(each["cidr"]):
+                return Location(network_id, each["id"], item.fixed_ip)
+        raise InvalidRequest(f"fixed_ip {item.fixed_ip} is outside {item.subnet or item.network}")
+
+    def _subnets_of(self, network_id: str) -> list[Json]:
+        if network_id not in self._subnets:
+            self._subnets[network_id] = sorted(
+                self._api.find(NEUTRON, "/subnets", network_id=network_id),
+                # Neutron's times are in whole seconds.
+                key=lambda each: (each["created_at"], each["ip_version"], each["cidr"]),
+            )
+        return self._subnets[network_id]
+
+    def _only_network(self, old: Instance | None) -> str:
+        if old and old.nics and old.spec.items[0].allocate_network:
+            return old.nics[0].want.location.network_id  # whatever networks have come since
+        networks = self._api.find(NEUTRON, "/networks")
+        usable = [each for each in networks if not each.get("router:external")]
+        if len(usable) != 1:
+            raise InvalidRequest(
+                f"allocate_network needs one internal network, and there are {len(usable)}"
+            )
+        return str(usable[0]["id"])
+
+
+def _only(found: list[Json], kind: str, name: str) -> Json:
+    if not found:
+        raise InvalidRequest(f"there is no {kind} {name}")
+    if len(found) > 1:
+        raise InvalidRequest(f"the {kind} name {name} is ambiguous: {len(found)} have it")
+    return found[0]
+
+
+def _is_like(flavor: Json, wanted: Flavor) -> bool:
+    """Extra specs can mean a GPU or a price, so only a name may bring some that were not given."""
+    sizes = [
+        flavor[key] or 0 for key in ("vcpus", "ram", "disk", "OS-FLV-EXT-DATA:ephemeral", "swap")
+    ]
+    if sizes != [wanted.vcpus, wanted.memory_mb, wanted.root_gb, wanted.ephemeral_gb, wanted.swap]:
+        return False
+    specs = flavor.get("extra_specs", {})
+    if wanted.name:
+        return bool(flavor["name"] == wanted.name and wanted.extra_specs.items() <= specs.items())
+    return bool(specs == wanted.extra_specs)

@@ -1,0 +1,204 @@
+"""Outages, refusals, skipped tasks and other people's things."""
+
+import pytest
+
+from moorage_rpc.exceptions import FloatingIpInUse, InvalidRequest, PortInUse
+from tests.servers.openstack.rig import SETTLE_TIME
+from tests.servers.openstack.scenarios import FULL, port_ids
+
+
+def task(site):
+    [only] = site.app.tasks()
+    return only
+
+
+def lock(site, server, action="lock"):
+    site.tenant.nova("POST", f"/servers/{server['id']}/action", {action: None})
+
+
+@pytest.mark.parametrize(
+    ("items", "fields", "words"),
+    [
+        ([], {"image": None}, "image: .* needs an image's name or id"),
+        ([], {"image": {"id": "x"}}, "image: "),
+        ([], {"project_id": "theirs"}, "project_id: "),
+        ([], {"tags": ["moorage-1"]}, "tags: "),
+        ([FULL[2] | {"port_extra_properties": {"description": "x"}}], {}, "cannot set description"),
+        ([FULL[1], FULL[1]], {}, r"networks\[1\]: port .* is given twice"),
+    ],
+)
+def test_refused_at_once(site, items, fields, words):
+    with pytest.raises(InvalidRequest, match=words):
+        site.ask(items, **fields)
+    assert site.call("list_servers") == site.front.calls == []
+
+
+def test_a_plan_comes_from_the_record(site):
+    assert [port["action"] for port in site.plan(FULL)["ports"]] == ["create", "attach", "create"]
+    site.apply(FULL)
+    site.front.calls.clear()
+    assert site.plan(FULL)["action"] == "none"
+    plan = site.plan([FULL[0], {"network": "front"}], image="other")
+    assert (plan["action"], plan["replaced_for"]) == ("replace", ["image"])
+    assert [port["action"] for port in plan["ports"]] == ["keep", "create", "detach", "delete"]
+    assert site.front.calls == []
+
+
+def test_what_one_server_has_no_other_gets_even_in_a_hand_over(site):
+    old, mine = site.apply(FULL), site.tenant.ids["mine"]
+    with pytest.raises(FloatingIpInUse):
+        site.ask(FULL[:1], name="thief")
+    with pytest.raises(PortInUse):
+        site.ask([{"port": mine}], name="thief")
+    site.ask(FULL, image="other")
+    site.until(lambda: not site.tenant.ports()[mine]["device_id"])
+    site.ask([{"port": "mine"}], name="thief")
+    site.rest()
+    assert f"in use by {old['name']}" in site.show("thief")["fault"]
+    site.check()
+
+
+def test_what_a_stranger_has_is_neither_taken_nor_deleted(site):
+    tenant, old = site.tenant, site.apply(FULL)
+    theirs = tenant.create("port", "theirs", network_id=tenant.ids["back"], device_id="stranger")
+    tenant.neutron("PUT", f"/floatingips/{tenant.ids['f1']}", {"floatingip": {"port_id": theirs}})
+    tenant.neutron("PUT", f"/ports/{port_ids(old)[2]}", {"port": {"device_id": "stranger"}})
+    assert f"leads to the port {theirs}" in site.apply(FULL)["fault"]
+    assert "in use by stranger" in site.apply([{"port": "theirs"}])["fault"]
+    site.delete()
+    assert tenant.ports().keys() == {theirs, port_ids(old)[2], tenant.ids["mine"]}
+    assert tenant.floating_ips()[tenant.ids["f1"]]["port_id"] == theirs
+
+
+def test_an_ambiguous_name_is_a_fault(site):
+    site.tenant.network("front", "10.7.0.0/24")
+    assert "is ambiguous: 2 have it" in site.apply(FULL)["fault"]
+
+
+def test_of_security_groups_with_one_name_the_project_s_own_is_meant(site, monkeypatch):
+    site.tenant.neutron("POST", "/security-groups", {"security_group": {"name": "default"}})
+    assert "is ambiguous" in site.apply(FULL[:1], security_groups=["default"])["fault"]
+    own = site.tenant.create("security-group", "own", name="default", project_id="ours")
+    monkeypatch.setattr("keystoneauth1.session.Session.get_project_id", lambda _: "ours")
+    [port_id] = port_ids(site.apply(FULL[:1], security_groups=["default"]))
+    assert site.tenant.ports()[port_id]["security_groups"] == [own]
+
+
+def test_allocate_network_takes_the_only_one_and_keeps_it(site):
+    auto = [{"allocate_network": "auto"}]
+    assert "there are 2" in site.apply(auto)["fault"]
+    back = site.cloud.all["networks"].pop(site.tenant.ids["back"])
+    server = site.apply(auto)
+    assert server["nics"][0]["network_id"] == site.tenant.ids["front"]
+    site.cloud.all["networks"][back["id"]] = back
+    assert site.apply(auto) == server
+    assert site.apply([{"allocate_network": "none"}])["nics"] == []
+    site.check()
+
+
+def test_an_outage_is_retried(site):
+    site.front.trouble = lambda *_: "outage"
+    site.ask(FULL)
+    site.until(lambda: task(site)["failures"] == 3)
+    assert "Neutron answered 503" in task(site)["last_error"]
+    assert (site.show()["status"], site.show()["fault"]) == ("BUILD", None)
+    site.front.trouble = lambda *_: None
+    site.rest()
+    assert site.show()["status"] == "ACTIVE"
+
+
+def test_a_call_that_times_out_is_found_and_not_repeated(site, monkeypatch):
+    monkeypatch.setattr("moorage.openstack.sessions._TIMEOUT_SECONDS", 1)
+    site.restart()
+    site.front.once("slow", "POST", "/servers")
+    assert site.apply(FULL)["fault"] is None
+    assert "timed out" in site.app.events("task.failed")[0]["last_error"]
+    assert site.front.calls.count(("POST", "/servers")) == 1
+
+
+def test_a_lost_call_is_repeated_only_after_the_settle_time(site):
+    site.front.once("lost", "POST", "/ports")
+    began = site.app.database.now
+    site.ask(FULL[:1])
+    site.until(lambda: "may yet take effect" in (task(site)["waiting_for"] or ""))
+    site.until(lambda: len(site.front.changes()) > 1)
+    assert site.app.database.now - began >= SETTLE_TIME
+
+
+@pytest.mark.parametrize("path", ["/ports", "/servers"])
+def test_the_twin_of_a_call_that_lands_even_later_is_removed(site, path):
+    site.front.once("late", "POST", path)
+    site.ask([FULL[2]])
+    site.until(lambda: ("POST", "/servers") in site.front.calls[1:] and site.tenant.servers())
+    site.front.land()
+    site.rest()
+    assert site.show()["status"] == "ACTIVE"
+    site.check()
+
+
+def test_a_500_that_stays_rolls_back(site):
+    old = site.apply(FULL[:1])
+    site.front.trouble = lambda m, path: m == "POST" and path.endswith("interface") and "crash"
+    back = site.apply(FULL)
+    assert "Nova answered 500" in back["fault"]
+    assert back["nics"] == old["nics"]
+    site.check()
+
+
+def test_a_build_that_takes_too_long_rolls_back(site):
+    site.ask(FULL)
+    site.app.settle(seconds=1)
+    site.app.database.now += 1800
+    site.app.settle()
+    site.rest()
+    assert "within 1800 s" in site.show()["fault"]
+    site.check()
+
+
+def test_a_refused_deletion_is_retried(site):
+    lock(site, server := site.apply(FULL))
+    site.call("delete_server", name=server["name"])
+    site.until(lambda: task(site)["failures"] == 2)
+    assert "is locked" in task(site)["last_error"]
+    assert site.show()["status"] == "DELETING"
+    lock(site, server, "unlock")
+    site.rest()
+    site.check()
+
+
+def test_skipping_a_build_rolls_it_back(site):
+    old = site.apply(FULL)
+    site.ask([*FULL, {"network": "front"}], image="other")
+    site.until(lambda: len(site.tenant.servers()) == 2)
+    site.call("skip_task", task_id=task(site)["id"])
+    site.audit()
+    site.rest()
+    assert site.show() == old | {"fault": "The task was skipped"}
+    site.check()
+
+
+def test_skipping_a_clean_up_names_what_is_left(site):
+    lock(site, old := site.apply([FULL[2]]))
+    site.ask([FULL[0]], image="other")
+    site.until(lambda: task(site)["failures"])
+    site.call("skip_task", task_id=task(site)["id"])
+    site.rest()
+    new = site.show()
+    assert (new["status"], new["nics"][0]["ip_address"]) == ("ACTIVE", "10.0.1.7")
+    assert new["fault"].endswith(f"left in the cloud: {old['id']}, {port_ids(old)[0]}")
+
+
+def test_skipping_a_deletion_forgets_the_server(site, caplog):
+    server = site.apply(FULL)
+    site.call("delete_server", name=server["name"])
+    site.call("skip_task", task_id=task(site)["id"])
+    assert site.call("list_servers") == site.app.tasks() == []
+    assert server["id"] in caplog.text
+    assert server["id"] in site.tenant.servers()
+
+
+def test_skipping_a_request_that_has_not_begun_drops_it(site):
+    site.ask(FULL)
+    site.call("skip_task", task_id=task(site)["id"])
+    site.rest()
+    assert (site.show()["status"], site.front.calls) == ("ERROR", [])

@@ -1,0 +1,5 @@
+from tests.servers.openstack.scenarios import Scenarios
+
+
+class TestOnTheFakeCloud(Scenarios):
+    pass
