@@ -218,7 +218,8 @@ class Client:
     def restore_agent(
         self, host: str, rate: float | None = None, dry_run: bool = False
     ) -> list[Json]:
-        return list(self.call("restore_agent", host=host, rate=rate, dry_run=dry_run))
+        newer = {"dry_run": True} if dry_run else {}  # which an older daemon would refuse
+        return list(self.call("restore_agent", host=host, rate=rate, **newer))
 
     def rebalance_routers(self, dry_run: bool = False, rate: float | None = None) -> list[Json]:
         return list(self.call("rebalance_routers", dry_run=dry_run, rate=rate))

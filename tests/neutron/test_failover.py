@@ -64,15 +64,19 @@ def test_neutrons_own_verdict_is_needed_too(site):
     assert site.neutron.changes == []
 
 
-def test_the_fence_comes_before_the_first_call(site, monkeypatch):
+def test_the_fence_comes_once_and_before_the_first_call(site, monkeypatch):
     fenced = []
 
     def fence(run, agent):
         yield lambda: fenced.append((agent["host"], list(site.neutron.changes)))
 
     monkeypatch.setattr(site.app.cloud.modules.global_hooks, "fence", fence)
+    works = site.neutron.meddle
+    site.neutron.meddle = lambda method, host, act: (500, {}) if method == "DELETE" else act()
     site.silent.add("a")
-    site.run(12)
+    site.run(40)
+    site.neutron.meddle = works
+    site.run(11)
     assert fenced == [("a", [])]
     assert site.loads() == [0, 3, 3]
 

@@ -185,3 +185,87 @@ def test_under_any_faults_every_router_ends_on_a_live_agent(make_site, seed):
         assert len(hosts) == (2 if neutron.routers[router]["ha"] else 1)
         assert not hosts.keys() & {"a", *site.silent}
     assert site.mirrors_neutron()
+
+
+def failing(*methods):
+    return lambda method, host, act: (500, {}) if method in methods else act()
+
+
+def test_a_replica_that_has_only_just_been_added_does_not_count_as_running(make_site):
+    site = make_site("abcd", routers="ab")
+    drain(site, "a")
+    drain(site, "b", seconds=3)
+    assert set(site.neutron.hosting["r0"]) == {"b", "c", "d"}
+    site.run(4)
+    assert set(site.neutron.hosting["r0"]) == {"c", "d"}
+
+
+def test_a_resting_router_is_failed_over(site):
+    site.neutron.meddle = refusing("b", "c")
+    drain(site)
+    site.app.call("cancel_drain", host="a")
+    site.neutron.meddle = failing()
+    site.silent.add("a")
+    site.run(13)
+    assert site.loads() == [0, 3, 3]
+
+
+def test_an_agent_is_not_disabled_while_another_tasks_move_may_end_on_it(make_site):
+    site = make_site("ab", routers="a a")
+    site.app.call("rebalance_routers")
+    while not (slow := [each for each in site.app.turn() if each.began.type == "Move"]):
+        for attempt in site.app.runner.attempts.values():
+            attempt.do_work()
+            site.app.runner.worked.append(attempt)
+    drain(site, seconds=3)
+    assert site.loads() == [1, 1]
+    assert site.neutron.agents["a"]["admin_state_up"]
+    slow[0].do_work()
+    site.app.runner.worked.append(slow[0])
+    site.run(1)
+    assert site.neutron.changes[-1] == ("enable", "a", False)
+
+
+def test_a_retried_disabling_looks_again_whether_the_agent_is_empty(site):
+    site.neutron.meddle = failing("PUT")
+    drain(site)
+    site.neutron.create("late", "a")
+    site.neutron.meddle = failing()
+    site.run(8)
+    assert site.neutron.changes[-3:] == [
+        ("remove", "a", "late"),
+        ("add", "b", "late"),
+        ("enable", "a", False),
+    ]
+
+
+def test_a_router_that_its_agent_takes_back_is_not_cut_again(make_site):
+    site = make_site(routers="a")
+    site.neutron.meddle = failing("POST")
+    drain(site)
+    site.neutron.hosting["r0"] = {"a": None}
+    site.run(60)
+    assert site.neutron.changes == [("remove", "a", "r0")]
+
+
+def test_a_replica_that_is_bound_without_its_port_is_removed(make_site):
+    site = make_site(routers="ab")
+
+    def hide(method, host, act):
+        status, body = act()
+        if method == "GET" and "agents" in body and "agents_links" not in body:
+            body["agents"] = [each for each in body["agents"] if each["host"] != "a"]
+        return status, body
+
+    site.neutron.meddle = hide
+    drain(site, seconds=12)
+    assert site.neutron.changes == [("remove", "a", "r0"), ("enable", "a", False)]
+
+
+def test_replicas_that_will_not_go_hold_no_failover_up(make_site):
+    site = make_site("abcd", routers="ab ab d", max_concurrent_moves=2)
+    site.neutron.meddle = lambda m, host, act: (500, {}) if (m, host) == ("DELETE", "a") else act()
+    drain(site)
+    site.silent.add("d")
+    site.run(13)
+    assert site.neutron.hosting["r2"].keys() < {"b", "c"}

@@ -139,7 +139,8 @@ class Failover:
 
     def _lack_of_room(self, planner: Planner, host: str) -> str | None:
         try:
-            return None if any(self._moves(planner, host)) else _NOWHERE
+            can_go_on = self._has_moves(host) or any(self._moves(planner, host))
+            return None if can_go_on else _NOWHERE
         except Exception:  # a driver's error must not end the check; the task meets and shows it
             return None
 
@@ -151,11 +152,10 @@ class Failover:
             if reason := self._reason_to_wait(run.tx, agent):
                 return Wait(reason, state=state)
             room, plan = self._mover.room(run), self._moves(self._routers.planner(), host)
-            if not room and (wait := self._mover.unfinished(run)):
-                return Wait(wait.reason, wait.seconds, state)
             if not (moves := list(itertools.islice(plan, room))):
                 # And so no fence: the machine may still be forwarding packets.
-                return Wait(_NOWHERE, state=state)
+                wait = self._mover.unfinished(run) or Wait(_NOWHERE)
+                return Wait(wait.reason, wait.seconds, state)
             if is_fenced:
                 self._mover.start(run, moves, FAILOVER)
                 return Keep(state)
@@ -174,9 +174,12 @@ class Failover:
     def _is_due(self, host: str) -> bool:
         return (
             self._mode != "off"
-            and bool(self._routers.bindings.on_host[host])
+            and (bool(self._routers.bindings.on_host[host]) or self._has_moves(host))
             and not self._is_skipped(host)
         )
+
+    def _has_moves(self, host: str) -> bool:
+        return self._mover.has_moves(_task_of(host)[0])
 
     def _is_skipped(self, host: str) -> bool:
         return self._stays.get(joined("skipped", host)) is not None

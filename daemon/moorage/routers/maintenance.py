@@ -95,7 +95,9 @@ class Maintenance:
         if outcome := self._batch(run, self.plan_drain(host), DRAIN):
             return outcome
         if left := len(self._bindings.on_host[host]):
-            return Wait(f"an agent that can take {left} more routers", _LOOK_AGAIN_SECONDS)
+            is_resting = not any(self._free(self._bindings.on_host[host]))
+            lack = "the end of their rest, to move" if is_resting else "an agent that can take"
+            return Wait(f"{lack} {left} more routers", _LOOK_AGAIN_SECONDS)
         return (yield from self._mover.retire(run, host))
 
     def _restore(self, run: Run) -> Outcome:

@@ -24,6 +24,9 @@ class Mover(Protocol):
     def start(self, run: Run, moves: Sequence[Move], reason: str) -> None:
         """The bindings show the moves at once, so that the next plan builds on them."""
 
+    def has_moves(self, queue: str) -> bool:
+        """Whether moves that a task of this queue has started have yet to end."""
+
     def unfinished(self, run: Run) -> Wait | None:
         """What the task must wait for, if it has no room or has started something that goes on."""
 
@@ -48,6 +51,9 @@ class InStore:
 
     def start(self, run: Run, moves: Sequence[Move], reason: str) -> None:
         self._bindings.apply(run.tx, moves, reason)
+
+    def has_moves(self, queue: str) -> bool:
+        return False
 
     def unfinished(self, run: Run) -> Wait | None:
         return None

@@ -56,6 +56,7 @@ class Binding(Record, frozen=True):
     binding_index: int
     ha_port_id: str | None = None
     ha_state: str | None = None  # the agent's last word: active or standby
+    arrived_at: float = 0.0  # when a move through Neutron brought it, if one did
 
     @property
     def id(self) -> str:

@@ -36,7 +36,7 @@ class Routers:
     def __init__(
         self, store: Store, conf: cfg.ConfigOpts, agents: Agents, networks: Networks, ports: Ports
     ) -> None:
-        self._store, self._agents = store, agents
+        self.store, self._agents = store, agents
         self._rules = load_rules(conf)[1]
         self._is_ha_by_default: bool = conf.l3_ha
         self.records = store.records(tables.routers, Router)
@@ -60,7 +60,7 @@ class Routers:
 
     def quiet_hosts(self) -> set[str]:
         """Those whose agents look dead: declared so, or silent for half the down time."""
-        heard_after = self._store.now - self._agents.down_time[L3] / 2
+        heard_after = self.store.now - self._agents.down_time[L3] / 2
         agents = self._agents.of_type(L3)
         return {a.host for a in agents if not a.alive or self._agents.last_heard(a) <= heard_after}
 
@@ -116,7 +116,7 @@ class Routers:
             agents.append(
                 {"host": host, "eligible": is_eligible, "reason": reason, "routers": load}
             )
-        moves = history.notes(self._store.database.connection, "router", router.id)
+        moves = history.notes(self.store.database.connection, "router", router.id)
         return {
             "id": router.id,
             "hosts": held,

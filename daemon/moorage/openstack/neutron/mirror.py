@@ -30,6 +30,11 @@ class Mirror:
     def hosting(self, router_id: str) -> Hosting:
         return {each.host: each.ha_state for each in self._bindings.in_order(router_id)}
 
+    def hosts_since(self, router_id: str, seconds: float) -> set[str]:
+        """The router's hosts, but for those to which moorage has brought it within that time."""
+        latest = self.routers.store.now - seconds
+        return {b.host for b in self._bindings.of_router[router_id] if b.arrived_at <= latest}
+
     def keep_router(self, tx: Transaction, router: Router) -> None:
         if router != self.routers.records.get(router.id):
             tx.put(self.routers.records, router)
@@ -54,6 +59,10 @@ class Mirror:
         self.bind(tx, router_id, hosting)
         for departure in [each for each in self._departures_of[router_id] if each.host in hosting]:
             tx.delete(self._bindings.departures, departure.id)
+
+    def note_arrival(self, tx: Transaction, router_id: str, host: str) -> None:
+        if binding := self._bindings.records.get(joined(router_id, host)):
+            tx.update(self._bindings.records, binding, arrived_at=tx.now)
 
     def note_departure(
         self, tx: Transaction, router_id: str, source: str, target: str | None

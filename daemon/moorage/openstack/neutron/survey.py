@@ -63,7 +63,7 @@ class Survey:
                     self._mirror.confirm(run.tx, router_id, hosting)
 
     def _run(self, run: Run) -> Steps:
-        yield from self.of_host(run, run.task.target) if run.task.target else self._of_all(run)
+        yield from (self.of_host(run, run.task.target) if run.task.target else self._of_all(run))
         return Done()
 
     def _of_all(self, run: Run) -> Slow:

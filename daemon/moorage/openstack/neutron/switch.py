@@ -7,6 +7,7 @@ from moorage.agents.records import Agent
 from moorage.db.transaction import Transaction
 from moorage.openstack.neutron.api import NeutronApi
 from moorage.openstack.neutron.mirror import Mirror
+from moorage.openstack.neutron.survey import Survey
 from moorage.queues.records import Done, Job
 from moorage.queues.room import Queues, Run, Steps
 
@@ -17,9 +18,15 @@ class Switch:
     """The record changes at once, and a task then tells Neutron whatever the record says."""
 
     def __init__(
-        self, api: NeutronApi, mirror: Mirror, queues: Queues, on_end: Callable[[Transaction], None]
+        self,
+        api: NeutronApi,
+        mirror: Mirror,
+        queues: Queues,
+        survey: Survey,
+        on_end: Callable[[Transaction], None],
     ) -> None:
         self._api, self._mirror, self._queues, self._on_end = api, mirror, queues, on_end
+        self._survey = survey
         self._tasks = queues.records.index(lambda task: task.target if task.type == _TASK else None)
         queues.register(_TASK, self._tell)
         mirror.agents.on_change(self._enable_if_opened)
@@ -33,7 +40,12 @@ class Switch:
         self._queues.add_last(tx, f"neutron/agent/{agent.host}", Job(_TASK, agent.host))
 
     def _tell(self, run: Run) -> Steps:
-        if agent := self._mirror.agent(run.task.target):
+        host = run.task.target
+        if (agent := self._mirror.agent(host)) and not agent.enabled_in_neutron:
+            yield from self._survey.of_host(run, host)  # at each try: it may have got a router
+            if (agent := self._mirror.agent(host)) and self._mirror.routers.bindings.on_host[host]:
+                agent = self._mirror.agents.change(run.tx, agent, enabled_in_neutron=True)
+        if agent:
             api = self._api.about(run.task.request_id)
             yield functools.partial(api.set_admin_state, agent.id, bool(agent.enabled_in_neutron))
         self._on_end(run.tx)

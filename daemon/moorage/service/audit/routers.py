@@ -24,7 +24,9 @@ def bindings(cloud: Cloud) -> Iterator[str]:
 
 
 def ha_ports(cloud: Cloud) -> Iterator[str]:
-    """Each replica has a port, and each such port a replica."""
+    """Each replica has a port, and each such port a replica. Neutron keeps its own."""
+    if cloud.neutron_watch:
+        return
     ports = {port.id for port in cloud.ports.records.all() if port.device_owner == DEVICE_OWNER}
     for binding in cloud.routers.bindings.records.all():
         router = cloud.routers.records.get(binding.router_id)

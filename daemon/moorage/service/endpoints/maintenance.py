@@ -16,6 +16,7 @@ class MaintenanceEndpoint:
     def __init__(self, cloud: Cloud) -> None:
         self._agents, self._scheduling = cloud.agents, cloud.scheduling
         self._maintenance, self._failover = cloud.maintenance, cloud.failover
+        self._is_copy = cloud.neutron_watch is not None  # of the bindings, which may be stale
 
     def delete_agent(self, tx: Transaction, agent_id: str) -> None:
         """Forgets an agent, and schedules its routers elsewhere."""
@@ -53,7 +54,7 @@ class MaintenanceEndpoint:
     ) -> list[Json]:
         """`[{router_id, from, to}]`: the fewest moves that even the load, which it then queues."""
         moves = [move.view() for move in self._maintenance.plan_rebalance()]
-        if moves and not dry_run:
+        if (moves or self._is_copy) and not dry_run:
             self._maintenance.rebalance(tx, rate)
         return moves
 
