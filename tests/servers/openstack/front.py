@@ -21,6 +21,7 @@ class Front(http.server.ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.cloud, self.calls, self.late = cloud, [], []
         self.trouble = lambda method, path: None
+        self.is_down = False
         self.closing = threading.Event()
 
     def url(self, service):
@@ -53,6 +54,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         url = urlsplit(self.path)
         service, _, *parts = [*url.path.strip("/").split("/"), ""]
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "null")
+        if self.server.is_down:  # for the discovery of versions too
+            self.close_connection = True
+            return None
         if not any(parts):
             return self._reply(200, self._versions(service))
         front, path = self.server, "/" + "/".join(parts[:-1])

@@ -107,6 +107,20 @@ def test_an_outage_is_retried(site):
     assert site.show()["status"] == "ACTIVE"
 
 
+@pytest.mark.parametrize("calls_before", [0, 5])
+def test_a_service_that_is_down_at_first_use_is_found_later(site, calls_before):
+    def go_down(method, path):
+        site.front.is_down = len(site.front.calls) == calls_before
+
+    site.front.trouble, site.front.is_down = go_down, not calls_before
+    site.ask(FULL)
+    site.until(lambda: task(site)["failures"] == 2)
+    assert "did not answer" in task(site)["last_error"]
+    site.front.is_down = False
+    site.rest()
+    assert site.show()["status"] == "ACTIVE"
+
+
 def test_a_call_that_times_out_is_found_and_not_repeated(site, monkeypatch):
     monkeypatch.setattr("moorage.openstack.sessions._TIMEOUT_SECONDS", 1)
     site.restart()
