@@ -16,6 +16,7 @@ from moorage.service.cloud import Cloud
 from moorage.service.dispatcher import Dispatcher
 from moorage.service.neutron_agents import NeutronAgents
 from moorage_rpc import exceptions
+from moorage_rpc.events import COMMON_FIELDS, EVENTS
 
 
 def configuration(**sections):
@@ -127,7 +128,11 @@ class App:
 
     def sent(self):
         with self.store.reading():
-            return outbox.oldest(self.database.connection, enough=10**6)
+            messages = outbox.oldest(self.database.connection, enough=10**6)
+        for each in messages:  # so every test keeps the reference of notifications true
+            if isinstance(each, outbox.Notification):
+                assert each.payload.keys() >= {*COMMON_FIELDS, *EVENTS[each.event_type].fields}
+        return messages
 
     def forget_sent(self):
         with self.store.writing() as tx:

@@ -78,6 +78,9 @@ class Client:
     def list_daemons(self) -> list[Json]:
         return list(self.call("list_daemons"))
 
+    def show_status(self) -> Json:
+        return dict(self.call("show_status"))
+
     def audit(self) -> list[Json]:
         return list(self.call("audit"))
 

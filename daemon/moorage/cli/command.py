@@ -8,10 +8,13 @@ import contextlib
 import functools
 import inspect
 import json
+import uuid
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from cliff.command import Command
+
+from moorage.cli import output
 
 if TYPE_CHECKING:
     from oslo_config import cfg
@@ -36,6 +39,7 @@ class Session:
         self.is_json = is_json
         self.status = 0  # the exit status, for a command that has a result and yet has failed
         self._timeout: float | None = options.timeout
+        self._request_id: str = getattr(options, "request_id", None) or f"req-{uuid.uuid4()}"
         self.cleanups = contextlib.ExitStack()
 
     @functools.cached_property
@@ -49,7 +53,9 @@ class Session:
         from moorage_rpc.client import Client
         from moorage_rpc.transport import get_rpc_transport
 
-        client = Client(get_rpc_transport(self.conf), self._timeout)
+        client = Client(
+            get_rpc_transport(self.conf), self._timeout, {"request_id": self._request_id}
+        )
         client.ping()  # a call to a queue that no daemon reads would wait for a minute
         return self.cleanups.enter_context(client)
 
@@ -104,7 +110,8 @@ class _FunctionCommand(Command):
                     raise
                 raise RuntimeError(str(error).strip()) from error  # oslo.messaging adds the break
         if not session.is_json:
-            self.show(result)
+            with output.paged():
+                self.show(result)
         elif result is not None:
             print(json.dumps(result, indent=2))
         return session.status

@@ -45,6 +45,11 @@ class Moorage(App):
         parser.add_argument(
             "--timeout", type=float, metavar="SECONDS", help="How long to wait for each reply."
         )
+        parser.add_argument(
+            "--request-id",
+            metavar="ID",
+            help="Marks the log lines and notifications that it causes. Default: a new one.",
+        )
         return parser
 
     def configure_logging(self) -> None:

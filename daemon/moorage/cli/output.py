@@ -1,10 +1,13 @@
 """Tables for people. What users wrote is printed as text, never read as markup."""
 
+import contextlib
+import io
 import json
+import shutil
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NoReturn
 
 Row = Mapping[str, Any]
 
@@ -58,6 +61,28 @@ def table(*fields: str, **computed: Callable[[Row], Any]) -> Callable[[Iterable[
 def fields(record: Row) -> None:
     """Shows one record."""
     print_table(["field", "value"], record.items())
+
+
+def watch(fetch: Callable[[], Any], show: Callable[[Any], None], is_json: bool) -> NoReturn:
+    while True:
+        redraw(fetch(), show, is_json)
+        time.sleep(1)
+
+
+@contextlib.contextmanager
+def paged() -> Iterator[None]:
+    """On a terminal, what is printed inside goes to `$PAGER` if it is longer than the screen."""
+    if not sys.stdout.isatty():
+        yield
+        return
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        yield
+    if printed.getvalue().count("\n") < shutil.get_terminal_size().lines:
+        print(printed.getvalue(), end="")
+    else:
+        import pydoc
+
+        pydoc.pager(printed.getvalue())
 
 
 def redraw(result: Any, show: Callable[[Any], None], is_json: bool) -> None:

@@ -17,6 +17,13 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
             help="Seconds of silence after which a compute agent is dead.",
         ),
     ],
+    "http": [
+        cfg.StrOpt(
+            "bind",
+            help="ADDRESS:PORT on which to serve /healthcheck and /metrics, with no password. "
+            "Unset: nowhere.",
+        ),
+    ],
     "limits": [
         cfg.IntOpt(
             "outbox",

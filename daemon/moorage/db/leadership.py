@@ -16,6 +16,14 @@ class LeadershipLost(Exception):
     """The term is over, so its work belongs to another daemon now."""
 
 
+class Check(Record, frozen=True):
+    """The leader's last periodic look at some heartbeats."""
+
+    at: float
+    interval: float
+    doubt: str | None  # why silence does not count
+
+
 class Daemon(Record, frozen=True):
     id: str
     host: str
@@ -23,6 +31,7 @@ class Daemon(Record, frozen=True):
     epoch: int | None = None  # the revision at which it became the leader
     listening_since: float | None = None  # None while it is not consuming
     last_probe: float = 0.0
+    checks: dict[str, Check] = {}
 
 
 class Membership:
@@ -41,12 +50,11 @@ class Membership:
             if is_gone and other.id != self.id:
                 tx.delete(self.records, other.id)
         me = self.records.get(self.id) or Daemon(self.id, self._host, tx.now)
-        has_leader = any(each.epoch for each in self.records.all())
         since = me.listening_since if session is self._session else None
         self._session = session
         if session is not None:
             self._consumed_at = tx.now
-        epoch = me.epoch if has_leader else tx.revision
+        epoch = me.epoch if self.leader() else tx.revision
         me = tx.update(
             self.records,
             me,
@@ -55,6 +63,9 @@ class Membership:
             listening_since=None if session is None else since or tx.now,
         )
         return me.epoch
+
+    def leader(self) -> Daemon | None:
+        return next((each for each in self.records.all() if each.epoch), None)
 
     def heard_probe(self, tx: Transaction, sent_at: float) -> None:
         if (me := self.records.get(self.id)) and me.last_probe < sent_at <= tx.now:
@@ -90,6 +101,12 @@ class Term:
         with self.store.reading():
             self._check()
             yield
+
+    def note_check(self, tx: Transaction, name: str, interval: float, doubt: str | None) -> None:
+        """So that every daemon can say whether the checks go on."""
+        records = self._membership.records
+        me = records.by_id[self._membership.id]
+        tx.update(records, me, checks=me.checks | {name: Check(tx.now, interval, doubt)})
 
     def _check(self) -> None:
         me = self._membership.records.get(self._membership.id)

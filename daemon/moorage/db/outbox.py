@@ -75,5 +75,11 @@ def span(connection: sa.Connection) -> int:
     return int(last - first)
 
 
+def lag(connection: sa.Connection, now: float) -> float:
+    """For how long the oldest notification has waited. A cast goes out no later than they do."""
+    waiting = (each.at for each in oldest(connection, 100) if isinstance(each, Notification))
+    return now - next(waiting, now)
+
+
 def forget(connection: sa.Connection, through: int) -> None:
     connection.execute(_SENT, {"through": through})

@@ -8,6 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from moorage import request_ids
 from moorage.db.collection import Change, R, Records
 from moorage.db.database import Database, Head
 from moorage.db.transaction import Transaction
@@ -31,6 +32,7 @@ class Store:
         self._turns = _Turns()
         self._collections: dict[str, Records[Any]] = {}
         self._listeners: list[Callable[[Sequence[Change]], None]] = []
+        self._commit_observers: list[Callable[[Transaction], None]] = []
         self._revision: int | None = None
         self.sequence = 0
         self.last_cast = 0  # the number of the newest cast that this daemon has committed
@@ -66,7 +68,7 @@ class Store:
     @contextlib.contextmanager
     def writing(self) -> Iterator[Transaction]:
         """Commits at the end, or changes nothing. No other daemon writes meanwhile."""
-        with self._session():
+        with self._session(), request_ids.working_for(None):
             head = self._catch_up(lock=True)
             tx = Transaction(head.now, head.revision + 1, head.sequence)
             try:
@@ -82,6 +84,12 @@ class Store:
             if is_change:
                 self.last_cast = tx.last_cast or self.last_cast
                 self._advance(tx.revision, tx.sequence, changes)
+                for observer in self._commit_observers:
+                    observer(tx)
+
+    def on_commit(self, observer: Callable[[Transaction], None]) -> None:
+        """It gets each of this daemon's own commits, while the store is still held."""
+        self._commit_observers.append(observer)
 
     def stir(self) -> None:
         """Wakes the listeners, as an empty commit would."""

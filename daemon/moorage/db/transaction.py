@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
+from moorage import request_ids
 from moorage.db import tables
 from moorage.db.collection import Change, R, Records
 from moorage.db.outbox import Cast, Notification
@@ -22,11 +23,21 @@ class Transaction:
         self.revision = revision
         self.sequence = sequence
         self.last_cast = 0
-        self.request_id: str | None = None
+        self._request_id: str | None = None
         self.messages: list[Notification | Cast] = []
         self.rows: list[tuple[sa.Table, Json]] = []
         self._log: list[Change] = []
         self._lasting: list[Callable[[], None]] = []
+
+    @property
+    def request_id(self) -> str | None:
+        """The cause of what is done next, which its messages, notes and log lines name."""
+        return self._request_id
+
+    @request_id.setter
+    def request_id(self, request_id: str | None) -> None:
+        self._request_id = request_id
+        request_ids.current.set(request_id)
 
     def next_sequence(self) -> int:
         """A number greater than any that was given before it, by any daemon."""

@@ -1,4 +1,4 @@
-"""How many more instances would fit."""
+"""How full the cloud is, and how many more instances would fit."""
 
 import math
 from collections.abc import Sequence
@@ -68,6 +68,29 @@ def report_capacity(
                     "count_after_evacuation": left - _load(Hosts(cluster, lost), flavor),
                 }
             )
+    return report
+
+
+def use_by_zone(cluster: Cluster, default_zone: str) -> list[Json]:
+    """What the hosts that are up may hold, with their ratios, and what they do hold."""
+    if not len(cluster):
+        return []
+    hosts = Hosts(cluster)
+    present, is_up = hosts.pick(cluster.table.present), hosts.pick(cluster.table.up)
+    zone_of = hosts.metadata.map(object, _zone, default_zone)
+    columns = {
+        "vcpus": hosts.vcpus_total * hosts.cpu_allocation_ratio,
+        "vcpus_used": hosts.vcpus_used,
+        "memory_mb": hosts.total_usable_ram_mb * hosts.ram_allocation_ratio,
+        "memory_mb_used": hosts.total_usable_ram_mb - hosts.free_ram_mb,
+        "disk_gb": hosts.total_usable_disk_gb * hosts.disk_allocation_ratio,
+        "disk_gb_used": hosts.disk_mb_used / 1024,
+    }
+    report = []
+    for zone in sorted(set(zone_of[present])):
+        inside = present & (zone_of == zone)
+        counts = {"zone": zone, "hosts": int(inside.sum()), "hosts_up": int(is_up[inside].sum())}
+        report.append(counts | {k: float(v[inside & is_up].sum()) for k, v in columns.items()})
     return report
 
 

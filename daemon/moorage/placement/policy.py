@@ -38,7 +38,12 @@ class Policy:
         self.enabled = self._filters(options.enabled_filters, _FILTERS)
         self.implied = self._filters(options.implied_filters, "[filter_scheduler] implied_filters")
         self.filters = self._with_implied(self.enabled)
-        self.weighers = self._weighers(options.weight_classes)
+        self.weigh_with(self._weighers(options.weight_classes))
+
+    def weigh_with(self, chosen: list[Weigher]) -> None:
+        """Any thread may call it: a request that is under way keeps the weighers that it has."""
+        self.weighers = chosen
+        self.active_weighers = [w for w in chosen if self.driver.weighs and not w.is_idle]
 
     def own_filters(self, names: Sequence[str]) -> list[Filter]:
         """A request's own list. It may name what is installed, but can have nothing imported."""

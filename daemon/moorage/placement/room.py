@@ -134,7 +134,8 @@ class Placement:
 
     def _record_refusal(self, tx: Transaction, uuids: Sequence[str], why: Json) -> None:
         def record() -> None:
-            tx.notify(f"{_EVENT}.error", {"instance_uuids": uuids, "reason": why["reason"]})
+            cause = {"reason": why["reason"], "filter": why.get("filter")}
+            tx.notify(f"{_EVENT}.error", {"instance_uuids": uuids, **cause})
             for uuid in uuids:
                 tx.note("instance", uuid, why)
 

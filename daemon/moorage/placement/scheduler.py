@@ -50,12 +50,6 @@ class Plan:
 class Scheduler:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
-        self._weighers = [
-            each for each in policy.weighers if policy.driver.weighs and not each.is_idle
-        ]
-        self._keeps_images = any(
-            isinstance(each, built_in_weighers.ImagePropertiesWeigher) for each in self._weighers
-        )
 
     def plan(self, cluster: Cluster, request: Request) -> Plan:
         """Hosts for all of the instances or for none. One that has a claim keeps its host."""
@@ -79,7 +73,7 @@ class Scheduler:
             return Plan(None, filters, [], {}, problem=problem)
 
         request.instance_uuid = wanted[0]
-        search = Search(cluster, request, filters, self._weighers)
+        search = Search(cluster, request, filters, self.policy.active_weighers)
         new, choices = self._place(search, wanted)
         held |= new
         return Plan(search, filters, [held[u] for u in uuids] if new else [], choices, len(wanted))
@@ -89,7 +83,7 @@ class Scheduler:
         filters = self._filters_for(request)
         self._prepare(cluster, request, request.spec.instance_uuids)
         request.instance_uuid = request.spec.instance_uuids[0]
-        return Search(cluster, request, filters, self._weighers)
+        return Search(cluster, request, filters, self.policy.active_weighers)
 
     def _filters_for(self, request: Request, is_move: bool = False) -> Sequence[Filter]:
         properties = request.properties
@@ -112,7 +106,10 @@ class Scheduler:
             return
         if not (group := cluster.groups.get(group_id)):
             raise ServerGroupNotFound(f"scheduler_hints.group: no server group is {group_id}")
-        if all(r.enforces != group.policy for r in (*self._configured(request), *self._weighers)):
+        if all(
+            r.enforces != group.policy
+            for r in (*self._configured(request), *self.policy.active_weighers)
+        ):
             rules = (*built_in.BUILT_IN.values(), *built_in_weighers.NOVAS)
             needed = next(rule.__name__ for rule in rules if rule.enforces == group.policy)
             raise InvalidRequest(
@@ -175,13 +172,18 @@ class Scheduler:
         alternates = tuple(table.ids[scores.rows[each]] for each in spare)
         flavor, group = request.flavor, request.group.uuid if request.group else None
         size = flavor.vcpus, flavor.memory_mb, flavor.disk_gb
-        image = tuple(request.image.properties.items()) if self._keeps_images else ()
+        image = self._image_to_keep(request)
         forced, claims = bool(request.properties.force_hosts or request.properties.force_nodes), {}
         for uuid, host in zip(wanted, map(table.host, rows), strict=True):
             claims[uuid] = Claim(
                 uuid, host.host, host.nodename, *size, group, True, alternates, image, forced
             )
         return claims, choices
+
+    def _image_to_keep(self, request: Request) -> tuple[tuple[str, str], ...]:
+        properties, reader = request.image.properties, built_in_weighers.ImagePropertiesWeigher
+        is_read = properties and any(isinstance(w, reader) for w in self.policy.active_weighers)
+        return tuple(properties.items()) if is_read else ()
 
 
 _LIMITS = (

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
+from moorage import request_ids
 from moorage.db.collection import Change
 from moorage.db.store import is_passing_fault
 from moorage.db.transaction import Transaction
@@ -29,7 +30,9 @@ class Attempt:
         """Runs what the handler has yielded, outside any transaction."""
         assert self.work is not None
         try:
-            self.result, self.error = None if self.run.cancelled.is_set() else self.work(), None
+            with request_ids.working_for(self.run.task.request_id):
+                result = None if self.run.cancelled.is_set() else self.work()
+            self.result, self.error = result, None
         except Exception as error:
             self.result, self.error = None, error
 

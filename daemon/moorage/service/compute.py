@@ -6,6 +6,7 @@ from typing import Any
 import oslo_messaging
 from oslo_config import cfg
 
+from moorage import request_ids
 from moorage.records import Json
 from moorage_rpc.exceptions import ComputeAgentFailed
 from moorage_rpc.targets import COMPUTE_AGENT_TOPIC
@@ -25,8 +26,9 @@ class ComputeAgents:
         self._call(host, "terminate_instance", server_id=server_id)
 
     def _call(self, host: str, method: str, **arguments: Any) -> None:
+        context = {"request_id": request_ids.current.get()}
         try:
-            self._connected().prepare(server=host).call({}, method, **arguments)
+            self._connected().prepare(server=host).call(context, method, **arguments)
         except Exception as error:  # an agent may raise anything
             text = error.value if isinstance(error, oslo_messaging.RemoteError) else str(error)
             reason = str(text).partition("\nTraceback")[0].strip()[-2000:]

@@ -12,6 +12,7 @@ from moorage.placement.policy import Policy
 from moorage.routers.failover import mode_of
 from moorage.routers.ha_ports import ha_subnet
 from moorage.routers.room import load_rules
+from moorage.service import http
 from moorage.service.bus.broker import Broker, is_rabbit
 from moorage.service.neutron_agents import layout_for
 from moorage.service.sender import notification_drivers
@@ -24,6 +25,8 @@ def check(conf: cfg.ConfigOpts) -> tuple[dict[str, dict[str, Any]], list[str]]:
     policy = Policy(conf)
     ha_subnet(conf)
     layout_for(conf)
+    if conf.http.bind:
+        http.address(conf.http.bind)
     if conf.transport_url:
         Broker(conf, conf.transport_url)
     if conf.moorage_database.connection:

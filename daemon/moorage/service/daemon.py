@@ -17,6 +17,7 @@ from moorage.db.database import Database
 from moorage.db.leadership import Membership
 from moorage.db.store import DatabaseUnavailable, Store
 from moorage.openstack.neutron.ownership import refuse_other_owner
+from moorage.placement.rules import Weigher
 from moorage.queues.worker import Worker
 from moorage.service import endpoints, threads
 from moorage.service.bus import Inlet, Outlet
@@ -27,8 +28,11 @@ from moorage.service.bus.publisher import Publisher
 from moorage.service.bus.trimmer import trimmer_for
 from moorage.service.cloud import Cloud
 from moorage.service.dispatcher import Dispatcher
+from moorage.service.health import Health
+from moorage.service.http import HttpServer
 from moorage.service.leader import Leader
 from moorage.service.liveness import LivenessCheck
+from moorage.service.metrics import Metrics
 from moorage.service.neutron_agents import NeutronAgents, layout_for
 from moorage.service.sender import Sender
 from moorage_rpc.local.socket import SOCKET_NAME
@@ -79,10 +83,22 @@ class Daemon:
             duties["router keeper"] = neutron_agents.keep_routers_current
         if trimmer := trimmer_for(conf):
             duties["trimmer"] = trimmer.run
-        self._leader = Leader(
-            membership, self._inlet, duties, lambda: dispatcher.mind_outbox(conf.limits.outbox)
-        )
+        checks = [each.NAME for each in (LivenessCheck, self.cloud.neutron_watch) if each]
+        health = Health(membership, checks, lambda: _broker_problem(self._inlet, dispatcher))
+
+        def on_renewal() -> None:
+            dispatcher.mind_outbox(conf.limits.outbox)
+            health.note_renewal()
+
+        self._leader = Leader(membership, self._inlet, duties, on_renewal)
         self._nova = _nova_service(conf, self.store)
+        self._http: HttpServer | None = None
+        if conf.http.bind:
+            metrics = Metrics(self.cloud, membership, health)
+            self._http = HttpServer(conf.http.bind, health, metrics)
+            dispatcher.on_answer = metrics.count_request
+            if self._nova:
+                self._nova.on_answer = functools.partial(metrics.count_request, "nova")
         self._stop_serving, self._stop_leading = threading.Event(), threading.Event()
         self._serving: threading.Thread | None = None
         self._leading: threading.Thread | None = None
@@ -128,6 +144,17 @@ class Daemon:
                 )
         lead = functools.partial(self._leader.run, self._stop_leading)
         self._leading = threads.start("lease", lead, self._stop_leading)
+        if self._http:
+            self._http.start()
+
+    def wait_until_serving(self) -> None:
+        while self._inlet.session is None and not self._stop_serving.wait(0.05):
+            pass
+
+    def weigh_with(self, weighers: list[Weigher]) -> None:
+        self.cloud.placement.scheduler.policy.weigh_with(weighers)
+        if self._nova:
+            self._nova.scheduler.ranking.policy.weigh_with(weighers)
 
     def stop(self) -> None:
         """Finishes the messages that it holds, and then sends what they caused."""
@@ -147,6 +174,10 @@ class Daemon:
             self.store.close()
         self._locks.close()
         LOG.info("Stopped")
+
+
+def _broker_problem(inlet: Inlet, dispatcher: Dispatcher) -> str | None:
+    return dispatcher.held_back_by if inlet.session else "the daemon is not consuming its queue"
 
 
 def _nova_service(conf: cfg.ConfigOpts, store: Store) -> "NovaService | None":

@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from oslo_log import log
@@ -34,6 +34,8 @@ class Job:
     error: MoorageError | None = None
     outcome: str = ""
     refusal: str | None = None
+    verdict: str = "ok"  # or the class of the error
+    received_at: float = dataclasses.field(default_factory=time.monotonic)
 
     @property
     def is_heartbeat(self) -> bool:
@@ -53,6 +55,8 @@ class Dispatcher:
         self.store = store
         self._apis = {targets.TOPIC: Api(targets.VERSION, methods), **(borrowed or {})}
         self.held_back_by: str | None = None
+        # It gets the method, the verdict and the seconds that the request took.
+        self.on_answer: Callable[[str, str, float], None] | None = None
 
     def prepare(self, request: wire.Incoming) -> Job:
         """Validates, without holding the store."""
@@ -96,6 +100,9 @@ class Dispatcher:
         done = []
         for job in jobs:
             request = job.request
+            if self.on_answer:
+                name = job.method.name if job.method else "unknown"  # a caller may say anything
+                self.on_answer(name, job.verdict, time.monotonic() - job.received_at)
             if job.refusal:
                 LOG.warning("%s %s refused: %s", request.request_id, request.method, job.refusal)
             elif job.method and job.method.writes and not job.is_heartbeat:
@@ -152,14 +159,14 @@ class Dispatcher:
             tx.request_id = request.request_id
         if job.method and not error:
             try:
-                job.outcome, job.refusal = _call(tx, job.method, job), None
+                job.outcome, job.refusal, job.verdict = _call(tx, job.method, job), None, "ok"
                 return
             except Exception as raised:
                 if is_passing_fault(raised):
                     raise
                 error = _foreseen(raised, request)
         assert error is not None
-        job.outcome = wire.failure(error)
+        job.outcome, job.verdict = wire.failure(error), type(error).__name__
         job.refusal = str(error)[:_REASON_LENGTH].encode(errors="replace").decode()
         if tx and (job.method is None or request.msg_id is None):
             tx.notify("rpc.error", {"method": request.method, "reason": job.refusal})

@@ -7,13 +7,16 @@ from oslo_config import cfg
 from moorage.openstack.findings import Finding
 from moorage.openstack.neutron import inspection as neutron
 from moorage.openstack.nova import inspection as nova
+from moorage.service import neutron_agents_inspection
 from moorage.service.nova import examine_broker
 
 
 def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
+    is_for_neutron = conf.neutron_scheduler.enabled or conf.l3.serve_neutron_agents
     # A nova.conf is looked at as it is, before anything has been switched on.
-    if conf.nova_scheduler.enabled or conf.api_database.connection:
+    if conf.nova_scheduler.enabled or conf.api_database.connection or not is_for_neutron:
         yield from nova.examine(conf)
     if conf.neutron_scheduler.enabled:
         yield from neutron.examine(conf)
     yield from examine_broker(conf)
+    yield from neutron_agents_inspection.examine(conf)

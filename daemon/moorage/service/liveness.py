@@ -19,6 +19,8 @@ _PROBE_SECONDS = 0.04  # a probe usually needs less; one that needs more counts 
 
 
 class LivenessCheck:
+    NAME = "heartbeats"
+
     def __init__(
         self,
         conf: cfg.ConfigOpts,
@@ -69,6 +71,7 @@ class LivenessCheck:
                     "Heartbeats %s",
                     f"are in doubt: {hearing.doubt}" if hearing.doubt else "are heard",
                 )
+            term.note_check(tx, self.NAME, self._interval, hearing.doubt)
             self._cloud.agents.declare_deaths(tx, hearing)
             if not self._cloud.neutron_watch:  # which has a hearing of its own
                 self._cloud.failover.check(tx, hearing)

@@ -5,10 +5,13 @@ import signal
 import sys
 import threading
 
+from oslo_config import cfg
 from oslo_log import log
 from oslo_service import backend
 
 import moorage.conf
+from moorage.placement.policy import Policy
+from moorage.service import logs
 from moorage.service.daemon import Daemon
 from moorage_rpc.exceptions import MoorageError
 
@@ -16,13 +19,19 @@ backend.init_backend(backend.BackendType.THREADING)
 
 from oslo_service import service  # noqa: E402 (it would demand eventlet before that call)
 
+LOG = log.getLogger(__name__)
+
+_MISTAKES = (MoorageError, OSError, log.LogConfigError)
+
 
 class Service(service.ServiceBase):  # type: ignore[misc]
-    def __init__(self, daemon: Daemon) -> None:
-        self._daemon = daemon
+    def __init__(self, daemon: Daemon, conf: cfg.ConfigOpts | None = None) -> None:
+        self._daemon, self._conf = daemon, conf
 
     def start(self) -> None:
+        """The launcher tells systemd that the daemon is ready when this returns."""
         self._daemon.start()
+        self._daemon.wait_until_serving()
 
     def stop(self) -> None:
         self._daemon.stop()
@@ -31,29 +40,45 @@ class Service(service.ServiceBase):  # type: ignore[misc]
         threading.Event().wait()  # a signal ends the process, after `stop`
 
     def reset(self) -> None:
-        """Nothing is reloaded."""
+        """Reads the files again, and takes their weighers and log levels, or else nothing."""
+        try:
+            conf = _read_configuration()
+            weighers = Policy(conf).weighers
+            logs.set_up(conf, earlier=self._conf)
+        except _MISTAKES as error:
+            LOG.error("Nothing was reloaded: %s", error)
+            return
+        self._conf = conf
+        self._daemon.weigh_with(weighers)
+        LOG.info("Reloaded the weighers and the log levels; other options need a restart")
+
+
+def _read_configuration() -> cfg.ConfigOpts:
+    conf = moorage.conf.new()
+    logs.register_options(conf)
+    return moorage.conf.load(sys.argv[1:], conf)
 
 
 def main() -> int:
+    # Until the launcher takes over.
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: sys.exit(0))  # until the launcher takes over
-    conf = moorage.conf.new()
-    log.register_options(conf)
+        signal.signal(number, lambda *_: sys.exit(0))
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
-        moorage.conf.load(sys.argv[1:], conf)
-        log.set_defaults(default_log_levels=[*log.get_default_log_levels(), "alembic=WARN"])
-        log.setup(conf, "moorage")
+        conf = _read_configuration()
+        logs.set_up(conf)
         daemon = Daemon(conf)
         daemon.prepare_database()
-    except (MoorageError, OSError, log.LogConfigError) as error:
+    except _MISTAKES as error:
         print(f"moorage-server: {error}", file=sys.stderr)
         return 1
     # A thread that waits for a socket should not then wait 5 ms more for the interpreter.
     sys.setswitchinterval(0.001)
     # Records have no cycles, and a full collection of a large cloud would stall every request.
     gc.set_threshold(20_000, 50, 1000)
-    launcher = service.ProcessLauncher(conf, restart_method="mutate", no_fork=True)
+    launcher, running = service.ProcessLauncher(conf, no_fork=True), Service(daemon, conf)
     signal.signal(signal.SIGINT, lambda *_: signal.raise_signal(signal.SIGTERM))
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    launcher.launch_service(Service(daemon))
+    # The launcher's own handler would end a daemon in a terminal, or on a mistake in a file.
+    signal.signal(signal.SIGHUP, lambda *_: running.reset())
+    launcher.launch_service(running)
     return 0

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import oslo_messaging
 from oslo_config import cfg
@@ -30,6 +30,7 @@ class NovaService:
         self.scheduler = scheduler.NovaScheduler(conf)
         self._exchange = scheduler.exchange_of(conf)
         self._shadow = Shadow(self.scheduler, store)
+        self.on_answer: Callable[[str, float], None] = lambda verdict, seconds: None
 
     def run(self, stop: threading.Event) -> None:
         self.scheduler.state.refresh(full=True)  # no request is taken before the hosts are known
@@ -43,7 +44,7 @@ class NovaService:
         transport = oslo_messaging.get_rpc_transport(self._conf)
         target = oslo_messaging.Target(self._exchange, scheduler.TOPIC, server=self._conf.host)
         endpoints = [
-            scheduler.SchedulerEndpoint(self.scheduler, self._store),
+            scheduler.SchedulerEndpoint(self.scheduler, self._store, self.on_answer),
             scheduler.BaseEndpoint(),
         ]
         server = oslo_messaging.get_rpc_server(transport, target, endpoints, "threading")

@@ -1,6 +1,5 @@
 """Queues, modules and packages."""
 
-import time
 from pathlib import Path
 from typing import Any
 
@@ -33,10 +32,8 @@ def _show_queues(queues: list[dict[str, Any]]) -> None:
 )
 def queue_list(session: Session, watch: bool) -> Any:
     """List all slow work, and why it waits."""
-    while watch:
-        queues = session.client.list_queues()
-        output.redraw(queues, _show_queues, session.is_json)
-        time.sleep(1)
+    if watch:
+        output.watch(session.client.list_queues, _show_queues, session.is_json)
     return session.client.list_queues()
 
 

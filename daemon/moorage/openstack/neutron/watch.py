@@ -20,6 +20,8 @@ from moorage.routers.failover import Failover
 
 
 class Watch:
+    NAME = "Neutron's agents"
+
     def __init__(
         self,
         conf: cfg.ConfigOpts,
@@ -57,6 +59,7 @@ class Watch:
             self.hearing.witness(tx.now, asked_at, doubt)
             self._queue_surveys(tx, sightings)
             self._failover.check(tx, self.hearing)
+            term.note_check(tx, self.NAME, self._options.poll_interval, self.hearing.doubt)
 
     def _is_deaf(self) -> bool:
         everyone = len(self._agents.of_type(L3))

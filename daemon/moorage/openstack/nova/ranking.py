@@ -51,9 +51,6 @@ class Ranking:
         place = conf.get_location("enabled_filters", "filter_scheduler")
         is_stated = place is not None and place.location != cfg.Locations.opt_default
         self.filters = self.policy.enabled if is_stated else self.policy.named(NOVAS_FILTERS)
-        self._weighers = [
-            w for w in self.policy.weighers if self.policy.driver.weighs and not w.is_idle
-        ]
         [self._zone_filter] = self.policy.named(["AvailabilityZoneFilter"])
 
     def guesses(self, query: Query, spec: NovaSpec, zones: Collection[str]) -> list[Filter]:
@@ -130,4 +127,4 @@ class Ranking:
                 bool(group.hosts or members.any()),
                 group.members or (),
             )
-        return Search(cluster, request, filters, self._weighers)
+        return Search(cluster, request, filters, self.policy.active_weighers)

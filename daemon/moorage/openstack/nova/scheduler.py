@@ -2,7 +2,8 @@
 
 import contextlib
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import oslo_messaging
@@ -13,7 +14,7 @@ from moorage.db.store import DatabaseUnavailable, Store
 from moorage.openstack.nova import objects, placement_api
 from moorage.openstack.nova.host_state import HostState
 from moorage.openstack.nova.ranking import Ranking
-from moorage.openstack.nova.selection import Selection
+from moorage.openstack.nova.selection import Filtered, Selection
 from moorage.openstack.nova.spec import NovaSpec, read_spec
 from moorage.records import Json
 from moorage_rpc.exceptions import InvalidConfiguration, InvalidRequest, MoorageError
@@ -57,8 +58,14 @@ class NovaScheduler:
 class SchedulerEndpoint:
     target = oslo_messaging.Target(version="4.5")
 
-    def __init__(self, scheduler: NovaScheduler, store: Store) -> None:
+    def __init__(
+        self,
+        scheduler: NovaScheduler,
+        store: Store,
+        on_answer: Callable[[str, float], None] = lambda outcome, seconds: None,
+    ) -> None:
         self._scheduler, self._state, self._store = scheduler, scheduler.state, store
+        self._on_answer = on_answer
 
     @oslo_messaging.expected_exceptions(objects.NoValidHost)  # type: ignore[untyped-decorator]
     def select_destinations(
@@ -71,7 +78,7 @@ class SchedulerEndpoint:
         **older_arguments: Any,
     ) -> list[list[Json]]:
         request_id = context.get("global_request_id") or context.get("request_id")
-        uuids = instance_uuids or []
+        uuids, began = instance_uuids or [], time.monotonic()
         try:
             if not (return_objects and uuids):
                 raise InvalidRequest("moorage serves select_destinations as of scheduler RPC 4.5")
@@ -79,12 +86,10 @@ class SchedulerEndpoint:
             selection.claim(uuids)
         except MoorageError as error:
             LOG.warning("%s select_destinations refused: %s", request_id, error)
-            self._record(
-                request_id,
-                "error",
-                {"reason": str(error)},
-                {u: {"reason": str(error)} for u in uuids},
-            )
+            last_filter = error.last_filter if isinstance(error, Filtered) else None
+            why = {"reason": str(error), "filter": last_filter}
+            self._record(request_id, "error", why, dict.fromkeys(uuids, why))
+            self._on_answer("NoValidHost", time.monotonic() - began)
             raise objects.NoValidHost(str(error)) from None
         answer = selection.answer(
             self._scheduler.ranking.policy.max_attempts - 1 if return_alternates else 0
@@ -96,6 +101,7 @@ class SchedulerEndpoint:
             {"destinations": places},
             {c.instance_uuid: c.why for c in selection.choices},
         )
+        self._on_answer("ok", time.monotonic() - began)
         return answer
 
     def update_aggregates(self, context: Json, aggregates: Any) -> None:

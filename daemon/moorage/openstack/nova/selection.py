@@ -45,6 +45,12 @@ class Choice:
     before: Json | None = None  # set once it is claimed
 
 
+class Filtered(NoValidHost):
+    def __init__(self, reason: str, last_filter: str | None) -> None:
+        super().__init__(reason)
+        self.last_filter = last_filter
+
+
 class Selection:
     def __init__(
         self,
@@ -155,8 +161,9 @@ class Selection:
                 filters = self._ranking.filters_for(self._spec, self._limits())
                 search = self._ranking.search(cluster, self._spec, uuid, filters, siblings)
                 if not len(search.scores) and not self._can_widen():
-                    reason = explain_refusal(search, filters, 1).reason
-                    raise NoValidHost(self._placed_so_far() + reason.removeprefix(_REFUSED))
+                    refusal = explain_refusal(search, filters, 1)
+                    reason = self._placed_so_far() + refusal.reason.removeprefix(_REFUSED)
+                    raise Filtered(reason, refusal.filter)
             if len(search.scores):
                 return self._reserve(uuid, search)
         self._widen()

@@ -1,7 +1,7 @@
 from moorage.db.leadership import Membership
 from moorage.db.transaction import Transaction
 from moorage.records import Json
-from moorage.service import audit
+from moorage.service import audit, status
 from moorage.service.cloud import Cloud
 from moorage.service.methods import first_in_commit, heartbeat
 
@@ -18,11 +18,11 @@ class DaemonEndpoint:
 
     def list_daemons(self) -> list[Json]:
         """`[{id, host, leader, consuming, seen_at}]`"""
-        return [
-            {"id": each.id, "host": each.host, "leader": each.epoch is not None}
-            | {"consuming": each.listening_since is not None, "seen_at": each.seen_at}
-            for each in sorted(self._membership.records.all(), key=lambda each: each.id)
-        ]
+        return status.daemons(self._membership)
+
+    def show_status(self) -> Json:
+        """`{daemons, zones, agents, tasks, stuck: [{what, why}]}`"""
+        return status.status(self._cloud, self._membership)
 
     @first_in_commit
     def audit(self, tx: Transaction) -> list[Json]:

@@ -1,0 +1,99 @@
+"""How the cloud stands, and what happens in it."""
+
+import fnmatch
+import itertools
+import json
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from moorage.cli import output
+from moorage.cli.command import Commands, Session, arg
+from moorage_rpc.events import COMMON_FIELDS, EVENTS
+from moorage_rpc.exceptions import InvalidRequest
+
+commands = Commands()
+
+_BAR = 20
+
+
+def _bar(count: int, most: int) -> str:
+    return f"{count:{len(str(most))}} {'#' * math.ceil(_BAR * count / max(1, most))}"
+
+
+def _use(resource: str) -> Callable[[output.Row], str]:
+    def cell(zone: output.Row) -> str:
+        used, limit = zone[f"{resource}_used"], zone[resource]
+        return f"{used:.0f}/{limit:.0f} ({used / limit:.0%})" if limit else "-"
+
+    return cell
+
+
+def _show_status(status: dict[str, Any]) -> None:
+    output.table("id", "leader", "consuming")(status["daemons"])
+    if status["zones"]:
+        print()
+        output.table(
+            "zone",
+            hosts_up=lambda zone: f"{zone['hosts_up']}/{zone['hosts']}",
+            vcpus=_use("vcpus"),
+            ram_mb=_use("memory_mb"),
+            disk_gb=_use("disk_gb"),
+        )(status["zones"])
+    if agents := status["agents"]:
+        most = max(agent["routers"] for agent in agents)
+        print()
+        output.table(
+            l3_agent=lambda agent: agent["host"],
+            state=lambda a: ("alive" if a["alive"] else "DEAD") + ("" if a["open"] else ", closed"),
+            routers=lambda agent: _bar(agent["routers"], most),
+        )(agents)
+    print()
+    if status["stuck"]:
+        output.print_table(["stuck", "why"], (each.values() for each in status["stuck"]))
+    else:
+        print(f"Nothing is stuck. Tasks under way: {status['tasks']}.")
+
+
+@commands.add(
+    "status", arg("--watch", action="store_true", help="Every second."), show=_show_status
+)
+def status(session: Session, watch: bool) -> Any:
+    """Show the daemons, each zone's use, the L3 agents' routers, and what is stuck and why."""
+    if watch:
+        output.watch(session.client.show_status, _show_status, session.is_json)
+    return session.client.show_status()
+
+
+@commands.add(
+    "events",
+    arg("patterns", nargs="*", metavar="TYPE", help="Only these, such as 'router.*'."),
+    arg("--request", metavar="ID", help="Only those that this request causes."),
+    arg("--count", type=int, metavar="N", help="Stop after this many."),
+)
+def events(session: Session, patterns: list[str], request: str | None, count: int | None) -> None:
+    """Follow the notifications, without taking them from other listeners. As JSON, one a line."""
+    from moorage.service import tap
+
+    if count is not None and count < 1:
+        raise InvalidRequest("--count must be at least 1")
+    for pattern in patterns:
+        if not fnmatch.filter(EVENTS, pattern):
+            raise InvalidRequest(f"No event is called {pattern}; there are {', '.join(EVENTS)}")
+    wanted = {name for pattern in patterns or ["*"] for name in fnmatch.filter(EVENTS, pattern)}
+    heard = tap.follow(session.conf, lambda: print("Listening.", file=sys.stderr))
+    matching = (
+        event
+        for event in heard
+        if event["event_type"] in wanted and request in (None, event["payload"]["request_id"])
+    )
+    for event in itertools.islice(matching, count):
+        print(json.dumps(event) if session.is_json else _line(event), flush=True)
+
+
+def _line(event: dict[str, Any]) -> str:
+    payload = event["payload"]
+    own = {name: value for name, value in payload.items() if name not in COMMON_FIELDS}
+    cells = f"{event['timestamp'][:19]}Z", event["event_type"], payload["request_id"], own
+    return "  ".join(map(output.text, cells))

@@ -1,0 +1,79 @@
+"""How the cloud stands, in one answer: for `moorage status` and for the metrics."""
+
+import heapq
+from collections.abc import Iterator
+
+from moorage.agents.records import L3
+from moorage.db import outbox
+from moorage.db.leadership import Membership
+from moorage.placement import capacity
+from moorage.queues.records import Task
+from moorage.records import Json
+from moorage.service.cloud import Cloud
+
+_PATIENCE_SECONDS = 10  # a wait that is shorter is work in progress
+_LISTED = 20  # of each kind of trouble
+
+
+def daemons(membership: Membership) -> list[Json]:
+    return [
+        {"id": each.id, "host": each.host, "leader": each.epoch is not None}
+        | {"consuming": each.listening_since is not None, "seen_at": each.seen_at}
+        for each in sorted(membership.records.all(), key=lambda each: each.id)
+    ]
+
+
+def status(cloud: Cloud, membership: Membership) -> Json:
+    placement, bindings = cloud.placement, cloud.routers.bindings
+    agents = [
+        {"host": agent.host, "alive": agent.alive, "open": agent.admin_state_up}
+        | {"routers": len(bindings.on_host[agent.host])}
+        for agent in sorted(cloud.agents.of_type(L3), key=lambda agent: agent.host)
+    ]
+    return {
+        "daemons": daemons(membership),
+        "zones": capacity.use_by_zone(placement.cluster, placement.scheduler.policy.default_zone),
+        "agents": agents,
+        "tasks": len(cloud.queues.records.all()),
+        "stuck": [{"what": what, "why": why} for what, why in _stuck(cloud, membership)],
+    }
+
+
+def unbound_routers(cloud: Cloud) -> list[str]:
+    """Those that wait for an agent, and not those that were unbound by hand."""
+    routers = cloud.routers
+    lacking = (router for router in routers.lacking_agents() if not router.parked)
+    return [router.id for router in lacking if not routers.bindings.of_router[router.id]]
+
+
+def _stuck(cloud: Cloud, membership: Membership) -> Iterator[tuple[str, str]]:
+    now = cloud.store.now
+    if not (leader := membership.leader()):
+        yield "queues and failover", "no daemon leads"
+    for name, check in leader.checks.items() if leader else ():
+        if now - check.at > _PATIENCE_SECONDS + check.interval:
+            yield f"the check of {name}", f"it last succeeded {now - check.at:.0f} s ago"
+        elif check.doubt:
+            yield f"the check of {name}", f"silence does not count now: {check.doubt}"
+    if (lag := outbox.lag(cloud.store.database.connection, now)) > _PATIENCE_SECONDS:
+        yield "notifications", f"the oldest has waited {lag:.0f} s for the broker"
+
+    tasks = [task for task in cloud.queues.records.all() if _is_stuck(task, now)]
+    for task in heapq.nsmallest(_LISTED, tasks, key=lambda task: task.created_at):
+        failure = f"failure {task.failures}: {task.last_error}"
+        yield task.queue, f"waits for {task.waiting_for}" if task.waiting_for else failure
+    if len(tasks) > _LISTED:
+        yield f"{len(tasks) - _LISTED} more tasks", "see `moorage queue list`"
+
+    # Neutron binds a router only once it has a port, so there this is no trouble.
+    if not cloud.neutron_watch and (ids := unbound_routers(cloud)):
+        yield f"{len(ids)} routers without an agent", f"see `moorage router why {ids[0]}`"
+    if failed := [each for each in cloud.servers.records.all() if each.status == "ERROR"]:
+        first = min(failed, key=lambda server: server.id)
+        yield f"{len(failed)} servers in ERROR", f"{first.id}: {first.fault}"
+
+
+def _is_stuck(task: Task, now: float) -> bool:
+    if task.waiting_for:
+        return task.not_before is None or now - task.created_at > _PATIENCE_SECONDS
+    return task.failures > 0

@@ -1,0 +1,40 @@
+"""The notifications that moorage publishes."""
+
+from typing import NamedTuple
+
+
+class Event(NamedTuple):
+    meaning: str
+    fields: tuple[str, ...]  # of the payload, beside `COMMON_FIELDS`
+
+
+COMMON_FIELDS = ("event_id", "sequence", "request_id")
+
+_AGENT = ("host", "agent_type", "agent_id")
+_BINDING = ("router_id", "host", "reason")
+_SERVER = ("id", "name", "status", "host", "fault", "nics")
+
+EVENTS = {
+    "scheduler.select_destinations.end": Event(
+        "Instances have their hosts.", ("instance_uuids", "destinations")
+    ),
+    "scheduler.select_destinations.error": Event(
+        "A request was refused. `filter` removed the last host, or is null.",
+        ("instance_uuids", "reason", "filter"),
+    ),
+    "router.bound": Event("An agent has a router.", _BINDING),
+    "router.unbound": Event("An agent no longer has a router.", _BINDING),
+    "agent.up": Event("An agent is new, or is back.", _AGENT),
+    "agent.down": Event("An agent is dead.", _AGENT),
+    "failover.held": Event("Dead agents keep their routers for now.", ("hosts", "reason")),
+    "server.create.end": Event("A server has been built.", _SERVER),
+    "server.update.end": Event("A server has been updated or replaced.", _SERVER),
+    "server.delete.end": Event("A server is gone.", _SERVER),
+    "server.error": Event("A build or update failed, and was rolled back.", _SERVER),
+    "task.failed": Event(
+        "One attempt at a task failed.",
+        ("id", "queue", "type", "target", "age", "failures", "last_error", "retry_in"),
+    ),
+    "module.ready": Event("A module's run has succeeded.", ("name", "version", "status")),
+    "rpc.error": Event("A message that nobody waits for can never succeed.", ("method", "reason")),
+}

@@ -1,0 +1,66 @@
+"""The command as a person at a shell meets it."""
+
+import contextlib
+import os
+import pty
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from moorage.cli.commands import ALL
+from moorage.cli.main import Moorage
+from tests.integration.programs import BIN
+from tests.integration.services import unavailable
+
+ETC = Path(__file__).parents[2] / "etc"
+COMPLETION = Path("/usr/share/bash-completion/bash_completion")
+
+
+@pytest.mark.parametrize(
+    ("line", "offered"),
+    [
+        ("moorage rou", "router"),
+        ("moorage agent dr", "drain"),
+        ("moorage floating-ip c", "create"),
+        ("moorage agent drain net-1 --d", "--dry-run"),
+        ("moorage inventory load exa", "example-cloud.yaml"),
+    ],
+)
+def test_bash_completes(line, offered):
+    if not COMPLETION.exists():
+        unavailable("bash-completion is not installed")
+    script = (
+        f'source {COMPLETION}; source <("$0" complete); COMP_LINE=$1 COMP_POINT=${{#1}}; '
+        'COMP_WORDS=($1); COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); _moorage; echo "${COMPREPLY[@]}"'
+    )
+    command = ["bash", "-c", script, BIN / "moorage", line]
+    assert subprocess.check_output(command, text=True, cwd=ETC).strip() == offered
+
+
+def test_help_imports_nothing_heavy():
+    script = "import sys; from moorage.cli.main import Moorage; Moorage(); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"numpy", "sqlalchemy", "oslo_messaging", "keystoneauth1", "rich"} & set(loaded)
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_every_command_is_described_and_gives_json(name):
+    command = ALL[name](Moorage(), None)
+    assert command.get_description().endswith(".")
+    assert "-f {table,json}" in command.get_parser(name).format_usage()
+
+
+@pytest.mark.parametrize(("lines", "is_paged"), [(24, True), (1000, False)])
+def test_a_long_table_on_a_terminal_is_paged(tmp_path, lines, is_paged):
+    variables = {"PAGER": f"cat > {tmp_path}/paged", "LINES": str(lines), "TERM": "xterm"}
+    screen, terminal = pty.openpty()
+    streams = {"stdin": terminal, "stdout": terminal, "env": os.environ | variables}
+    with subprocess.Popen([BIN / "moorage", "config", "check"], **streams):
+        os.close(terminal)
+        with contextlib.suppress(OSError):  # the end of a terminal
+            while os.read(screen, 2**16):
+                pass
+    os.close(screen)
+    assert (tmp_path / "paged").exists() == is_paged
