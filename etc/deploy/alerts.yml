@@ -1,0 +1,73 @@
+# Prometheus alert rules for one moorage, whose daemons are scraped as the job "moorage".
+# Every daemon reports the whole cloud's gauges, hence `max`.
+groups:
+  - name: moorage
+    rules:
+      - alert: MoorageHasNoLeader
+        expr: absent(moorage_leader == 1)
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: No daemon leads, so nothing fails over and no queued work runs.
+
+      - alert: MoorageDaemonDown
+        expr: up{job="moorage"} == 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer."
+
+      - alert: MoorageUnhealthy
+        expr: max by (part) (moorage_healthy) == 0
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "The {{ $labels.part }} fails for every daemon. /healthcheck says why."
+
+      - alert: MoorageFailoverHeld
+        expr: max(moorage_held_failovers) > 0
+        for: 3m
+        labels: {severity: page}
+        annotations:
+          summary: "Dead L3 agents that still have routers: {{ $value }}. See `moorage failover status`."
+
+      - alert: MoorageAgentDead
+        expr: max by (agent_type) (moorage_dead_agents) > 0
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: "Dead agents of type {{ $labels.agent_type }}: {{ $value }}. See `moorage agent list`."
+
+      - alert: MoorageMoveFailing
+        expr: max(moorage_queue_failing_tasks{queue="move"}) > 0
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: A move through Neutron keeps failing, and its router may have no agent.
+
+      - alert: MoorageTasksFailing
+        expr: max by (queue) (moorage_queue_failing_tasks) > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: "Tasks of {{ $labels.queue }} keep failing. See `moorage queue list`."
+
+      - alert: MoorageOutboxLagging
+        expr: max(moorage_outbox_lag_seconds) > 60
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: Notifications and casts to agents are not leaving for the broker.
+
+      - alert: MoorageRefusingInstances
+        expr: sum by (filter) (increase(moorage_placement_refusals_total[15m])) > 10
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.filter }} leaves requests without a host. See `moorage capacity`."
+
+      - alert: MoorageSlow
+        expr: histogram_quantile(0.99, sum by (le) (rate(moorage_request_seconds_bucket[5m]))) > 1
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: One request in a hundred takes over a second.

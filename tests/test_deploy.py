@@ -1,0 +1,69 @@
+"""The files in etc/deploy, judged by the programs that will read them."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import yaml
+
+from docs import generate
+from tests.integration.programs import BIN
+from tests.integration.services import unavailable
+
+DEPLOY = Path(__file__).parents[1] / "etc/deploy"
+
+
+def said_by(program, *words):
+    if not shutil.which(program):
+        unavailable(f"{program} is not installed")
+    done = subprocess.run([program, *words], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def test_systemd_accepts_the_unit(tmp_path):
+    unit = tmp_path / "moorage-server.service"
+    unit.write_text((DEPLOY / unit.name).read_text().replace("/opt/moorage/bin", str(BIN)))
+    assert unit.name not in said_by("systemd-analyze", "verify", unit)
+
+
+def test_promtool_accepts_the_alerts_and_a_held_failover_pages(tmp_path):
+    assert "SUCCESS" in said_by("promtool", "check", "rules", DEPLOY / "alerts.yml")
+    series = [
+        {"series": f'moorage_held_failovers{{instance="{n}"}}', "values": "1x9"} for n in "ab"
+    ]
+    alert = {
+        "exp_labels": {"severity": "page"},
+        "exp_annotations": {
+            "summary": "Dead L3 agents that still have routers: 1. See `moorage failover status`."
+        },
+    }
+    expected = [
+        {"eval_time": time, "alertname": "MoorageFailoverHeld", "exp_alerts": alerts}
+        for time, alerts in (("2m", []), ("4m", [alert]))
+    ]
+    case = {"interval": "1m", "input_series": series, "alert_rule_test": expected}
+    file = tmp_path / "test.yml"
+    file.write_text(yaml.safe_dump({"rule_files": [str(DEPLOY / "alerts.yml")], "tests": [case]}))
+    said_by("promtool", "test", "rules", file)
+
+
+def test_the_alerts_name_only_metrics_that_exist():
+    named = re.findall(r"\bmoorage_\w+", (DEPLOY / "alerts.yml").read_text())
+    known = {family.name for family in generate.metric_families()}
+    assert {re.sub("_(total|bucket)$", "", name) for name in named} <= known
+
+
+def test_the_containers_variables_configure_a_daemon():
+    compose = yaml.safe_load((DEPLOY / "compose.yaml").read_text())
+    stated = dict(re.findall(r"(OS_\w+)=(\S+)", (DEPLOY / "Containerfile").read_text()))
+    for name, value in compose["services"]["daemon"]["environment"].items():
+        stated[name] = re.sub(r"\$\{.*?\}", "secret", value)
+    command = [BIN / "moorage", "config", "check", "-f", "json"]
+    found = yaml.safe_load(subprocess.check_output(command, env=os.environ | stated))
+    for name, value in stated.items():
+        section, option = name.removeprefix("OS_").lower().split("__")
+        shown = found[section.replace("default", "DEFAULT")][option]
+        assert str(shown).lower() == value.replace("secret", "****")
