@@ -1,33 +1,73 @@
 """Writes the references that come from the code. A test fails when they are stale."""
 
+import collections
+import contextlib
 import inspect
 import itertools
+import tempfile
 from pathlib import Path
 
 import sqlalchemy
 
 import moorage.conf
 from moorage.cli.main import Moorage
-from moorage.db import engine
+from moorage.db import engine, schema
 from moorage.db.database import Database
 from moorage.db.leadership import Membership
 from moorage.db.store import Store
 from moorage.service import endpoints
 from moorage.service.cloud import Cloud
+from moorage.service.health import Health
+from moorage.service.metrics import Metrics
 from moorage_rpc import exceptions
+from moorage_rpc.events import COMMON_FIELDS, EVENTS
 
 NOTICE = "<!-- Written by `make docs` from the code. -->\n"
+COMMANDS = """\
+# Commands
+
+`moorage [--config-file FILE] [--timeout SECONDS] [--request-id ID] COMMAND [-f json]`
+
+`moorage help COMMAND` explains the arguments. The exit status is 0 on success, 1 on failure, and 2
+for a command line that cannot be read. On a terminal, a long table goes to `$PAGER`. With
+bash-completion installed, `source <(moorage complete)` completes commands and their options.
+
+| Command | What it does |
+|---|---|"""
+OPTIONS = """\
+# Options
+
+Later files win, and a variable such as `OS_FAILOVER__MODE` wins over them. The
+[sample file](../etc/moorage.conf.sample) has older names too. oslo.log's options apply, and so do
+[some of oslo.messaging's](rabbitmq.md)."""
+METRICS = """\
+# Metrics
+
+[Monitoring](monitoring.md) says how to use them. Counters and the histogram are each daemon's own.
+The gauges are the whole cloud's, but for `healthy` and `leader`.
+
+| Metric | Type | Labels | Meaning |
+|---|---|---|---|"""
 
 
 def one_line(text):
     return " ".join((text or "").split()).replace("|", r"\|")
 
 
-def methods():
+@contextlib.contextmanager
+def empty_cloud():
     conf = moorage.conf.new()
     conf([], default_config_files=[])
-    store = Store(Database(engine.create_engine(sqlalchemy.make_url("sqlite://"))))
-    served = endpoints.methods(Cloud(store, conf), Membership(store, "", "")).values()
+    with tempfile.TemporaryDirectory() as folder:
+        source = engine.create_engine(sqlalchemy.make_url(f"sqlite:///{folder}/moorage.sqlite"))
+        schema.sync(source)
+        with contextlib.closing(Store(Database(source))) as store:
+            yield Cloud(store, conf), Membership(store, "", "")
+
+
+def methods():
+    with empty_cloud() as parts:
+        served = endpoints.methods(*parts).values()
     yield "# RPC methods\n\n[Calling moorage](rpc.md) says how to reach them."
     for endpoint, group in itertools.groupby(served, lambda method: method.function.__self__):
         yield f"\n## {inspect.getdoc(endpoint)}\n\n| Method | What it does |\n|---|---|"
@@ -44,10 +84,7 @@ def methods():
 
 
 def commands():
-    yield "# Commands\n\n`moorage [--config-file FILE] [--timeout SECONDS] COMMAND [-f json]`\n"
-    yield "`moorage help COMMAND` explains the arguments. The exit status is 0 on success, 1 on"
-    yield "failure, and 2 for a command line that cannot be read.\n"
-    yield "| Command | What it does |\n|---|---|"
+    yield COMMANDS
     app = Moorage()
     for name, entry in sorted(app.command_manager):
         command = entry.load()(app, None)
@@ -56,9 +93,56 @@ def commands():
         yield f"| `{usage}` | {one_line(command.get_description())} |"
 
 
+def options():
+    yield OPTIONS
+    sections = collections.defaultdict(list)
+    for section, opts in moorage.conf.list_opts():
+        sections[section] += opts
+    for section, opts in sections.items():
+        yield f"\n## [{section}]\n\n| Option | Default | Meaning |\n|---|---|---|"
+        for opt in opts:
+            default = opt.sample_default or opt.default
+            shown = ", ".join(default) if isinstance(default, list) else default
+            choices = getattr(opt.type, "choices", None) or {}
+            words = " ".join([opt.help, *(f"`{name}`: {text}" for name, text in choices.items())])
+            cell = "" if shown in (None, "") else f"`{shown}`"
+            yield f"| `{opt.dest}` | {cell} | {one_line(words)} |"
+
+
+def notifications():
+    yield "# Notifications\n\n[Calling moorage](rpc.md#notifications) says how they are sent."
+    yield f"Every payload also has {listed(COMMON_FIELDS)}.\n"
+    yield "| Event | Meaning | Payload |\n|---|---|---|"
+    for name, event in EVENTS.items():
+        yield f"| `{name}` | {event.meaning} | {listed(event.fields)} |"
+
+
+def metric_families():
+    with empty_cloud() as (cloud, membership):
+        health = Health(membership, [], lambda: None)
+        health.note_renewal()
+        served = Metrics(cloud, membership, health)
+        served.count_request("ping", "ok", 0)
+        served.count_refusal("RamFilter")
+        families = [each for each in served.registry.collect() if each.name.startswith("moorage")]
+    return sorted(families, key=lambda family: family.name)
+
+
+def metrics():
+    yield METRICS
+    for each in metric_families():
+        name = f"{each.name}_total" if each.type == "counter" else each.name
+        labels = listed(sorted(each.samples[0].labels.keys() - {"le"}))
+        yield f"| `{name}` | {each.type} | {labels} | {each.documentation} |"
+
+
+def listed(names):
+    return ", ".join(f"`{name}`" for name in names)
+
+
 def pages():
-    for name, lines in {"methods.md": methods(), "commands.md": commands()}.items():
-        yield Path(__file__).with_name(name), NOTICE + "\n".join(lines) + "\n"
+    for page in (methods, commands, options, notifications, metrics):
+        yield Path(__file__).with_name(f"{page.__name__}.md"), NOTICE + "\n".join(page()) + "\n"
 
 
 if __name__ == "__main__":

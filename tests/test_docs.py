@@ -1,11 +1,41 @@
+"""The docs' references are current, and their examples work."""
+
+import configparser
+import contextlib
+import doctest
+import os
 import re
+import shlex
+import signal
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import pytest
+import yaml
 
+import moorage.conf
 from docs import generate
+from moorage.cli.main import Moorage
+from moorage.openstack import sessions
+from moorage.service import logs
+from tests.integration.programs import BIN
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(page, language):
+    found = re.findall(rf"^( *)```{language}\n(.*?)^\1```", page.read_text(), re.M | re.S)
+    return [re.sub(rf"(?m)^{indent}", "", text) for indent, text in found]
+
+
+def transcript(page):
+    """Each command of the page's consoles, with what it prints."""
+    steps = "".join(blocks(page, "console"))
+    return re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", steps, re.M)
 
 
 def test_the_generated_references_are_current():
@@ -13,9 +43,87 @@ def test_the_generated_references_are_current():
         assert path.read_text() == text, "run `make docs`"
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
-)
+@each_page
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            titles = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if page.name not in PAGES[0].read_text()] == []
+
+
+def test_every_command_that_is_shown_can_be_read():
+    text = "".join(page.read_text() for page in PAGES).replace("\\\n", "")
+    lines = re.findall(r"(?m)^ *(?:\$ )?moorage ([^#|>;\n]*)", "".join(re.split("```", text)[1::2]))
+    assert len(lines) > 30
+    app = Moorage()
+    for line in lines:
+        _, words = app.parser.parse_known_args(shlex.split(line.replace("$FILES", "")))
+        command, name, arguments = app.command_manager.find_command(words)
+        command(app, None).get_parser(name).parse_args(arguments)
+
+
+@each_page
+def test_configuration_names_options_that_exist(page, tmp_path):
+    for text in blocks(page, "ini"):
+        if text.startswith("# The agent's"):  # Neutron's own
+            continue
+        (file := tmp_path / "moorage.conf").write_text(text)
+        logs.register_options(conf := moorage.conf.new())
+        moorage.conf.load([f"--config-file={file}"], conf)
+        stated = configparser.ConfigParser(default_section="", interpolation=None)
+        stated.read_string(text)
+        for section in stated.sections():
+            if "auth_type" in stated[section]:
+                sessions.adapter(conf, section, "network")
+            known = conf if section == "DEFAULT" else conf[section]
+            assert stated[section].keys() - {"cool_weight_multiplier"} <= set(known)
+
+
+def test_the_inventory_and_the_request_of_the_placement_page_work(app):
+    inventory, request = map(yaml.safe_load, blocks(ROOT / "docs/placement.md", "yaml"))
+    app.call("update_inventory", **inventory)
+    assert [each["host"] for each in app.call("select_destinations", **request)] == ["cmp-01"] * 2
+
+
+@contextlib.contextmanager
+def shell():
+    """Gives a function that types a line into one bash, and returns what it printed."""
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    env = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"}
+    with subprocess.Popen(
+        ["bash"], cwd=ROOT, env=env, text=True, start_new_session=True, **streams
+    ) as bash:
+
+        def type_in(line):
+            print(line, "echo END", sep="\n", file=bash.stdin, flush=True)
+            return "".join(iter(bash.stdout.readline, "END\n"))
+
+        try:
+            yield type_in
+        finally:
+            os.killpg(bash.pid, signal.SIGKILL)
+
+
+def test_the_tutorial_and_the_readme_print_what_they_show(tmp_path):
+    steps = transcript(ROOT / "docs/tutorial.md")
+    assert set(transcript(ROOT / "README.md")) <= set(steps)
+    (client := tmp_path / "client.py").write_text(*blocks(ROOT / "docs/rpc.md", "python"))
+    steps.insert(-1, (f"{sys.executable} {client}; moorage why vm-1", "...Placed on ...\n"))
+
+    def is_as_shown(shown, printed):
+        return doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS)
+
+    with shell() as type_in:
+        for line, shown in steps:
+            printed, deadline = type_in(line), time.monotonic() + 60
+            # A reader would look again while programs start.
+            while line.endswith("list") and not is_as_shown(shown, printed):
+                assert time.monotonic() < deadline, printed
+                printed = type_in(line)
+            assert is_as_shown(shown, printed), f"$ {line}\n{printed}"
