@@ -27,9 +27,11 @@ chaos: .venv/test.installed
 	$(BIN)/python -m tests.chaos --database mysql --faults $(FAULTS) --seed $(SEED)
 	$(BIN)/python -m tests.chaos --database postgresql --faults $(FAULTS) --seed $(SEED)
 
-BENCHMARKS ?= decision calls drain packing queues servers failover neutron_drain daemons endurance nova
+BENCHMARKS ?= startup decision calls drain packing queues servers nova failover neutron_drain \
+	daemons endurance plot
 bench: .venv/test.installed .venv-nova/installed .venv-neutron/installed
 	for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name || exit; done
+	$(if $(filter-out 0,$(FAULTS)),$(MAKE) chaos)
 
 # The peers that the benchmarks run beside moorage, each in an environment of its own.
 .venv-nova/installed: PEER = nova==34.0.0 openstack-placement pymysql

@@ -39,6 +39,7 @@ def main():
     nova_ms, our_ms = rig.p50_ms(novas), rig.p50_ms(ours)
     print(f"Nova {nova_ms:.1f} ms, moorage {our_ms:.3f} ms: {nova_ms / our_ms:.0f} times faster")
     print(f"The same host for {agreed} of {len(novas)} requests")
+    rig.keep_for_plot("Choosing among 1,000 hosts", "Nova", nova_ms / 1000, our_ms / 1000)
 
 
 if __name__ == "__main__":

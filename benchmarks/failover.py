@@ -161,6 +161,7 @@ def main():
         print(f"Neutron on MariaDB, 200 routers: {theirs:.1f} s in one run; its records are richer")
         for name, medians in ours.items():
             print(f"  moorage on {name} is {theirs / medians[200]:.0f} times faster")
+        rig.keep_for_plot("Failing over 200 routers", "Neutron", theirs, ours["MariaDB"][200])
     print(f"load average {os.getloadavg()[1]:.1f} on {os.cpu_count()} cores")
 
 

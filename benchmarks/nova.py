@@ -60,6 +60,8 @@ def compare(nova, folder):
     print(f"  and {one['p50_ms'] / claim_ms:.2f} times the bare claim, {claim_ms:.0f} ms (aim 1.5)")
     print(f"Four: {four['per_second'] / their_four['per_second']:.1f} times as many (target 8)")
     print(f"10,000 hosts: {large['p50_ms'] / one['p50_ms']:.2f} times 1,000 (at most 1.5)")
+    times = (run["p50_ms"] / 1000 for run in (their_one, one))
+    rig.keep_for_plot("Choosing through Nova's RPC,\nwith the claim in Placement", "Nova", *times)
 
 
 def main():

@@ -1,6 +1,7 @@
 """A daemon on a vhost of its own, and the means to time it."""
 
 import contextlib
+import json
 import logging
 import os
 import statistics
@@ -17,6 +18,7 @@ from tests.integration.programs import Daemon, write_config
 from tests.integration.rig import wait
 
 ROOT = Path(__file__).parents[1]
+FIGURES = ROOT / "benchmarks/figures.json"
 
 logging.disable(logging.WARNING)
 
@@ -86,3 +88,11 @@ def seconds(action, *arguments, **named):
 
 def p50_ms(samples):
     return 1000 * statistics.median(samples)
+
+
+def keep_for_plot(label, peer, their_seconds, our_seconds):
+    """Replaces one comparison in the figures that `benchmarks.plot` draws."""
+    figures = json.loads(FIGURES.read_text()) if FIGURES.exists() else {}
+    times = {"theirs": float(f"{their_seconds:.4g}"), "ours": float(f"{our_seconds:.4g}")}
+    figures[label] = {"peer": peer, **times}
+    FIGURES.write_text(json.dumps(figures, indent=2) + "\n")

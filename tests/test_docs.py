@@ -117,7 +117,9 @@ def test_the_tutorial_and_the_readme_print_what_they_show(tmp_path):
     steps.insert(-1, (f"{sys.executable} {client}; moorage why vm-1", "...Placed on ...\n"))
 
     def is_as_shown(shown, printed):
-        return doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS)
+        return doctest.OutputChecker().check_output(
+            shown.strip(), printed.strip(), doctest.ELLIPSIS
+        )
 
     with shell() as type_in:
         for line, shown in steps:
