@@ -52,14 +52,17 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def serve(self):
         url = urlsplit(self.path)
-        service, _, *parts = [*url.path.strip("/").split("/"), ""]
+        service, *parts = url.path.strip("/").split("/")
+        version, parts = parts[:1], parts[1:]
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "null")
         if self.server.is_down:  # for the discovery of versions too
             self.close_connection = True
             return None
-        if not any(parts):
+        if not parts and version and service != "compute":  # only Nova describes a version there
+            return self._reply(404, None)
+        if not parts:
             return self._reply(200, self._versions(service))
-        front, path = self.server, "/" + "/".join(parts[:-1])
+        front, path = self.server, "/" + "/".join(parts)
         call = service, self.command, path, body, parse_qs(url.query)
         front.calls.append((self.command, path))
         trouble = front.trouble(self.command, path)

@@ -1,5 +1,6 @@
 """An openstacksdk connection from the section [openstack]."""
 
+import re
 from typing import Any
 
 import keystoneauth1.exceptions
@@ -27,6 +28,9 @@ def connect(conf: cfg.ConfigOpts) -> Any:
     given = {name: options[name] for name in options if name.endswith("_endpoint_override")}
     given |= {"region_name": options.region_name, "interface": options.valid_interfaces}
     settings = {name: value for name, value in given.items() if value}
+    # Neutron and Glance list their versions only at the root, and openstacksdk needs that list.
+    for name in settings.keys() & {"network_endpoint_override", "image_endpoint_override"}:
+        settings[name] = re.sub(r"/v2(\.0)?/?$", "", settings[name])
     try:
         if options.cloud:
             return openstack.connect(options.cloud, api_timeout=adapter.session.timeout, **settings)
