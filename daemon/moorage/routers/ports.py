@@ -10,7 +10,7 @@ from moorage.db.transaction import Transaction
 from moorage.networks.ports import Ports
 from moorage.networks.records import Location, Network, Port, Subnet
 from moorage.networks.room import Networks
-from moorage.routers.records import Router, Translation
+from moorage.routers.records import Fittings, Router, Translation
 from moorage.routers.room import Routers
 from moorage_rpc.exceptions import Conflict, InvalidRequest, IpAddressInUse, MoorageError
 
@@ -105,7 +105,8 @@ class RouterPorts:
                     raise type(error)(f"Router {router.id}: {error}") from None
                 LOG.warning("Router %s is incomplete: %s", router.id, error)
         if (translations := self._translations(router.id)) != router.translations:
-            tx.update(self._records, self._records.by_id[router.id], translations=translations)
+            router = self._records.by_id[router.id]  # it may have a VRRP id by now
+            tx.update(self._records, router, fittings=Fittings(router.ha_vr_id, translations))
 
     def _meets(self, port: Port, need: Need) -> bool:
         if port.device_owner != need.kind:
@@ -149,7 +150,7 @@ class RouterPorts:
             return
         if not (free := next((n for n in _VR_IDS if not self._with_vr_id[project, n]), None)):
             raise Conflict(f"all {len(_VR_IDS)} VRRP ids of its project's HA network are taken")
-        tx.update(self._records, router, ha_vr_id=free)
+        tx.update(self._records, router, fittings=Fittings(free, router.translations))
 
     def _translations(self, router_id: str) -> tuple[Translation, ...]:
         """The agents translate IPv4 only."""

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from msgspec import UNSET, UnsetType
+
 from moorage.records import Json, Label, Name, Record, joined
 
 
@@ -43,11 +45,25 @@ class Translation(Record, frozen=True):
     fixed_ip_address: str
 
 
-class Router(RouterSpec, frozen=True):
-    parked: bool = False  # unbound by hand, so not to be bound again unasked
-    # These two are filled in only while stock agents are served.
+class Fittings(Record, frozen=True):
+    """What a router is given while stock agents are served."""
+
     ha_vr_id: int = 0  # unique on its project's HA network
     translations: tuple[Translation, ...] = ()  # as its agents were last told
+
+
+class Router(RouterSpec, frozen=True):
+    parked: bool = False  # unbound by hand, so not to be bound again unasked
+    # Not stored until it is set: an older daemon on this schema refuses a field it does not know.
+    fittings: Fittings | UnsetType = UNSET
+
+    @property
+    def ha_vr_id(self) -> int:
+        return 0 if self.fittings is UNSET else self.fittings.ha_vr_id
+
+    @property
+    def translations(self) -> tuple[Translation, ...]:
+        return () if self.fittings is UNSET else self.fittings.translations
 
 
 class Binding(Record, frozen=True):

@@ -11,7 +11,7 @@ from moorage.agents.room import Agents
 from moorage.db.transaction import Transaction
 from moorage.records import Json, joined, parse
 from moorage.routers.eligibility import mismatch, objection
-from moorage.routers.records import Move, Router, RouterSpec
+from moorage.routers.records import Fittings, Move, Router, RouterSpec
 from moorage.routers.room import Routers
 from moorage_rpc.exceptions import (
     Conflict,
@@ -212,10 +212,7 @@ class Scheduling:
 
 def _succeeding(old: Router, new: Router) -> Router:
     """The new record, with what moorage itself had noted on the old one."""
-    is_on_same_ha_network = (old.ha, old.project_id) == (new.ha, new.project_id)
-    return msgspec.structs.replace(
-        new,
-        parked=old.parked,
-        ha_vr_id=old.ha_vr_id if is_on_same_ha_network else 0,
-        translations=old.translations,
-    )
+    fittings = old.fittings
+    if old.ha_vr_id and (old.ha, old.project_id) != (new.ha, new.project_id):
+        fittings = Fittings(translations=old.translations)  # the id was of the network it leaves
+    return msgspec.structs.replace(new, parked=old.parked, fittings=fittings)
