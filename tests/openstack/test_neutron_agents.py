@@ -326,3 +326,20 @@ def test_with_the_mode_off_the_previous_release_can_read_a_stored_router(make_ap
     records = app.cloud.routers.records
     for router in records.all():
         assert msgspec.json.decode(records.row(router)["record"], type=released).ha
+
+
+def test_a_missed_cast_is_noticed_while_other_routers_come(app):
+    answers = []
+    for running, name in enumerate("ab"):  # always one too few
+        app.routers(name)
+        answers.append(send(app, report("net-1", routers=running)))
+    assert answers == ["alive", "revived"]
+
+
+def test_a_count_that_is_no_number_costs_no_heartbeat(app):
+    app.routers("r")
+    assert [send(app, report("net-1", routers=odd)) for odd in ("x", "x", None)] == ["alive"] * 3
+
+
+def test_an_empty_database_asks_no_agent_to_remove_its_routers(app):
+    assert {send(app, report("net-1", routers=40)) for _ in range(4)} == {"alive"}

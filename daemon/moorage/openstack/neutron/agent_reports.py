@@ -22,18 +22,21 @@ class Drift:
     """A stock agent never syncs unasked, so a lost cast would stay lost."""
 
     def __init__(self) -> None:
-        self._streaks: dict[str, tuple[object, int]] = {}
+        self._streaks: dict[str, tuple[list[int], int]] = {}
 
     def calls_for_sync(self, host: str, configurations: Json, due: Tally) -> bool:
-        """True at the 2nd, 4th, 8th... report in a row that is wrong in the same way.
+        """True at the 2nd, 4th, 8th... report in a row that is off by the same amounts.
 
-        An agent that is still at work reports other numbers each time, and one that cannot
+        An agent that is still at work is off by others each time, and one that cannot
         build some router is not made to rebuild the rest at every report.
         """
-        reported = tuple(configurations.get(name, count) for name, count in due._asdict().items())
+        gaps = [
+            reported - count if isinstance(reported := configurations.get(name), int) else 0
+            for name, count in due._asdict().items()
+        ]
         earlier, streak = self._streaks.pop(host, (None, 0))
-        if reported == due:
+        if not any(gaps):
             return False
-        streak = streak + 1 if earlier == (reported, due) else 1
-        self._streaks[host] = (reported, due), streak
+        streak = streak + 1 if gaps == earlier else 1
+        self._streaks[host] = gaps, streak
         return streak > 1 and streak.bit_count() == 1

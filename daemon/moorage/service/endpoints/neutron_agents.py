@@ -33,10 +33,16 @@ class ReportsEndpoint:
         state = parse(fields, AgentState, "agent_state")
         status = self._agents.report(tx, state)
         counts = fields.get("configurations") or {}
-        if self._drift.calls_for_sync(state.host, counts, due := self._tally(state.host)):
-            LOG.warning("The agent on %s is asked to sync: it should run %s", state.host, due)
-            return "revived"
-        return status
+        if not self._drift.calls_for_sync(state.host, counts, due := self._tally(state.host)):
+            return status
+        if not self._routers.records.all():  # a sync would remove every router of every agent
+            LOG.error(
+                "The agent on %s runs routers, and the database has none. Is it the right one?",
+                state.host,
+            )
+            return status
+        LOG.warning("The agent on %s is asked to sync: it should run %s", state.host, due)
+        return "revived"
 
     @heartbeat
     @relayed
