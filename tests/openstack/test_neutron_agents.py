@@ -343,3 +343,13 @@ def test_a_count_that_is_no_number_costs_no_heartbeat(app):
 
 def test_an_empty_database_asks_no_agent_to_remove_its_routers(app):
     assert {send(app, report("net-1", routers=40)) for _ in range(4)} == {"alive"}
+
+
+def test_a_router_that_is_down_only_for_a_moment_is_still_rebuilt(app):
+    app.routers("r")
+    app.forget_sent()
+    update(app, "r", admin_state_up=False)
+    update(app, "r", admin_state_up=True, ha=True)
+    told = app.told("net-1")
+    assert told[0] == ("router_removed_from_agent", {"router_id": "r"})
+    assert told[-1] == ("routers_updated", ["r"])

@@ -8,7 +8,7 @@ from oslo_config import cfg
 from moorage.db.collection import Change
 from moorage.db.leadership import Term
 from moorage.db.transaction import Transaction
-from moorage.openstack.neutron.agent_limits import check_request
+from moorage.openstack.neutron.agent_limits import check_request, is_served
 from moorage.openstack.neutron.agent_records import AgentRecords
 from moorage.routers.ports import RouterPorts
 from moorage.routers.records import Router
@@ -54,7 +54,7 @@ class NeutronAgents:
 
     def __init__(self, conf: cfg.ConfigOpts, cloud: Cloud) -> None:
         self.is_enabled: bool = conf.l3.serve_neutron_agents
-        self._cloud = cloud
+        self._cloud, self._bindings = cloud, cloud.routers.bindings
         self._ports = ports = RouterPorts(
             cloud.routers, cloud.networks, cloud.ports, makes=self.is_enabled
         )
@@ -96,5 +96,13 @@ class NeutronAgents:
 
     def _follow_request(self, tx: Transaction, old: Router | None, new: Router | None) -> None:
         if new and self.is_enabled:
-            check_request(old, new, is_bound=bool(self._cloud.routers.bindings.hosts(new.id)))
+            check_request(old, new, is_bound=bool(self._bindings.hosts(new.id)))
+            if old and is_served(old) and not new.admin_state_up:
+                self._take_down(tx, new)
         self._ports.follow_request(tx, old, new)
+
+    def _take_down(self, tx: Transaction, router: Router) -> None:
+        """An agent that is only told to look may find it up again, and keep the old namespace."""
+        for host in self._bindings.hosts(router.id):
+            payload = {"router_id": router.id}
+            self._bindings.tell(tx, host, "router_removed_from_agent", payload=payload)
