@@ -353,3 +353,13 @@ def test_a_router_that_is_down_only_for_a_moment_is_still_rebuilt(app):
     told = app.told("net-1")
     assert told[0] == ("router_removed_from_agent", {"router_id": "r"})
     assert told[-1] == ("routers_updated", ["r"])
+
+
+def test_only_a_gateway_lists_the_other_subnets_of_its_network(app):
+    second = {"id": "more", "cidr": "198.51.100.0/24"}
+    app.call("create_network", network=PUBLIC | {"subnets": [*PUBLIC["subnets"], second]})
+    app.call("create_network", network=PRIVATE)
+    app.routers("r", **EDGE)
+    record = sync(app)["r"]
+    assert [each["id"] for each in record["gw_port"]["extra_subnets"]] == ["more"]
+    assert record["_interfaces"][0]["extra_subnets"] == []

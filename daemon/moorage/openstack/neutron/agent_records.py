@@ -6,7 +6,7 @@ from moorage.networks.records import Port, Subnet
 from moorage.networks.room import Networks
 from moorage.openstack.neutron.agent_limits import is_sound
 from moorage.records import Json, plain
-from moorage.routers.ports import RouterPorts
+from moorage.routers.ports import GATEWAY, RouterPorts
 from moorage.routers.records import Binding, Router, Translation
 
 
@@ -53,7 +53,9 @@ class AgentRecords:
 
     def _port(self, port: Port, host: str) -> Json:
         own = self._networks.subnet(port.subnet_id)
-        subnets = self._networks.records.by_id[port.network_id].subnets
+        # The agent reads only a gateway's, and a network may have a thousand with a router each.
+        is_gateway = port.device_owner == GATEWAY
+        subnets = self._networks.records.by_id[port.network_id].subnets if is_gateway else ()
         address = {"subnet_id": own.id, "ip_address": port.ip_address}
         return port.view() | {
             "admin_state_up": True,
