@@ -6,6 +6,7 @@ import time
 import kombu
 import oslo_messaging
 import pytest
+from oslo_config import cfg
 
 import moorage.conf
 from moorage.service.neutron_agents_inspection import examine
@@ -22,7 +23,7 @@ REPORTS = "q-reports-plugin"
 
 def send(cloud, captured, timeout=30):
     target = oslo_messaging.Target("neutron", captured["topic"], version=captured["version"])
-    client = oslo_messaging.get_rpc_client(cloud.transport, target, timeout=timeout)
+    client = oslo_messaging.get_rpc_client(cloud.agents_transport, target, timeout=timeout)
     return client.call({}, captured["method"], **captured["args"])
 
 
@@ -49,10 +50,19 @@ def stranger(cloud, queue, priority=0):
 
 @pytest.fixture
 def serve(start):
-    def start_serving(l3=SERVING, database="sqlite", **defaults):
-        cloud = start(database=database, l3=l3, DEFAULT={"agent_down_time": DOWN_TIME} | defaults)
+    def start_serving(l3=SERVING, database="sqlite", quorum=False, **defaults):
+        cloud = start(
+            database=database,
+            l3=l3,
+            DEFAULT={"agent_down_time": DOWN_TIME} | defaults,
+            oslo_messaging_rabbit={"rabbit_quorum_queue": quorum},
+        )
         cloud.queues |= {REPORTS, "q-l3-plugin", "q-plugin", "l3_agent", "l3_agent.net-1"}
         cloud.cleanups.callback(delete_exchange, cloud)
+        conf = cfg.ConfigOpts()  # the agents' own, which agrees with the daemons' on queues
+        conf([f"--config-file={cloud.config}"])
+        cloud.agents_transport = oslo_messaging.get_rpc_transport(conf)
+        cloud.cleanups.callback(cloud.agents_transport.cleanup)
         return cloud
 
     def delete_exchange(cloud):
@@ -125,8 +135,9 @@ def test_silence_counts_only_while_probes_pass_the_reports_queue(serve):
     wait(lambda: not is_alive(cloud))
 
 
-def test_a_neutron_server_keeps_its_agents(serve):
-    cloud = serve()
+@pytest.mark.parametrize("quorum", [False, True], ids=["classic", "quorum"])
+def test_a_neutron_server_keeps_its_agents(serve, quorum):
+    cloud = serve(quorum=quorum)
     send(cloud, report("net-1"))
     with stranger(cloud, "q-plugin"):
         wait(lambda: logged(cloud, "to the server that consumes q-plugin"))
@@ -161,8 +172,9 @@ def test_a_configuration_that_cannot_work_stops_the_start(tmp_path, sections, sa
     assert saying in cli_error("--config-file", config, "config", "check")
 
 
-def test_two_daemons_share_the_agents_and_hear_their_silence(serve):
-    cloud = serve(database="postgresql")
+@pytest.mark.parametrize(("database", "quorum"), [("postgresql", False), ("mysql", True)])
+def test_two_daemons_share_the_agents_and_hear_their_silence(serve, database, quorum):
+    cloud = serve(database=database, quorum=quorum)
     cloud.start()
     wait(lambda: sum(each["consuming"] for each in cloud.call("list_daemons")) == 2)
     assert send(cloud, report("net-1")) == "new"
