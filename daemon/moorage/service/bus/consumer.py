@@ -15,6 +15,7 @@ from moorage.service import wire
 from moorage.service.bus.broker import Broker
 from moorage.service.bus.layout import OWN_QUEUE, Layout
 from moorage.service.bus.link import ERRORS, Link
+from moorage.service.bus.loan import Loan
 from moorage.service.bus.messages import request_in
 from moorage.service.dispatcher import Dispatcher, Job
 from moorage_rpc import targets
@@ -24,7 +25,6 @@ LOG = log.getLogger(__name__)
 
 _PREFETCH = 200
 _IDLE_SECONDS = 0.25
-_OWNER_CHECK_SECONDS = 1.0
 _COMPRESS_FROM_BYTES = 2**20
 # Heartbeats are many and in no hurry, so they wait a little for company in their commit.
 _HEARTBEAT_GAP_SECONDS = 0.005
@@ -48,7 +48,7 @@ class Consumer:
             pass
         with contextlib.closing(self._broker.connect()) as link:
             link.declare(targets.EXCHANGE, targets.TOPIC)
-            loan = _Loan(link, self._layout)
+            loan = Loan(link, self._layout)
             self.session = session = _Session(link, self._dispatcher, loan)
             try:
                 LOG.info("Consuming the queue %s", targets.TOPIC)
@@ -57,36 +57,10 @@ class Consumer:
                 self.session = None
 
 
-class _Loan:
-    """The borrowed queues are left alone while their owner runs: its callers expect its answers."""
-
-    def __init__(self, link: Link, layout: Layout) -> None:
-        self._link, self._layout = link, layout
-        self._is_owner_here: bool | None = None
-        self._check_at = 0.0
-        for exchange in layout.exchanges:
-            for queue in layout.borrowed:
-                link.declare(exchange, queue)
-        if layout.owner_queue:  # the broker would log each question about a missing queue
-            link.declare_queue(layout.owner_queue)
-
-    def queues(self) -> tuple[str, ...]:
-        owner_queue, names = self._layout.owner_queue, " and ".join(self._layout.borrowed)
-        if owner_queue and time.monotonic() >= self._check_at:
-            self._check_at = time.monotonic() + _OWNER_CHECK_SECONDS
-            was_here = self._is_owner_here
-            self._is_owner_here = self._link.consumers(owner_queue) > 0
-            if self._is_owner_here and not was_here:
-                LOG.error("Leaving %s to the server that consumes %s", names, owner_queue)
-            elif self._is_owner_here != was_here:
-                LOG.info("Consuming the queues %s", names)
-        return () if self._is_owner_here else self._layout.borrowed
-
-
 class _Session:
     """One connection's life. What it has not acknowledged when it ends goes back to the queue."""
 
-    def __init__(self, link: Link, dispatcher: Dispatcher, loan: _Loan) -> None:
+    def __init__(self, link: Link, dispatcher: Dispatcher, loan: Loan) -> None:
         self._link, self._dispatcher, self._loan = link, dispatcher, loan
         self._consuming: dict[tuple[str, int], Any] = {}  # tags, by queue and priority
         self._jobs: list[Job] = []
