@@ -145,6 +145,11 @@ def test_a_neutron_server_keeps_its_agents(serve, quorum):
             send(cloud, capture("get_router_ids"), timeout=2 * DOWN_TIME)
         assert is_alive(cloud)
         assert verdicts(cloud)["vhost"] == "unsupported"
+    with pytest.raises(oslo_messaging.MessagingTimeout):  # that server may only be restarting
+        send(cloud, capture("get_router_ids"), timeout=3)
+    cloud.daemons[0].terminate()
+    cloud.daemons[0].wait()
+    cloud.start()
     assert send(cloud, capture("get_router_ids")) == []
 
 

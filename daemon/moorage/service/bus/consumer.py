@@ -33,7 +33,7 @@ _HEARTBEAT_WAIT_SECONDS = 0.05
 
 class Consumer:
     def __init__(self, broker: Broker, dispatcher: Dispatcher, layout: Layout = OWN_QUEUE) -> None:
-        self._broker, self._dispatcher, self._layout = broker, dispatcher, layout
+        self._broker, self._dispatcher, self._loan = broker, dispatcher, Loan(layout)
         self.session: object = None
         self._gives_way = False
 
@@ -48,8 +48,8 @@ class Consumer:
             pass
         with contextlib.closing(self._broker.connect()) as link:
             link.declare(targets.EXCHANGE, targets.TOPIC)
-            loan = Loan(link, self._layout)
-            self.session = session = _Session(link, self._dispatcher, loan)
+            self._loan.declare(link)
+            self.session = session = _Session(link, self._dispatcher, self._loan)
             try:
                 LOG.info("Consuming the queue %s", targets.TOPIC)
                 session.run(stop, priority=lambda: -1 if self._gives_way else 0)
@@ -77,7 +77,7 @@ class _Session:
             try:
                 while not stop.is_set():
                     if not self._link.is_blocked:
-                        self._consume((targets.TOPIC, *self._loan.queues()), priority())
+                        self._consume((targets.TOPIC, *self._loan.queues(self._link)), priority())
                         self._settle(stop)
                     self._gather()
                     self._settle(stop)

@@ -13,26 +13,33 @@ _OWNER_CHECK_SECONDS = 1.0
 
 
 class Loan:
-    """The borrowed queues are left alone while their owner runs: its callers expect its answers."""
+    """Once their owner has been seen, the queues are left alone for as long as the daemon runs.
 
-    def __init__(self, link: Link, layout: Layout) -> None:
-        self._link, self._layout = link, layout
-        self._is_owner_here: bool | None = None
+    Its callers expect its answers, also while it is only restarting.
+    """
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._is_recalled = False
         self._check_at = 0.0
-        for exchange in layout.exchanges:
-            for queue in layout.borrowed:
-                link.declare(exchange, queue)
-        if layout.owner_queue:  # the broker would log each question about a missing queue
-            link.declare_queue(layout.owner_queue)
 
-    def queues(self) -> tuple[str, ...]:
-        owner_queue, names = self._layout.owner_queue, " and ".join(self._layout.borrowed)
-        if owner_queue and time.monotonic() >= self._check_at:
+    def declare(self, link: Link) -> None:
+        self._check_at = 0.0
+        for exchange in self._layout.exchanges:
+            for queue in self._layout.borrowed:
+                link.declare(exchange, queue)
+        if self._layout.owner_queue:  # the broker would log each question about a missing queue
+            link.declare_queue(self._layout.owner_queue)
+
+    def queues(self, link: Link) -> tuple[str, ...]:
+        owner_queue, borrowed = self._layout.owner_queue, self._layout.borrowed
+        if owner_queue and not self._is_recalled and time.monotonic() >= self._check_at:
             self._check_at = time.monotonic() + _OWNER_CHECK_SECONDS
-            was_here = self._is_owner_here
-            self._is_owner_here = self._link.consumers(owner_queue) > 0
-            if self._is_owner_here and not was_here:
-                LOG.error("Leaving %s to the server that consumes %s", names, owner_queue)
-            elif self._is_owner_here != was_here:
-                LOG.info("Consuming the queues %s", names)
-        return () if self._is_owner_here else self._layout.borrowed
+            self._is_recalled = link.consumers(owner_queue) > 0
+            if self._is_recalled:
+                LOG.error(
+                    "Leaving %s to the server that consumes %s, until this daemon is restarted",
+                    " and ".join(borrowed),
+                    owner_queue,
+                )
+        return () if self._is_recalled else borrowed
