@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import json
+import operator
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
@@ -54,6 +55,14 @@ class Client:
 
     def cast(self, method: str, /, **arguments: Any) -> None:
         self._client.cast(self._context, method, **arguments)
+
+    def _paged(self, method: str, *key: str) -> list[Json]:
+        """`key` names the fields by which the method orders its records."""
+        records = page = list(self.call(method, limit=_PAGE_SIZE))
+        while len(page) == _PAGE_SIZE:
+            page = self.call(method, limit=_PAGE_SIZE, marker=operator.itemgetter(*key)(page[-1]))
+            records += page
+        return records
 
     def ping(self, timeout: float = 3.0) -> str:
         """The id of a daemon that is ready, or `DaemonUnreachable` within the timeout."""
@@ -111,14 +120,7 @@ class Client:
             self.call("update_inventory", **part)
 
     def list_hosts(self) -> list[Json]:
-        hosts: list[Json] = []
-        marker = None
-        while True:
-            page = self.call("list_hosts", limit=_PAGE_SIZE, marker=marker)
-            hosts += page
-            if len(page) < _PAGE_SIZE:
-                return hosts
-            marker = [page[-1]["host"], page[-1]["hypervisor_hostname"]]
+        return self._paged("list_hosts", "host", "hypervisor_hostname")
 
     def delete_hosts(self, hosts: Names) -> None:
         self.call("delete_hosts", hosts=hosts)
@@ -155,7 +157,7 @@ class Client:
         return list(self.call("create_routers", routers=routers))
 
     def list_routers(self) -> list[Json]:
-        return list(self.call("list_routers"))
+        return self._paged("list_routers", "id")
 
     def update_router(self, router_id: str, router: Fields) -> Json:
         return dict(self.call("update_router", router_id=router_id, router=router))
@@ -254,7 +256,7 @@ class Client:
         self.call("delete_port", port=port)
 
     def list_ports(self) -> list[Json]:
-        return list(self.call("list_ports"))
+        return self._paged("list_ports", "serial")
 
     def create_floating_ip(self, network: str, id: str | None = None) -> Json:
         return dict(self.call("create_floating_ip", network=network, id=id))
@@ -263,7 +265,7 @@ class Client:
         self.call("delete_floating_ip", id=id)
 
     def list_floating_ips(self) -> list[Json]:
-        return list(self.call("list_floating_ips"))
+        return self._paged("list_floating_ips", "id")
 
     def apply_server(self, server: Fields) -> Json:
         return dict(self.call("apply_server", server=server))
@@ -275,7 +277,7 @@ class Client:
         return dict(self.call("show_server", name=name))
 
     def list_servers(self) -> list[Json]:
-        return list(self.call("list_servers"))
+        return self._paged("list_servers", "name")
 
     def delete_server(self, name: str) -> None:
         self.call("delete_server", name=name)

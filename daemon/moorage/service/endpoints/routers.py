@@ -2,9 +2,10 @@ from typing import Literal
 
 from moorage.agents.records import COMPUTE, L3, Agent
 from moorage.db.transaction import Transaction
-from moorage.records import Json
+from moorage.records import Json, Positive
 from moorage.routers.records import RouterSpec
 from moorage.service.cloud import Cloud
+from moorage.service.endpoints.paging import page
 
 
 class RoutersEndpoint:
@@ -23,11 +24,11 @@ class RoutersEndpoint:
         self._scheduling.create(tx, routers)
         return [{"id": each.id, "hosts": self._hosts(each.id)} for each in routers]
 
-    def list_routers(self) -> list[Json]:
-        """Every router, with the `hosts` that it is bound to."""
+    def list_routers(self, limit: Positive | None = None, marker: str | None = None) -> list[Json]:
+        """The routers by id, each with its `hosts`. `marker` is the id to follow."""
         return [
             self._routers.view(router) | {"hosts": self._hosts(router.id)}
-            for router in sorted(self._routers.records.all(), key=lambda router: router.id)
+            for router in page(self._routers.records.all(), lambda router: router.id, limit, marker)
         ]
 
     def update_router(self, tx: Transaction, router_id: str, router: Json) -> Json:

@@ -1,8 +1,9 @@
 from moorage.db.transaction import Transaction
 from moorage.networks.records import NetworkSpec, PortSpec
-from moorage.records import Json, Name, plain
+from moorage.records import Json, Name, Positive, plain
 from moorage.servers.spec import ServerSpec
 from moorage.service.cloud import Cloud
+from moorage.service.endpoints.paging import page
 
 
 class ServersEndpoint:
@@ -32,9 +33,10 @@ class ServersEndpoint:
         """Deletes a port by id or name. Refused while it is in use."""
         self._ports.delete(tx, self._ports.get(port))
 
-    def list_ports(self) -> list[Json]:
-        """The ports, oldest first."""
-        return [port.view() for port in sorted(self._ports.records.all(), key=lambda p: p.serial)]
+    def list_ports(self, limit: Positive | None = None, marker: int | None = None) -> list[Json]:
+        """The ports, oldest first. `marker` is the `serial` to follow."""
+        ports = page(self._ports.records.all(), lambda port: port.serial, limit, marker)
+        return [port.view() for port in ports]
 
     def create_floating_ip(self, tx: Transaction, network: str, id: Name | None = None) -> Json:
         """Takes an address of an external network. The same `id` again is no error."""
@@ -44,9 +46,11 @@ class ServersEndpoint:
         """Gives the address back. Refused while it is in use."""
         self._ports.delete_floating_ip(tx, id)
 
-    def list_floating_ips(self) -> list[Json]:
-        """`[{id, floating_ip_address, port_id, ...}]`"""
-        return list(plain(sorted(self._ports.floating_ips.all(), key=lambda each: each.id)))
+    def list_floating_ips(
+        self, limit: Positive | None = None, marker: str | None = None
+    ) -> list[Json]:
+        """`[{id, floating_ip_address, port_id, ...}]`, by id. `marker` is the id to follow."""
+        return list(plain(page(self._ports.floating_ips.all(), lambda f: f.id, limit, marker)))
 
     def apply_server(self, tx: Transaction, server: ServerSpec) -> Json:
         """Validates a server, queues its creation, update or replacement, and shows it."""
@@ -60,9 +64,9 @@ class ServersEndpoint:
         """`{id, name, status, host, fault, nics}`"""
         return self._servers.view(self._servers.get(name))
 
-    def list_servers(self) -> list[Json]:
-        """Every server, by name."""
-        servers = sorted(self._servers.records.all(), key=lambda server: server.id)
+    def list_servers(self, limit: Positive | None = None, marker: str | None = None) -> list[Json]:
+        """The servers by name. `marker` is the name to follow."""
+        servers = page(self._servers.records.all(), lambda server: server.id, limit, marker)
         return [self._servers.view(server) for server in servers]
 
     def delete_server(self, tx: Transaction, name: str) -> None:
