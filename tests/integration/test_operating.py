@@ -4,6 +4,7 @@ import contextlib
 import json
 import signal
 import socket
+import sqlite3
 import subprocess
 
 import pytest
@@ -31,6 +32,15 @@ def failing_parts(bind):
 def scrape(bind):
     families = text_string_to_metric_families(requests.get(f"http://{bind}/metrics").text)
     return {(s.name, *s.labels.values()): s.value for each in families for s in each.samples}
+
+
+@contextlib.contextmanager
+def alone(folder, **sections):
+    """A daemon with no broker. Its configuration and log are in the folder."""
+    sections["DEFAULT"] = {"state_path": folder} | sections.get("DEFAULT", {})
+    config = write_config(folder / "moorage.conf", sections)
+    with (folder / "log").open("w") as log, Daemon(config, stdout=log, stderr=log) as daemon:
+        yield daemon
 
 
 def log_of(cloud):
@@ -136,6 +146,32 @@ def test_sighup_takes_multipliers_and_log_levels_or_nothing(start):
     assert cloud.place() == [best()] == ["full"]
     cloud.call("ping")
     assert "Committed" not in log_of(cloud).partition("Reloaded")[2]
+
+
+def test_no_mistake_in_a_reload_ends_the_daemon_or_its_log(tmp_path):
+    def log():
+        return (tmp_path / "log").read_text()
+
+    def reload(line, saying):
+        seen = len(log())
+        config.write_text(f"{original}{line}\n")
+        daemon.send_signal(signal.SIGHUP)
+        wait(lambda: f"moorage.service.main [-] {saying}" in log()[seen:])
+
+    with alone(tmp_path, DEFAULT={"rate_limit_burst": 1000, "rate_limit_interval": 1}) as daemon:
+        wait(lambda: "Now the leader" in log())
+        original = (config := tmp_path / "moorage.conf").read_text()
+        for mistake in (
+            "debug = maybe",
+            "use_stderr = maybe",
+            "default_log_levels = amqp=$level",
+            f"log_file = {tmp_path}/missing/log",
+            f"log_config_append = {config}",
+            "[filter_scheduler]\nweight_classes = tests.missing.Weigher",
+        ):
+            reload(mistake, saying="Nothing was reloaded")
+        reload("", saying="Reloaded")
+        assert "LocationInfo" not in log()
 
 
 def test_systemd_hears_of_readiness_once_requests_are_taken(tmp_path, monkeypatch):

@@ -1,6 +1,9 @@
 """Sets the daemon's log up, at its start and again on SIGHUP."""
 
+import contextlib
 import logging
+import re
+from collections.abc import Iterator
 
 from oslo_config import cfg
 from oslo_log import log
@@ -17,12 +20,47 @@ def register_options(conf: cfg.ConfigOpts) -> None:
 
 
 def set_up(conf: cfg.ConfigOpts, earlier: cfg.ConfigOpts | None = None) -> None:
-    for pair in conf.default_log_levels:  # before oslo.log has half applied them
+    """Takes all of the options, or raises and leaves the log as it was."""
+    try:
+        with _all_or_nothing():
+            _check_levels(conf.default_log_levels)
+            if earlier:
+                _make_way(conf, earlier)
+            log.setup(conf, "moorage")
+    except (cfg.Error, ValueError) as error:
+        problem = re.sub(r" from LocationInfo\(.*\)(?= is not valid)", "", str(error))
+        raise InvalidConfiguration(f"[DEFAULT] log options: {problem}") from None
+    for handler in logging.getLogger().handlers:
+        handler.addFilter(request_ids.mark)
+
+
+def _check_levels(pairs: list[str]) -> None:
+    for pair in pairs:
         level = pair.partition("=")[2]
         if not (level.isdigit() or level in logging.getLevelNamesMapping()):
             raise InvalidConfiguration(f"[DEFAULT] default_log_levels: {pair} is not LOGGER=LEVEL")
-    for pair in earlier.default_log_levels if earlier else ():
-        logging.getLogger(pair.partition("=")[0]).setLevel(logging.NOTSET)
-    log.setup(conf, "moorage")
-    for handler in logging.getLogger().handlers:
-        handler.addFilter(request_ids.mark)
+
+
+def _make_way(conf: cfg.ConfigOpts, earlier: cfg.ConfigOpts) -> None:
+    conf.set_override("rate_limit_burst", 0)  # oslo.log refuses to install its limit twice
+    if not earlier.log_config_append:  # else the levels are that file's
+        for pair in earlier.default_log_levels:
+            logging.getLogger(pair.partition("=")[0]).setLevel(logging.NOTSET)
+
+
+@contextlib.contextmanager
+def _all_or_nothing() -> Iterator[None]:
+    """oslo.log drops the old handlers before it knows that it can make the new ones."""
+    loggers = [logging.root, *logging.root.manager.loggerDict.values()]
+    before = [
+        (each, each.level, list(each.handlers), each.propagate)
+        for each in loggers
+        if isinstance(each, logging.Logger)
+    ]
+    try:
+        yield
+    except Exception:
+        for logger, level, handlers, propagate in before:
+            logger.handlers, logger.propagate = handlers, propagate
+            logger.setLevel(level)
+        raise

@@ -47,10 +47,14 @@ class Service(service.ServiceBase):  # type: ignore[misc]
             logs.set_up(conf, earlier=self._conf)
         except _MISTAKES as error:
             LOG.error("Nothing was reloaded: %s", error)
-            return
-        self._conf = conf
-        self._daemon.weigh_with(weighers)
-        LOG.info("Reloaded the weighers and the log levels; other options need a restart")
+        except SystemExit:  # oslo.config's way to refuse an option that is also a flag
+            LOG.error("Nothing was reloaded: a log option is not valid; standard error names it")
+        except Exception:  # a plug-in's, which would end the daemon from this signal handler
+            LOG.exception("Nothing was reloaded")
+        else:
+            self._conf = conf
+            self._daemon.weigh_with(weighers)
+            LOG.info("Reloaded the weighers and the log levels; other options need a restart")
 
 
 def _read_configuration() -> cfg.ConfigOpts:
