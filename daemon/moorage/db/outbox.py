@@ -40,6 +40,12 @@ _OLDEST = (
     .order_by(_number)
     .limit(1000)
 )
+_FIRST_WITH_NOTIFICATION = (
+    sa.select(tables.outbox.c.messages)
+    .where(tables.outbox.c.messages.contains('{"type":"notification",'))
+    .order_by(_number)
+    .limit(1)
+)
 _SENT = tables.outbox.delete().where(_number <= sa.bindparam("through"))
 
 
@@ -77,8 +83,8 @@ def span(connection: sa.Connection) -> int:
 
 def lag(connection: sa.Connection, now: float) -> float:
     """For how long the oldest notification has waited. A cast goes out no later than they do."""
-    waiting = (each.at for each in oldest(connection, 100) if isinstance(each, Notification))
-    return now - next(waiting, now)
+    messages = _decode(connection.scalar(_FIRST_WITH_NOTIFICATION) or "[]")
+    return now - next((each.at for each in messages if isinstance(each, Notification)), now)
 
 
 def forget(connection: sa.Connection, through: int) -> None:
