@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
 import yaml
 
 from docs import generate
@@ -29,22 +30,47 @@ def test_systemd_accepts_the_unit(tmp_path):
     assert unit.name not in said_by("systemd-analyze", "verify", unit)
 
 
-def test_promtool_accepts_the_alerts_and_a_held_failover_pages(tmp_path):
+def test_promtool_accepts_the_alerts():
     assert "SUCCESS" in said_by("promtool", "check", "rules", DEPLOY / "alerts.yml")
-    series = [
-        {"series": f'moorage_held_failovers{{instance="{n}"}}', "values": "1x9"} for n in "ab"
-    ]
-    alert = {
-        "exp_labels": {"severity": "page"},
-        "exp_annotations": {
-            "summary": "Dead L3 agents that still have routers: 1. See `moorage failover status`."
-        },
-    }
+
+
+@pytest.mark.parametrize(
+    ("name", "series", "minutes", "labels", "summary"),
+    [
+        pytest.param(
+            "MoorageFailoverHeld",
+            {f'moorage_held_failovers{{instance="{n}"}}': 1 for n in "ab"},
+            3,
+            {"severity": "page"},
+            "Dead L3 agents that still have routers: 1. See `moorage failover status`.",
+            id="held-failover",
+        ),
+        pytest.param(
+            "MoorageHeartbeatsInDoubt",
+            {f'moorage_heartbeats_in_doubt{{instance="{n}"}}': 1 for n in "ab"},
+            5,
+            {"severity": "page"},
+            "Silence does not count, so nothing fails over. `moorage status` says why.",
+            id="doubt",
+        ),
+        pytest.param(
+            "MoorageDaemonUnhealthy",
+            {f'moorage_healthy{{instance="{n}",part="broker"}}': int(n == "a") for n in "ab"},
+            5,
+            {"severity": "ticket", "instance": "b", "part": "broker"},
+            "The broker fails for b. Its /healthcheck says why.",
+            id="one-daemon-cut-off",
+        ),
+    ],
+)
+def test_an_alert_fires_once_in_its_time(tmp_path, name, series, minutes, labels, summary):
+    alert = {"exp_labels": labels, "exp_annotations": {"summary": summary}}
     expected = [
-        {"eval_time": time, "alertname": "MoorageFailoverHeld", "exp_alerts": alerts}
-        for time, alerts in (("2m", []), ("4m", [alert]))
+        {"eval_time": f"{time}m", "alertname": name, "exp_alerts": alerts}
+        for time, alerts in ((minutes - 1, []), (minutes + 1, [alert]))
     ]
-    case = {"interval": "1m", "input_series": series, "alert_rule_test": expected}
+    steady = [{"series": each, "values": f"{value}x9"} for each, value in series.items()]
+    case = {"interval": "1m", "input_series": steady, "alert_rule_test": expected}
     file = tmp_path / "test.yml"
     file.write_text(yaml.safe_dump({"rule_files": [str(DEPLOY / "alerts.yml")], "tests": [case]}))
     said_by("promtool", "test", "rules", file)

@@ -24,6 +24,21 @@ groups:
         annotations:
           summary: "The {{ $labels.part }} fails for every daemon. /healthcheck says why."
 
+      - alert: MoorageDaemonUnhealthy
+        expr: moorage_healthy == 0 and on (part) max by (part) (moorage_healthy) == 1
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "The {{ $labels.part }} fails for {{ $labels.instance }}. Its /healthcheck says why."
+
+      # While it lasts no agent is declared dead, so the alerts about dead agents stay quiet.
+      - alert: MoorageHeartbeatsInDoubt
+        expr: max(moorage_heartbeats_in_doubt) > 0
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: Silence does not count, so nothing fails over. `moorage status` says why.
+
       - alert: MoorageFailoverHeld
         expr: max(moorage_held_failovers) > 0
         for: 3m

@@ -95,6 +95,8 @@ class Metrics(Collector):
         store, leader = self._cloud.store, self._membership.leader()
         is_leader = bool(leader and leader.id == self._membership.id)
         yield _number("leader", "1 if this daemon leads.", is_leader)
+        is_in_doubt = bool(leader and any(check.doubt for check in leader.checks.values()))
+        yield _number("heartbeats_in_doubt", "1 while silence is no proof of death.", is_in_doubt)
         lag = outbox.lag(store.database.connection, store.now)
         yield _number("outbox_lag_seconds", "The age of the oldest unsent notification.", lag)
 
