@@ -72,6 +72,39 @@ def test_health_follows_the_broker_the_database_and_the_periodic_check(start, bi
     wait(lambda: failing_parts(bind) == set())
 
 
+def is_listening(bind):
+    with contextlib.suppress(ConnectionRefusedError):
+        socket.create_connection(bind.split(":")).close()
+        return True
+    return False
+
+
+def test_health_fails_while_the_database_can_be_read_but_not_written(tmp_path, bind):
+    with alone(tmp_path, http={"bind": bind}):
+        wait(lambda: is_listening(bind) and failing_parts(bind) == set())
+        with contextlib.closing(sqlite3.connect(tmp_path / "moorage.sqlite")) as database:
+            database.execute("ALTER TABLE daemons RENAME TO out_of_reach")
+        wait(lambda: "database" in failing_parts(bind), seconds=15)
+
+
+def test_health_answers_while_the_start_waits_for_the_database(tmp_path, bind):
+    away = {"connection": f"postgresql:///moorage?host={tmp_path}"}
+    with alone(tmp_path, http={"bind": bind}, moorage_database=away):
+        wait(lambda: is_listening(bind))
+        assert "database" in failing_parts(bind)
+        assert scrape(bind)["moorage_healthy", "database"] == 0
+
+
+def test_health_fails_while_novas_requests_are_not_taken(start, bind, tmp_path):
+    start(
+        http={"bind": bind},
+        nova_scheduler={"enabled": True},
+        api_database={"connection": f"sqlite:///{tmp_path}/missing/nova_api"},
+        placement={"auth_type": "none", "endpoint_override": f"http://{bind}"},
+    )
+    wait(lambda: failing_parts(bind) == {"broker"}, seconds=10)
+
+
 def test_metrics_and_status_tell_of_refusals_and_a_held_failover(start, bind):
     cloud = start(http={"bind": bind}, DEFAULT={"agent_down_time": 3})
     cloud.call("update_inventory", hosts=[host("h")])
@@ -95,6 +128,7 @@ def test_metrics_and_status_tell_of_refusals_and_a_held_failover(start, bind):
         ("moorage_held_failovers",): 1,
         ("moorage_queue_tasks", "failover"): 1,
         ("moorage_leader",): 1,
+        ("moorage_heartbeats_in_doubt",): 0,
     }
     found = scrape(bind)
     assert {key: found.get(key) for key in expected} == expected

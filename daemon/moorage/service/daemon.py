@@ -84,13 +84,9 @@ class Daemon:
         if trimmer := trimmer_for(conf):
             duties["trimmer"] = trimmer.run
         checks = [each.NAME for each in (LivenessCheck, self.cloud.neutron_watch) if each]
-        health = Health(membership, checks, lambda: _broker_problem(self._inlet, dispatcher))
-
-        def on_renewal() -> None:
-            dispatcher.mind_outbox(conf.limits.outbox)
-            health.note_renewal()
-
-        self._leader = Leader(membership, self._inlet, duties, on_renewal)
+        health = Health(membership, checks, functools.partial(self._broker_problem, dispatcher))
+        mind_outbox = functools.partial(dispatcher.mind_outbox, conf.limits.outbox)
+        self._leader = Leader(membership, self._inlet, duties, mind_outbox, health.note_renewal)
         self._nova = _nova_service(conf, self.store)
         self._http: HttpServer | None = None
         if conf.http.bind:
@@ -106,6 +102,8 @@ class Daemon:
 
     def prepare_database(self) -> None:
         """Waits for a database server that is away, but not for one with the wrong contents."""
+        if self._http:  # first, so that a health check is answered during the wait
+            self._http.start()
         if self.store.database.is_shared:
             self._await_schema()
         else:
@@ -130,22 +128,13 @@ class Daemon:
             gc.freeze()  # what has just been loaded will stay, so no collection need visit it
         if self._hub:
             self._hub.open()
-        serve = functools.partial(self._inlet.serve, self._stop_serving)
-        self._serving = threads.start("consumer", serve, self._stop_serving)
+        self._serving = _start("consumer", self._inlet.serve, self._stop_serving)
         if self._nova:
-            for name, work in (
-                ("Nova server", self._nova.run),
-                ("Nova cache", self._nova.scheduler.keep_fresh),
-            ):
-                self._beside.append(
-                    threads.start(
-                        name, functools.partial(work, self._stop_serving), self._stop_serving
-                    )
-                )
-        lead = functools.partial(self._leader.run, self._stop_leading)
-        self._leading = threads.start("lease", lead, self._stop_leading)
-        if self._http:
-            self._http.start()
+            self._beside = [
+                _start("Nova server", self._nova.run, self._stop_serving),
+                _start("Nova cache", self._nova.scheduler.keep_fresh, self._stop_serving),
+            ]
+        self._leading = _start("lease", self._leader.run, self._stop_leading)
 
     def wait_until_serving(self) -> None:
         while self._inlet.session is None and not self._stop_serving.wait(0.05):
@@ -175,9 +164,18 @@ class Daemon:
         self._locks.close()
         LOG.info("Stopped")
 
+    def _broker_problem(self, dispatcher: Dispatcher) -> str | None:
+        if not self._inlet.session:
+            return "the daemon is not consuming its queue"
+        if self._nova and not self._nova.has_hosts:
+            return "the daemon takes no request of Nova's until it has read Nova's databases"
+        return dispatcher.held_back_by
 
-def _broker_problem(inlet: Inlet, dispatcher: Dispatcher) -> str | None:
-    return dispatcher.held_back_by if inlet.session else "the daemon is not consuming its queue"
+
+def _start(
+    name: str, work: Callable[[threading.Event], None], stop: threading.Event
+) -> threading.Thread:
+    return threads.start(name, functools.partial(work, stop), stop)
 
 
 def _nova_service(conf: cfg.ConfigOpts, store: Store) -> "NovaService | None":

@@ -21,13 +21,14 @@ class Health:
         self._good_until = dict.fromkeys(checks, float("-inf"))
 
     def note_renewal(self) -> None:
-        """The store must be held."""
+        """Called once the lease's renewal is committed. The store must be held."""
         self._renewed_at = time.monotonic()
         offset, leader = self._renewed_at - self._membership.store.now, self._membership.leader()
         for name in self._good_until:
             if check := leader and leader.checks.get(name):
-                good_until = check.at + check.interval + _CHECK_PATIENCE_SECONDS
-                self._good_until[name] = good_until + offset
+                good_until = check.at + check.interval + _CHECK_PATIENCE_SECONDS + offset
+                # A daemon that leads again still has the checks of its earlier term.
+                self._good_until[name] = max(good_until, self._good_until[name])
 
     def problems(self) -> dict[str, str | None]:
         """By part: what is wrong, or None."""

@@ -30,10 +30,12 @@ class Leader:
         inlet: Inlet,
         duties: Mapping[str, Duty],
         on_renewal: Callable[[], None],
+        after_renewal: Callable[[], None] = lambda: None,
     ) -> None:
+        """Both run with the store held: one inside each renewal, and one once it is committed."""
         self._membership, self._store, self._inlet = membership, membership.store, inlet
         self._duties: dict[str, Duty] = {**duties, "pruner": _prune}
-        self._on_renewal = on_renewal
+        self._on_renewal, self._after_renewal = on_renewal, after_renewal
         self._term: Term | None = None
         self._threads: list[threading.Thread] = []
 
@@ -50,6 +52,8 @@ class Leader:
             if epoch != (self._term.epoch if self._term else None):
                 self._change_term(epoch)
             renew_at = time.monotonic() + _RENEW_SECONDS
+            with self._store.reading():
+                self._after_renewal()
             # The revision is the one thing that is polled: it tells of the other daemons' work.
             is_watching = self._term and self._store.database.is_shared
             while not stop.wait(_WATCH_SECONDS if is_watching else _RENEW_SECONDS):

@@ -31,9 +31,12 @@ class NovaService:
         self._exchange = scheduler.exchange_of(conf)
         self._shadow = Shadow(self.scheduler, store)
         self.on_answer: Callable[[str, float], None] = lambda verdict, seconds: None
+        self.has_hosts = False
 
     def run(self, stop: threading.Event) -> None:
+        self.has_hosts = False
         self.scheduler.state.refresh(full=True)  # no request is taken before the hosts are known
+        self.has_hosts = True
         if self._conf.nova_scheduler.mode == "shadow":
             self._watch(stop)
         else:
