@@ -64,3 +64,39 @@ def test_a_long_table_on_a_terminal_is_paged(tmp_path, lines, is_paged):
                 pass
     os.close(screen)
     assert (tmp_path / "paged").exists() == is_paged
+
+
+@pytest.mark.parametrize("words", [["task", "--help"], ["help", "task"]])
+def test_help_on_a_noun_describes_its_verbs(moorage, words):
+    assert "moorage task skip   Drop a task.\n" in moorage.text(*words)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("task", "moorage task skip   Drop a task."),
+        ("agent lst -f json", "'agent lst' is not a command; did you mean 'agent list'?"),
+        ("help zzz", "'zzz' is not a command; see 'moorage --help'"),
+        ("-f json host list", "-f is not a global option"),
+    ],
+)
+def test_what_is_no_command_is_explained_on_standard_error(moorage, line, message):
+    status, out, err = moorage.run(*line.split())
+    assert (status, out) == (2, "")
+    assert message in err
+
+
+@pytest.mark.parametrize("options", [[], ["--timeout", "5"]])
+def test_no_command_gives_the_help(options):
+    shown = subprocess.check_output([BIN / "moorage", *options], stdin=subprocess.DEVNULL)
+    assert b"Commands:" in shown
+
+
+def test_a_closed_pipe_is_quiet():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [BIN / "moorage", "module", "plan", ETC / "modules"]
+    buffered = os.environ | {"PYTHONUNBUFFERED": ""}
+    ended = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, env=buffered)
+    os.close(writer)
+    assert ended.stderr == b""

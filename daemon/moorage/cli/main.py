@@ -1,8 +1,11 @@
 """The program `moorage`."""
 
 import argparse
+import difflib
 import importlib.metadata
+import itertools
 import logging
+import os
 import sys
 from typing import Any
 
@@ -58,6 +61,44 @@ class Moorage(App):
             logging.getLogger().setLevel(logging.CRITICAL)
             self.LOG.setLevel(logging.INFO)
 
+    def initialize_app(self, argv: list[str]) -> None:
+        if not argv:  # cliff would open a shell
+            self.options.deferred_help = True
+
+    def run_subcommand(self, argv: list[str]) -> int:
+        """cliff would answer a noun or a slip with bare guesses, and on standard output."""
+        wants_help = argv[0] == "help" and len(argv) > 1
+        words = argv[1:] if wants_help else argv
+        try:
+            self.command_manager.find_command(words)
+        except ValueError:
+            if len(words) == 1 and (verbs := _verbs_of(words[0])):
+                print(verbs, file=self.stdout if wants_help else self.stderr)
+                return 0 if wants_help else 2
+            self.LOG.error(_why_unknown(words))
+            return 2
+        return super().run_subcommand(argv)
+
+
+def _verbs_of(noun: str) -> str:
+    names = sorted(name for name in ALL if name.startswith(f"{noun} "))
+    width = max(map(len, names), default=0)
+    return "\n".join(f"moorage {name:{width}}  {ALL[name].__doc__}" for name in names)
+
+
+def _why_unknown(words: list[str]) -> str:
+    name = " ".join(itertools.takewhile(lambda word: not word.startswith("-"), words[:2]))
+    if not name:
+        return f"{words[0]} is not a global option; a command's own options go after it"
+    close = difflib.get_close_matches(name, ALL, n=1)
+    hint = f"did you mean '{close[0]}'?" if close else "see 'moorage --help'"
+    return f"'{name}' is not a command; {hint}"
+
 
 def main() -> int:
-    return Moorage().run(sys.argv[1:] or ["--help"])
+    status = Moorage().run(sys.argv[1:])
+    try:
+        sys.stdout.flush()
+    except BrokenPipeError:  # Python flushes again as it exits, and would complain
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return status

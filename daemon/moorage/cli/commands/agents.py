@@ -53,7 +53,7 @@ def agent_list(
 
 @commands.add(
     "agent report",
-    arg("host"),
+    arg("host", help="The agent's host."),
     arg("--type", dest="kind", choices=_TYPES, default="l3", help="Default: l3."),
     arg("--zone", help="Its availability zone."),
     arg("--mode", default="legacy", help="legacy, dvr, dvr_snat or dvr_no_external."),

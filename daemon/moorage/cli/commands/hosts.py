@@ -41,7 +41,7 @@ def host_list(session: Session) -> Any:
     return session.client.list_hosts()
 
 
-@commands.add("host delete", arg("hosts", nargs="+", metavar="HOST"))
+@commands.add("host delete", arg("hosts", nargs="+", metavar="HOST", help="Their names."))
 def host_delete(session: Session, hosts: list[str]) -> None:
     """Delete hosts that have no claims."""
     session.client.delete_hosts(hosts)

@@ -71,7 +71,7 @@ def instance_place(session: Session, uuids: list[str], count: int, **options: An
     return [{"instance_uuid": i, **each} for i, each in zip(ids, destinations, strict=True)]
 
 
-@commands.add("instance release", arg("uuids", nargs="+", metavar="INSTANCE"))
+@commands.add("instance release", arg("uuids", nargs="+", metavar="INSTANCE", help="Their ids."))
 def instance_release(session: Session, uuids: list[str]) -> None:
     """Drop the claims and group memberships of instances."""
     session.client.release_instances(uuids)

@@ -96,7 +96,7 @@ def package_list(session: Session) -> Any:
 @commands.add(
     "package install",
     _PACKAGE,
-    arg("package_version", metavar="version"),
+    arg("package_version", metavar="version", help="A folder in packages_dir/PACKAGE."),
     arg("--settings", metavar="FILE", help="JSON or YAML. Default: those that it has."),
 )
 def package_install(

@@ -129,7 +129,12 @@ def router_hosts(session: Session, router: str) -> Any:
     return session.client.get_hosts_to_notify(router)
 
 
-@commands.add("router state", ROUTER, HOST, arg("state", choices=["active", "standby", "unknown"]))
+@commands.add(
+    "router state",
+    ROUTER,
+    HOST,
+    arg("state", choices=["active", "standby", "unknown"], help="The replica's state."),
+)
 def router_state(session: Session, router: str, host: str, state: str) -> None:
     """Say whether a replica of an HA router is active, as a keepalived script would."""
     session.client.update_ha_routers_states(host, {router: state})
