@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import itertools
 import math
 import re
 import zlib
@@ -13,8 +14,10 @@ from moorage.placement.simulation import Vm
 from moorage_rpc.exceptions import InvalidRequest
 
 _REQUIRED = [name for name in Vm._fields if name not in Vm._field_defaults]
+_HEADER_WITHIN = 100  # lines
 _EXPONENT = r"[0-9](\.[0-9]+)?[eE][+-]?0?[0-9]"
-_SECONDS = re.compile(rf"[0-9]{{1,15}}(\.[0-9]+)?|{_EXPONENT}")
+_FRACTION = r"\.[0-9]+|,(?![0-9]{3}$)[0-9]+"  # 1,800 may have a thousands separator
+_SECONDS = re.compile(rf"[0-9]{{1,15}}({_FRACTION})?|{_EXPONENT}")
 _COUNT = re.compile(rf"[0-9]{{1,12}}(\.0{{1,2}})?|{_EXPONENT}")  # 1.000 may mean a thousand
 
 
@@ -40,20 +43,36 @@ def _text(path: str) -> str:
 
 
 def _rows(text: str, path: str) -> Iterator[tuple[str, list[str]]]:
-    """Each row that is not blank, with the words that name its place."""
-    delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
-    lines = io.StringIO(text, newline=None)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    """The header and each later row that is not blank, with the words that name its place."""
+    lines = io.StringIO(text, newline=None).readlines()
+    start, delimiter = _find_header(lines)
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         for row in reader:
             if any(cells := [cell.strip() for cell in row]):
-                yield f"{path}, line {reader.line_num}", cells
+                yield f"{path}, line {start + reader.line_num}", cells
     except csv.Error as error:
-        raise InvalidRequest(f"{path}, line {reader.line_num}: not valid CSV: {error}") from None
+        place = f"{path}, line {start + reader.line_num}"
+        raise InvalidRequest(f"{place}: not valid CSV: {error}") from None
+
+
+def _find_header(lines: list[str]) -> tuple[int, str]:
+    """The line and the delimiter that name the most columns. A title may stand above it."""
+    filled = ((index, line) for index, line in enumerate(lines) if line.strip(",;\t\n "))
+    scores = {
+        (index, delimiter): len({*map(_name, line.split(delimiter))}.intersection(_REQUIRED))
+        for index, line in itertools.islice(filled, _HEADER_WITHIN)
+        for delimiter in ",;\t"
+    }
+    return max(scores, key=scores.__getitem__, default=(0, ","))
+
+
+def _name(cell: str) -> str:
+    return re.sub(r"[\s-]+", "_", cell.strip().strip('"').strip().lower())
 
 
 def _columns(header: list[str], place: str) -> dict[str, int]:
-    names = [re.sub(r"[\s-]+", "_", cell.lower()) for cell in header]
+    names = [_name(cell) for cell in header]
     if missing := [name for name in _REQUIRED if name not in names]:
         raise InvalidRequest(f"{place}: the header lacks {', '.join(missing)}")
     if repeated := [name for name in Vm._fields if names.count(name) > 1]:
@@ -73,7 +92,7 @@ def _vm(cells: list[str], columns: dict[str, int], width: int, place: str) -> Vm
             return math.inf
         if not form.fullmatch(text) or (form is _COUNT and not float(text).is_integer()):
             raise InvalidRequest(f"{place}, column {name}: {text!r} is not {wanted}")
-        return float(text)
+        return float(text.replace(",", "."))
 
     created, deleted = (
         number(name, _SECONDS, "seconds, such as 1800.5") for name in Vm._fields[:2]
