@@ -67,7 +67,10 @@ def read_config(conf: cfg.ConfigOpts, argv: Sequence[str] = ()) -> cfg.ConfigOpt
     with tempfile.TemporaryDirectory() as folder:
         copies = {f"{folder}/{number}.conf": path for number, path in enumerate(paths)}
         for copy, path in copies.items():
-            Path(copy).write_text(_read(path))
+            try:
+                Path(copy).write_text(read_text(path))
+            except UnicodeEncodeError:
+                raise InvalidConfiguration(f"{path}: its text needs a UTF-8 locale") from None
         try:
             conf(
                 [*(f"--config-file={copy}" for copy in copies), *other_arguments],
@@ -79,10 +82,11 @@ def read_config(conf: cfg.ConfigOpts, argv: Sequence[str] = ()) -> cfg.ConfigOpt
             for copy, path in copies.items():
                 message = message.replace(copy, path)
             raise InvalidConfiguration(message) from None
+    conf.set_override("config_file", paths)  # the copies are gone
     return conf
 
 
-def _read(path: str) -> str:
+def read_text(path: str) -> str:
     try:
         return Path(path).expanduser().read_text(encoding="utf-8-sig")
     except OSError as error:

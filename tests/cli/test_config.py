@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -76,3 +77,19 @@ def test_secrets_are_masked(moorage, config, text):
 )
 def test_a_mistake_gets_one_line_that_names_it(moorage, config, text, words):
     assert words in moorage.error(*config(text))
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        pytest.param("[failover]\nmdoe = observe", ["mode?"], id="misspelt"),
+        pytest.param("[Failover]\nMODE = observe", ["mode?"], id="capitals"),
+        pytest.param("[DEFAULT]\nretry_max = 9", ["[queues] retry_max?"], id="misplaced"),
+        pytest.param("[DEFAULT]\nram_weight_multiplier = 2", [], id="former-place"),
+        pytest.param("[DEFAULT]\nnetwork_auto_schedule = true", [], id="neutron's-own"),
+        pytest.param("[DEFAULT]\nmy_ip = ::1\n[database]\nconnection = x", [], id="nova's-own"),
+    ],
+)
+def test_an_ignored_option_that_looks_like_a_slip_is_warned_of(moorage, config, text, meant):
+    status, _, err = moorage.run(*config(text))
+    assert (status, re.findall("is ignored; did you mean (.*)", err)) == (0, meant)

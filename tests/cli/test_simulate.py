@@ -104,6 +104,7 @@ def test_configurations_are_compared_and_plotted(moorage, simulate, tmp_path):
     result = moorage.json(*words, "_$stack$.conf", "--plot", "runs.svg")
     spread, stacked = result.pop("runs")
     assert result == spread
+    assert (spread["config"], stacked["config"]) == ("stock.conf", "_$stack$.conf")
     assert (spread["host_hours"], spread["peak_hosts"], spread["times_lower_bound"]) == (3, 2, 1.5)
     assert (stacked["host_hours"], stacked["lower_bound_host_hours"]) == (2, 2)
     assert (stacked["vcpu_utilisation"], stacked["memory_utilisation"]) == (0.75, 0.375)

@@ -63,6 +63,11 @@ def fields(record: Row) -> None:
     print_table(["field", "value"], record.items())
 
 
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print(f"moorage: warning: {text(warning)}", file=sys.stderr)
+
+
 def watch(fetch: Callable[[], Any], show: Callable[[Any], None], is_json: bool) -> NoReturn:
     while True:
         redraw(fetch(), show, is_json)

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -40,11 +39,11 @@ def _show_sections(sections: dict[str, dict[str, Any]]) -> None:
 @commands.add("config check", show=_show_sections)
 def config_check(session: Session) -> Any:
     """Show the configuration as moorage understands it. Connects nowhere."""
+    from moorage.conf.slips import find_slips
     from moorage.service.config_check import check
 
     sections, warnings = check(session.conf)
-    for warning in warnings:
-        print(f"moorage: warning: {warning}", file=sys.stderr)
+    output.warn([*find_slips(session.conf), *warnings])
     return sections
 
 
