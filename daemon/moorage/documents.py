@@ -1,6 +1,7 @@
 """Reads YAML as plain JSON data."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,9 @@ import yaml
 
 from moorage_rpc.exceptions import InvalidRequest
 from moorage_rpc.targets import MAX_MESSAGE_BYTES
+
+# Text that is pasted from a web page has these where YAML needs a plain space.
+_PASTED_SPACE = re.compile(r"^[ -]*\xa0|:\xa0", re.MULTILINE)
 
 
 class _Loader(yaml.SafeLoader):
@@ -21,6 +25,8 @@ class _Loader(yaml.SafeLoader):
                     raise yaml.MarkedYAMLError(
                         None, None, f"{key.value} is given twice", key.start_mark
                     )
+                if key.style is None and key.value.startswith("\xa0"):
+                    raise ValueError("a key is wrongly indented")
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
@@ -57,6 +63,9 @@ def load_all(text: str, place: object, loader: type[_Loader] = _Loader) -> list[
         return list(json.loads("".join(parts)))
     except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
         problem = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
+        if found := _PASTED_SPACE.search(text):
+            line = text.count("\n", 0, found.start()) + 1
+            problem = f"line {line} has a no-break space; {problem}"
         raise InvalidRequest(f"{place}: not valid YAML: {problem}") from None
 
 

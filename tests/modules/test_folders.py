@@ -24,6 +24,13 @@ REFUSED = {
     "version": ({"a/module.yaml": "version: new"}, "'new' is not a version"),
     "constraint": ({"a/module.yaml": manifest({"b": "newest"})}, "not a version constraint"),
     "stray values": ({"a/values.yaml": "size: 1"}, "size must stand under the key a"),
+    "other suffix": ({"a/module.yml": "weight: 1"}, "must be called module.yaml"),
+    "one module's folder": ({"module.yaml": "", "hooks/a": ""}, "is one module"),
+    "pasted space": ({"a/module.yaml": "name: a\nweight:\xa01\n"}, "line 2 has a no-break space"),
+    "pasted indent": (
+        {"a/module.yaml": "requirements:\n\xa0\xa0modules: {b: 1}"},
+        "line 2 has a no-break space",
+    ),
     "twins": ({"1-a/values.yaml": "", "2-a/values.yaml": ""}, "both the module a"),
     "reserved name": ({"global/values.yaml": ""}, "cannot be called global"),
     "cycle": (

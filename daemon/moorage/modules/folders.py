@@ -63,6 +63,8 @@ def read_modules(folder: Path) -> dict[str, Module]:
         paths = sorted(each for each in folder.iterdir() if not each.name.startswith("."))
     except OSError as error:
         raise InvalidRequest(f"{folder}: {error.strerror}") from None
+    if folder / "module.yaml" in paths:  # its hooks and templates would pass for modules
+        raise InvalidRequest(f"{folder}: is one module; name the folder that holds the modules")
     modules: dict[str, Module] = {}
     # A dangling link may be a module whose disk is away, so it must not look like none.
     for path in (each for each in paths if each.is_dir() or not each.exists()):
@@ -83,6 +85,9 @@ def read_module(folder: Path, name: str | None = None) -> Module:
         files = {each.name for each in folder.iterdir()}
     except OSError as error:
         raise InvalidRequest(f"{folder}: {error.strerror}") from None
+    for stem in ("module", "values"):
+        if f"{stem}.yml" in files and f"{stem}.yaml" not in files:
+            raise InvalidRequest(f"{folder / stem}.yml: must be called {stem}.yaml")
     own_name, weight = _named(folder)
     manifest, path = _Manifest(), folder / "module.yaml"
     if path.name in files:
