@@ -42,3 +42,30 @@ def test_capacity_counts_the_loss_of_the_largest_host(moorage, inventory):
 def test_a_misspelt_field_is_not_ignored(moorage, tmp_path):
     (tmp_path / "cloud.json").write_text(json.dumps({"hosts": [host("a", disabeld=True)]}))
     assert "disabeld" in moorage.error("capacity", "--inventory", tmp_path / "cloud.json")
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        pytest.param(lambda asked: json.dumps(asked, indent=2), id="one-list"),
+        pytest.param(lambda asked: "\n".join(json.dumps(a, indent=2) for a in asked), id="jq"),
+    ],
+)
+def test_a_request_may_span_lines(moorage, inventory, tmp_path, spell):
+    (tmp_path / "asked").write_text(spell([request(memory_mb=size) for size in (6144, 6656)]))
+    answers = moorage.json("explain", *inventory, tmp_path / "asked")
+    assert [each["destinations"] for each in answers] == [[["big", "big"]], None]
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ("", "cloud.yaml has no hosts"),
+        ("aggregates: [{name: east, hosts: [cmp-1]}]", "the file lacks: cmp-1"),
+    ],
+)
+def test_what_an_inventory_lacks_is_warned_of(moorage, tmp_path, text, warning):
+    (tmp_path / "cloud.yaml").write_text(text)
+    status, out, err = moorage.run("instance", "count", "--inventory", tmp_path / "cloud.yaml")
+    assert (status, out) == (0, "0\n")
+    assert warning in err

@@ -1,14 +1,22 @@
 """Reads the files that commands are given."""
 
+import contextlib
 import io
 import json
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from moorage.cli import output
 from moorage_rpc.exceptions import InvalidRequest
+
+if TYPE_CHECKING:
+    from moorage.placement.records import Inventory
+
+_NOT_SPACE = re.compile(r"\S")
 
 
 def read_text(path: str) -> str:
@@ -33,10 +41,39 @@ def read_data(path: str) -> Any:
 
 
 def read_lines(path: str) -> Iterator[tuple[str, Any]]:
-    """Each value of a JSON Lines file, with the words that name its place."""
-    for number, line in enumerate(io.StringIO(read_text(path), newline=None), 1):
-        if line.strip():
-            yield (place := f"{path}, line {number}"), decode(line, place)
+    """Each value of a JSON Lines file, with the words that name its place.
+
+    As `jq` prints them, a value may span lines, and a list stands for its items.
+    """
+    text = io.StringIO(read_text(path), newline=None).read()
+    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
+    line, start, end = 1, 0, 0
+    while found := _NOT_SPACE.search(text, end):
+        line += text.count("\n", start, found.start())
+        start, place = found.start(), f"{path}, line {line}"
+        with _reading_json(place):
+            value, end = decoder.raw_decode(text, start)
+        if isinstance(value, list):
+            yield from ((f"{place}, item {number}", each) for number, each in enumerate(value, 1))
+        else:
+            yield place, value
+
+
+def read_inventory(path: str) -> "Inventory":
+    """A whole cloud, so what it lacks is probably a slip."""
+    from moorage.placement.records import Inventory
+    from moorage.records import parse
+
+    inventory = parse(read_data(path), Inventory, path)
+    names = {each.host for each in inventory.hosts}
+    if not names:
+        output.warn([f"{path} has no hosts"])
+    output.warn(
+        f"{path}: aggregate {each.name} names hosts that the file lacks: {', '.join(strays)}"
+        for each in inventory.aggregates
+        if (strays := [host for host in each.hosts if host not in names])
+    )
+    return inventory
 
 
 def read_flavors(path: str) -> dict[str, dict[str, Any]]:
@@ -54,8 +91,14 @@ def read_flavors(path: str) -> dict[str, dict[str, Any]]:
 
 
 def decode(text: str, place: str) -> Any:
-    try:
+    with _reading_json(place):
         return json.loads(text, object_pairs_hook=_without_repeats)
+
+
+@contextlib.contextmanager
+def _reading_json(place: str) -> Iterator[None]:
+    try:
+        yield
     except (ValueError, RecursionError) as error:
         raise InvalidRequest(f"{place}: not valid JSON: {error}") from None
 

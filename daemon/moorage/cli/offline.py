@@ -8,7 +8,6 @@ from moorage.cli import files
 from moorage.placement import capacity, explain
 from moorage.placement.cluster import Cluster
 from moorage.placement.policy import Policy
-from moorage.placement.records import Inventory
 from moorage.placement.request import Flavor, Query, Request
 from moorage.placement.scheduler import Scheduler
 from moorage.records import Count, Json, parse
@@ -17,8 +16,7 @@ from moorage.records import Count, Json, parse
 class OfflinePlacement:
     def __init__(self, conf: cfg.ConfigOpts, inventory_file: str) -> None:
         self._scheduler = Scheduler(Policy(conf))
-        inventory = parse(files.read_data(inventory_file), Inventory, inventory_file)
-        self._cluster = Cluster.of(conf, inventory)
+        self._cluster = Cluster.of(conf, files.read_inventory(inventory_file))
 
     def explain(self, **arguments: Any) -> Json:
         return explain.explain(self._scheduler, self._cluster, _request(arguments))

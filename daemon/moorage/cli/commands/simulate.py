@@ -44,12 +44,10 @@ def simulate(
     import moorage.conf
     from moorage.cli.plot import Plot
     from moorage.cli.trace import read_trace
-    from moorage.placement.records import Inventory
     from moorage.placement.simulation import Simulation
-    from moorage.records import parse
 
     figure = Plot(plot) if plot else None
-    cloud = parse(files.read_data(inventory), Inventory, inventory)
+    cloud = files.read_inventory(inventory)
     confs = [(", ".join(session.conf.config_file) or "defaults", session.conf)]
     confs += [(path, moorage.conf.load([f"--config-file={path}"])) for path in compare]
     simulations = [(name, Simulation(conf, cloud)) for name, conf in confs]
