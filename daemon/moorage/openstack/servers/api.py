@@ -107,9 +107,8 @@ def _error(request: Request, answer: Any) -> Exception:
         [fault] = answer.json().values()
         kind, reason = fault.get("type", ""), fault["message"]
     except (ValueError, AttributeError, KeyError):
-        if (
-            status == 404
-        ):  # a proxy's page must not pass for the service's word that a thing is gone
+        # A proxy's page must not pass for the service's word that a thing is gone.
+        if status == 404:
             return CloudUnreachable(f"{request.service} is not at its URL: {request.path} gave 404")
     message = f"{request.service} answered {status}: {reason}"
     if status == 500:
