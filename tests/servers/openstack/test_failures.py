@@ -16,6 +16,17 @@ def lock(site, server, action="lock"):
     site.tenant.nova("POST", f"/servers/{server['id']}/action", {action: None})
 
 
+def give(site, port_id, device_id):
+    site.tenant.neutron("PUT", f"/ports/{port_id}", {"port": {"device_id": device_id}})
+
+
+@pytest.fixture
+def administrator(site, monkeypatch):
+    """The fake lists every project's things, and its own are in the one called `project`."""
+    monkeypatch.setattr("keystoneauth1.session.Session.get_project_id", lambda _: "project")
+    return site
+
+
 @pytest.mark.parametrize(
     ("items", "fields", "words"),
     [
@@ -23,6 +34,7 @@ def lock(site, server, action="lock"):
         ([], {"image": {"id": "x"}}, "image: "),
         ([], {"project_id": "theirs"}, "project_id: "),
         ([], {"tags": ["moorage-1"]}, "tags: "),
+        ([], {"user_data": "é" * 24575}, "user_data: Nova takes at most 49149 bytes"),
         ([FULL[2] | {"port_extra_properties": {"description": "x"}}], {}, "cannot set description"),
         ([FULL[1], FULL[1]], {}, r"networks\[1\]: port .* is given twice"),
     ],
@@ -62,7 +74,7 @@ def test_what_a_stranger_has_is_neither_taken_nor_deleted(site):
     tenant, old = site.tenant, site.apply(FULL)
     theirs = tenant.create("port", "theirs", network_id=tenant.ids["back"], device_id="stranger")
     tenant.neutron("PUT", f"/floatingips/{tenant.ids['f1']}", {"floatingip": {"port_id": theirs}})
-    tenant.neutron("PUT", f"/ports/{port_ids(old)[2]}", {"port": {"device_id": "stranger"}})
+    give(site, port_ids(old)[2], "stranger")
     assert f"leads to the port {theirs}" in site.apply(FULL)["fault"]
     assert "in use by stranger" in site.apply([{"port": "theirs"}])["fault"]
     site.delete()
@@ -70,18 +82,88 @@ def test_what_a_stranger_has_is_neither_taken_nor_deleted(site):
     assert tenant.floating_ips()[tenant.ids["f1"]]["port_id"] == theirs
 
 
+def test_a_port_that_a_stranger_has_got_keeps_its_floating_ip(site):
+    ports = port_ids(site.apply(FULL[:2]))
+    for port_id in ports:
+        give(site, port_id, "stranger")
+    site.delete()
+    assert [each["port_id"] for each in site.tenant.floating_ips().values()] == ports
+
+
+def test_a_floating_ip_that_is_taken_during_the_build_is_a_fault(site):
+    tenant = site.tenant
+    site.ask(FULL[:1])
+    site.until(tenant.servers)
+    body = {"floatingip": {"port_id": tenant.ids["mine"]}}
+    tenant.neutron("PUT", f"/floatingips/{tenant.ids['f1']}", body)
+    site.rest()
+    assert f"leads to the port {tenant.ids['mine']}" in site.show()["fault"]
+    assert tenant.floating_ips()[tenant.ids["f1"]]["port_id"] == tenant.ids["mine"]
+
+
+@pytest.mark.parametrize("change", ["update", "replacement"])
+def test_a_rollback_gives_back_a_port_that_was_attached_by_hand(site, change):
+    old, mine = site.apply([]), site.tenant.ids["mine"]
+    give(site, mine, old["id"])
+    site.front.once("refusal", "PUT", site.tenant.ids["f2"])
+    back = site.apply([FULL[1]], image="plain" if change == "update" else "other")
+    assert "refusal" in back["fault"]
+    assert site.tenant.ports()[mine]["device_id"] == old["id"]
+
+
+def test_a_rollback_does_not_insist_on_a_port_that_was_detached_before(site):
+    lock(site, old := site.apply([FULL[2]]))
+    give(site, port_ids(old)[0], "")
+    assert "is locked" in site.apply([FULL[2]])["fault"]
+
+
+def test_a_soft_deleted_instance_does_not_pass_for_applied(site):
+    site.cloud.soft_deletes, old = True, site.apply(FULL)
+    site.tenant.nova("DELETE", f"/servers/{old['id']}")
+    site.tick()
+    assert "restore or force-delete it" in site.apply(FULL)["fault"]
+    site.tenant.nova("POST", f"/servers/{old['id']}/action", {"forceDelete": None})
+    site.tick()
+    assert site.apply(FULL)["fault"] is None
+    site.check()
+
+
 def test_an_ambiguous_name_is_a_fault(site):
     site.tenant.network("front", "10.7.0.0/24")
     assert "is ambiguous: 2 have it" in site.apply(FULL)["fault"]
 
 
-def test_of_security_groups_with_one_name_the_project_s_own_is_meant(site, monkeypatch):
-    site.tenant.neutron("POST", "/security-groups", {"security_group": {"name": "default"}})
-    assert "is ambiguous" in site.apply(FULL[:1], security_groups=["default"])["fault"]
-    own = site.tenant.create("security-group", "own", name="default", project_id="ours")
-    monkeypatch.setattr("keystoneauth1.session.Session.get_project_id", lambda _: "ours")
-    [port_id] = port_ids(site.apply(FULL[:1], security_groups=["default"]))
-    assert site.tenant.ports()[port_id]["security_groups"] == [own]
+def test_of_things_with_one_name_the_project_s_own_is_meant(administrator):
+    site, tenant = administrator, administrator.tenant
+    front, web = tenant.ids["front"], tenant.ids["web"]
+    tenant.network("front", "10.7.0.0/24", project_id="theirs")
+    tenant.create("security-group", "web", project_id="theirs")
+    [port_id] = port_ids(site.apply([{"network": "front"}], security_groups=[tenant.name("web")]))
+    port = site.cloud.all["ports"][port_id]
+    assert (port["network_id"], port["security_groups"]) == (front, [web])
+
+
+def test_a_name_never_means_what_another_project_keeps_to_itself(administrator):
+    site, tenant = administrator, administrator.tenant
+    private = {"project_id": "theirs", "shared": False}
+    network = tenant.network("private", "10.7.0.0/24", **private)
+    site.cloud.all["subnets"][tenant.ids["private-0"]]["project_id"] = "theirs"
+    site.cloud.all["ports"][tenant.ids["mine"]]["project_id"] = "theirs"
+    tenant.create("security-group", "open", **private)
+    for kind, word in ("network", "private"), ("subnet", "private-0"), ("port", "mine"):
+        assert f"there is no {kind} {word}" in site.apply([{kind: word}])["fault"]
+    groups = [tenant.name("open")]
+    assert "there is no security group" in site.apply([], security_groups=groups)["fault"]
+    assert site.apply([{"network": network}])["fault"] is None
+    site.cloud.all["networks"][network]["shared"] = True
+    assert site.apply([{"network": "private"}, {"subnet": "private-0"}])["fault"] is None
+
+
+def test_allocate_network_passes_over_those_of_other_projects(administrator):
+    site, ids = administrator, administrator.tenant.ids
+    site.cloud.all["networks"][ids["front"]] |= {"project_id": "theirs", "shared": False}
+    [nic] = site.apply([{"allocate_network": "auto"}])["nics"]
+    assert nic["network_id"] == ids["back"]
 
 
 def test_allocate_network_takes_the_only_one_and_keeps_it(site):

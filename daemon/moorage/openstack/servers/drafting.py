@@ -53,7 +53,8 @@ def draft_build(old: Instance | None, survey: Survey, unique: str) -> Build:
             drafts.append(_draft(nic, step, survey.resolved))
         elif nic.is_owned and (edit := _port_edit(step, step.port, survey)):
             edits[nic.port_id] = edit
-    journal = Journal(None, tuple(drafts), edits, _floating_before(wish, had, sight))
+    attached = tuple(k for k, port in sight.ports.items() if old and port["device_id"] == old.id)
+    journal = Journal(None, tuple(drafts), edits, _floating_before(wish, had, sight), attached)
     if survey.boot_from or not old:
         journal = msgspec.structs.replace(journal, boot=_boot(wish.spec, survey, mark))
         instance = Instance(mark, wish.spec, "", "", tuple(nics), mark)

@@ -38,7 +38,7 @@ def forward(new: Instance, old: Instance | None, journal: Journal, sight: Sight)
         yield _boot(journal.boot, new.nics)
     else:
         yield from _wait_for(new.id, sight)
-        yield from _attach(new, sight)
+        yield from _attach(new.id, new.nics, sight)
     if journal.server:
         yield from _edit_server(new.id, journal.server.after, sight)
     targets = {nic.want.floating_ip: nic.port_id for nic in new.nics}
@@ -62,11 +62,14 @@ def backward(
         yield from _delete_servers(ids, sight)
         yield from _release(tried, ids, sight)
     if old:
-        yield from _detach(old.id, tried - had | _to_unplug(edits, sight), sight)
+        added = tried - had - set(journal.attached_before)
+        yield from _detach(old.id, added | _to_unplug(edits, sight), sight)
     yield from _edit_ports(edits, sight)
     yield from _lead(journal.floating_before, failed, old, sight)
     if old and reattach:
-        yield from _attach(old, sight)
+        # A port may have been attached or detached by hand, so the record does not tell.
+        nics = (*old.nics, *(nic for nic in failed.nics if nic.port_id not in had))
+        yield from _attach(old.id, (n for n in nics if n.port_id in journal.attached_before), sight)
         if journal.server:
             yield from _edit_server(old.id, journal.server.before, sight)
     made = {nic.port_id for nic in failed.nics if nic.is_owned} - had
@@ -91,19 +94,32 @@ def _mishaps(new: Instance, old: Instance | None, journal: Journal, sight: Sight
     server = sight.servers.get(new.id)
     if not server and new.id != new.mark:
         yield Move("keep the server", failure=f"{new.id} has been deleted")
+    if server and server["status"] == "SOFT_DELETED":
+        reason = f"{new.id} is soft-deleted; restore or force-delete it, and apply again"
+        yield Move("keep the server", failure=reason)
     if server and journal.boot and server["status"] == "ERROR":
         reason = server.get("fault", {}).get("message", "Nova gives no reason")
         yield Move("build the server", failure=reason)
     marks = {draft.mark for draft in journal.drafts}
-    ours = {"", old.id if old else "", *sight.servers}
+    ours = _our_ports(new, old, sight)
     for nic in new.nics:
         port = sight.ports.get(nic.port_id)
         if not port and nic.port_id not in marks:
             yield Move(f"use the port {nic.port_id}", failure="it has been deleted")
-        if port and port["device_id"] not in ours:
+        if port and nic.port_id not in ours:
             yield Move(f"use the port {nic.port_id}", failure=f"{port['device_id']} has taken it")
-        if nic.want.floating_ip and nic.want.floating_ip not in sight.floating_ips:
+        floating = sight.floating_ips.get(nic.want.floating_ip or "")
+        if nic.want.floating_ip and not floating:
             yield Move(f"use {nic.floating_address}", failure="it has been deleted")
+        if floating and (at := floating["port_id"]) and at not in ours:
+            yield Move(f"use {nic.floating_address}", failure=f"it now leads to the port {at}")
+
+
+def _our_ports(new: Instance, old: Instance | None, sight: Sight) -> list[str]:
+    """Those of the two instances that nobody has given to another device."""
+    instances = (new, old) if old else (new,)
+    devices = {"", *(each.id for each in instances), *sight.servers}
+    return _held_by(devices, (nic.port_id for each in instances for nic in each.nics), sight)
 
 
 def _drafted(journal: Journal, sight: Sight) -> set[str]:
@@ -137,14 +153,14 @@ def _held_by(devices: Collection[str], port_ids: Iterable[str], sight: Sight) ->
     return [p for p in port_ids if p in sight.ports and sight.ports[p]["device_id"] in devices]
 
 
-def _attach(instance: Instance, sight: Sight) -> Iterator[Move]:
-    if instance.id not in sight.servers:
+def _attach(server_id: str, nics: Iterable[Nic], sight: Sight) -> Iterator[Move]:
+    if server_id not in sight.servers:
         return
-    for nic in instance.nics:
+    for nic in nics:
         if _held_by({""}, [nic.port_id], sight):
-            yield from _wait_for(instance.id, sight)
+            yield from _wait_for(server_id, sight)
             body = {"interfaceAttachment": {"port_id": nic.port_id} | _tag(nic)}
-            request = Request(NOVA, "POST", path("servers", instance.id, "os-interface"), body)
+            request = Request(NOVA, "POST", path("servers", server_id, "os-interface"), body)
             yield Move(f"attach the port {nic.port_id}", (request,))
 
 
@@ -208,7 +224,7 @@ def _lead(
 
     An address takes one floating IP, so one that is in the way of another is let go first.
     """
-    ours = {None, *(nic.port_id for nic in (*new.nics, *(old.nics if old else ())))}
+    ours = {None, *_our_ports(new, old, sight)}
     astray = {
         key: (floating, target if target in sight.ports else None)
         for key, target in targets.items()

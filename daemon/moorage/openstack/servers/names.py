@@ -68,11 +68,16 @@ class Names:
     def _look_up(self, kind: str, name: str) -> Json:
         where = f"/{kind.replace(' ', '-')}s"
         by_id = self._api.find_any(where, "id", [name] if uuidutils.is_uuid_like(name) else [])
-        found = by_id or self._api.find_any(where, "name", [name])
-        if kind == "security group" and len(found) > 1:
-            # Every project has a `default`, and an administrator sees them all.
-            found = [e for e in found if e["project_id"] == self._api.project_id()] or found
-        return _only(found, kind, name)
+        named = by_id or filter(self._is_usable, self._api.find_any(where, "name", [name]))
+        return _only(list(named), kind, name)
+
+    def _is_usable(self, thing: Json) -> bool:
+        """Whether it is the project's own or shared with it. An administrator sees all others."""
+        if self._api.project_id() in (None, thing["project_id"]):
+            return True
+        if "cidr" in thing:  # a subnet is shared with its network
+            return self._is_usable(self._one("network", thing["network_id"]))
+        return bool(thing.get("shared") or thing.get("router:external"))
 
     def _want(self, item: Item, old: Instance | None) -> Want:
         if not item.port:
@@ -115,7 +120,7 @@ class Names:
         if old and old.nics and old.spec.items[0].allocate_network:
             return old.nics[0].want.location.network_id  # whatever networks have come since
         networks = self._api.find(NEUTRON, "/networks")
-        usable = [each for each in networks if not each.get("router:external")]
+        usable = [e for e in networks if self._is_usable(e) and not e.get("router:external")]
         if len(usable) != 1:
             raise InvalidRequest(
                 f"allocate_network needs one internal network, and there are {len(usable)}"

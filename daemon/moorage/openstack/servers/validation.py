@@ -11,12 +11,17 @@ from moorage_rpc.exceptions import FloatingIpInUse, InvalidRequest, MoorageError
 
 OtherHolder = Callable[[Hold], str | None]
 
+_USER_DATA_BYTES = 65535 // 4 * 3  # Nova's limit is on the base64
+
 
 def check_spec(spec: ServerSpec) -> None:
     if not (spec.image and isinstance(spec.image, str)):
         raise InvalidRequest("image: the back end openstack needs an image's name or id")
     if spec.project_id:
         raise InvalidRequest("project_id: the back end openstack uses that of its credentials")
+    # Nova's refusal would quote it, secrets and all, and that would become the fault.
+    if len((spec.user_data or "").encode()) > _USER_DATA_BYTES:
+        raise InvalidRequest(f"user_data: Nova takes at most {_USER_DATA_BYTES} bytes")
     if any(tag.startswith(MARK_PREFIX) for tag in spec.tags or ()):
         raise InvalidRequest(f"tags: those that start with {MARK_PREFIX} are moorage's marks")
     for index, item in enumerate(spec.items):
