@@ -4,7 +4,7 @@ import pytest
 
 from moorage_rpc.exceptions import FloatingIpInUse, InvalidRequest, PortInUse
 from tests.servers.openstack.rig import SETTLE_TIME
-from tests.servers.openstack.scenarios import FULL, port_ids
+from tests.servers.openstack.scenarios import FULL, MAC, port_ids
 
 
 def task(site):
@@ -115,6 +115,30 @@ def test_a_rollback_does_not_insist_on_a_port_that_was_detached_before(site):
     lock(site, old := site.apply([FULL[2]]))
     give(site, port_ids(old)[0], "")
     assert "is locked" in site.apply([FULL[2]])["fault"]
+
+
+def test_a_rollback_leaves_a_port_that_a_stranger_has_taken_meanwhile(site):
+    [port_id] = port_ids(site.apply([FULL[2]]))
+    site.ask([FULL[2] | {"port_extra_properties": {"mac_address": MAC}}], image="other")
+    site.until(lambda: len(site.tenant.servers()) == 2)
+    give(site, port_id, "stranger")
+    taken = site.tenant.ports()[port_id]
+    site.rest()
+    assert site.show()["fault"]
+    assert site.tenant.ports()[port_id] == taken
+
+
+def test_a_port_whose_mac_nova_overwrites_is_unplugged_only_once(site):
+    """Nova gives a port the MAC of the physical function that it passes through."""
+    [port_id] = port_ids(site.apply([FULL[2]]))
+
+    def overwrite(method, path):
+        if method == "POST" and path.endswith("interface"):
+            site.cloud.all["ports"][port_id]["mac_address"] = "02:00:00:00:00:ff"
+
+    site.front.trouble = overwrite
+    server = site.apply([FULL[2] | {"port_extra_properties": {"mac_address": MAC}}])
+    assert (server["fault"], server["nics"][0]["mac_address"]) == (None, "02:00:00:00:00:ff")
 
 
 def test_a_soft_deleted_instance_does_not_pass_for_applied(site):

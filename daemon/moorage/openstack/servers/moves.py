@@ -1,7 +1,7 @@
 """What is still to be done in the cloud, in order, given a look at it. No I/O.
 
-Nothing here remembers how far the work has got, so a crash or a lost answer at any point leaves
-nothing to repair: the next look gives the moves that remain.
+But for the edits that were answered, nothing remembers how far the work has got. So a crash or a
+lost answer at any point leaves nothing to repair: the next look gives the moves that remain.
 """
 
 from collections.abc import Collection, Iterable, Iterator
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from moorage.openstack.servers.api import NEUTRON, NOVA, Request, path
 from moorage.openstack.servers.sight import Sight
 from moorage.records import Json
-from moorage.servers.journal import Draft, Journal
+from moorage.servers.journal import Draft, Edit, Journal
 from moorage.servers.records import Instance, Leftover, Nic
 
 
@@ -27,7 +27,7 @@ def forward(new: Instance, old: Instance | None, journal: Journal, sight: Sight)
     for draft in journal.drafts:
         if any(nic.port_id == draft.mark for nic in new.nics):
             yield _create(draft)
-    edits = {port_id: edit.after for port_id, edit in journal.ports.items()}
+    edits = {key: edit.after for key, edit in _open_edits(new, old, journal, sight)}
     if old:
         wanted = {nic.port_id for nic in new.nics}
         # An instance that is replaced keeps what it need not hand over, until it is deleted.
@@ -56,7 +56,7 @@ def backward(
     """The failed instance goes first: as it does, Nova unbinds its ports, whoever has them."""
     had = {nic.port_id for nic in old.nics} if old else set()
     tried = {nic.port_id for nic in failed.nics}
-    edits = {port_id: edit.before for port_id, edit in journal.ports.items()}
+    edits = {key: edit.before for key, edit in _open_edits(failed, old, journal, sight)}
     if journal.boot:
         ids = {failed.id, *(each["id"] for each in sight.servers_marked(failed.mark))}
         yield from _delete_servers(ids, sight)
@@ -120,6 +120,20 @@ def _our_ports(new: Instance, old: Instance | None, sight: Sight) -> list[str]:
     instances = (new, old) if old else (new,)
     devices = {"", *(each.id for each in instances), *sight.servers}
     return _held_by(devices, (nic.port_id for each in instances for nic in each.nics), sight)
+
+
+def _open_edits(
+    new: Instance, old: Instance | None, journal: Journal, sight: Sight
+) -> Iterator[tuple[str, Edit]]:
+    """One that is made is no reason to unplug the port again, whatever value it has now."""
+    ours = _our_ports(new, old, sight)
+    for port_id, edit in journal.ports.items():
+        if port_id in ours and _update_key(port_id) not in journal.made:
+            yield port_id, edit
+
+
+def _update_key(port_id: str) -> str:
+    return f"update the port {port_id}"
 
 
 def _drafted(journal: Journal, sight: Sight) -> set[str]:
@@ -188,7 +202,7 @@ def _to_unplug(edits: dict[str, Json], sight: Sight) -> set[str]:
         port_id
         for port_id, fields in edits.items()
         for key in fields.keys() & {"mac_address", "binding:vnic_type"}
-        if port_id in sight.ports and sight.ports[port_id][key] != fields[key]
+        if sight.ports[port_id][key] != fields[key]
     }
 
 
@@ -199,10 +213,9 @@ def _differs(seen: Json, key: str, value: object) -> bool:
 
 def _edit_ports(edits: dict[str, Json], sight: Sight) -> Iterator[Move]:
     for port_id, fields in edits.items():
-        port = sight.ports.get(port_id)
-        if port and any(_differs(port, key, value) for key, value in fields.items()):
+        if any(_differs(sight.ports[port_id], key, value) for key, value in fields.items()):
             request = Request(NEUTRON, "PUT", path("ports", port_id), {"port": fields})
-            yield Move(f"update the port {port_id}", (request,), is_edit=True)
+            yield Move(_update_key(port_id), (request,), is_edit=True)
 
 
 def _edit_server(server_id: str, fields: Json, sight: Sight) -> Iterator[Move]:
