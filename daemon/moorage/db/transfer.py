@@ -50,9 +50,8 @@ def import_lines(engine: sa.Engine, lines: Iterable[str], place: str) -> int:
             elif name not in found.tables:
                 raise InvalidRequest(f"{place}: the schema has no table {name}")
             else:
-                while rows := [
-                    entry.get("row") for entry in itertools.islice(group, _ROWS_AT_ONCE)
-                ]:
+                of_table = (entry.get("row") for entry in group)
+                while rows := list(itertools.islice(of_table, _ROWS_AT_ONCE)):
                     connection.execute(found.tables[name].insert(), rows)  # type: ignore[arg-type]
                     count += len(rows)
         if stated != count:

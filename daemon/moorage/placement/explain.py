@@ -15,7 +15,7 @@ def explain(scheduler: Scheduler, cluster: Cluster, request: Request) -> Json:
     except NoValidHost as error:  # from a weigher that cannot weigh
         return answer | {"reason": str(error), "nearest_misses": []}
 
-    answer["filters"] = [{"name": n, "before": b, "after": a} for n, b, a in search.steps]
+    answer["filters"] = search.view_steps()
     scores = search.scores
     if ranked := scores.best(len(scores)) if len(scores) else []:
         answer["weighers"] = scores.shares(ranked[0])

@@ -43,8 +43,7 @@ class Plan:
 
     @property
     def steps(self) -> list[Json]:
-        steps = self.search.steps if self.search else []
-        return [{"name": name, "before": before, "after": after} for name, before, after in steps]
+        return self.search.view_steps() if self.search else []
 
 
 class Scheduler:

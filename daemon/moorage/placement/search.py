@@ -10,6 +10,7 @@ from moorage.placement.request import Request
 from moorage.placement.rules import Filter, Weigher
 from moorage.placement.scores import Scores
 from moorage.placement.table import Rows
+from moorage.records import Json
 
 Step = tuple[str, int, int]  # a filter's name, and the hosts before and after it
 
@@ -32,6 +33,9 @@ class Search:
         self.last_filter = self.filters[-1] if self.filters else None
         self.repeated = [each for each in self.filters if not each.once_per_request]
         self.scores = Scores(Hosts(cluster, rows), request, weighers)
+
+    def view_steps(self) -> list[Json]:
+        return [{"name": n, "before": before, "after": after} for n, before, after in self.steps]
 
     def hosts(self, rows: Rows) -> Hosts:
         """Some hosts as they would be with the instances placed so far."""

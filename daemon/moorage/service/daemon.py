@@ -150,14 +150,11 @@ class Daemon:
         self._stop_serving.set()
         for each in self._beside:
             each.join(_STOP_SECONDS)
-        for stop, thread in (
-            (self._stop_serving, self._serving),
-            (self._stop_leading, self._leading),
-        ):
-            stop.set()
-            if thread:
-                thread.join(_STOP_SECONDS)
+        if self._serving:
+            self._serving.join(_STOP_SECONDS)
+        self._stop_leading.set()
         if self._leading:
+            self._leading.join(_STOP_SECONDS)
             with contextlib.suppress(DatabaseUnavailable):
                 self._leader.resign()
             self.store.close()

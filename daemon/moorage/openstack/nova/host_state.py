@@ -76,10 +76,9 @@ class HostState:
                     self._read_cell(cell, full)
             self._judge_services()
             with self.lock:
-                for uuid in [
-                    u for u, at in self._claimed_at.items() if asked_at - at > _CLAIM_SECONDS
-                ]:
-                    self.release(uuid)
+                for uuid, at in list(self._claimed_at.items()):
+                    if asked_at - at > _CLAIM_SECONDS:
+                        self.release(uuid)
 
     def read_aggregates(self) -> None:
         with self._reading_aggregates:  # or an older reading could replace a newer one

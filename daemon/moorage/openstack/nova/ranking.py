@@ -57,14 +57,11 @@ class Ranking:
         """What the cache can say in place of Placement's list of candidates."""
 
         def has_room(hosts: Hosts) -> Mask:
+            disk_gb = hosts.total_usable_disk_gb * hosts.disk_allocation_ratio
             return (
                 (hosts.usable_vcpus >= query.amount("VCPU"))
                 & (hosts.usable_ram_mb >= query.amount("MEMORY_MB"))
-                & (
-                    hosts.total_usable_disk_gb * hosts.disk_allocation_ratio
-                    - hosts.disk_mb_used / 1024
-                    >= query.amount("DISK_GB")
-                )
+                & (disk_gb - hosts.disk_mb_used / 1024 >= query.amount("DISK_GB"))
             )
 
         # Nova sets no limit for a zone that no aggregate has, such as the default one.
@@ -73,22 +70,11 @@ class Ranking:
 
     def filters_for(self, spec: NovaSpec, limits: Sequence[Filter]) -> list[Filter]:
         filters = list(limits)
+        reason = "is not the one requested"
         if host := spec.destination.host:
-            filters.append(
-                Only(
-                    "requested host",
-                    "is not the one requested",
-                    lambda h: h.among(h.cluster.by_host[host]),
-                )
-            )
+            filters += [Only("requested host", reason, lambda h: h.among(h.cluster.by_host[host]))]
         if node := spec.destination.node:
-            filters.append(
-                Only(
-                    "requested node",
-                    "is not the one requested",
-                    lambda h: h.among(h.cluster.by_node[node]),
-                )
-            )
+            filters += [Only("requested node", reason, lambda h: h.among(h.cluster.by_node[node]))]
         for names, rule in (
             (spec.ignore_hosts, named.IgnoreHosts),
             (spec.force_hosts, named.ForceHosts),

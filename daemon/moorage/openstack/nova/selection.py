@@ -195,16 +195,14 @@ class Selection:
         host, node = at(index)
         best = scores.best(_SPARE_SHARE * self._ranking.policy.max_attempts + len(self.choices))
         self._runners_up = [at(each) for each in best]
-        steps = [
-            {"name": name, "before": before, "after": after} for name, before, after in search.steps
-        ]
         why = {
             "host": host.host,
             "nodename": host.nodename,
-            "filters": steps,
+            "filters": search.view_steps(),
             "candidates": len(scores),
+            "weight": scores.weight(index),
+            "weighers": scores.shares(index),
         }
-        why |= {"weight": scores.weight(index), "weighers": scores.shares(index)}
         rivals = (*best, *scores.equal_best()) if self._is_dry else ()
         weights = {at(each)[1].uuid: scores.weight(each) for each in rivals}
         flavor = self._spec.flavor
