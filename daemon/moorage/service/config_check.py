@@ -8,10 +8,12 @@ from oslo_config import cfg
 import moorage.conf
 from moorage.db import engine
 from moorage.openstack.neutron import room as neutron
+from moorage.openstack.servers import connection
 from moorage.placement.policy import Policy
 from moorage.routers.failover import mode_of
 from moorage.routers.ha_ports import ha_subnet
 from moorage.routers.room import load_rules
+from moorage.servers.backends import OPENSTACK
 from moorage.service import http
 from moorage.service.bus.broker import Broker, is_rabbit
 from moorage.service.neutron_agents import layout_for
@@ -33,6 +35,8 @@ def check(conf: cfg.ConfigOpts) -> tuple[dict[str, dict[str, Any]], list[str]]:
         engine.create_engine(engine.database_url(conf))
     if conf.neutron_scheduler.enabled:
         neutron.connect(conf)
+    if conf.servers.backend == OPENSTACK:
+        connection.connect(conf)
 
     sections = moorage.conf.values(conf)
     for values in sections.values():

@@ -27,7 +27,7 @@ _show_floating_ips = output.table("floating_ip_address", "id", "port_id")
 
 @commands.add(
     "network create",
-    arg("name", nargs="?"),
+    arg("name", nargs="?", help="The network's name."),
     arg("cidrs", nargs="*", metavar="CIDR", help="Its subnets, which are named NAME-0, NAME-1..."),
     arg("--external", action="store_true", help="Floating IPs may come from it."),
     arg("--file", help="The whole network as JSON or YAML, in place of the other arguments."),
@@ -65,7 +65,7 @@ def network_delete(session: Session, network: str) -> None:
 @commands.add(
     "port create",
     _NETWORK,
-    arg("--name", default=""),
+    arg("--name", default="", help="The port's name."),
     arg("--subnet", help="A subnet's name or id."),
     arg("--fixed-ip", help="Its address. Default: the lowest that is free."),
     _ID,

@@ -2,8 +2,7 @@
 
 import argparse
 import functools
-import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -80,11 +79,6 @@ def _translate(
     )
 
 
-def _warn(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        print(f"moorage: warning: {output.text(warning)}", file=sys.stderr)
-
-
 def _show_skipped(result: dict[str, Any]) -> None:
     if result["skipped"]:
         print(f"Skipped: {output.text(result['skipped'])}")
@@ -112,7 +106,7 @@ def template_check(session: Session, flavors: str | None, **inputs: Any) -> Any:
     stack = _translate(lambda _, resource: resource, **inputs)
     if flavors:
         size_servers(stack, files.read_flavors(flavors))
-    _warn([*stack.warnings, *(f"{each}; apply would refuse it" for each in stack.obstacles)])
+    output.warn([*stack.warnings, *(f"{each}; apply would refuse it" for each in stack.obstacles)])
     return {"servers": stack.servers, "skipped": stack.skipped}
 
 
@@ -131,7 +125,7 @@ def template_apply(session: Session, flavors: str | None, wait: bool, **inputs: 
     stack.refuse_if_incomplete()
     if flavors:
         size_servers(stack, files.read_flavors(flavors))
-    _warn(stack.warnings)
+    output.warn(stack.warnings)
     client = session.client
     if _is_openstack(session, stable_id(stack.name)):
         check_for_openstack(stack)
