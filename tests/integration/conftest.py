@@ -4,9 +4,7 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("tests.integration.programs", "tests.integration.rig")
-
-from tests.integration import rig, services  # noqa: E402
+from tests.integration import rig, services
 
 
 @pytest.fixture(scope="session")

@@ -124,7 +124,6 @@ class Port(Record, frozen=True):
     def view(self) -> Json:
         return self.extra | {
             "id": self.id,
-            "serial": self.serial,
             "name": self.name,
             "network_id": self.network_id,
             "mac_address": self.mac_address,

@@ -36,7 +36,7 @@ class ServersEndpoint:
     def list_ports(self, limit: Positive | None = None, marker: int | None = None) -> list[Json]:
         """The ports, oldest first. `marker` is the `serial` to follow."""
         ports = page(self._ports.records.all(), lambda port: port.serial, limit, marker)
-        return [port.view() for port in ports]
+        return [port.view() | {"serial": port.serial} for port in ports]
 
     def create_floating_ip(self, tx: Transaction, network: str, id: Name | None = None) -> Json:
         """Takes an address of an external network. The same `id` again is no error."""
