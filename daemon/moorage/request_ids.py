@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import logging
+import re
 from collections.abc import Iterator
 
 current: contextvars.ContextVar[str | None] = contextvars.ContextVar("request_id", default=None)
@@ -15,6 +16,12 @@ def working_for(request_id: str | None) -> Iterator[None]:
         yield
     finally:
         current.reset(token)
+
+
+def for_header() -> str | None:
+    """None if HTTP could not carry it: a caller's odd id must not fail every call."""
+    request_id = current.get()
+    return request_id if request_id and re.fullmatch(r"[!-~]+", request_id) else None
 
 
 def mark(record: logging.LogRecord) -> bool:

@@ -138,12 +138,14 @@ def test_the_last_live_replica_stays_until_another_has_proved_live(make_site, dy
     assert set(site.neutron.hosting["r0"]) == hosts
 
 
-def test_the_callers_request_id_reaches_neutron(site):
-    body = message("drain_agent", host="a")[:-1] + b', "_context_request_id": "req-1"}'
+@pytest.mark.parametrize(("given", "passed"), [("req-1", "req-1"), (" \N{ANCHOR}", None)])
+def test_the_callers_request_id_reaches_neutron_if_it_can(site, given, passed):
+    body = message("drain_agent", host="a")[:-1] + f', "_context_request_id": "{given}"}}'.encode()
     site.app.deliver(body)
     site.neutron.request_ids.clear()
     site.app.settle()
-    assert site.neutron.request_ids == {"req-1"}
+    assert site.neutron.request_ids == {passed}
+    assert site.loads() == [0, 3, 3]
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -8,6 +8,7 @@ from urllib.parse import parse_qsl, quote, urlsplit
 import keystoneauth1.exceptions
 import msgspec
 
+from moorage import request_ids
 from moorage.agents.records import L3, AgentMode, Configurations
 from moorage.records import Json, Label, Name, Record, parse
 from moorage.routers.records import Router
@@ -54,13 +55,10 @@ Hosting = dict[str, str | None]  # a router's hosts, each with its HA state
 
 
 class NeutronApi:
-    """Neutron as seen by one request, whose id it passes on. Every failure is one error."""
+    """Every failure is one error, `CloudUnreachable`."""
 
-    def __init__(self, adapter: Any, request_id: str | None = None) -> None:
-        self._adapter, self._request_id = adapter, request_id
-
-    def about(self, request_id: str | None) -> "NeutronApi":
-        return NeutronApi(self._adapter, request_id)
+    def __init__(self, adapter: Any) -> None:
+        self._adapter = adapter
 
     def agents(self) -> list[Sighting]:
         # Not filtered by `alive`, which Neutron applies after it has cut the page.
@@ -112,7 +110,7 @@ class NeutronApi:
             root = (self._adapter.get_endpoint() or "").rstrip("/").removesuffix("/v2.0")
             url = "/".join([root, "v2.0", *(quote(part, safe="") for part in path)])
             answer = self._adapter.request(
-                url, method, raise_exc=False, global_request_id=self._request_id, **options
+                url, method, raise_exc=False, global_request_id=request_ids.for_header(), **options
             )
         except keystoneauth1.exceptions.ClientException as error:
             raise CloudUnreachable(f"Neutron cannot be reached: {error}") from None

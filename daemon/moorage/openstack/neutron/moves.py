@@ -106,7 +106,7 @@ class NeutronMover:
     def _move(self, run: Run) -> Steps:
         order = run.task.job.payload
         trip = Trip(
-            self._api.about(run.task.request_id),
+            self._api,
             self._mirror,
             Move(run.task.target, order["from"], order["to"]),
             order["reason"],

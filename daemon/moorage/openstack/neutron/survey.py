@@ -38,7 +38,7 @@ class Survey:
             return
         unsure = set(self._moving())
         before = {each.router_id: each for each in self._bindings.on_host[host]}
-        listed: list[Router] = yield functools.partial(self._about(run).routers_on, agent.id)
+        listed: list[Router] = yield functools.partial(self._api.routers_on, agent.id)
         unsure.update(self._moving())
         present = {router.id: router for router in listed}
         for router_id in sorted((present.keys() | before.keys()) - unsure):
@@ -57,7 +57,7 @@ class Survey:
         for router_id in [each.router_id for each in self._bindings.on_host[host]]:
             if (router := records.get(router_id)) and router.ha:
                 before = self._bindings.hosts(router_id)
-                hosting = yield functools.partial(self._about(run).hosting, router_id)
+                hosting = yield functools.partial(self._api.hosting, router_id)
                 is_still = before == self._bindings.hosts(router_id) and records.get(router_id)
                 if hosting and is_still and router_id not in self._moving():
                     self._mirror.confirm(run.tx, router_id, hosting)
@@ -68,13 +68,10 @@ class Survey:
 
     def _of_all(self, run: Run) -> Slow:
         known = set(self._mirror.routers.records.by_id)
-        listed: list[Router] = yield self._about(run).routers
+        listed: list[Router] = yield self._api.routers
         for router in listed:
             self._mirror.keep_router(run.tx, router)
             if not router.ha and len(self._bindings.of_router[router.id]) > 1:
                 self._mirror.bind(run.tx, router.id, {})  # no longer HA; its agents' surveys follow
         for router_id in known.difference((router.id for router in listed), self._moving()):
             self._mirror.drop_router(run.tx, router_id)
-
-    def _about(self, run: Run) -> NeutronApi:
-        return self._api.about(run.task.request_id)

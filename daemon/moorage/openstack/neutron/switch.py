@@ -46,8 +46,9 @@ class Switch:
             if (agent := self._mirror.agent(host)) and self._mirror.routers.bindings.on_host[host]:
                 agent = self._mirror.agents.change(run.tx, agent, enabled_in_neutron=True)
         if agent:
-            api = self._api.about(run.task.request_id)
-            yield functools.partial(api.set_admin_state, agent.id, bool(agent.enabled_in_neutron))
+            yield functools.partial(
+                self._api.set_admin_state, agent.id, bool(agent.enabled_in_neutron)
+            )
         self._on_end(run.tx)
         return Done()
 

@@ -8,6 +8,7 @@ from urllib.parse import parse_qs, quote, urlsplit
 import keystoneauth1.exceptions
 import openstack.exceptions
 
+from moorage import request_ids
 from moorage.records import Json
 from moorage_rpc.exceptions import CloudRefused, CloudUnreachable
 
@@ -57,6 +58,7 @@ class Api:
                 # Whatever clouds.yaml says: a blind repeat could create a thing twice.
                 connect_retries=0,
                 status_code_retries=0,
+                global_request_id=request_ids.for_header(),
                 log=False,  # user data may hold secrets
             )
         except (
