@@ -4,6 +4,7 @@ import pytest
 
 from moorage_rpc import config
 from moorage_rpc.agent import settings
+from moorage_rpc.exceptions import InvalidConfiguration
 from tests.integration.programs import write_config
 
 RUN = sys.executable
@@ -24,3 +25,10 @@ def test_computed_defaults(tmp_path, shared, own, roles, interval):
     settings.register(conf)
     loaded = settings.load(config.read_config(conf, [f"--config-file={path}"]))
     assert (loaded.roles, loaded.report_interval) == (roles, interval)
+
+
+def test_an_executable_under_an_unknown_home_is_refused_by_name(tmp_path):
+    path = write_config(tmp_path / "c", {"moorage_agent": {"apply_router": "~no-such-user/x"}})
+    settings.register(conf := config.new_config())
+    with pytest.raises(InvalidConfiguration, match="apply_router"):
+        settings.load(config.read_config(conf, [f"--config-file={path}"]))

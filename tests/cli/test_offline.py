@@ -69,3 +69,11 @@ def test_what_an_inventory_lacks_is_warned_of(moorage, tmp_path, text, warning):
     status, out, err = moorage.run("instance", "count", "--inventory", tmp_path / "cloud.yaml")
     assert (status, out) == (0, "0\n")
     assert warning in err
+
+
+def test_a_constraint_that_is_no_boolean_is_named(moorage, tmp_path):
+    flag = "{type: boolean, default: 'yes', constraints: [{allowed_values: [maybe]}]}"
+    (file := tmp_path / "t.yaml").write_text(
+        f"heat_template_version: 2018-08-31\nparameters: {{flag: {flag}}}\nresources: {{}}"
+    )
+    assert "is not a valid constraint" in moorage.error("template", "check", file)

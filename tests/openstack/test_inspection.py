@@ -21,3 +21,11 @@ def test_an_exported_cloud_is_an_inventory(cloud, app):
     assert [host["instances"] for host in inventory["hosts"]] == [[], ["vm"], []]
     app.call("update_inventory", **inventory)
     assert app.place() == ["compute-2"]
+
+
+def test_an_awkward_password_matters_only_to_a_template_and_is_not_quoted(cloud):
+    cloud.conf.set_override("connection", "mysql+pymysql://nova:se/cret@db/nova", "database")
+    assert problems(cloud) == {}
+    cloud.sql("api", "UPDATE cell_mappings SET database_connection = '{scheme}://{port}/cell'")
+    [words] = [words for subject, _, words in examine(cloud.conf) if subject == "databases"]
+    assert words.startswith("A cell's URL cannot be filled in")

@@ -138,7 +138,7 @@ def _value(values: Mapping[str, Any], section: str, name: str) -> Any:
 
 
 def _executable(action: str, value: str) -> Path:
-    path = Path(value).expanduser().absolute()
+    path = Path(os.path.expanduser(value)).absolute()  # noqa: PTH111 (Path's raises on a typo)
     if not (path.is_file() and os.access(path, os.X_OK)):
         raise InvalidConfiguration(f"[{SECTION}] {action}: {path} is not an executable file")
     return path

@@ -81,17 +81,13 @@ class ApiDatabase(Source):
                 "[api_database] connection is not set; pass Nova's nova.conf"
             )
         super().__init__("Nova's API", conf.api_database.connection)
-        self._base = urlsplit(conf.database.connection or "")
+        self._base: str = conf.database.connection or ""
 
     def cells(self) -> list[CellMapping]:
         """A cell's URL may be a template over [database] connection."""
-        base = self._base
-        parts = {name: getattr(base, name) for name in ("scheme", "username", "password", "port")}
-        parts |= {"hostname": base.hostname, "path": base.path.lstrip("/")}
-        parts |= {"query": base.query, "fragment": base.fragment}
         rows = self.rows("SELECT uuid, database_connection, disabled FROM cell_mappings")
         return [
-            CellMapping(uuid, url.format(**parts) if "{" in url else url, bool(disabled))
+            CellMapping(uuid, _filled(url, self._base) if "{" in url else url, bool(disabled))
             for uuid, url, disabled in rows
             if uuid != _CELL_ZERO
         ]
@@ -182,3 +178,15 @@ def host_of(row: Any) -> Host:
 def _metric(name: str, value: float) -> float:
     """Nova stores a percentage as a fraction, and weighs it as a whole number."""
     return int(value * 100) if name.endswith(".percent") else value
+
+
+def _filled(template: str, base_url: str) -> str:
+    try:
+        base = urlsplit(base_url)
+        names = ("scheme", "username", "password", "hostname", "port", "query", "fragment")
+        return template.format(path=base.path.lstrip("/"), **{n: getattr(base, n) for n in names})
+    except (ValueError, LookupError):  # whose text may quote the password
+        raise InvalidConfiguration(
+            "A cell's URL cannot be filled in from [database] connection; percent-encode any "
+            "/ # ? or [ in its password"
+        ) from None

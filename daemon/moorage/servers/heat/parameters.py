@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from oslo_utils import strutils
+
 from moorage.records import Json
 from moorage.servers.heat.template import Environment, Parameter, Template
 from moorage_rpc.exceptions import InvalidRequest
@@ -34,7 +36,7 @@ def _checked(parameter: Parameter, given: Any, place: str) -> Any:
     convert = _TYPES[parameter.type]
     try:
         value = convert(given)
-    except (ValueError, TypeError, KeyError):
+    except (ValueError, TypeError):
         raise InvalidRequest(f"{place}: {shown} is not of the type {parameter.type}") from None
     for constraint in parameter.constraints or ():
         for kind, rule in constraint.items():
@@ -74,9 +76,7 @@ def _number(value: Any) -> float:
 
 
 def _boolean(value: Any) -> bool:
-    words = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True)
-    words |= dict.fromkeys(("false", "f", "no", "n", "off", "0"), False)
-    return words[str(value).strip().lower()]
+    return bool(strutils.bool_from_string(value, strict=True))
 
 
 def _json(value: Any) -> Any:
