@@ -33,9 +33,3 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
         ),
     ],
 }
-
-
-def is_set(conf: cfg.ConfigOpts, name: str, section: str | None = None) -> bool:
-    """Whether the value was given. Beside Neutron, two options have other defaults."""
-    place = conf.get_location(name, section)
-    return place is not None and place.location != cfg.Locations.opt_default

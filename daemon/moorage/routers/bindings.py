@@ -34,7 +34,7 @@ class Bindings:
         self.on_host = self.records.index(lambda binding: binding.host)
         self.departures = store.records(tables.router_departures, Departure)
         self.departed_from = self.departures.index(lambda departure: departure.host)
-        self._departures_of = self.departures.index(lambda departure: departure.router_id)
+        self.departures_of = self.departures.index(lambda departure: departure.router_id)
         self.distributed = routers.index(lambda router: router.distributed or None)
         ports.on_presence(self._follow_servers)
 
@@ -43,6 +43,10 @@ class Bindings:
 
     def hosts(self, router_id: str) -> list[str]:
         return [binding.host for binding in self.in_order(router_id)]
+
+    def free_index(self, router_id: str) -> int:
+        taken = {binding.binding_index for binding in self.of_router[router_id]}
+        return next(index for index in itertools.count(1) if index not in taken)
 
     def is_needed_on(self, router: Router, host: str) -> bool:
         """A distributed router runs, bound or not, wherever a server uses one of its subnets."""
@@ -80,7 +84,7 @@ class Bindings:
             self.tell(tx, host, "router_deleted", router_id=router.id)
         for host in self.hosts(router.id):
             self._unbind(tx, router.id, host, "deleted")
-        for departure in list(self._departures_of[router.id]):
+        for departure in list(self.departures_of[router.id]):
             if not departure.is_told:  # its queue is the last chance to reach a dead agent
                 self.tell(tx, departure.host, "router_deleted", router_id=router.id)
             tx.delete(self.departures, departure.id)
@@ -125,8 +129,7 @@ class Bindings:
         tx.notify("router.unbound", {"router_id": router_id, "host": host, "reason": reason})
 
     def _bind(self, tx: Transaction, router: Router, host: str, reason: str) -> None:
-        taken = {binding.binding_index for binding in self.of_router[router.id]}
-        index = next(index for index in itertools.count(1) if index not in taken)
+        index = self.free_index(router.id)
         port_id = self.ha_ports.add(tx, router, host) if router.ha else None
         tx.put(self.records, Binding(router.id, host, index, port_id))
         if departure := self.departures.get(joined(host, router.id)):

@@ -10,7 +10,7 @@ from oslo_log import log
 from moorage.agents.hearing import Hearing
 from moorage.agents.records import L3, Agent
 from moorage.agents.room import Agents
-from moorage.conf.neutron import is_set
+from moorage.conf.given import is_set
 from moorage.db import tables
 from moorage.db.store import Store
 from moorage.db.transaction import Transaction

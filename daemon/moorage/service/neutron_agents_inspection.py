@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from oslo_config import cfg
 
+from moorage.openstack.findings import Finding
 from moorage.service.bus import link
 from moorage.service.bus.broker import Broker
 from moorage.service.neutron_agents import CORE_TOPIC, layout_for
@@ -12,8 +13,8 @@ from moorage_rpc import targets
 from moorage_rpc.exceptions import InvalidConfiguration
 
 
-def examine(conf: cfg.ConfigOpts) -> Iterator[tuple[str, str, str]]:
-    """Subject, verdict and words; nothing while the mode is off. It changes nothing."""
+def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
+    """Nothing while the mode is off. It changes nothing."""
     if not conf.l3.serve_neutron_agents:
         return
     try:

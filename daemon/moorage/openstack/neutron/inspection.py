@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from oslo_config import cfg
 
-from moorage.conf.neutron import is_set
+from moorage.conf.given import is_set
 from moorage.openstack.findings import Finding
 from moorage.openstack.neutron.room import connect
 from moorage.routers.failover import mode_of

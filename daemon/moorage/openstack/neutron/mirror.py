@@ -3,8 +3,6 @@
 So the planners, and every command that only reads, need to know nothing of Neutron.
 """
 
-import itertools
-
 from moorage.agents.records import L3, Agent
 from moorage.agents.room import Agents
 from moorage.db.transaction import Transaction
@@ -17,7 +15,6 @@ from moorage.routers.room import Routers
 class Mirror:
     def __init__(self, agents: Agents, routers: Routers) -> None:
         self.agents, self.routers, self._bindings = agents, routers, routers.bindings
-        self._departures_of = routers.bindings.departures.index(lambda each: each.router_id)
 
     def agent(self, host: str | None) -> Agent | None:
         return self.agents.find(L3, host or "")
@@ -50,15 +47,15 @@ class Mirror:
                 if old.ha_state != ha_state:
                     tx.update(bindings.records, old, ha_state=ha_state)
             elif self.agent(host):
-                taken = {each.binding_index for each in bindings.of_router[router_id]}
-                index = next(index for index in itertools.count(1) if index not in taken)
+                index = bindings.free_index(router_id)
                 tx.put(bindings.records, Binding(router_id, host, index, ha_state=ha_state))
 
     def confirm(self, tx: Transaction, router_id: str, hosting: Hosting) -> None:
         """Like `bind`, for what Neutron has said. A router that is back is no longer missed."""
         self.bind(tx, router_id, hosting)
-        for departure in [each for each in self._departures_of[router_id] if each.host in hosting]:
-            tx.delete(self._bindings.departures, departure.id)
+        for departure in list(self._bindings.departures_of[router_id]):
+            if departure.host in hosting:
+                tx.delete(self._bindings.departures, departure.id)
 
     def note_arrival(self, tx: Transaction, router_id: str, host: str) -> None:
         if binding := self._bindings.records.get(joined(router_id, host)):
@@ -72,7 +69,7 @@ class Mirror:
 
     def drop_router(self, tx: Transaction, router_id: str) -> None:
         self.bind(tx, router_id, {})
-        for departure in list(self._departures_of[router_id]):
+        for departure in list(self._bindings.departures_of[router_id]):
             tx.delete(self._bindings.departures, departure.id)
         tx.delete(self.routers.records, router_id)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 import numpy as np
 from oslo_config import cfg
 
+from moorage.conf.given import is_set
 from moorage.openstack.nova.query import Query
 from moorage.openstack.nova.spec import NovaSpec
 from moorage.placement.cluster import Cluster
@@ -48,8 +49,7 @@ def among(name: str, reason: str, host_ids: Collection[str], keep: bool = True) 
 class Ranking:
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self.policy = Policy(conf)
-        place = conf.get_location("enabled_filters", "filter_scheduler")
-        is_stated = place is not None and place.location != cfg.Locations.opt_default
+        is_stated = is_set(conf, "enabled_filters", "filter_scheduler")
         self.filters = self.policy.enabled if is_stated else self.policy.named(NOVAS_FILTERS)
         [self._zone_filter] = self.policy.named(["AvailabilityZoneFilter"])
 
