@@ -12,8 +12,8 @@ import psutil
 
 from benchmarks import rig, workload
 from moorage.service import wire
-from moorage.service.bus.broker import Broker
 from moorage.service.bus.publisher import Publisher
+from moorage_rpc.rabbit.broker import Broker
 from tests.harness import configuration
 from tests.integration import services
 from tests.integration.programs import cli

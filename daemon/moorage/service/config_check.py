@@ -15,9 +15,9 @@ from moorage.routers.ha_ports import ha_subnet
 from moorage.routers.room import load_rules
 from moorage.servers.backends import OPENSTACK
 from moorage.service import http
-from moorage.service.bus.broker import Broker, is_rabbit
 from moorage.service.neutron_agents import layout_for
 from moorage.service.sender import notification_drivers
+from moorage_rpc.rabbit.broker import Broker, is_rabbit
 
 _MASK = "****"
 

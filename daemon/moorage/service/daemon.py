@@ -21,7 +21,6 @@ from moorage.placement.rules import Weigher
 from moorage.queues.worker import Worker
 from moorage.service import endpoints, threads
 from moorage.service.bus import Inlet, Outlet
-from moorage.service.bus.broker import Broker
 from moorage.service.bus.consumer import Consumer
 from moorage.service.bus.hub import Hub
 from moorage.service.bus.publisher import Publisher
@@ -36,6 +35,7 @@ from moorage.service.metrics import Metrics
 from moorage.service.neutron_agents import NeutronAgents, layout_for
 from moorage.service.sender import Sender
 from moorage_rpc.local.socket import SOCKET_NAME
+from moorage_rpc.rabbit.broker import Broker
 
 if TYPE_CHECKING:
     from moorage.service.nova import NovaService

@@ -9,9 +9,10 @@ from oslo_log import log
 from moorage.agents.hearing import Ear, Hearing
 from moorage.db.leadership import Membership, Term
 from moorage.service import wire
-from moorage.service.bus import Outlet, link
+from moorage.service.bus import Outlet
 from moorage.service.bus.layout import OWN_QUEUE, Layout
 from moorage.service.cloud import Cloud
+from moorage_rpc.rabbit import link
 
 LOG = log.getLogger(__name__)
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from oslo_config import cfg
 
 from moorage.openstack.findings import Finding
-from moorage.service.bus import link
-from moorage.service.bus.broker import Broker
 from moorage.service.neutron_agents import CORE_TOPIC, layout_for
 from moorage_rpc import targets
 from moorage_rpc.exceptions import InvalidConfiguration
+from moorage_rpc.rabbit import link
+from moorage_rpc.rabbit.broker import Broker
 
 
 def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:

@@ -13,9 +13,9 @@ from moorage.openstack.findings import Finding
 from moorage.openstack.nova import scheduler
 from moorage.openstack.nova.shadow import Shadow
 from moorage.service import wire
-from moorage.service.bus.broker import Broker
-from moorage.service.bus.link import ERRORS
 from moorage.service.bus.messages import request_in
+from moorage_rpc.rabbit.broker import Broker
+from moorage_rpc.rabbit.link import ERRORS
 
 LOG = log.getLogger(__name__)
 

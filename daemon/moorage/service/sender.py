@@ -14,9 +14,10 @@ from moorage.db import outbox
 from moorage.db.leadership import LEASE_SECONDS, Term
 from moorage.db.outbox import Cast, Message, Notification
 from moorage.service import threads, wire
-from moorage.service.bus import Outlet, broker
+from moorage.service.bus import Outlet
 from moorage.service.bus.publisher import Publisher
 from moorage_rpc.exceptions import InvalidConfiguration
+from moorage_rpc.rabbit import broker
 from moorage_rpc.transport import get_notification_transport
 
 _BATCH = 2000

@@ -10,11 +10,11 @@ import msgspec
 from oslo_config import cfg
 
 from moorage.records import Json
-from moorage.service.bus.broker import Broker
-from moorage.service.bus.link import ERRORS
 from moorage_rpc.config import state_path
 from moorage_rpc.exceptions import DaemonUnreachable
 from moorage_rpc.local.socket import Line, Subscribe
+from moorage_rpc.rabbit.broker import Broker
+from moorage_rpc.rabbit.link import ERRORS
 
 _MOST_WAITING = 100_000  # behind a reader that has stopped; then the oldest copies are dropped
 

@@ -8,8 +8,8 @@ from oslo_log import log
 
 from moorage.db.leadership import LeadershipLost
 from moorage.db.store import DatabaseUnavailable
-from moorage.service.bus import link
 from moorage_rpc.exceptions import CloudUnreachable
+from moorage_rpc.rabbit import link
 
 LOG = log.getLogger(__name__)
 

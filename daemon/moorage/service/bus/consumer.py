@@ -12,14 +12,14 @@ from oslo_log import log
 
 from moorage.db.store import DatabaseUnavailable
 from moorage.service import wire
-from moorage.service.bus.broker import Broker
 from moorage.service.bus.layout import OWN_QUEUE, Layout
-from moorage.service.bus.link import ERRORS, Link
 from moorage.service.bus.loan import Loan
 from moorage.service.bus.messages import request_in
 from moorage.service.dispatcher import Dispatcher, Job
 from moorage_rpc import targets
 from moorage_rpc.exceptions import InvalidRequest
+from moorage_rpc.rabbit.broker import Broker
+from moorage_rpc.rabbit.link import ERRORS, Link
 
 LOG = log.getLogger(__name__)
 

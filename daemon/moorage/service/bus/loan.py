@@ -5,7 +5,7 @@ import time
 from oslo_log import log
 
 from moorage.service.bus.layout import Layout
-from moorage.service.bus.link import Link
+from moorage_rpc.rabbit.link import Link
 
 LOG = log.getLogger(__name__)
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 import amqp
 
 from moorage.service import wire
-from moorage.service.bus.broker import Broker
 from moorage.service.bus.layout import OWN_QUEUE, Layout
-from moorage.service.bus.link import Link
+from moorage_rpc.rabbit.broker import Broker
+from moorage_rpc.rabbit.link import Link
 
 _CONFIRM_SECONDS = 30
 _TICK_SECONDS = 0.25

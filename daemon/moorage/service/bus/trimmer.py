@@ -6,8 +6,8 @@ from oslo_config import cfg
 from oslo_log import log
 
 from moorage.db.leadership import Term
-from moorage.service.bus.broker import Broker, is_rabbit
-from moorage.service.bus.link import Link
+from moorage_rpc.rabbit.broker import Broker, is_rabbit
+from moorage_rpc.rabbit.link import Link
 
 LOG = log.getLogger(__name__)
 

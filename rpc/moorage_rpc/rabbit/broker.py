@@ -11,8 +11,8 @@ from oslo_config import cfg
 from oslo_log import log
 from oslo_utils import netutils
 
-from moorage.service.bus.link import ERRORS, Link
 from moorage_rpc.exceptions import InvalidConfiguration
+from moorage_rpc.rabbit.link import ERRORS, Link
 
 LOG = log.getLogger(__name__)
 
