@@ -26,7 +26,8 @@ NOTICE = "<!-- Written by `make docs` from the code. -->\n"
 COMMANDS = """\
 # Commands
 
-`moorage [--config-file FILE] [--timeout SECONDS] [--request-id ID] COMMAND [-f json]`
+`moorage [--config-file FILE] [--config-dir DIR] [--timeout SECONDS] [--request-id ID] \
+COMMAND [-f json]`
 
 `moorage help COMMAND` explains the arguments. The exit status is 0 on success, 1 on failure, and 2
 for a command line that cannot be read. On a terminal, a long table goes to `$PAGER`. With

@@ -43,13 +43,15 @@ def hosts_of(servers):
     return sorted(each["host"] for each in servers)
 
 
-def refusal_of(servers):
-    """Nova records the class of the exception, which must be its own."""
+def refusal_of(moorage, servers):
+    """The reason that `why` gives. The fault has only Nova's own exception and plain text."""
     assert {(each["status"], each["host"]) for each in servers} == {("ERROR", None)}
     fault = servers[0]["fault"]
     assert "nova.exception_Remote.NoValidHost_Remote" in fault["details"]
-    assert fault["message"].count("No valid host was found.") == 1
-    return fault["message"]
+    reason = fault["message"].removeprefix("No valid host was found.").strip()
+    assert reason in ("", "There are not enough hosts available.")
+    assert "compute-" not in fault["details"]
+    return moorage.ask("why", servers[0]["id"])[0]["reason"]
 
 
 @contextlib.contextmanager
@@ -100,10 +102,10 @@ def test_a_group_holds_within_and_across_requests(nova, policy, distinct_hosts):
     assert len(set(hosts_of(nova.boot(2, group) + nova.boot(1, group)))) == distinct_hosts
 
 
-def test_a_full_anti_affinity_group_is_refused_until_a_member_goes(nova):
+def test_a_full_anti_affinity_group_is_refused_until_a_member_goes(nova, moorage):
     group = nova.group("anti-affinity")
     first, *_ = nova.boot(3, group)
-    assert "ServerGroupAntiAffinityFilter" in refusal_of(nova.boot(1, group))
+    assert "ServerGroupAntiAffinityFilter" in refusal_of(moorage, nova.boot(1, group))
     nova.call("DELETE", f"/servers/{first['id']}")
     wait(lambda: (first["id"], first["host"]) not in nova.allocations())
     assert hosts_of(nova.boot(1, group)) == [first["host"]]
@@ -140,7 +142,7 @@ def test_a_trait_that_one_host_has(nova):
     assert hosts_of(nova.boot(2, flavorRef=flavor)) == ["compute-3"] * 2
 
 
-def test_a_resource_on_a_nested_provider(nova):
+def test_a_resource_on_a_nested_provider(nova, moorage):
     child = {"name": uuid.uuid4().hex, "parent_provider_uuid": nova.provider("compute-2")}
     path = f"/resource_providers/{nova.placement('POST', '/resource_providers', child)['uuid']}"
     stock = {"resource_provider_generation": 0, "inventories": {"FPGA": {"total": 1}}}
@@ -148,7 +150,7 @@ def test_a_resource_on_a_nested_provider(nova):
     flavor = nova.flavor({"resources1:FPGA": "1"})
     [server] = nova.boot(flavorRef=flavor)
     assert nova.allocations() == {(server["id"], "compute-2"), (server["id"], child["name"])}
-    assert "Placement" in refusal_of(nova.boot(flavorRef=flavor))
+    assert "Placement" in refusal_of(moorage, nova.boot(flavorRef=flavor))
     nova.clear()
     wait(lambda: not nova.allocations())
     nova.placement("DELETE", path)
@@ -210,13 +212,13 @@ def test_rebuild_with_another_image_stays_on_a_full_host(nova, moorage):
     ],
     ids=["too large", "filtered out", "not supported"],
 )
-def test_a_refusal_is_novas_own_and_names_its_cause(nova, flavor, words):
-    assert words.lower() in refusal_of(nova.boot(flavorRef=nova.flavor(**flavor))).lower()
+def test_a_refusal_is_novas_own_and_why_names_its_cause(nova, moorage, flavor, words):
+    assert words.lower() in refusal_of(moorage, nova.boot(flavorRef=nova.flavor(**flavor))).lower()
 
 
-def test_a_partial_failure_gives_back_its_claims(nova):
+def test_a_partial_failure_gives_back_its_claims(nova, moorage):
     flavor = nova.flavor(ram=MOST_OF_A_HOST)
-    assert "Only 3 of the instances fit" in refusal_of(nova.boot(4, flavorRef=flavor))
+    assert "Only 3 of the instances fit" in refusal_of(moorage, nova.boot(4, flavorRef=flavor))
     assert not nova.allocations()
     assert hosts_of(nova.boot(3, flavorRef=flavor)) == HOSTS
 

@@ -1,6 +1,7 @@
-"""Reads YAML as plain JSON data."""
+"""Reads YAML as plain JSON data. An error gives a position, and quotes no value of the file."""
 
 import json
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -9,24 +10,38 @@ import yaml
 
 from moorage_rpc.exceptions import InvalidRequest
 from moorage_rpc.targets import MAX_MESSAGE_BYTES
+from moorage_rpc.text import not_utf8, position
 
 # Text that is pasted from a web page has these where YAML needs a plain space.
 _PASTED_SPACE = re.compile(r"^[ -]*\xa0|:\xa0", re.MULTILINE)
 
 
+def _mistake(node: yaml.Node, problem: str) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(None, None, problem, node.start_mark)
+
+
 class _Loader(yaml.SafeLoader):
     """Closer to YAML 1.2 than PyYAML is: `040` is 40, and `1:20` and dates are text."""
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        try:
+            value = super().construct_object(node, deep)
+        except (ValueError, LookupError):  # whose text quotes the value
+            raise _mistake(node, "the value is not of its type; put it in quotes") from None
+        if isinstance(value, bytes | set) or (
+            isinstance(value, float) and not math.isfinite(value)
+        ):
+            raise _mistake(node, "JSON has no such value; put it in quotes")
+        return value
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        None, None, f"{key.value} is given twice", key.start_mark
-                    )
+                    raise _mistake(key, f"{key.value} is given twice")
                 if key.style is None and key.value.startswith("\xa0"):
-                    raise ValueError("a key is wrongly indented")
+                    raise _mistake(key, "a key is wrongly indented")
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
@@ -62,11 +77,35 @@ def load_all(text: str, place: object, loader: type[_Loader] = _Loader) -> list[
                 raise ValueError("it is past the limit of 16 MiB")
         return list(json.loads("".join(parts)))
     except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
-        problem = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
+        problem = _describe(error, text)
         if found := _PASTED_SPACE.search(text):
             line = text.count("\n", 0, found.start()) + 1
             problem = f"line {line} has a no-break space; {problem}"
         raise InvalidRequest(f"{place}: not valid YAML: {problem}") from None
+
+
+def _describe(error: Exception, text: str) -> str:
+    if isinstance(error, yaml.reader.ReaderError):
+        return f"{position(text[: error.position])}: a control character is not allowed"
+    if not (isinstance(error, yaml.MarkedYAMLError) and error.problem_mark):
+        return str(error)
+    index = error.problem_mark.index
+    problem = _unquoted(error.problem or "")
+    if text[index : index + 1] == "\t":
+        problem = "a tab is not allowed here"
+    elif text[index : index + 1] in tuple("@`%*!"):
+        problem += "; a value that begins with punctuation needs quotes"
+    if error.context and error.context_mark and error.context_mark.index != index:
+        problem += f" ({_unquoted(error.context)} at {position(text[: error.context_mark.index])})"
+    return f"{position(text[:index])}: {problem}"
+
+
+def _unquoted(words: str) -> str:
+    """PyYAML's words, without what it has found in the file."""
+    words = re.sub(r", but (found|got) .*", "", words)
+    if words.startswith(("expected", "could not find expected")):
+        return words  # these quote only YAML's own punctuation
+    return re.sub(r""" ?['"].*['"]""", "", words)
 
 
 def load(text: str, place: object, loader: type[_Loader] = _Loader) -> Any:
@@ -83,4 +122,4 @@ def read_text(path: Path) -> str:
     except OSError as error:
         raise InvalidRequest(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
-        raise InvalidRequest(f"{path}: not UTF-8 text ({error})") from None
+        raise InvalidRequest(not_utf8(path, error)) from None

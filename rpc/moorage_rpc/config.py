@@ -2,15 +2,19 @@
 
 import argparse
 import os
+import re
 import socket
+import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
 
 import oslo_messaging.opts
 from oslo_config import cfg
 
-from moorage_rpc import targets
+from moorage_rpc import config_files, targets
 from moorage_rpc.exceptions import InvalidConfiguration
 
 _STATE_HOME = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
@@ -46,9 +50,40 @@ MESSAGING_DEFAULTS = [
 ]
 
 
-def new_config() -> cfg.ConfigOpts:
+MESSAGING_SECTIONS = ("oslo_messaging_rabbit", "oslo_messaging_notifications")
+
+# What each of oslo.config's complaints means. Its own words quote the value, which may be a secret.
+_EXPECTED = {
+    r"is not valid: Valid values are (\[.*?\]), but found": r"it must be one of \1",
+    r"is not valid: Should be (\w+ than or equal to \S+)$": r"it must be \1",
+    r"is not valid: invalid literal for int": "it must be a whole number",
+    r"is not valid: could not convert string to float": "it must be a number",
+    r"is not valid: Unexpected boolean value": "it must be true or false",
+}
+
+
+class Configuration(cfg.ConfigOpts):
+    """A configuration that also knows its options, and where each of them was set."""
+
+    def __init__(self) -> None:
+        self.options: dict[tuple[str, str], cfg.Opt] = {}  # by section and name
+        self.settings: list[config_files.Setting] = []  # later ones win
+        super().__init__()
+
+    def register_opt(self, opt: cfg.Opt, group: Any = None, *more: Any, **named: Any) -> bool:
+        self.options.setdefault((getattr(group, "name", group) or "DEFAULT", opt.dest), opt)
+        return bool(super().register_opt(opt, group, *more, **named))
+
+
+def spellings(section: str, opt: cfg.Opt) -> set[tuple[str, str]]:
+    """Each section and name under which a file can set the option."""
+    older = {(old.group or section, old.name or opt.dest) for old in opt.deprecated_opts}
+    return {(section, opt.dest), *older}
+
+
+def new_config() -> Configuration:
     """An unread configuration that knows the shared options and oslo.messaging's."""
-    conf = cfg.ConfigOpts()
+    conf = Configuration()
     conf.register_opts(OPTS)
     for group, opts in oslo_messaging.opts.list_opts():
         conf.register_opts(opts, group)
@@ -57,42 +92,114 @@ def new_config() -> cfg.ConfigOpts:
     return conf
 
 
-def read_config(conf: cfg.ConfigOpts, argv: Sequence[str] = ()) -> cfg.ConfigOpts:
+def read_config(conf: Configuration, argv: Sequence[str] = ()) -> Configuration:
     """Reads the command line and the files that it names, or else the default files."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser = argparse.ArgumentParser(add_help=False)
     parser.add_argument("--config-file", action="append")
+    parser.add_argument("--config-dir", action="append")
     named, other_arguments = parser.parse_known_args(argv)
-    paths = named.config_file or cfg.find_config_files("moorage", "moorage")
+    paths = _paths(named.config_file, named.config_dir)
     # oslo.config cannot be told an encoding and trips on a BOM, so it is given clean copies.
     with tempfile.TemporaryDirectory() as folder:
         copies = {f"{folder}/{number}.conf": path for number, path in enumerate(paths)}
         for copy, path in copies.items():
+            text = config_files.read_text(path)
+            conf.settings += config_files.settings_in(path, text)
             try:
-                Path(copy).write_text(read_text(path))
+                Path(copy).write_text(text)
             except UnicodeEncodeError:
                 raise InvalidConfiguration(f"{path}: its text needs a UTF-8 locale") from None
+        _check_flags(conf)
+        conf.settings += config_files.environment_settings()
         try:
             conf(
                 [*(f"--config-file={copy}" for copy in copies), *other_arguments],
                 project="moorage",
                 default_config_files=[],
+                default_config_dirs=[],
             )
         except cfg.Error as error:
-            message = str(error)
-            for copy, path in copies.items():
-                message = message.replace(copy, path)
-            raise InvalidConfiguration(message) from None
-    conf.set_override("config_file", paths)  # the copies are gone
+            raise InvalidConfiguration(str(error)) from None
+    conf.set_override("config_file", [path.replace("$", "$$") for path in paths])  # not the copies
+    for section in MESSAGING_SECTIONS:
+        values(conf, section, conf[section])
+    values(conf, "DEFAULT", ["state_path", "control_exchange"])
+    for section in ("DEFAULT", "oslo_messaging_notifications"):
+        _check_transport_url(conf, section)
     return conf
 
 
-def read_text(path: str) -> str:
-    try:
-        return Path(path).expanduser().read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InvalidConfiguration(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        raise InvalidConfiguration(f"{path}: not UTF-8 text ({error})") from None
+def values(conf: cfg.ConfigOpts, section: str, names: Iterable[str]) -> dict[str, Any]:
+    """The values of some options. A bad one is refused by its name and place, and is not quoted."""
+    found = {}
+    for name in names:
+        try:
+            found[name] = conf[name] if section == "DEFAULT" else conf[section][name]
+        except (cfg.NoSuchOptError, cfg.NoSuchGroupError, cfg.TemplateSubstitutionError):
+            problem = "a $ in its value names no option; write a plain one as $$"
+            raise _mistake(conf, section, name, problem) from None
+        except (cfg.Error, ValueError) as error:
+            raise _mistake(conf, section, name, _expected(str(error))) from None
+    return found
+
+
+def _paths(files: list[str] | None, folders: list[str] | None) -> list[str]:
+    """Files win over the default folders, and folders that are named win over files."""
+    files = files or cfg.find_config_files("moorage", "moorage")
+    found = [
+        path
+        for folder in folders or cfg.find_config_dirs("moorage", Path(sys.argv[0]).name)
+        for path in config_files.files_in(folder)
+    ]
+    return [*files, *found] if folders else [*found, *files]
+
+
+def _check_flags(conf: Configuration) -> None:
+    """oslo.config prints the value and exits if an option that is also a flag is not a boolean."""
+    for setting in conf.settings:
+        opt = conf.options.get((setting.section, setting.name))
+        if (
+            setting.section == "DEFAULT"
+            and isinstance(opt, cfg.BoolOpt)
+            and "$" not in setting.value
+        ):
+            try:
+                opt.type(setting.value)
+            except ValueError:
+                problem = f"[DEFAULT] {setting.name}: it must be true or false"
+                raise InvalidConfiguration(f"{setting.value_at}: {problem}") from None
+
+
+def _check_transport_url(conf: Configuration, section: str) -> None:
+    """The libraries' errors would quote the URL, or a piece of its password as a port or host."""
+    if url := values(conf, section, ["transport_url"])["transport_url"]:
+        try:
+            oslo_messaging.TransportURL.parse(conf, url)
+            is_valid = "://" in url and ("@" in url) == ("@" in urlsplit(url).netloc)
+        except (ValueError, oslo_messaging.InvalidTransportURL):
+            is_valid = False
+        if not is_valid:
+            problem = (
+                "it is not a valid URL. Check its port and query, and percent-encode any "
+                "/ # ? or , in the password."
+            )
+            raise _mistake(conf, section, "transport_url", problem)
+
+
+def _expected(complaint: str) -> str:
+    for pattern, words in _EXPECTED.items():
+        if found := re.search(pattern, complaint):
+            return found.expand(words)
+    return "its value is not valid"
+
+
+def _mistake(conf: cfg.ConfigOpts, section: str, name: str, problem: str) -> InvalidConfiguration:
+    place = ""
+    if isinstance(conf, Configuration):
+        names = spellings(section, conf.options[section, name])
+        given = [each for each in conf.settings if (each.section, each.name) in names]
+        place = f"{given[-1].value_at}: " if given else ""
+    return InvalidConfiguration(f"{place}[{section}] {name}: {problem}")
 
 
 def state_path(conf: cfg.ConfigOpts) -> Path:

@@ -3,9 +3,14 @@
 Each takes only its message, because oslo.messaging rebuilds a remote error as `cls(*args)`.
 """
 
+from moorage_rpc.text import mask_urls
+
 
 class MoorageError(Exception):
-    """Any error that moorage raises on purpose."""
+    """Any error that moorage raises on purpose. Passwords in its message's URLs are masked."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(mask_urls(each) if isinstance(each, str) else each for each in args))
 
 
 class InvalidRequest(MoorageError):

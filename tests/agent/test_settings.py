@@ -32,3 +32,19 @@ def test_an_executable_under_an_unknown_home_is_refused_by_name(tmp_path):
     settings.register(conf := config.new_config())
     with pytest.raises(InvalidConfiguration, match="apply_router"):
         settings.load(config.read_config(conf, [f"--config-file={path}"]))
+
+
+@pytest.mark.parametrize(
+    ("sections", "words"),
+    [
+        ({"moorage_agent": {"remove_ruoter": "x"}}, "did you mean remove_router"),
+        ({"moorage-agent": {"roles": "l3"}}, "unknown section"),
+        ({"DEFAULT": {"apply_router": "x"}}, "did you mean .moorage_agent. apply_router"),
+        ({"moorage_agent": {"sync_chunk_size": "s3cret"}}, "line 2, column 19: .* whole number$"),
+    ],
+)
+def test_a_mistake_is_refused_by_name(tmp_path, sections, words):
+    path = write_config(tmp_path / "c", sections)
+    settings.register(conf := config.new_config())
+    with pytest.raises(InvalidConfiguration, match=words):
+        settings.load(config.read_config(conf, [f"--config-file={path}"]))

@@ -1,9 +1,10 @@
-import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from moorage.placement.rules import Weigher
 
 ETC = Path(__file__).parents[2] / "etc"
 
@@ -49,6 +50,8 @@ def test_old_names_and_class_paths_are_read_from_a_file_that_windows_saved(moora
         "[moorage_database]\nconnection = mysql+pymysql://me:s3,c/s3cret@db/moorage",
         "[moorage_database]\nconnection = postgresql://db/moorage?password=s3cret",
         "[oslo_messaging_notifications]\ntransport_url = rabbit://me:s3cret@a/",
+        "[openstack]\ncompute_endpoint_override = http://me:s3cret@nova:8774/",
+        "[database]\nconnection = me:s3cret@db/nova",
     ],
 )
 def test_secrets_are_masked(moorage, config, text):
@@ -79,17 +82,86 @@ def test_a_mistake_gets_one_line_that_names_it(moorage, config, text, words):
     assert words in moorage.error(*config(text))
 
 
-@pytest.mark.parametrize(
-    ("text", "meant"),
-    [
-        pytest.param("[failover]\nmdoe = observe", ["mode?"], id="misspelt"),
-        pytest.param("[Failover]\nMODE = observe", ["mode?"], id="capitals"),
-        pytest.param("[DEFAULT]\nretry_max = 9", ["[queues] retry_max?"], id="misplaced"),
-        pytest.param("[DEFAULT]\nram_weight_multiplier = 2", [], id="former-place"),
-        pytest.param("[DEFAULT]\nnetwork_auto_schedule = true", [], id="neutron's-own"),
-        pytest.param("[DEFAULT]\nmy_ip = ::1\n[database]\nconnection = x", [], id="nova's-own"),
-    ],
-)
-def test_an_ignored_option_that_looks_like_a_slip_is_warned_of(moorage, config, text, meant):
-    status, _, err = moorage.run(*config(text))
-    assert (status, re.findall("is ignored; did you mean (.*)", err)) == (0, meant)
+SECRET_MISTAKES = {
+    "[DEFAULT]\nhost = a\ns3cret\n": "line 3, column 1: No ':' or '='",
+    "[DEFAULT]\n\n  password = s3cret": "line 3, column 3: Unexpected continuation",
+    "[http]\nbind = a\n password = s3cret": "line 2, column 1: [http] bind: an indented option",
+    "[s3cret": "line 1, column 1: Invalid section",
+    "password = s3cret": "line 1, column 1: a [section] must come",
+    "[DEFAULT]\nagent_down_time = 5\n  password = s3cret\n# end": "line 2, column 19: [DEFAULT] ag",
+    "[failover]\nmode=s3cret": "line 2, column 6: [failover] mode: it must be one of",
+    "[l3]\nserve_neutron_agents = s3cret": "it must be true or false",
+    "[DEFAULT]\nscheduler_max_attempts = 0": "line 2, column 26: [scheduler] max_attempts: it must",
+    "[openstack]\nimage_endpoint_override = s3cret": "its value is not valid",
+    "[DEFAULT]\ntransport_url rabbit://me:s3cret@a/": "transport_url needs =",
+    "[DEFAULT]\ntransport_url = rabbit://me:s3cret/x@a/": "not a valid URL",
+    "[DEFAULT]\ntransport_url = rabbit://me:/s3cret@a/": "not a valid URL",
+    "[DEFAULT]\ntransport_url = //me:s3cret@a/": "not a valid URL",
+    "[moorage_database]\nconnection = mysql://me:x@s3cret@db/m": "%40",
+    "[moorage_database]\npassword s3cret==": "password is unknown",
+    "[neutron_scheduler]\nenabled = 1\nauth_type = password\npassword = a$s3cret": "line 4, col",
+}
+
+
+@pytest.mark.parametrize(("text", "words"), SECRET_MISTAKES.items())
+def test_a_mistake_is_located_and_not_quoted(moorage, config, text, words):
+    error = moorage.error(*config(text))
+    assert words in error
+    assert "s3" not in error.rpartition("my.conf")[2]
+
+
+MISSPELT = {
+    "[nova_scheduler]\nmdoe = shadow": "line 2, column 1: [nova_scheduler] mdoe is unknown",
+    "[Failover]\nMODE = observe": "did you mean mode?",
+    "[failover]\nanything = 1": "[failover] anything is unknown.",
+    "[moorage_agent]\naply_router = x": "did you mean apply_router?",
+    "[neutron_scheduler]\npasword = x": "did you mean password?",
+    "[default]\nhost = a": "[default] is an unknown section; did you mean [DEFAULT]?",
+    "[moorage-database]\nconnection = x": "did you mean [moorage_database]?",
+    "[moorage_db]\nconnection = x": "did you mean [moorage_database] connection?",
+    "[ failover ]\nmode = observe": "did you mean [failover]?",
+    "[oslo-messaging-rabbit]\nssl = true": "did you mean [oslo_messaging_rabbit]?",
+    "[DEFAULT]\nagent-down-time = 9": "did you mean agent_down_time?",
+    "[DEFAULT]\ntransport_uri = x": "did you mean transport_url?",
+    "[DEFAULT]\nretry_max = 9": "did you mean [queues] retry_max?",
+    "[scheduler]\nenabled_filters = x": "did you mean [filter_scheduler] enabled_filters?",
+    "[keystone_authtoken]\nagent_down_time = 9": "did you mean [DEFAULT] agent_down_time?",
+    "[filter_scheduler]\nram_weight_multipler = 9": "did you mean ram_weight_multiplier?",
+}
+
+
+@pytest.mark.parametrize(("text", "words"), MISSPELT.items())
+def test_a_misspelt_or_misplaced_option_is_refused(moorage, config, text, words):
+    assert words in moorage.error(*config(text))
+
+
+def test_a_folders_files_and_the_environment_are_checked_too(moorage, tmp_path, monkeypatch):
+    (tmp_path / "a.conf").write_text("\ufeff[failover]\nmode = observe")
+    words = "--config-dir", tmp_path, "config", "check"
+    assert moorage.json(*words)["failover"]["mode"] == "observe"
+    (tmp_path / "b.conf").write_text("[failover]\nmdoe = act")
+    monkeypatch.setenv("OS_HTTP__BINDD", "x")
+    error = moorage.error(*words)
+    assert "b.conf, line 2, column 1: [failover] mdoe" in error
+    assert "the variable OS_HTTP__BINDD: [http] bindd" in error
+
+
+class GpuWeigher(Weigher):
+    multiplier_name, column = "gpu_weight_multiplier", "free_ram_mb"
+
+
+OTHERS = [
+    "[DEFAULT]\nmy_ip = ::1\nreport_interval = 9\ninitial_cpu_allocation_ratio = 4",
+    "[DEFAULT]\nnetwork_auto_schedule = true\ndefault_availability_zones = a\nagent_mode = dvr",
+    "[DATABASE]\nconnection = x\nbackend = sqlalchemy\n[placement_database]\nconnection = x",
+    "[AGENT]\nreport_interval = 9\n[vnc]\nenabled = true\n[quota]\ndriver = x",
+    "[filter_scheduler]\npci_weight_multiplier = 2\n[placement]\nos_region_name = a",
+    "[neutron_scheduler]\nauth_url = x\ntenant_name = a\ninterface = public\ncafile = x",
+    "[site_rules]\nmode = x\npoll_interval = 3",
+    f"[filter_scheduler]\nweight_classes = {__name__}.GpuWeigher\ngpu_weight_multiplier = 2",
+]
+
+
+@pytest.mark.parametrize("text", OTHERS)
+def test_the_options_of_nova_neutron_keystoneauth_and_plugins_pass(moorage, config, text):
+    assert moorage.run(*config(text))[0] == 0

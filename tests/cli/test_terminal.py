@@ -100,3 +100,8 @@ def test_a_closed_pipe_is_quiet():
     ended = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, env=buffered)
     os.close(writer)
     assert ended.stderr == b""
+
+
+def test_an_error_is_one_line_of_text(moorage):
+    name = "a\x1b[2J\n\x9b\u202eb"
+    assert r"a\x1b[2J\n\x9b\u202eb: No such" in moorage.error("capacity", "--inventory", name)

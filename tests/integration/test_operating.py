@@ -173,7 +173,12 @@ def test_sighup_takes_multipliers_and_log_levels_or_nothing(start):
         cloud.daemons[0].send_signal(signal.SIGHUP)
         wait(lambda: saying in log_of(cloud))
 
-    reload("ram_weight_multiplier = much", saying="Nothing was reloaded: [filter_scheduler] ram_")
+    reload(
+        "ram_weight_multiplier = much",
+        saying="[filter_scheduler] ram_weight_multiplier: it must be",
+    )
+    reload("ram_wieght_multiplier = -9", saying="ram_wieght_multiplier is unknown")
+    assert log_of(cloud).count("Nothing was reloaded") == 2
     assert best() == "empty"
     levels = "[DEFAULT]\ndefault_log_levels = moorage.service.dispatcher=ERROR"
     reload(f"ram_weight_multiplier = -9\n{levels}", saying="Reloaded")

@@ -2,10 +2,12 @@
 
 import contextlib
 import datetime
+import json
 import sqlite3
 
 import oslo_messaging
 from keystoneauth1 import loading
+from oslo_messaging._drivers.common import serialize_remote_exception
 
 from moorage.db import history
 from moorage.openstack.nova.scheduler import NovaScheduler, SchedulerEndpoint
@@ -119,6 +121,7 @@ class NovaCloud:
         try:
             return getattr(self.endpoint, message["method"])(message["context"], **message["args"])
         except oslo_messaging.ExpectedException as expected:
+            self.sent_failure = json.loads(serialize_remote_exception(expected.exc_info))
             raise expected.exc_info[1] from None
 
     def hosts(self, message):

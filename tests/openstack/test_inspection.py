@@ -1,4 +1,7 @@
+import pytest
+
 from moorage.openstack.nova.inspection import examine, export_inventory
+from moorage_rpc.exceptions import CloudUnreachable
 from tests.openstack.captures import CELL
 
 
@@ -21,6 +24,12 @@ def test_an_exported_cloud_is_an_inventory(cloud, app):
     assert [host["instances"] for host in inventory["hosts"]] == [[], ["vm"], []]
     app.call("update_inventory", **inventory)
     assert app.place() == ["compute-2"]
+
+
+def test_a_cloud_is_not_exported_without_a_cell_that_is_down(cloud):
+    cloud.sql(CELL, "DROP TABLE compute_nodes")
+    with pytest.raises(CloudUnreachable, match=CELL):
+        export_inventory(cloud.conf)
 
 
 def test_an_awkward_password_matters_only_to_a_template_and_is_not_quoted(cloud):

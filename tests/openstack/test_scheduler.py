@@ -2,8 +2,8 @@ import json
 import logging
 
 import pytest
-from oslo_messaging._drivers.common import serialize_remote_exception
 
+from moorage.openstack.nova import objects
 from moorage.openstack.nova.objects import NoValidHost
 from tests.openstack.captures import CELL, DATA, NODES, boot, capture, selecting
 from tests.openstack.cloud import PLACEMENT_TOKEN
@@ -72,17 +72,55 @@ def test_a_boot_confirms_only_its_host_and_passes_on_the_request_id(cloud, place
 @pytest.mark.parametrize("name", ["novalidhost-placement", "novalidhost-partial"])
 def test_a_refusal_travels_as_novas_own_exception_and_leaves_no_claim(cloud, placement, name):
     message = selecting(name)
-    with pytest.raises(NoValidHost) as refusal:
+    with pytest.raises(NoValidHost):
         cloud.send(message)
-    sent = json.loads(serialize_remote_exception((refusal.type, refusal.value, refusal.tb)))
     novas = json.loads(message["reply"]["failure"])
-    assert (sent["module"], sent["class"]) == (novas["module"], novas["class"])
-    assert sent["kwargs"].keys() == novas["kwargs"].keys()
-    assert sent["args"] == [f"No valid host was found. {sent['kwargs']['reason']}"]
+    assert cloud.sent_failure | {"tb": None} == novas | {"tb": None}
     assert len(placement.generations) == sum(
         call.startswith("PUT") for call in message["placement_calls"]
     )
     assert placement.held == cloud.scheduler.state.cluster.claims == {}
+
+
+def fail(*arguments):
+    raise KeyError("compute-1")
+
+
+TROUBLES = {
+    "ComputeFilter": lambda cloud, patch: cloud.sql(CELL, "UPDATE services SET host = 'a' || id"),
+    "Placement answered 500": lambda cloud, patch: cloud.placement.claim_answers.append(
+        error(500, "compute-1 is out of order")
+    ),
+    "Placement cannot be reached": lambda cloud, patch: cloud.placement.close(),
+    "cell that is down": lambda cloud, patch: cloud.sql(CELL, "DROP TABLE services"),
+    "Nova's API cannot be read": lambda cloud, patch: (
+        cloud.sql(CELL, "DROP TABLE services"),
+        cloud.sql("api", "DROP TABLE cell_mappings"),
+    ),
+    "failed with KeyError": lambda cloud, patch: patch.setattr(objects, "selection", fail),
+}
+
+
+@pytest.mark.parametrize("cause", TROUBLES)
+def test_a_tenant_gets_novas_plain_text_and_the_operator_the_cause(
+    cloud, placement, monkeypatch, caplog, cause
+):
+    TROUBLES[cause](cloud, monkeypatch)
+    with pytest.raises(NoValidHost):
+        cloud.send(boot())
+    sent = cloud.sent_failure
+    assert sent["kwargs"]["reason"] in ("", "There are not enough hosts available.")
+    text = f"No valid host was found. {sent['kwargs']['reason']}"
+    assert (sent["message"], sent["args"]) == (text, [text])
+    assert sent["tb"] == [f"nova.exception.NoValidHost: {text}\n"]
+    assert cause in cloud.decisions("vm")[0]["reason"]
+    assert cause.split()[-1] in caplog.text
+    assert placement.held == {}
+
+
+def test_a_decision_that_cannot_be_recorded_still_gives_its_host(cloud, monkeypatch):
+    monkeypatch.setattr(cloud.app.store, "writing", fail)
+    assert cloud.hosts(boot())[0][0] == "compute-1"
 
 
 def versioned(version):
@@ -105,7 +143,7 @@ REFUSED = {
 
 @pytest.mark.parametrize("cause", REFUSED)
 def test_what_cannot_be_honoured_is_refused_by_name(cloud, placement, cause):
-    with pytest.raises(NoValidHost, match=cause):
+    with pytest.raises(NoValidHost):
         cloud.send(REFUSED[cause])
     assert placement.calls == []
     assert cause in cloud.decisions("vm")[0]["reason"]
@@ -214,7 +252,7 @@ def test_a_move_leaves_its_cell_only_if_it_may(cloud):
 
 def test_placement_failing_midway_leaves_no_claim(cloud, placement):
     placement.claim_answers += [None, error(500, "Out of order")]
-    with pytest.raises(NoValidHost, match="Placement answered 500"):
+    with pytest.raises(NoValidHost):
         cloud.send(boot("a", "b"))
     assert list(placement.generations) == ["a"]
     assert placement.held == {}
@@ -222,7 +260,7 @@ def test_placement_failing_midway_leaves_no_claim(cloud, placement):
 
 def test_a_claim_whose_answer_is_lost_is_taken_back(cloud, placement):
     placement.lost_answers = 1
-    with pytest.raises(NoValidHost, match="504"):
+    with pytest.raises(NoValidHost):
         cloud.send(boot())
     assert placement.held == {}
 

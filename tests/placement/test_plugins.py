@@ -15,7 +15,7 @@ from moorage.placement.request import Query, Request
 from moorage.placement.scheduler import Scheduler
 from moorage.records import parse
 from moorage_rpc.exceptions import InvalidConfiguration, InvalidRequest
-from tests.harness import host, request
+from tests.harness import configuration, host, request
 
 PAGE = Path(__file__).parents[2] / "docs" / "plugins.md"
 HOSTS = [
@@ -97,3 +97,29 @@ def test_a_bad_filter_name_stops_the_start(make_app, name, words):
 def test_a_request_cannot_have_a_class_imported(app):
     with pytest.raises(InvalidRequest, match="is unknown"):
         app.place(filter_class_names=["pathlib.Path"])
+
+
+class AllAtOnce:
+    """Its methods for all hosts contradict those for one."""
+
+    def host_passes(self, host_state, spec_obj):
+        return True
+
+    def filter_all(self, host_states, spec_obj):
+        return (each for each in host_states if each.host != "a")
+
+    def _weigh_object(self, host_state, spec_obj):
+        return host_state.free_ram_mb
+
+    def weigh_objects(self, weighed, spec_obj):
+        return [-each.obj.free_ram_mb for each in weighed]
+
+
+def test_a_nova_style_plugins_own_methods_for_all_hosts_decide():
+    path = [f"{__name__}.AllAtOnce"]
+    conf = configuration(filter_scheduler={"enabled_filters": path, "weight_classes": path})
+    cluster = Cluster.of(conf, parse({"hosts": HOSTS}, Inventory))
+    query = parse(request(), Query)
+    asked = Request(query.request_spec, query.filter_properties)
+    ranking = explain(Scheduler(Policy(conf)), cluster, asked)["ranking"]
+    assert [name for name, *_ in ranking] == ["c", "b"]

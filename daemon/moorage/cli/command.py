@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from cliff.command import Command
 
 from moorage.cli import output
+from moorage_rpc.text import shown
 
 if TYPE_CHECKING:
     from oslo_config import cfg
@@ -35,7 +36,8 @@ class Session:
     """What a command may need, each made on first use."""
 
     def __init__(self, options: argparse.Namespace, is_json: bool) -> None:
-        self.config_files: list[str] = options.config_file
+        self._config_arguments = [f"--config-file={path}" for path in options.config_file]
+        self._config_arguments += [f"--config-dir={path}" for path in options.config_dir]
         self.is_json = is_json
         self.status = 0  # the exit status, for a command that has a result and yet has failed
         self._timeout: float | None = options.timeout
@@ -44,9 +46,9 @@ class Session:
 
     @functools.cached_property
     def conf(self) -> "cfg.ConfigOpts":
-        import moorage.conf
+        from moorage.service import configuration
 
-        return moorage.conf.load([f"--config-file={path}" for path in self.config_files])
+        return configuration.load(self._config_arguments)
 
     @functools.cached_property
     def client(self) -> "Client":
@@ -85,6 +87,8 @@ class _FunctionCommand(Command):
 
     def get_parser(self, prog_name: str) -> Any:
         parser = super().get_parser(prog_name)
+        refuse = parser.error  # argparse repeats the words that it does not understand
+        parser.error = lambda message: refuse(shown(message))  # type: ignore[method-assign]
         for names, options in self.arguments:
             parser.add_argument(*names, **options)
         parser.add_argument(
@@ -110,8 +114,7 @@ class _FunctionCommand(Command):
                     raise
                 raise RuntimeError(str(error).strip()) from error  # oslo.messaging adds the break
         if not session.is_json:
-            with output.paged():
-                self.show(result)
+            output.page(result, self.show)
         elif result is not None:
             print(json.dumps(result, indent=2))
         return session.status

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from moorage.cli import output
 from moorage_rpc.exceptions import InvalidRequest
+from moorage_rpc.text import not_utf8
 
 if TYPE_CHECKING:
     from moorage.placement.records import Inventory
@@ -27,7 +28,7 @@ def read_text(path: str) -> str:
     except OSError as error:
         raise InvalidRequest(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
-        raise InvalidRequest(f"{path}: not UTF-8 text ({error})") from None
+        raise InvalidRequest(not_utf8(path, error)) from None
 
 
 def read_data(path: str) -> Any:

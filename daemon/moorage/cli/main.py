@@ -13,6 +13,7 @@ from cliff.app import App
 from cliff.commandmanager import CommandManager
 
 from moorage.cli.commands import ALL
+from moorage_rpc import safe_logging
 
 
 class Moorage(App):
@@ -46,6 +47,13 @@ class Moorage(App):
             "/etc/moorage or /etc.",
         )
         parser.add_argument(
+            "--config-dir",
+            action="append",
+            default=[],
+            metavar="DIR",
+            help="A folder whose *.conf files are read after those, in order of name.",
+        )
+        parser.add_argument(
             "--timeout", type=float, metavar="SECONDS", help="How long to wait for each reply."
         )
         parser.add_argument(
@@ -57,6 +65,7 @@ class Moorage(App):
 
     def configure_logging(self) -> None:
         super().configure_logging()  # type: ignore[no-untyped-call, unused-ignore]
+        safe_logging.install()
         if not self.options.debug:  # libraries tell of each retry, and the error says it all
             logging.getLogger().setLevel(logging.CRITICAL)
             self.LOG.setLevel(logging.INFO)

@@ -6,8 +6,10 @@ import json
 import shutil
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
+
+from moorage_rpc.text import printable, shown
 
 Row = Mapping[str, Any]
 
@@ -24,7 +26,7 @@ def text(value: Any) -> str:
             return ", ".join(f"{key}={text(each)}" for key, each in value.items()) or "-"
         case list() | tuple():
             return ", ".join(map(text, value)) or "-"
-    return "".join(each if each.isprintable() else " " for each in str(value))
+    return shown(value)
 
 
 def moment(seconds: float) -> str:
@@ -74,20 +76,22 @@ def watch(fetch: Callable[[], Any], show: Callable[[Any], None], is_json: bool) 
         time.sleep(1)
 
 
-@contextlib.contextmanager
-def paged() -> Iterator[None]:
-    """On a terminal, what is printed inside goes to `$PAGER` if it is longer than the screen."""
-    if not sys.stdout.isatty():
-        yield
-        return
-    with contextlib.redirect_stdout(io.StringIO()) as printed:
-        yield
-    if printed.getvalue().count("\n") < shutil.get_terminal_size().lines:
-        print(printed.getvalue(), end="")
-    else:
+def page(result: Any, show: Callable[[Any], None]) -> None:
+    """Shows a result. On a terminal it goes to `$PAGER` if it is longer than the screen."""
+    printed = _rendered(result, show)
+    if sys.stdout.isatty() and printed.count("\n") >= shutil.get_terminal_size().lines:
         import pydoc
 
-        pydoc.pager(printed.getvalue())
+        pydoc.pager(printed)
+    else:
+        sys.stdout.writelines(printed.splitlines(keepends=True))
+
+
+def _rendered(result: Any, show: Callable[[Any], None]) -> str:
+    """What `show` prints, with no control character but the ends of its lines."""
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        show(result)
+    return "\n".join(map(printable, printed.getvalue().split("\n")))
 
 
 def redraw(result: Any, show: Callable[[Any], None], is_json: bool) -> None:
@@ -96,7 +100,7 @@ def redraw(result: Any, show: Callable[[Any], None], is_json: bool) -> None:
         print(json.dumps(result))
     else:
         print("\x1b[H\x1b[2J" if sys.stdout.isatty() else "", end="")
-        show(result)
+        print(_rendered(result, show), end="")
     sys.stdout.flush()
 
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from moorage.cli import files
 from moorage.placement.simulation import Vm
 from moorage_rpc.exceptions import InvalidRequest
+from moorage_rpc.text import not_utf8
 
 _REQUIRED = [name for name in Vm._fields if name not in Vm._field_defaults]
 _HEADER_WITHIN = 100  # lines
@@ -36,9 +37,13 @@ def _text(path: str) -> str:
     if not path.lower().endswith(".gz"):
         return files.read_text(path)
     try:
-        with gzip.open(path, "rt", encoding="utf-8-sig") as stream:
-            return stream.read()
-    except (OSError, EOFError, zlib.error, UnicodeDecodeError) as error:
+        with gzip.open(path) as stream:
+            return stream.read().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InvalidRequest(not_utf8(path, error)) from None
+    except gzip.BadGzipFile:  # whose text quotes the file
+        raise InvalidRequest(f"{path}: Not a gzipped file, or a damaged one") from None
+    except (OSError, EOFError, zlib.error) as error:
         raise InvalidRequest(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
 
@@ -91,7 +96,7 @@ def _vm(cells: list[str], columns: dict[str, int], width: int, place: str) -> Vm
         if name == "deleted_s" and not text:
             return math.inf
         if not form.fullmatch(text) or (form is _COUNT and not float(text).is_integer()):
-            raise InvalidRequest(f"{place}, column {name}: {text!r} is not {wanted}")
+            raise InvalidRequest(f"{place}, column {name}: the value is not {wanted}")
         return float(text.replace(",", "."))
 
     created, deleted = (

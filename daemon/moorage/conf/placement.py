@@ -149,8 +149,12 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
         _multiplier("io_ops", -1.0, "Favours builds and moves under way.", **_moved()),
         _multiplier("num_instances", 0.0, "Favours hosts with many instances."),
         _multiplier("hypervisor_version", 1.0, "Favours newer hypervisors."),
-        _multiplier("soft_affinity", 1.0, "Draws a soft-affinity group together.", min=0),
-        _multiplier("soft_anti_affinity", 1.0, "Spreads a soft-anti-affinity group.", min=0),
+        _multiplier(
+            "soft_affinity", 1.0, "Draws a soft-affinity group together.", min=0, **_moved()
+        ),
+        _multiplier(
+            "soft_anti_affinity", 1.0, "Spreads a soft-anti-affinity group.", min=0, **_moved()
+        ),
         _multiplier("build_failure", 1000000.0, "Avoids hosts whose builds have failed."),
         _multiplier("image_props", 0.0, "Favours hosts whose instances have like images."),
         cfg.ListOpt(

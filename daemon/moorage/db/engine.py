@@ -1,12 +1,15 @@
 """Connections, set up so that each of the three databases behaves as the store expects."""
 
 import fcntl
+import re
 from pathlib import Path
 from typing import IO, Any
+from urllib.parse import unquote, urlsplit
 
 import sqlalchemy as sa
 from oslo_config import cfg
 
+from moorage_rpc import private_files
 from moorage_rpc.config import state_path
 from moorage_rpc.exceptions import InvalidConfiguration
 
@@ -24,8 +27,15 @@ def database_url(conf: cfg.ConfigOpts) -> sa.URL:
             raise InvalidConfiguration(f"{_OPTION} is not a database URL") from None
         if url.database in (None, "", ":memory:"):
             raise InvalidConfiguration(f"{_OPTION} names no database or file")
+        refuse_split_password(url, _OPTION)
         return url
     return sa.URL.create("sqlite", database=str(make_state_path(conf) / "moorage.sqlite"))
+
+
+def refuse_split_password(url: sa.URL, option: str) -> None:
+    """A password ends at its first @, so connection errors would show the rest as the host."""
+    if url.password is not None and re.search("@.*/", f"{url.host}/{url.database}"):
+        raise InvalidConfiguration(f"{option}: write each @ in the password as %40")
 
 
 def make_state_path(conf: cfg.ConfigOpts) -> Path:
@@ -56,13 +66,15 @@ def create_engine(url: sa.URL) -> sa.Engine:
     except ImportError:
         raise InvalidConfiguration(f"{_OPTION} needs moorage's extra [{backend}]") from None
     sa.event.listen(engine, "connect", lambda connection, _: prepare(connection))
+    if backend == "sqlite":
+        sa.event.listen(engine, "do_connect", _protect_sqlite)
     return engine
 
 
 def lock_file(path: Path) -> IO[str]:
     """Keeps other daemons away from the path for as long as the result stays open."""
     try:
-        file = Path(f"{path}.lock").open("w")  # noqa: SIM115
+        file = open(f"{path}.lock", "w", opener=private_files.opener)  # noqa: SIM115
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         raise InvalidConfiguration(
@@ -72,6 +84,14 @@ def lock_file(path: Path) -> IO[str]:
     except OSError as error:
         raise InvalidConfiguration(f"{path}: {error.strerror}") from None
     return file
+
+
+def _protect_sqlite(
+    dialect: Any, record: Any, arguments: list[str], options: dict[str, Any]
+) -> None:
+    name = unquote(urlsplit(arguments[0]).path) if options.get("uri") else arguments[0]
+    if name != ":memory:":
+        private_files.protect_sqlite(Path(name))
 
 
 def _prepare_sqlite(connection: Any) -> None:

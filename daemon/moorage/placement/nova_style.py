@@ -29,8 +29,11 @@ class NovaFilter(Filter):
         self.runs_on_rebuild = getattr(wrapped, "RUN_ON_REBUILD", False)
 
     def __call__(self, hosts: Hosts, request: Request) -> Mask:
-        spec = _Spec(hosts, request)
-        return np.array([bool(self._wrapped.host_passes(s, spec)) for s in _states(hosts)], bool)
+        spec, states = _Spec(hosts, request), _states(hosts)
+        if filter_all := _own_method(self._wrapped, "filter_all"):
+            passed = {id(state) for state in filter_all(list(states), spec) or ()}
+            return np.array([id(state) in passed for state in states], bool)
+        return np.array([bool(self._wrapped.host_passes(s, spec)) for s in states], bool)
 
 
 class NovaWeigher(Weigher):
@@ -45,14 +48,23 @@ class NovaWeigher(Weigher):
         self.maxval = getattr(wrapped, "maxval", None)
 
     def __call__(self, hosts: Hosts, request: Request) -> Floats:
-        spec = _Spec(hosts, request)
-        return np.array([self._wrapped._weigh_object(s, spec) for s in _states(hosts)], float)
+        spec, states = _Spec(hosts, request), _states(hosts)
+        if weigh_objects := _own_method(self._wrapped, "weigh_objects"):
+            weighed = [SimpleNamespace(obj=state, weight=0.0) for state in states]
+            return np.array(list(weigh_objects(weighed, spec)), float)
+        return np.array([self._wrapped._weigh_object(s, spec) for s in states], float)
 
     def multiplier(self, hosts: Hosts) -> float | Floats:
         multiplier: Any = getattr(self._wrapped, "weight_multiplier", lambda: 1.0)
         if not inspect.signature(multiplier).parameters:  # as it was before Nova 19
             return float(multiplier())
         return np.array([multiplier(state) for state in _states(hosts)], float)
+
+
+def _own_method(plugin: Any, name: str) -> Any:
+    """The method, unless it is that of Nova's base class, which only goes host by host."""
+    method = getattr(plugin, name, None)
+    return None if getattr(method, "__module__", "").startswith("nova.") else method
 
 
 class _Fields(dict[str, Any]):

@@ -1,6 +1,5 @@
 """What `moorage config check` shows."""
 
-import re
 from typing import Any
 
 from oslo_config import cfg
@@ -17,9 +16,10 @@ from moorage.servers.backends import OPENSTACK
 from moorage.service import http
 from moorage.service.neutron_agents import layout_for
 from moorage.service.sender import notification_drivers
-from moorage_rpc.rabbit.broker import Broker, is_rabbit
+from moorage_rpc.rabbit.broker import Broker
+from moorage_rpc.text import MASK, mask_url
 
-_MASK = "****"
+_URL_OPTIONS = ("transport_url", "connection")  # one that is no URL is masked whole
 
 
 def check(conf: cfg.ConfigOpts) -> tuple[dict[str, dict[str, Any]], list[str]]:
@@ -40,8 +40,7 @@ def check(conf: cfg.ConfigOpts) -> tuple[dict[str, dict[str, Any]], list[str]]:
 
     sections = moorage.conf.values(conf)
     for values in sections.values():
-        for name in values.keys() & {"transport_url", "connection"}:
-            values[name] = values[name] and mask(values[name])
+        values |= {name: _masked(name, value) for name, value in values.items()}
     sections["DEFAULT"]["router_scheduler_driver"] = load_rules(conf)[0]
     if conf.neutron_scheduler.enabled:
         sections["failover"]["mode"] = mode_of(conf)
@@ -60,8 +59,11 @@ def check(conf: cfg.ConfigOpts) -> tuple[dict[str, dict[str, Any]], list[str]]:
     return sections, warnings
 
 
-def mask(url: str) -> str:
-    """Hides passwords. A broker's holds no comma, which parts the hosts; a database's may."""
-    password = r"(://[^:,]*:|,[^:,]*:)[^,]*@" if is_rabbit(url) else r"(://[^:]*:).*@"
-    url = re.sub(password, rf"\1{_MASK}@", url)
-    return re.sub(r"(?i)((?:pass|secret|token)\w*=)[^&]*", rf"\1{_MASK}", url)
+def _masked(name: str, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_masked(name, each) for each in value]
+    if not (value and isinstance(value, str)):
+        return value
+    if "://" in value:
+        return mask_url(value)
+    return MASK if name in _URL_OPTIONS else value

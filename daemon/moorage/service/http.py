@@ -13,6 +13,7 @@ from oslo_utils import netutils
 from moorage.service.health import Health
 from moorage.service.metrics import Metrics
 from moorage_rpc.exceptions import InvalidConfiguration
+from moorage_rpc.text import mask_urls
 
 _OPTION = "[http] bind"
 
@@ -49,7 +50,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             case "/healthcheck":
                 problems = self.server.health.problems()
                 code = HTTPStatus.SERVICE_UNAVAILABLE if any(problems.values()) else HTTPStatus.OK
-                verdicts = {part: problem or "ok" for part, problem in problems.items()}
+                verdicts = {part: mask_urls(problem or "ok") for part, problem in problems.items()}
                 self._answer(code, "application/json", f"{json.dumps(verdicts)}\n".encode())
             case "/metrics":
                 text = prometheus_client.generate_latest(self.server.metrics.registry)

@@ -2,13 +2,13 @@
 
 import contextlib
 import logging
-import re
 from collections.abc import Iterator
 
 from oslo_config import cfg
 from oslo_log import log
 
 from moorage import request_ids
+from moorage_rpc import safe_logging
 from moorage_rpc.exceptions import InvalidConfiguration
 
 _QUIET = ["alembic=WARN", "oslo_service=ERROR"]
@@ -28,8 +28,8 @@ def set_up(conf: cfg.ConfigOpts, earlier: cfg.ConfigOpts | None = None) -> None:
                 _make_way(conf, earlier)
             log.setup(conf, "moorage")
     except (cfg.Error, ValueError) as error:
-        problem = re.sub(r" from LocationInfo\(.*\)(?= is not valid)", "", str(error))
-        raise InvalidConfiguration(f"[DEFAULT] log options: {problem}") from None
+        raise InvalidConfiguration(f"[DEFAULT] log options: {error}") from None
+    safe_logging.install()
     for handler in logging.getLogger().handlers:
         handler.addFilter(request_ids.mark)
 

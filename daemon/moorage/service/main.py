@@ -11,9 +11,10 @@ from oslo_service import backend
 
 import moorage.conf
 from moorage.placement.policy import Policy
-from moorage.service import logs
+from moorage.service import configuration, logs
 from moorage.service.daemon import Daemon
 from moorage_rpc.exceptions import MoorageError
+from moorage_rpc.text import shown
 
 backend.init_backend(backend.BackendType.THREADING)
 
@@ -47,7 +48,7 @@ class Service(service.ServiceBase):  # type: ignore[misc]
             logs.set_up(conf, earlier=self._conf)
         except _MISTAKES as error:
             LOG.error("Nothing was reloaded: %s", error)
-        except SystemExit:  # oslo.config's way to refuse an option that is also a flag
+        except SystemExit:  # oslo.config's way to refuse a flag whose value is `$another_option`
             LOG.error("Nothing was reloaded: a log option is not valid; standard error names it")
         except Exception:  # a plug-in's, which would end the daemon from this signal handler
             LOG.exception("Nothing was reloaded")
@@ -60,7 +61,7 @@ class Service(service.ServiceBase):  # type: ignore[misc]
 def _read_configuration() -> cfg.ConfigOpts:
     conf = moorage.conf.new()
     logs.register_options(conf)
-    return moorage.conf.load(sys.argv[1:], conf)
+    return configuration.load(sys.argv[1:], conf)
 
 
 def main() -> int:
@@ -74,7 +75,7 @@ def main() -> int:
         daemon = Daemon(conf)
         daemon.prepare_database()
     except _MISTAKES as error:
-        print(f"moorage-server: {error}", file=sys.stderr)
+        print(f"moorage-server: {shown(error)}", file=sys.stderr)
         return 1
     # A thread that waits for a socket should not then wait 5 ms more for the interpreter.
     sys.setswitchinterval(0.001)

@@ -10,10 +10,11 @@ from typing import NoReturn
 import oslo_messaging
 from oslo_log import log
 
-from moorage_rpc import config
+from moorage_rpc import config, safe_logging
 from moorage_rpc.agent import settings
 from moorage_rpc.agent.service import Agent
 from moorage_rpc.exceptions import MoorageError
+from moorage_rpc.text import shown
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _MISTAKES = (
@@ -32,7 +33,7 @@ def main() -> NoReturn:
     try:
         _run(_configured_agent())
     except _MISTAKES as error:
-        print(f"moorage-agent: {error}", file=sys.stderr)
+        print(f"moorage-agent: {shown(error)}", file=sys.stderr)
         _exit(1)
 
 
@@ -42,6 +43,7 @@ def _configured_agent() -> Agent:
     log.register_options(conf)
     checked = settings.load(config.read_config(conf, sys.argv[1:]))
     log.setup(conf, "moorage-agent")
+    safe_logging.install()
     return Agent(conf, checked)
 
 

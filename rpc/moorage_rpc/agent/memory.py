@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import quote
 
+from moorage_rpc import private_files
 from moorage_rpc.client import Json
 from moorage_rpc.exceptions import InvalidConfiguration
 
@@ -13,7 +14,9 @@ from moorage_rpc.exceptions import InvalidConfiguration
 class RouterMemory:
     def __init__(self, state_path: Path, host: str) -> None:
         path = state_path / "agents" / f"{quote(host, safe='')}.sqlite"
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for folder in (state_path, path.parent):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        private_files.protect_sqlite(path)
         try:
             self._db = sqlite3.connect(path, timeout=0, check_same_thread=False)
             # The lock is held until exit, which keeps a second agent for this host out.

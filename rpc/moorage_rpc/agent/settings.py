@@ -2,12 +2,13 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from oslo_config import cfg, types
 
+from moorage_rpc import config, option_names
 from moorage_rpc.exceptions import InvalidConfiguration
 
 SECTION = "moorage_agent"
@@ -65,7 +66,6 @@ _DOWN_TIMES = [
     cfg.FloatOpt("agent_down_time", default=75, min=1),
     cfg.FloatOpt("service_down_time", default=60, min=1),
 ]
-_SHARED = ("host", "state_path", "transport_url", "control_exchange")
 _CONFIGURATIONS = ("agent_mode", "handle_internal_only_routers", "gateway_external_network_id")
 
 
@@ -94,12 +94,14 @@ def register(conf: cfg.ConfigOpts) -> None:
     conf.register_opts(_DOWN_TIMES)
 
 
-def load(conf: cfg.ConfigOpts) -> Settings:
-    """Refuses a bad value now, not at first use."""
-    shared = {name: _value(conf, "DEFAULT", name) for name in _SHARED}
+def load(conf: config.Configuration) -> Settings:
+    """Refuses a misspelt option, and a bad value now instead of at first use."""
+    defaults = [*config.OPTS, *config.MESSAGING_DEFAULTS, *_DOWN_TIMES]
+    option_names.check(conf, [("DEFAULT", defaults), *list_opts()])
+    shared = config.values(conf, "DEFAULT", ["host"])
     if not shared["host"]:
         raise InvalidConfiguration("[DEFAULT] host: it is empty")
-    own = _values(conf[SECTION], SECTION, OPTS)
+    own = _values(conf, SECTION, OPTS)
     down_time = min(_values(conf, "DEFAULT", _DOWN_TIMES).values())
     executables = {
         action: _executable(action, own[action])
@@ -121,20 +123,10 @@ def load(conf: cfg.ConfigOpts) -> Settings:
     )
 
 
-def _values(values: Mapping[str, Any], section: str, opts: Iterable[cfg.Opt]) -> dict[str, Any]:
+def _values(conf: cfg.ConfigOpts, section: str, opts: Sequence[cfg.Opt]) -> dict[str, Any]:
     """An empty number, which oslo.config reads as None, means the default."""
-    found = {opt: _value(values, section, opt.dest) for opt in opts}
-    return {opt.dest: opt.default if value is None else value for opt, value in found.items()}
-
-
-def _value(values: Mapping[str, Any], section: str, name: str) -> Any:
-    try:
-        return values[name]
-    except cfg.NoSuchOptError:
-        problem = "a $ in its value names no option; write a plain one as $$"
-    except (cfg.Error, ValueError) as error:
-        problem = str(error)
-    raise InvalidConfiguration(f"[{section}] {name}: {problem}")
+    found = config.values(conf, section, [opt.dest for opt in opts])
+    return {opt.dest: opt.default if found[opt.dest] is None else found[opt.dest] for opt in opts}
 
 
 def _executable(action: str, value: str) -> Path:

@@ -7,6 +7,7 @@ from typing import Any
 
 from moorage.cli import output
 from moorage.cli.command import Commands, Session, arg
+from moorage_rpc import private_files
 
 commands = Commands()
 
@@ -39,11 +40,10 @@ def _show_sections(sections: dict[str, dict[str, Any]]) -> None:
 @commands.add("config check", show=_show_sections)
 def config_check(session: Session) -> Any:
     """Show the configuration as moorage understands it. Connects nowhere."""
-    from moorage.conf.slips import find_slips
     from moorage.service.config_check import check
 
     sections, warnings = check(session.conf)
-    output.warn([*find_slips(session.conf), *warnings])
+    output.warn(warnings)
     return sections
 
 
@@ -90,7 +90,7 @@ def export(session: Session, file: str) -> None:
 
     lines = transfer.export_lines(engine.create_engine(engine.database_url(session.conf)))
     # Only its owner may read it: settings and user data can hold secrets.
-    with open(file, "x", opener=lambda path, flags: os.open(path, flags, 0o600)) as out:
+    with open(file, "x", opener=private_files.opener) as out:
         try:
             out.writelines(f"{line}\n" for line in lines)
             out.flush()

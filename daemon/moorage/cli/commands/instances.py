@@ -79,7 +79,7 @@ def instance_release(session: Session, uuids: list[str]) -> None:
 
 def _show_decisions(decisions: list[dict[str, Any]]) -> None:
     for each in decisions:
-        print(f"{output.moment(each['at'])}  {each['request_id']}")
+        print(f"{output.moment(each['at'])}  {output.text(each['request_id'])}")
         if "reason" in each:
             print(f"Refused: {output.text(each['reason'])}")
         else:

@@ -22,6 +22,7 @@ _show_moves = output.table("router_id", "from", "to")
 
 def _follow(session: Session, queue: str, moves: list[dict[str, Any]]) -> None:
     from rich.console import Console
+    from rich.markup import escape
     from rich.progress import Progress
 
     sources = {move["from"] for move in moves if move["from"]}
@@ -37,7 +38,9 @@ def _follow(session: Session, queue: str, moves: list[dict[str, Any]]) -> None:
             words = (
                 f"Waiting for {tasks[0]['waiting_for']}" if tasks[0]["waiting_for"] else "Moving"
             )
-            progress.update(bar, completed=len(planned - left), description=words)
+            progress.update(
+                bar, completed=len(planned - left), description=escape(output.text(words))
+            )
             time.sleep(0.3)
         progress.update(bar, completed=len(moves), description="Done")
 

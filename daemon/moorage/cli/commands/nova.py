@@ -1,11 +1,12 @@
 """Working with a real OpenStack."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 from moorage.cli import output
 from moorage.cli.command import Commands, Session, arg
+from moorage_rpc import private_files
+from moorage_rpc.text import mask_urls
 
 commands = Commands()
 
@@ -17,7 +18,10 @@ def doctor(session: Session) -> Any:
 
     findings = list(examine(session.conf))
     session.status = int(any(verdict not in ("ok", "note") for _, verdict, _ in findings))
-    return [dict(zip(("subject", "verdict", "detail"), each, strict=True)) for each in findings]
+    return [
+        {"subject": subject, "verdict": verdict, "detail": mask_urls(detail)}
+        for subject, verdict, detail in findings
+    ]
 
 
 def _show_inventory(inventory: Any) -> None:
@@ -38,7 +42,8 @@ def inventory_export(session: Session, file: str | None, from_nova: bool) -> Any
     inventory = export_inventory(session.conf)
     if file is None:
         return inventory
-    Path(file).write_text(json.dumps(inventory, indent=2))
+    with open(file, "w", opener=private_files.opener) as out:
+        json.dump(inventory, out, indent=2)
     return None
 
 

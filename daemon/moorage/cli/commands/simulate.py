@@ -41,22 +41,22 @@ def simulate(
     from rich.markup import escape
     from rich.progress import Progress
 
-    import moorage.conf
     from moorage.cli.plot import Plot
     from moorage.cli.trace import read_trace
     from moorage.placement.simulation import Simulation
+    from moorage.service import configuration
 
     figure = Plot(plot) if plot else None
     cloud = files.read_inventory(inventory)
     confs = [(", ".join(session.conf.config_file) or "defaults", session.conf)]
-    confs += [(path, moorage.conf.load([f"--config-file={path}"])) for path in compare]
+    confs += [(path, configuration.load([f"--config-file={path}"])) for path in compare]
     simulations = [(name, Simulation(conf, cloud)) for name, conf in confs]
     vms = read_trace(trace)
 
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         runs = [
-            (name, simulation.replay(progress.track(vms, description=escape(name))))
+            (name, simulation.replay(progress.track(vms, description=escape(output.text(name)))))
             for name, simulation in simulations
         ]
     if figure:

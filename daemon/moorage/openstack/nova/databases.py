@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import sqlalchemy as sa
 from oslo_config import cfg
 
+from moorage.db.engine import refuse_split_password
 from moorage.placement.records import Host
 from moorage.records import Json, parse
 from moorage_rpc.exceptions import CloudUnreachable, InvalidConfiguration
@@ -46,6 +47,7 @@ class Source:
     def __init__(self, name: str, url: str) -> None:
         self.name = name
         try:
+            refuse_split_password(sa.make_url(url), f"The database URL of {name}")
             limits = {"connect_timeout": _SECONDS} if url.startswith(("mysql", "postgres")) else {}
             limits |= {"read_timeout": _SECONDS} if url.startswith("mysql") else {}
             self._engine = sa.create_engine(

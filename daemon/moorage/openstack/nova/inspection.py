@@ -22,7 +22,9 @@ def export_inventory(conf: cfg.ConfigOpts) -> Json:
     state = HostState(conf)
     state.refresh(full=True)
     running, services = defaultdict(list), dict[str, Any]()
-    for cell in state.cells.values():
+    for uuid, cell in state.cells.items():
+        if cell.failed_at is not None:
+            raise CloudUnreachable(f"The cell {uuid} cannot be read, so hosts would be missing")
         services |= {row.host: row for row in cell.database.services()}
         for row in cell.database.instances():
             running[row.host, row.node].append(row.uuid)

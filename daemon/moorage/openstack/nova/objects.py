@@ -26,8 +26,9 @@ class NoValidHost(Exception):
 
     __module__ = "nova.exception"
 
-    def __init__(self, reason: str) -> None:
-        reason = reason.removeprefix("No valid host was found. ")
+    def __init__(self, is_filtered: bool) -> None:
+        """Tenants read the text, so it is one of the two that Nova's own scheduler gives."""
+        reason = "There are not enough hosts available." if is_filtered else ""
         super().__init__(f"No valid host was found. {reason}")
         self.kwargs = {"reason": reason, "code": 500}
 

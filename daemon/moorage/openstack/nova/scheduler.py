@@ -1,10 +1,9 @@
 """Nova's scheduler RPC 4.5, as endpoints for a stock oslo.messaging server."""
 
-import contextlib
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import oslo_messaging
 from oslo_config import cfg
@@ -14,10 +13,11 @@ from moorage.db.store import DatabaseUnavailable, Store
 from moorage.openstack.nova import objects, placement_api
 from moorage.openstack.nova.host_state import HostState
 from moorage.openstack.nova.ranking import Ranking
-from moorage.openstack.nova.selection import Filtered, Selection
+from moorage.openstack.nova.selection import PLACEMENT, Filtered, Selection
 from moorage.openstack.nova.spec import NovaSpec, read_spec
 from moorage.records import Json
 from moorage_rpc.exceptions import InvalidConfiguration, InvalidRequest, MoorageError
+from moorage_rpc.text import mask_urls
 
 LOG = log.getLogger(__name__)
 
@@ -67,7 +67,6 @@ class SchedulerEndpoint:
         self._scheduler, self._state, self._store = scheduler, scheduler.state, store
         self._on_answer = on_answer
 
-    @oslo_messaging.expected_exceptions(objects.NoValidHost)  # type: ignore[untyped-decorator]
     def select_destinations(
         self,
         context: Json,
@@ -83,17 +82,12 @@ class SchedulerEndpoint:
             if not (return_objects and uuids):
                 raise InvalidRequest("moorage serves select_destinations as of scheduler RPC 4.5")
             selection = self._scheduler.selection(read_spec(spec_obj), request_id)
-            selection.claim(uuids)
-        except MoorageError as error:
-            LOG.warning("%s select_destinations refused: %s", request_id, error)
-            last_filter = error.last_filter if isinstance(error, Filtered) else None
-            why = {"reason": str(error), "filter": last_filter}
-            self._record(request_id, "error", why, dict.fromkeys(uuids, why))
+            alternates = self._scheduler.ranking.policy.max_attempts - 1 if return_alternates else 0
+            answer = selection.claim(uuids, alternates)
+        except Exception as error:
+            self._record_refusal(request_id, uuids, error)
             self._on_answer("NoValidHost", time.monotonic() - began)
-            raise objects.NoValidHost(str(error)) from None
-        answer = selection.answer(
-            self._scheduler.ranking.policy.max_attempts - 1 if return_alternates else 0
-        )
+            raise _for_tenants(error) from None
         places = [{"host": c.host.host, "nodename": c.host.nodename} for c in selection.choices]
         self._record(
             request_id,
@@ -127,15 +121,41 @@ class SchedulerEndpoint:
                 if claim.host == host:
                     self._state.release(claim.id)
 
+    def _record_refusal(self, request_id: str | None, uuids: list[str], error: Exception) -> None:
+        if isinstance(error, MoorageError):
+            LOG.warning("%s select_destinations refused: %s", request_id, error)
+            reason = str(error)
+        else:
+            LOG.error("%s select_destinations failed", request_id, exc_info=error)
+            reason = mask_urls(f"moorage failed with {type(error).__name__}: {error}")
+        why = {
+            "reason": reason,
+            "filter": error.last_filter if isinstance(error, Filtered) else None,
+        }
+        self._record(request_id, "error", why, {str(uuid): why for uuid in uuids})
+
     def _record(
         self, request_id: str | None, outcome: str, payload: Json, notes: dict[str, Json]
     ) -> None:
         # Placement has the claim, so moorage's own database must not stand in a boot's way.
-        with contextlib.suppress(DatabaseUnavailable), self._store.writing() as tx:
-            tx.request_id = request_id
-            tx.notify(f"{_EVENT}.{outcome}", {"instance_uuids": list(notes), **payload})
-            for uuid, why in notes.items():
-                tx.note("instance", uuid, why)
+        try:
+            with self._store.writing() as tx:
+                tx.request_id = request_id
+                tx.notify(f"{_EVENT}.{outcome}", {"instance_uuids": list(notes), **payload})
+                for uuid, why in notes.items():
+                    tx.note("instance", uuid, why)
+        except DatabaseUnavailable as error:
+            LOG.warning("%s The decision is not recorded: %s", request_id, error)
+        except Exception:
+            LOG.exception("%s The decision is not recorded", request_id)
+
+
+def _for_tenants(error: Exception) -> Exception:
+    """Nova's own refusal. Nova stores it as the server's fault, so it has no cause or traceback."""
+    is_filtered = isinstance(error, Filtered) and error.last_filter != PLACEMENT
+    expected = oslo_messaging.ExpectedException()
+    expected.exc_info = objects.NoValidHost, objects.NoValidHost(is_filtered), None
+    return cast(Exception, expected)
 
 
 class BaseEndpoint:

@@ -29,6 +29,8 @@ from moorage_rpc.exceptions import CloudUnreachable, NoValidHost
 
 LOG = log.getLogger(__name__)
 
+PLACEMENT = "Placement"  # the name of the step that keeps only Placement's candidates
+
 _REFUSED = "No valid host was found. "
 _GUESSES = 3  # wrong ones, before the full question is asked
 _SPARE_SHARE = 4  # how many runners-up are looked at for each alternate
@@ -73,11 +75,12 @@ class Selection:
             state.read_aggregates()
         self._read_cache()
 
-    def claim(self, uuids: Sequence[str]) -> None:
-        """Hosts for all of the instances, claimed in Placement, or for none."""
+    def claim(self, uuids: Sequence[str], alternates: int) -> list[list[Json]]:
+        """Claims hosts in Placement for all of the instances, or for none, and gives the reply."""
         try:
             for uuid in uuids:
                 self._place(uuid)
+            return self._answer(alternates)
         except BaseException:
             self._clean_up(uuids)
             raise
@@ -91,7 +94,7 @@ class Selection:
             for uuid in uuids:
                 self._state.release(uuid)
 
-    def answer(self, alternates: int) -> list[list[Json]]:
+    def _answer(self, alternates: int) -> list[list[Json]]:
         spares: dict[str, list[Json]] = {}
         for choice in self.choices:
             if choice.node.cell not in spares:
@@ -223,7 +226,7 @@ class Selection:
             return [*limits, *self._ranking.guesses(self._query, self._spec, self._zones)]
         nodes = filter(None, map(self._state.nodes.get, self._candidates))
         reason = "lacks the resources, traits or aggregates in Placement"
-        return [*limits, among("Placement", reason, [node.host_id for node in nodes])]
+        return [*limits, among(PLACEMENT, reason, [node.host_id for node in nodes])]
 
     def _cell_limit(self) -> Filter:
         """A move stays in its cell if it must, and otherwise while that has room."""

@@ -1,0 +1,29 @@
+"""The options that keystoneauth reads from moorage's sections."""
+
+from collections.abc import Set
+
+from moorage_rpc import config
+
+_SECTIONS = {"neutron_scheduler", "openstack"}
+
+
+def option_names(sections: Set[str]) -> set[tuple[str, str]]:
+    """What those of the sections that hold credentials may set, for any `auth_type`."""
+    if not (sections := sections & _SECTIONS):
+        return set()
+    from keystoneauth1 import loading  # slow to import
+
+    opts = [
+        *loading.get_auth_common_conf_options(),
+        *loading.get_session_conf_options(),
+        *loading.get_adapter_conf_options(),
+    ]
+    for auth_type in loading.get_available_plugin_names():
+        opts += loading.get_auth_plugin_conf_options(auth_type)
+    return {
+        (group, spelling)
+        for section in sections
+        for opt in opts
+        for group, name in config.spellings(section, opt)
+        for spelling in (name, name.replace("-", "_"))
+    }

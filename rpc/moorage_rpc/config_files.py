@@ -1,0 +1,83 @@
+"""Finds where each option is set, so that an error can point there instead of quoting it."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from oslo_config import iniparser
+
+from moorage_rpc.exceptions import InvalidConfiguration
+from moorage_rpc.text import not_utf8
+
+_VARIABLE = re.compile(r"OS_([A-Z0-9_]+?)__([A-Z0-9_]+)")
+
+
+class Setting(NamedTuple):
+    """An option as a file or an environment variable gives it."""
+
+    section: str  # as oslo.config compares it: DEFAULT, or in lower case
+    name: str
+    value: str
+    name_at: str
+    value_at: str
+
+
+def read_text(path: str) -> str:
+    try:
+        return Path(path).expanduser().read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InvalidConfiguration(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise InvalidConfiguration(not_utf8(path, error)) from None
+
+
+def files_in(folder: str) -> list[str]:
+    """The files that `--config-dir` stands for, in the order of reading."""
+    try:
+        paths = sorted(map(str, Path(folder).expanduser().iterdir()))
+    except OSError as error:
+        raise InvalidConfiguration(f"{folder}: {error.strerror}") from None
+    return [path for path in paths if path.endswith(".conf") and Path(path).name[0] != "."]
+
+
+def settings_in(path: str, text: str) -> list[Setting]:
+    parser = _Parser(path, [*text.split("\n"), ""])
+    try:
+        parser.parse(parser.lines)
+    except iniparser.ParseError as error:
+        indent = len(error.line) - len(error.line.lstrip())
+        place = f"{path}, line {error.lineno}, column {indent + 1}"
+        raise InvalidConfiguration(f"{place}: {error.msg}") from None
+    return parser.settings
+
+
+def environment_settings() -> Iterator[Setting]:
+    for variable, value in os.environ.items():
+        if found := _VARIABLE.fullmatch(variable):
+            place = f"the variable {variable}"
+            yield Setting(_normalized(found[1]), found[2].lower(), value, place, place)
+
+
+def _normalized(section: str) -> str:
+    return section if section == "DEFAULT" else section.lower()
+
+
+class _Parser(iniparser.BaseParser):
+    def __init__(self, path: str, lines: list[str]) -> None:
+        self.lines, self._path, self._section = lines, path, ""
+        self.settings: list[Setting] = []
+
+    def new_section(self, section: str) -> None:
+        self._section = _normalized(section)
+
+    def assignment(self, key: str, value: list[str]) -> None:
+        index = self.lineno - 1 - len(value)  # the parser is on the line after the option
+        line, place = self.lines[index], f"{self._path}, line {index + 1}, column"
+        if not self._section:
+            raise InvalidConfiguration(f"{place} 1: a [section] must come before any option")
+        column = len(line) - len(re.split("[=:]", line, maxsplit=1)[1].lstrip()) + 1
+        self.settings.append(
+            Setting(self._section, key, "\n".join(value), f"{place} 1", f"{place} {column}")
+        )

@@ -1,0 +1,138 @@
+"""Refuses options that are misspelt or misplaced, which oslo.config would silently ignore.
+
+In a section that is moorage's alone, any unknown option is a mistake. The other sections are shared
+with Nova, Neutron and plug-ins, so there only a near miss of one of moorage's names is.
+"""
+
+import difflib
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence, Set
+
+from oslo_config import cfg
+
+from moorage_rpc import config
+from moorage_rpc.config_files import Setting
+from moorage_rpc.exceptions import InvalidConfiguration
+
+_SHARED_SECTIONS = {
+    *("DEFAULT", "scheduler", "filter_scheduler", "metrics", "database", "api_database"),
+    *("placement", *config.MESSAGING_SECTIONS),
+}
+
+# Options that Nova, Neutron or oslo have, or once had, and that look like mistakes for moorage's.
+_FOREIGN = {
+    "DEFAULT": "agent_mode agent_timeout default_availability_zones driver "
+    "gateway_external_network_id handle_internal_only_routers report_interval resync_interval",
+    "agent": "availability_zone report_interval",
+    "api_database": "backend",
+    "audit_middleware_notifications": "transport_url",
+    "cells": "ram_weight_multiplier",
+    "database": "backend",
+    "filter_scheduler": "pci_weight_multiplier",
+    "placement_database": "connection",
+    # Some releases of Kolla's templates put these two here.
+    "service_providers": "transport_url",
+    "spice": "ram_allocation_ratio",
+}
+
+_INDENTED_OPTION = re.compile(r"[^,\s]\n[\w-]+ *=")  # after a comma, a list goes on
+
+Options = Sequence[tuple[str, list[cfg.Opt]]]  # as oslo-config-generator takes them
+Spellings = Set[tuple[str, str]]  # sections and names
+
+
+def unknown(conf: config.Configuration) -> list[Setting]:
+    """The settings that no registered option reads."""
+    known = set().union(*(config.spellings(key[0], opt) for key, opt in conf.options.items()))
+    return [each for each in conf.settings if (each.section, each.name) not in known]
+
+
+def mistakes(conf: config.Configuration, own: Options, also_known: Spellings) -> list[str]:
+    names = _Names(conf, own, also_known)
+    return [
+        f"{each.name_at}: {problem}"
+        for each in unknown(conf)
+        if (each.section, each.name) not in also_known
+        and not _is_foreign(each.section, each.name)
+        and (problem := names.problem(each.section, each.name))
+    ]
+
+
+def check(conf: config.Configuration, own: Options, also_known: Spellings = frozenset()) -> None:
+    """Raises for the settings that are mistakes, and for a bad value in a section that is read."""
+    if found := mistakes(conf, own, also_known):
+        raise InvalidConfiguration(" ".join(found))
+    sections = _SHARED_SECTIONS.union(section for section, _ in own)
+    own_names = {opt.dest for _, opts in own for opt in opts}
+    for section, name, value, place, _ in conf.settings:
+        if section in sections and (section, name) in conf.options:
+            if name in own_names and _INDENTED_OPTION.search(value):
+                raise InvalidConfiguration(
+                    f"{place}: [{section}] {name}: an indented option below it would become part "
+                    "of its value; remove the indent"
+                )
+            config.values(conf, section, [name])
+
+
+def _is_foreign(section: str, name: str) -> bool:
+    """A plug-in in Nova's style registers its options on oslo.config's global object."""
+    if name in _FOREIGN.get(section, "").split():
+        return True
+    if section == "DEFAULT":
+        return name in cfg.CONF
+    return section in cfg.CONF and name in cfg.CONF[section]
+
+
+class _Names:
+    def __init__(self, conf: config.Configuration, own: Options, also_known: Spellings) -> None:
+        self._homes = defaultdict[str, list[str]](list)  # the sections of each of moorage's options
+        self._by_section: dict[str, set[str]] = {each: set() for each in _SHARED_SECTIONS}
+        for section, opts in own:
+            self._by_section.setdefault(section, set())
+            for opt in opts:
+                self._homes[opt.dest].append(section)
+                for group, name in config.spellings(section, opt):
+                    self._by_section.setdefault(group, set()).add(name)
+        # [DEFAULT] is left with moorage's own: its libraries' names are too like Nova's.
+        for section, name in (*conf.options, *also_known):
+            if section != "DEFAULT":
+                self._by_section.get(section, set()).add(name)
+
+    def problem(self, section: str, written: str) -> str | None:
+        """What is wrong with a setting that nothing reads, or None if it may be another's."""
+        if section not in self._by_section and (meant := _closest(section, self._by_section)):
+            return f"[{section}] is an unknown section; did you mean [{meant}]?"
+        # Where `=` is missing, the parser takes part of the value for the name.
+        name = re.split(r"[^\w-]", written)[0]
+        meant = _closest(written, self._by_section.get(section, ()))
+        meant = meant or _closest(name, self._by_section.get(section, ()))
+        if meant == name:
+            return f"[{section}] {name} needs = before its value."
+        if meant := meant or self._home(section, _plain(name)):
+            return f"[{section}] {name} is unknown; did you mean {meant}?"
+        if section in self._by_section.keys() - _SHARED_SECTIONS:
+            return f"[{section}] {name} is unknown."
+        return None
+
+    def _home(self, section: str, name: str) -> str | None:
+        """Where moorage's option of this name belongs."""
+        homes = self._homes.get(name, [])
+        if section not in self._by_section:
+            # Anyone may have a `mode` or a `poll_interval` in a section of their own.
+            words = set(_plain(section).split("_"))
+            is_distinctive = name.count("_") > 1 or ("_" in name and "DEFAULT" in homes)
+            homes = [home for home in homes if is_distinctive or words & set(home.split("_"))]
+        return " or ".join(f"[{home}] {name}" for home in homes) or None
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s.-]+", "_", name.strip().lower())
+
+
+def _closest(written: str, names: Collection[str]) -> str | None:
+    """The name that differs only in case, in separators, or in two letters (one if it is short)."""
+    by_plain, plain = {_plain(name): name for name in names}, _plain(written)
+    likeness = max(0.75, 1 - 2 / max(1, len(plain)))
+    close = difflib.get_close_matches(plain, by_plain, 1, likeness)
+    return by_plain[close[0]] if close else None

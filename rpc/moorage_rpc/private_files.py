@@ -1,0 +1,49 @@
+"""Files that only their owner may use, whatever the umask, which hooks inherit unchanged."""
+
+import contextlib
+import os
+import stat
+from pathlib import Path
+
+from moorage_rpc.exceptions import InvalidConfiguration
+
+_OWNER_ONLY = 0o600
+_SQLITE_SUFFIXES = ("", "-wal", "-shm", "-journal")
+
+
+def opener(path: str, flags: int) -> int:
+    """The `opener` for `open`. A file that is there already is closed to others too."""
+    descriptor = os.open(path, flags, _OWNER_ONLY)
+    try:
+        _restrict(Path(path))
+    except BaseException:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+def protect_sqlite(path: Path) -> None:
+    """Prepares a database's files. SQLite gives those that it adds the mode of the first."""
+    path = path.resolve()
+    # An existing file is not opened, since closing it would drop this process's SQLite locks.
+    # If it cannot be made, SQLite will say why.
+    with contextlib.suppress(OSError):
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, _OWNER_ONLY))
+    for suffix in _SQLITE_SUFFIXES:
+        _restrict(Path(f"{path}{suffix}"))
+
+
+def _restrict(path: Path) -> None:
+    try:
+        mode = path.stat().st_mode
+    except OSError:
+        return
+    if stat.S_ISREG(mode) and mode & (stat.S_IRWXG | stat.S_IRWXO):
+        try:
+            path.chmod(_OWNER_ONLY)
+        except FileNotFoundError:
+            pass  # SQLite has just removed its journal
+        except OSError as error:
+            raise InvalidConfiguration(
+                f"{path} is open to other users, and its mode cannot be changed: {error.strerror}"
+            ) from None
