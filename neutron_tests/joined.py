@@ -29,8 +29,9 @@ class RealCloud:
         path = f"/routers/{router_id}/add_router_interface"
         assert self.answer("network", "PUT", path, {"subnet_id": subnet_id})[0] == 200
 
-    def answer(self, service, method, path, body=None, query=None):
+    def answer(self, service, method, path, body=None, query=None, if_match=None):
         headers = {"X-Auth-Token": "any", "OpenStack-API-Version": "compute 2.61"}
+        headers |= {"If-Match": if_match} if if_match else {}
         url = self.url(service) + path
         answer = requests.request(method, url, json=body, params=query, headers=headers, timeout=90)
         return answer.status_code, answer.json() if answer.content else None

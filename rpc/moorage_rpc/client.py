@@ -270,6 +270,9 @@ class Client:
     def apply_server(self, server: Fields) -> Json:
         return dict(self.call("apply_server", server=server))
 
+    def apply_stack(self, stack: Fields) -> Json:
+        return dict(self.call("apply_stack", stack=stack))
+
     def plan_server(self, server: Fields) -> Json:
         return dict(self.call("plan_server", server=server))
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tests.harness import host
-from tests.integration.programs import cli_error, cli_json
+from tests.integration.programs import cli_error, cli_json, write_tree
 
 EXAMPLES = Path(__file__).parents[2] / "etc" / "templates"
 
@@ -25,3 +25,25 @@ def test_a_template_is_applied_once_however_often_it_is_sent(start):
     assert cli_json(*apply) == first
     assert cloud.call("list_ports") == ports
     assert cloud.used() == {"one": 2 * 4096}
+
+
+def test_a_template_destroys_and_shows_nothing_unasked(start, tmp_path):
+    cloud = start()
+    cloud.call("update_inventory", hosts=[host("one")])
+    text = (
+        "heat_template_version: rocky\n"
+        "parameters: {size: {type: string, default: small}, name: {type: string, hidden: true}}\n"
+        "resources: {vm: {type: OS::Nova::Server, properties: "
+        "{flavor: {get_param: size}, name: {get_param: name}}}}"
+    )
+    write_tree(tmp_path, {"a/shop.yaml": text, "b/shop.yaml": text})
+    apply = ["--config-file", cloud.config, "template", "apply", "--wait"]
+    apply += ["--flavors", EXAMPLES / "flavors.yaml", "--parameter", "name=hunter2"]
+    first, second = tmp_path / "a/shop.yaml", tmp_path / "b/shop.yaml"
+    applied = cli_json(*apply, first)
+    assert applied["servers"]["vm"]["name"] == "******"
+    assert "give --stack shop" in cli_error(*apply, second)
+    words = f"{second}: resource vm: the stack other cannot take over the server ******,"
+    assert words in cli_error(*apply, second, "--stack", "other")
+    assert "by RESIZE" in cli_error(*apply, first, "--parameter", "size=medium")
+    assert cli_json(*apply, second, "--stack", "shop") == applied

@@ -100,18 +100,9 @@ def test_a_refusal_names_its_place(server, words):
         stack_of(server)
 
 
-@pytest.mark.parametrize("value", ["{get_attr: [volume, id]}", "{get_resource: volume}"])
-def test_what_does_not_matter_is_left_out_with_a_warning(value):
-    stack = stack_of(f"user_data: {value}, personality: {{yaql: 1}}")
-    stack.refuse_if_incomplete()
-    assert "user_data" not in stack.servers["vm"]
-    assert stack.warnings == ["t.yaml: resource vm: ignored: user_data, personality"]
-    assert stack.skipped == ["volume"]
-
-
-def test_a_skipped_resource_that_matters_stops_apply():
+def test_a_skipped_resource_that_matters_is_refused():
     with pytest.raises(InvalidRequest, match="networks needs the resource volume"):
-        stack_of("networks: [{port: {get_resource: volume}}]").refuse_if_incomplete()
+        stack_of("networks: [{port: {get_resource: volume}}]")
 
 
 @pytest.mark.parametrize(
@@ -156,7 +147,7 @@ def test_bad_parameters(given, words):
 
 
 def test_a_false_condition_skips_a_resource():
-    more = "spare: {type: OS::Nova::Server, condition: big}"
+    more = "spare: {type: OS::Nova::Server, condition: big, properties: {flavor: m}}"
     assert "spare" in stack_of(more=more).skipped
     assert "spare" in stack_of(more=more, big="true").servers
 

@@ -41,6 +41,10 @@ class Releases:
     def owners(self) -> Iterable[str]:
         return self._by_owner.keys()
 
+    def owner_of(self, kind: str, key: str) -> str | None:
+        owned = self._records.get(Owned(kind, key, "", "").id)
+        return owned.owner if owned else None
+
     def apply(self, tx: Transaction, owner: str, rendered: Rendered) -> None:
         """Makes the owner's records equal to what is rendered."""
         wanted = {kind: self._validated(kind, rendered) for kind in self.resources}

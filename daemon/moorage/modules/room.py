@@ -36,9 +36,8 @@ class Modules:
         watched: Iterable[Watched],
     ) -> None:
         self._queues = queues
-        self._operator = operator = Operator(
-            conf, {w.kind: w for w in watched}, Releases(store, queues, resources)
-        )
+        self.releases = Releases(store, queues, resources)
+        self._operator = operator = Operator(conf, {w.kind: w for w in watched}, self.releases)
         self._triggers = triggers = Triggers(queues, operator)
         options = conf.modules
         self.global_hooks = global_hooks.GlobalHooks(

@@ -28,6 +28,14 @@ def parse_mac(text: object) -> str:
     return mac
 
 
+class Origin(Record, frozen=True):
+    """The stack that a record belongs to."""
+
+    stack: str
+    resource: str
+    template: str  # the absolute path of the file that the stack was last applied from
+
+
 class Pool(Record, frozen=True, forbid_unknown_fields=True):
     start: str
     end: str
@@ -71,6 +79,7 @@ class Network(Record, frozen=True):
     project_id: str
     subnets: tuple[Subnet, ...]  # oldest first
     is_ha: bool = False  # made by moorage, for a project's HA routers
+    origin: Origin | None = None
 
 
 class PortSpec(Record, frozen=True, forbid_unknown_fields=True):
@@ -120,6 +129,7 @@ class Port(Record, frozen=True):
     device_owner: str = ""
     host: str = ""
     extra: Json = {}
+    origin: Origin | None = None
 
     def view(self) -> Json:
         return self.extra | {
@@ -141,6 +151,10 @@ class FloatingIp(Record, frozen=True):
     subnet_id: str
     floating_ip_address: str
     port_id: str | None = None
+    origin: Origin | None = None
+
+    def view(self) -> Json:
+        return {name: getattr(self, name) for name in self.__struct_fields__ if name != "origin"}
 
 
 class Hold(NamedTuple):

@@ -80,7 +80,7 @@ class Networks:
         return the_one("subnet", name, by_id, near or named, SubnetNotFound)
 
     def view(self, network: Network) -> Json:
-        return {name: value for name, value in plain(network).items() if name != "is_ha"}
+        return {k: value for k, value in plain(network).items() if k not in ("is_ha", "origin")}
 
     def create(self, tx: Transaction, spec: NetworkSpec, is_ha: bool = False) -> Network:
         network = self._built(spec, spec.id or str(uuid.uuid4()), is_ha)
@@ -186,7 +186,10 @@ class Networks:
         for subnet in subnets:
             if self._subnets.get(subnet.id, {}).keys() - {network_id}:
                 raise NetworkExists(f"Another network already has the subnet {subnet.id}")
-        return Network(network_id, spec.name, spec.external, spec.project_id, subnets, is_ha)
+        origin = old.origin if (old := self.records.get(network_id)) else None
+        return Network(
+            network_id, spec.name, spec.external, spec.project_id, subnets, is_ha, origin
+        )
 
     def _refuse_if_used(self, network: Network, subnets: Iterable[Subnet]) -> None:
         for subnet in subnets:

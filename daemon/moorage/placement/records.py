@@ -2,6 +2,7 @@
 
 import functools
 import ipaddress
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -109,6 +110,21 @@ class ServerGroup(Record, frozen=True, forbid_unknown_fields=True):
     @property
     def id(self) -> str:
         return self.uuid
+
+    def may_ask_more(self, old: "ServerGroup | None") -> bool:
+        """Whether members that kept the old group's policy could break this one's."""
+        if old is None or (old.policy, old.rules) != (self.policy, self.rules):
+            return True
+        return not set(self.members) <= set(old.members)
+
+    def breach(self, hosts: Mapping[str, int]) -> str | None:
+        """How members break the policy, given their number on each host."""
+        if self.policy == "affinity" and len(hosts) > 1:
+            return f"the affinity group {self.id} is on {', '.join(sorted(hosts))}"
+        for host, count in hosts.items() if self.policy == "anti-affinity" else ():
+            if count > self.rules.max_server_per_host:
+                return f"the anti-affinity group {self.id} has {count} members on {host}"
+        return None
 
 
 class Inventory(Record, frozen=True, forbid_unknown_fields=True):

@@ -1,7 +1,7 @@
 """Stores the inventory, and applies the scheduler's plans."""
 
 import bisect
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from oslo_config import cfg
 
@@ -43,12 +43,20 @@ class Placement:
         self._declared_in: dict[str, set[str]] = {}
         self.groups.observe(self._index_members)
         agents.records.observe(self._follow_agent)
+        self._group_checks: list[Callable[[list[ServerGroup]], None]] = []
+
+    def on_stricter_groups(self, check: Callable[[list[ServerGroup]], None]) -> None:
+        """Lets a higher room refuse groups that have a new policy, new rules or more members."""
+        self._group_checks.append(check)
 
     def update_inventory(self, tx: Transaction, inventory: Inventory) -> None:
         for aggregate in inventory.aggregates:
             tx.put(self.aggregates, aggregate)
+        stricter = [g for g in inventory.server_groups if g.may_ask_more(self.groups.get(g.id))]
         for group in inventory.server_groups:
             tx.put(self.groups, group)
+        for check in self._group_checks if stricter else ():
+            check(stricter)
         dropped = [claim for host in inventory.hosts for claim in self._report(tx, host)]
         for claim in dropped:
             if rows := self.cluster.listing[claim.id]:  # it has migrated, and stays in its group

@@ -27,6 +27,7 @@ class Journal(Record, frozen=True, omit_defaults=True):
     drafts: tuple[Draft, ...] = ()
     ports: dict[str, Edit] = {}
     floating_before: dict[str, str | None] = {}  # the port that each floating IP led to
+    fixed_before: dict[str, str] = {}  # and the address of that port, which may have several
     attached_before: tuple[str, ...] = ()  # the ports that the old instance really had
     server: Edit | None = None
     made: tuple[str, ...] = ()  # the keys of the edits that have been answered

@@ -6,7 +6,7 @@ goes on where it was, and at most repeats a call to a compute agent.
 
 import functools
 import uuid
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Collection, Generator
 from typing import Any
 
 import msgspec
@@ -29,6 +29,8 @@ from moorage.queues.records import Done, Job, Task
 from moorage.queues.room import Queues, Run, Steps, Work
 from moorage.records import Json, parse, plain
 from moorage.servers.backends import Compute
+from moorage.servers.dependencies import await_dependencies
+from moorage.servers.masking import masked, masking
 from moorage.servers.records import Build, Instance, Leftover, Server, Wish
 from moorage.servers.spec import ServerSpec
 from moorage.servers.wiring import Wiring
@@ -55,6 +57,12 @@ def placement_request(
     hosts = [host for host, _ in tried]
     properties = FilterProperties(spec.scheduler_hints, ignore_hosts=hosts, retry=retry)
     return Request(RequestSpec([instance_id], spec.flavor, owner, image), properties)
+
+
+def _call(secrets: Collection[str], method: Callable[..., None], *arguments: Any) -> None:
+    """Calls a compute agent, whose error may quote what it was given."""
+    with masking(secrets):
+        method(*arguments)
 
 
 class Lifecycle:
@@ -87,8 +95,13 @@ class Lifecycle:
                 yield from self._build(run, server, server.build)
             elif server.is_doomed:
                 if server.current:
-                    yield from self._terminate(Leftover(server.current.id, server.current.host))
+                    yield from self._terminate(
+                        run, Leftover(server.current.id, server.current.host)
+                    )
                 self._delete(run.tx, self._servers.by_id[server.id])
+            elif server.wish and server.wish.after:
+                if wait := await_dependencies(run.tx, self._servers, server):
+                    return wait
             elif server.wish:
                 self._begin(run.tx, server, server.wish)
             else:
@@ -107,7 +120,8 @@ class Lifecycle:
                 else:
                     self._prepare_build(tx, server, wish)
         except MoorageError as error:
-            self._change(tx, server.id, wish=None, fault=str(error), unannounced="server.error")
+            fault = masked(str(error), wish.spec.hidden_values)
+            self._change(tx, server.id, wish=None, fault=fault, unannounced="server.error")
 
     def _update(self, tx: Transaction, old: Instance, wish: Wish) -> None:
         steps = self._wiring.plan(old, wish)
@@ -152,7 +166,10 @@ class Lifecycle:
                     "nics": self._wiring.nics(instance),
                 }
                 given = dict.fromkeys(ServerSpec.__struct_fields__) | plain(instance.spec) | fields
-                yield functools.partial(self._compute.build, instance.host, given)
+                del given["hidden_values"]
+                yield functools.partial(
+                    _call, server.secrets, self._compute.build, instance.host, given
+                )
         except ComputeAgentFailed as error:  # it may have built the instance all the same
             failed = msgspec.structs.replace(build, error=str(error))
             self._change(
@@ -201,7 +218,7 @@ class Lifecycle:
             self._wiring.unwire(tx, old)
             self._placement.release_instances(tx, [old.id])
         if server.wish:  # it was asked for again meanwhile
-            tx.put(self._servers, Server(server.id, server.next_instance_id, wish=server.wish))
+            tx.put(self._servers, server.restarted())
         else:
             tx.delete(self._servers, server.id)
 
@@ -211,14 +228,17 @@ class Lifecycle:
             raise ComputeAgentFailed(f"The compute agent on {host} is dead")
         return agent is not None
 
-    def _terminate(self, leftover: Leftover) -> Slow:
+    def _terminate(self, run: Run, leftover: Leftover) -> Slow:
         if self._has_agent(leftover.host):
-            yield functools.partial(self._compute.terminate, leftover.host, leftover.instance_id)
+            secrets = server.secrets if (server := self._servers.get(run.task.target)) else ()
+            yield functools.partial(
+                _call, secrets, self._compute.terminate, leftover.host, leftover.instance_id
+            )
 
     def _sweep(self, run: Run, leftover: Leftover) -> Slow:
         """One try. A host that is away must not keep the server from being used or changed."""
         try:
-            yield from self._terminate(leftover)
+            yield from self._terminate(run, leftover)
             self._release(run.tx, run.task.target, leftover)
         except ComputeAgentFailed as error:
             LOG.warning("%s stays on %s for now: %s", leftover.instance_id, leftover.host, error)
@@ -231,7 +251,7 @@ class Lifecycle:
         )
 
     def _terminate_again(self, run: Run) -> Steps:
-        yield from self._terminate(parse(run.task.job.payload, Leftover))
+        yield from self._terminate(run, parse(run.task.job.payload, Leftover))
         self._forget_leftover(run.tx, run.task)
         return Done()
 

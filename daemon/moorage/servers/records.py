@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from moorage.networks.records import Hold, Location, Port
+from moorage.networks.records import Hold, Location, Origin, Port
 from moorage.records import Json, Record
 from moorage.servers.journal import Journal, Sent
 from moorage.servers.spec import ServerSpec
@@ -23,6 +23,7 @@ class Wish(Record, frozen=True):
 
     spec: ServerSpec
     wants: tuple[Want, ...]
+    after: tuple[str, ...] = ()  # the servers whose work must succeed first
 
 
 class Nic(Record, frozen=True, omit_defaults=True):
@@ -56,6 +57,7 @@ class Instance(Record, frozen=True, omit_defaults=True):
     nodename: str
     nics: tuple[Nic, ...] = ()
     mark: str | None = None  # its tag in Nova
+    project_id: str | None = None  # in OpenStack, that of the credentials that made it
 
 
 class Build(Record, frozen=True, omit_defaults=True):
@@ -90,6 +92,9 @@ class Server(Record, frozen=True, omit_defaults=True):
     fault: str | None = None
     in_openstack: bool = False
     sent: Sent | None = None
+    # A server with neither of these was stored before servers recorded who had asked for them.
+    origin: Origin | None = None
+    is_standalone: bool = False  # it was applied by hand or by a module
 
     @property
     def instances(self) -> list[Instance]:
@@ -120,6 +125,22 @@ class Server(Record, frozen=True, omit_defaults=True):
     def is_vacant(self) -> bool:
         """It has nothing in any back end, and waits for nothing."""
         return self.status == "ERROR"
+
+    @property
+    def secrets(self) -> set[str]:
+        specs = [each.spec for each in self.incarnations] + ([self.wish.spec] if self.wish else [])
+        return {secret for spec in specs for secret in spec.secrets}
+
+    def restarted(self) -> "Server":
+        """The record of a deleted server that was asked for again meanwhile."""
+        return Server(
+            self.id,
+            self.next_instance_id,
+            wish=self.wish,
+            in_openstack=self.in_openstack,
+            origin=self.origin,
+            is_standalone=self.is_standalone,
+        )
 
     def holds(self) -> set[Hold]:
         """What it has, what it may get, and what it may have to get back."""

@@ -1,8 +1,10 @@
 """Requests about servers: validated at once, and then queued."""
 
 import uuid
+from collections import Counter
 from collections.abc import Callable
 
+import msgspec
 from oslo_config import cfg
 
 from moorage.agents.room import Agents
@@ -11,7 +13,9 @@ from moorage.db.collection import Records
 from moorage.db.store import Store
 from moorage.db.transaction import Transaction
 from moorage.networks.ports import Ports
+from moorage.networks.records import Origin
 from moorage.networks.room import Networks
+from moorage.placement.records import ServerGroup
 from moorage.placement.room import Placement
 from moorage.placement.unsupported import refuse_unsupported
 from moorage.queues.records import Outcome
@@ -24,7 +28,7 @@ from moorage.servers.records import Server, Wish
 from moorage.servers.spec import ServerSpec
 from moorage.servers.validation import AUTO_NETWORK, Validator
 from moorage.servers.wiring import Wiring
-from moorage_rpc.exceptions import ServerNotFound, WrongBackend
+from moorage_rpc.exceptions import Conflict, ServerNotFound, WrongBackend
 
 MakeRemote = Callable[[Records[Server], Callable[[Server], Json]], Remote]
 
@@ -47,6 +51,8 @@ class Servers:
         self._validator = Validator(networks, ports, BACKENDS.get(self._backend, Builtin()))
         self.records = store.records(tables.servers, Server)
         self.records.observe(self._keep_holds)
+        self._cluster = placement.cluster
+        placement.on_stricter_groups(self._refuse_broken_groups)
         self._lifecycle = Lifecycle(
             self.records, self.view, queues, agents, placement, self._wiring, compute
         )
@@ -67,14 +73,25 @@ class Servers:
             "nics": [nic.view(nic.port, nic.floating_address) for nic in nics if nic.port]
         }
 
-    def apply(self, tx: Transaction, spec: ServerSpec) -> Server:
-        """A later request takes the place of one that has not begun."""
+    def apply(
+        self,
+        tx: Transaction,
+        spec: ServerSpec,
+        origin: Origin | None = None,
+        after: tuple[str, ...] = (),
+    ) -> Server:
+        """A later request takes the place of one that has not begun.
+
+        A caller that gives an `origin` has checked that its stack may have the server.
+        """
         server = self.records.get(spec.name) or Server(spec.name, str(uuid.uuid4()))
-        wish = self._wish(spec)
+        if not origin:
+            _refuse_if_in_stack(server)
+        wish = msgspec.structs.replace(self._wish(spec), after=after)
         is_auto = any(want.location.network_id == AUTO_NETWORK.id for want in wish.wants)
         if is_auto and not self._remote and not self._networks.records.get(AUTO_NETWORK.name):
             self._networks.create(tx, AUTO_NETWORK)
-        return self._ask(tx, server, wish=wish)
+        return self._ask(tx, server, wish=wish, origin=origin, is_standalone=not origin)
 
     def delete(self, tx: Transaction, name: str) -> None:
         self._refuse_other_backend(server := self.get(name))
@@ -93,7 +110,8 @@ class Servers:
         if old is None or changed:
             action = "replace" if old else "create"
         else:
-            is_same = old.spec == spec and all(step.action == "keep" for step in steps)
+            is_same = spec.describes_the_same_as(old.spec)
+            is_same = is_same and all(step.action == "keep" for step in steps)
             action = "none" if is_same else "update"
         return {
             "name": spec.name,
@@ -109,6 +127,9 @@ class Servers:
     def _wish(self, spec: ServerSpec) -> Wish:
         if server := self.records.get(spec.name):
             self._refuse_other_backend(server)
+            # The one that is being built may become the server, or be rolled back.
+            for instance in () if server.is_doomed else server.incarnations:
+                spec.refuse_impossible_change(instance.spec)
         if self._remote:
             return self._remote.wish(spec, server)
         refuse_unsupported(placement_request("validation", spec))
@@ -121,6 +142,14 @@ class Servers:
                 f"The server {server.id} is in {place}, but [servers] backend is "
                 f"{self._backend}; set it back to change or delete the server"
             )
+
+    def _refuse_broken_groups(self, groups: list[ServerGroup]) -> None:
+        """moorage moves no server, so a group must fit its servers where they run."""
+        hosts = {each.id: each.host for server in self.records.all() for each in server.instances}
+        for group in groups:
+            counts = Counter(hosts[each] for each in self._cluster.members(group) if each in hosts)
+            if breach := group.breach(counts):
+                raise Conflict(f"Running servers are not moved, and with this change {breach}")
 
     def _wait_for_backend(self, run: Run) -> Outcome:
         raise WrongBackend(f"It needs [servers] backend = {OPENSTACK}, not {self._backend}")
@@ -140,7 +169,16 @@ def summary(server: Server) -> Json:
         "status": server.status,
         "host": (server.current.host or None) if server.current else None,
         "fault": server.fault,
+        "stack": server.origin.stack if server.origin else None,
     }
+
+
+def _refuse_if_in_stack(server: Server) -> None:
+    if server.origin and server.status != "DELETING":
+        raise Conflict(
+            f"The server {server.id} belongs to the stack {server.origin.stack}; change it "
+            "through that stack's template, or delete it first"
+        )
 
 
 def _described(step: Step) -> Json:

@@ -1,5 +1,6 @@
 """What a caller says about a server, and the rules that need no look-up."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -8,6 +9,8 @@ from msgspec.structs import force_setattr
 from moorage.networks.records import parse_address, parse_mac
 from moorage.placement.request import Flavor
 from moorage.records import Json, Label, Name, Record
+from moorage.servers.masking import texts_in
+from moorage_rpc.exceptions import InvalidRequest
 
 # What the server's own keys decide, or what moorage keeps itself.
 _DERIVED_PORT_PROPERTIES = (
@@ -15,6 +18,10 @@ _DERIVED_PORT_PROPERTIES = (
     *("security_groups", "id", "name", "device_id", "device_owner", "binding:host_id"),
 )
 _REPLACING = ("flavor", "image", "availability_zone", "user_data")
+# These take effect only when an instance is placed or built.
+_FIXED_AT_BUILD = ("scheduler_hints", "project_id", "key_name", "config_drive")
+POLICIES = ("flavor_update_policy", "image_update_policy", "user_data_update_policy")
+_SHORTEST_SECRET = 6  # masking a metadata value such as `web` would only garble messages
 
 
 class Item(Record, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -86,6 +93,11 @@ class ServerSpec(Record, frozen=True, forbid_unknown_fields=True, omit_defaults=
     tags: tuple[str, ...] | None = None
     description: str | None = None
     config_drive: bool | None = None
+    # Heat's. moorage neither resizes nor rebuilds, so it refuses a change that asks for that.
+    flavor_update_policy: Literal["REPLACE", "RESIZE"] | None = None
+    image_update_policy: Literal["REPLACE", "REBUILD", "REBUILD_PRESERVE_EPHEMERAL"] | None = None
+    user_data_update_policy: Literal["REPLACE", "REBUILD", "IGNORE"] | None = None
+    hidden_values: tuple[str, ...] = ()  # texts that no fault may quote
 
     def __post_init__(self) -> None:
         force_setattr(self, "networks", self.networks or ())
@@ -104,6 +116,36 @@ class ServerSpec(Record, frozen=True, forbid_unknown_fields=True, omit_defaults=
 
     def replaces(self, old: "ServerSpec") -> list[str]:
         """The changed fields that a running server cannot take on."""
-        return [
-            key for key in _REPLACING if (getattr(self, key) or None) != (getattr(old, key) or None)
-        ]
+        return [key for key in self._changed(old, _REPLACING) if self._policy(key) != "IGNORE"]
+
+    def refuse_impossible_change(self, old: "ServerSpec") -> None:
+        """Refuses what neither an update in place nor a permitted replacement would apply."""
+        replacing = self.replaces(old)
+        for key in replacing:
+            if (policy := self._policy(key)) != "REPLACE":
+                raise InvalidRequest(
+                    f"{key}: moorage cannot change it by {policy}; set {key}_update_policy to "
+                    "REPLACE for a new instance, which loses the old one's disks"
+                )
+        if not replacing and (fixed := self._changed(old, _FIXED_AT_BUILD)):
+            raise InvalidRequest(
+                f"{', '.join(fixed)}: a server that is built cannot take this change; delete the "
+                "server first, or make the change together with one that replaces it"
+            )
+
+    def describes_the_same_as(self, other: "ServerSpec") -> bool:
+        """Whether both ask for the same server, whatever they say about how to change it."""
+        fields = set(self.__struct_fields__) - {*POLICIES, "hidden_values"}
+        return not self._changed(other, fields)
+
+    @property
+    def secrets(self) -> set[str]:
+        """What must not appear in a fault, and so in notifications, the log and `status`."""
+        texts = texts_in([self.user_data, self.metadata])
+        return {text for text in texts if len(text) >= _SHORTEST_SECRET} | {*self.hidden_values}
+
+    def _policy(self, key: str) -> str:
+        return getattr(self, f"{key}_update_policy", None) or "REPLACE"
+
+    def _changed(self, old: "ServerSpec", keys: Iterable[str]) -> list[str]:
+        return [key for key in keys if (getattr(self, key) or None) != (getattr(old, key) or None)]

@@ -7,9 +7,10 @@ from moorage.networks.records import Hold, Location, NetworkSpec, SubnetSpec
 from moorage.networks.room import Networks
 from moorage.servers.backends import Backend
 from moorage.servers.diff import refuse_repeats
+from moorage.servers.errors import at
 from moorage.servers.records import Instance, Server, Want, Wish
 from moorage.servers.spec import Item, ServerSpec
-from moorage_rpc.exceptions import FloatingIpInUse, InvalidRequest, MoorageError, PortInUse
+from moorage_rpc.exceptions import FloatingIpInUse, InvalidRequest, PortInUse
 
 AUTO_NETWORK = NetworkSpec(
     "auto_allocated_network", "auto_allocated_network", subnets=(SubnetSpec(cidr="10.255.0.0/16"),)
@@ -29,11 +30,9 @@ class Validator:
         for index, item in enumerate(spec.items):
             if item.allocate_network == "none":
                 continue
-            try:
+            with at(f"networks[{index}]"):
                 wants.append(want := self._want(spec.name, item, own, instances))
                 refuse_repeats(want, seen)
-            except MoorageError as error:
-                raise type(error)(f"networks[{index}]: {error}") from None
         return Wish(spec, tuple(wants))
 
     def _want(self, name: str, item: Item, own: dict[str, bool], instances: list[Instance]) -> Want:

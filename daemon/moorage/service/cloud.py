@@ -21,6 +21,7 @@ from moorage.routers.room import Routers
 from moorage.routers.scheduling import Scheduling
 from moorage.servers.backends import OPENSTACK, Compute
 from moorage.servers.room import MakeRemote, Servers, summary
+from moorage.servers.stacks import Stacks
 from moorage.service.compute import ComputeAgents
 
 if TYPE_CHECKING:
@@ -58,6 +59,8 @@ class Cloud:
             resources(placement, networks, routers, self.scheduling, servers),
             watched,
         )
+        module_of = functools.partial(self.modules.releases.owner_of, "servers")
+        self.stacks = Stacks(networks, ports, servers, module_of)
         fence = self.modules.global_hooks
         self.failover = Failover(store, conf, agents, routers, queues, fence, mover)
         self.neutron_watch = neutron.watch(self.failover) if neutron else None

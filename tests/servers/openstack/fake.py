@@ -22,7 +22,8 @@ class FakeCloud:
     def __init__(self):
         kinds = "networks subnets routers ports floatingips security_groups servers flavors images"
         self.all = {kind: {} for kind in kinds.split()}
-        self.soft_deletes = False
+        self.soft_deletes = self.ignores_locks = False
+        self._last_seen = {}
         self._background, self._count = [], itertools.count(1)
         self._add("security_groups", name="default")
         self._create_flavors({"id": "1", "name": "small", "vcpus": 1, "ram": 512, "disk": 1})
@@ -37,15 +38,27 @@ class FakeCloud:
     def route(self, router_id, subnet_id):
         """Here a floating IP reaches any subnet."""
 
-    def answer(self, service, method, path, body=None, query=None):
+    def answer(self, service, method, path, body=None, query=None, if_match=None):
         kind, *rest = path.removesuffix("/detail").replace("security-", "security_").split("/")[1:]
+        self._count_revisions()
         try:
+            if (
+                if_match
+                and if_match != f"revision_number={self._get(kind, rest[0])['revision_number']}"
+            ):
+                raise Refusal(412, "RevisionNumberConstraintFailed", f"Constrained to {if_match}")
             return 200, copy.deepcopy(self._route(method, kind, rest, body, query or {}))
         except Refusal as refusal:
             status, name, message = refusal.args
             if service == "network":
                 return status, {"NeutronError": {"type": name, "message": message, "detail": ""}}
             return status, {name: {"code": status, "message": message}}
+
+    def _count_revisions(self):
+        for key, record in (self.all["ports"] | self.all["floatingips"]).items():
+            if self._last_seen.get(key) != record:
+                record["revision_number"] = record.get("revision_number", 0) + 1
+                self._last_seen[key] = dict(record)
 
     def _route(self, method, kind, rest, body, query):
         one = kind[:-1]
@@ -154,11 +167,14 @@ class FakeCloud:
 
     def _update_floatingips(self, floating, fields):
         if port_id := fields["port_id"]:
-            self._get("ports", port_id)
+            addresses = [each["ip_address"] for each in self._get("ports", port_id)["fixed_ips"]]
+            if len(addresses) > 1 and "fixed_ip_address" not in fields:
+                raise Refusal(400, "BadRequest", "The port has multiple fixed IPv4 addresses")
+            fields = {"fixed_ip_address": addresses[0]} | fields
             others = [each for each in self.all["floatingips"].values() if each is not floating]
             if any(each["port_id"] == port_id for each in others):
                 raise Refusal(409, "FloatingIPPortAlreadyAssociated", "It has a floating IP")
-        floating |= fields
+        floating |= {"fixed_ip_address": None} | fields
 
     # Nova
 
@@ -201,7 +217,7 @@ class FakeCloud:
             for port in self._ports(device_id=server["id"]):
                 port["device_id"] = ""
 
-        _refuse_if_locked(server)
+        self._refuse_if_locked(server)
         server["OS-EXT-STS:task_state"] = "deleting"
         self._background.append(delete)
 
@@ -211,7 +227,7 @@ class FakeCloud:
                 return self._delete_servers(server, force=True)
             return server.update(locked="lock" in body)
         if words[0] != "tags":
-            _refuse_if_locked(server)
+            self._refuse_if_locked(server)
         if server["status"] != "ACTIVE" or server["OS-EXT-STS:task_state"]:
             raise Refusal(409, "conflictingRequest", f"It is in vm_state {server['status']}")
         if words[0] != "os-interface":
@@ -223,7 +239,6 @@ class FakeCloud:
             raise Refusal(404, "itemNotFound", f"Port {port['id']} is not attached")
         return self._background.append(lambda: port.update(device_id=""))
 
-
-def _refuse_if_locked(server):
-    if server.get("locked"):
-        raise Refusal(409, "conflictingRequest", f"Instance {server['id']} is locked")
+    def _refuse_if_locked(self, server):
+        if server.get("locked") and not self.ignores_locks:
+            raise Refusal(409, "conflictingRequest", f"Instance {server['id']} is locked")

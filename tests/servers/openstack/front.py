@@ -63,7 +63,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         if not parts:
             return self._reply(200, self._versions(service))
         front, path = self.server, "/" + "/".join(parts)
-        call = service, self.command, path, body, parse_qs(url.query)
+        call = service, self.command, path, body, parse_qs(url.query), self.headers["If-Match"]
         front.calls.append((self.command, path))
         trouble = front.trouble(self.command, path)
         if trouble in STATUSES:

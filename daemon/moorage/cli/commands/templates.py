@@ -19,7 +19,7 @@ commands = Commands()
 def _assignment(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not (name and equals):
-        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
+        raise argparse.ArgumentTypeError("it takes NAME=VALUE")  # the text may be a secret
     return name, value
 
 
@@ -56,20 +56,22 @@ def _read(path: str) -> Any:
     return files.read_data(path) if is_json else documents.load(files.read_text(path), path)
 
 
-def _translate(
+def _translator(
     identify: Callable[[str, str], str],
     file: str,
     parameters: list[tuple[str, str]],
     environments: list[str],
     stack: str | None,
-) -> "Stack":
+) -> Callable[..., "Stack"]:
+    """`translate`, with the files read and all but `is_masked` given."""
     from moorage import documents
     from moorage.records import parse
     from moorage.servers.heat.template import Environment, parse_template
     from moorage.servers.heat.translate import translate
 
     name = stack or Path(file).stem
-    return translate(
+    return functools.partial(
+        translate,
         parse_template(_read(file), file),
         name,
         [parse(_read(each), Environment, each) for each in environments],
@@ -102,12 +104,17 @@ def _show_checked(result: dict[str, Any]) -> None:
 def template_check(session: Session, flavors: str | None, **inputs: Any) -> Any:
     """Validate a Heat template and show its servers. Needs no daemon."""
     from moorage.servers.heat.translate import size_servers
+    from moorage.servers.masking import masking
 
-    stack = _translate(lambda _, resource: resource, **inputs)
+    translate = _translator(lambda _, resource: resource, **inputs)
+    stack, shown = translate(), translate(is_masked=True)
     if flavors:
-        size_servers(stack, files.read_flavors(flavors))
-    output.warn([*stack.warnings, *(f"{each}; apply would refuse it" for each in stack.obstacles)])
-    return {"servers": stack.servers, "skipped": stack.skipped}
+        sizes = files.read_flavors(flavors)
+        with masking(stack.secrets):
+            size_servers(stack, sizes)
+        size_servers(shown, sizes)
+    output.warn(stack.warnings)
+    return {"servers": shown.servers, "skipped": stack.skipped}
 
 
 def _show_applied(result: dict[str, Any]) -> None:
@@ -115,36 +122,60 @@ def _show_applied(result: dict[str, Any]) -> None:
     _show_skipped(result)
 
 
-@commands.add("template apply", *_INPUTS, WAIT, show=_show_applied)
-def template_apply(session: Session, flavors: str | None, wait: bool, **inputs: Any) -> Any:
+_ADOPT = arg(
+    "--adopt",
+    action="append",
+    default=[],
+    metavar="SERVER",
+    help="Let the stack take over this server, which belongs to no other stack or module.",
+)
+
+
+@commands.add("template apply", *_INPUTS, _ADOPT, WAIT, show=_show_applied)
+def template_apply(
+    session: Session, flavors: str | None, adopt: list[str], wait: bool, **inputs: Any
+) -> Any:
     """Create or update the networks, ports, floating IPs and servers of a Heat template."""
+    from moorage.servers.heat.translate import stable_id
+    from moorage.servers.masking import masked, masking, without_secrets
+    from moorage_rpc.exceptions import MoorageError
+
+    stack = _translator(stable_id, **inputs)()
+    stack.refuse_if_incomplete()
+    output.warn(stack.warnings)
+    source = {"template": str(Path(inputs["file"]).resolve()), "is_named": bool(inputs["stack"])}
+    with masking(stack.secrets):
+        _fit_to_backend(session, stack, flavors)
+        try:
+            reply = session.client.apply_stack(stack.request() | source | {"adopt": adopt})
+        except MoorageError as error:  # a remote error's class has a message that cannot change
+            raise MoorageError(f"{stack.file}: {error}") from None
+        servers = reply["servers"]
+        if wait:
+            servers = {name: settled(session, server["name"]) for name, server in servers.items()}
+    output.warn(
+        f"the server {masked(name, stack.secrets)} has left the template, and stays until you "
+        "delete it"
+        for name in reply["left"]
+    )
+    shown = without_secrets(servers, stack.secrets)
+    return {"stack": stack.name, "servers": shown, "skipped": stack.skipped}
+
+
+def _fit_to_backend(session: Session, stack: "Stack", flavors: str | None) -> None:
+    """Gives the servers their sizes, and checks the stack against what the daemon can do."""
     from moorage.servers.heat.translate import size_servers, stable_id
     from moorage.servers.heat.validation import check_against, check_for_openstack
 
-    stack = _translate(stable_id, **inputs)
-    stack.refuse_if_incomplete()
     if flavors:
         size_servers(stack, files.read_flavors(flavors))
-    output.warn(stack.warnings)
-    client = session.client
     if _is_openstack(session, stable_id(stack.name)):
         check_for_openstack(stack)
-    else:
-        if not flavors:
-            size_servers(stack, {})
-        check_against(
-            stack, client.list_networks(), client.list_ports(), client.list_floating_ips()
-        )
-    _send(stack, stack.networks, client.create_network)
-    _send(stack, _fixed_first(stack.ports, lambda port: [port]), client.create_port)
-    _send(stack, stack.floating_ips, lambda fields: client.create_floating_ip(**fields))
-    _send(stack, stack.servers, client.plan_server)  # no server changes unless all can
-    servers = _send(
-        stack, _fixed_first(stack.servers, lambda s: s["networks"]), client.apply_server
-    )
-    if wait:
-        servers = {name: settled(session, server["name"]) for name, server in servers.items()}
-    return {"stack": stack.name, "servers": servers, "skipped": stack.skipped}
+        return
+    if not flavors:
+        size_servers(stack, {})
+    client = session.client
+    check_against(stack, client.list_networks(), client.list_ports(), client.list_floating_ips())
 
 
 def _is_openstack(session: Session, unused_name: str) -> bool:
@@ -152,21 +183,3 @@ def _is_openstack(session: Session, unused_name: str) -> bool:
     sizes = {"vcpus": 1, "memory_mb": 1, "root_gb": 1}
     plan = session.client.plan_server({"name": unused_name, "flavor": sizes, "image": "any"})
     return plan.get("backend") == "openstack"
-
-
-def _fixed_first(requests: dict[str, Any], items: Callable[[Any], list[Any]]) -> dict[str, Any]:
-    """Otherwise one that takes any address could take the one that another asks for."""
-    names = sorted(requests, key=lambda n: not any("fixed_ip" in i for i in items(requests[n])))
-    return {name: requests[name] for name in names}
-
-
-def _send(stack: "Stack", requests: dict[str, Any], call: Callable[[Any], Any]) -> dict[str, Any]:
-    from moorage_rpc.exceptions import MoorageError
-
-    replies = {}
-    for name, request in requests.items():
-        try:
-            replies[name] = call(request)
-        except MoorageError as error:
-            raise MoorageError(f"{stack.place(name)}: {error}") from error
-    return replies

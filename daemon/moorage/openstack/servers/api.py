@@ -10,7 +10,7 @@ import openstack.exceptions
 
 from moorage import request_ids
 from moorage.records import Json
-from moorage_rpc.exceptions import CloudRefused, CloudUnreachable
+from moorage_rpc.exceptions import CloudRefused, CloudUnreachable, MoorageError
 
 NOVA, NEUTRON, GLANCE = "Nova", "Neutron", "Glance"
 MICROVERSION = "2.61"  # the first that lists flavors with their extra specs
@@ -30,11 +30,16 @@ class Crashed(CloudUnreachable):
     """A 500: the service is there, and the call may or may not be at fault."""
 
 
+class Outdated(MoorageError):
+    """A 412: the port or floating IP has changed since the look, and the call did nothing."""
+
+
 class Request(NamedTuple):
     service: str
     method: str
     path: str
     body: Json | None = None
+    revision: int | None = None  # Neutron acts only if the resource still has this revision_number
 
 
 def path(*parts: str) -> str:
@@ -46,13 +51,15 @@ class Api:
         self._connection = connection
 
     def send(self, request: Request, **query: Any) -> Json:
-        service, method, where, body = request
+        service, method, where, body, revision = request
+        headers = {} if revision is None else {"If-Match": f"revision_number={revision}"}
         try:
             # The proxy is made on first use, which may ask Keystone and the service.
             answer = getattr(self._connection, _SERVICE_TYPES[service]).request(
                 where,
                 method,
                 json=body,
+                headers=headers,
                 params=query,
                 microversion=MICROVERSION if service == NOVA else None,
                 # Whatever clouds.yaml says: a blind repeat could create a thing twice.
@@ -72,7 +79,10 @@ class Api:
 
     def project_id(self) -> str | None:
         """That of the credentials, if they came from Keystone."""
-        return cast("str | None", self._connection.session.get_project_id())
+        try:
+            return cast("str | None", self._connection.session.get_project_id())
+        except keystoneauth1.exceptions.ClientException as error:
+            raise CloudUnreachable(f"Keystone did not answer: {error}") from None
 
     def show(self, service: str, collection: str, id: str) -> Json | None:
         try:
@@ -113,6 +123,8 @@ def _error(request: Request, answer: Any) -> Exception:
         if status == 404:
             return CloudUnreachable(f"{request.service} is not at its URL: {request.path} gave 404")
     message = f"{request.service} answered {status}: {reason}"
+    if status == 412 and request.revision is not None:
+        return Outdated(message)
     if status == 500:
         return Crashed(message)
     if status > 500 or status in _PASSING_STATUSES:

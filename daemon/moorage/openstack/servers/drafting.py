@@ -9,13 +9,19 @@ import msgspec
 
 from moorage.networks.records import Port
 from moorage.openstack.servers.names import Resolved
-from moorage.openstack.servers.sight import Sight, as_seen
+from moorage.openstack.servers.sight import Sight, as_seen, user_of
 from moorage.records import Json
 from moorage.servers.diff import Step, plan_ports, recorded_ports
 from moorage.servers.journal import MARK_PREFIX, Draft, Edit, Journal
 from moorage.servers.records import Build, Instance, Nic, Wish
 from moorage.servers.spec import ServerSpec
-from moorage_rpc.exceptions import FloatingIpInUse, FloatingIpNotFound, InvalidRequest, PortInUse
+from moorage_rpc.exceptions import (
+    Conflict,
+    FloatingIpInUse,
+    FloatingIpNotFound,
+    InvalidRequest,
+    PortInUse,
+)
 
 # Neutron has no word for "back to the default".
 _PORT_DEFAULTS: Json = {
@@ -36,6 +42,8 @@ class Survey(NamedTuple):
     sight: Sight
     boot_from: tuple[str, str] | None  # the flavor's and the image's id, for a new instance
     default_groups: list[str]  # if the ports are to go back to them
+    attached: list[str]  # every port of the old instance, if it is to be replaced
+    project_id: str | None
 
 
 def draft_build(old: Instance | None, survey: Survey, unique: str) -> Build:
@@ -54,20 +62,53 @@ def draft_build(old: Instance | None, survey: Survey, unique: str) -> Build:
         elif nic.is_owned and (edit := _port_edit(step, step.port, survey)):
             edits[nic.port_id] = edit
     attached = tuple(k for k, port in sight.ports.items() if old and port["device_id"] == old.id)
-    journal = Journal(None, tuple(drafts), edits, _floating_before(wish, had, sight), attached)
+    leads = _floating_before(wish, had, sight)
+    fixed = {
+        k: address for k in leads if (address := sight.floating_ips[k].get("fixed_ip_address"))
+    }
+    journal = Journal(None, tuple(drafts), edits, leads, fixed, attached)
     if survey.boot_from or not old:
+        _refuse_to_lose_attachments(old, survey)
         journal = msgspec.structs.replace(journal, boot=_boot(wish.spec, survey, mark))
-        instance = Instance(mark, wish.spec, "", "", tuple(nics), mark)
+        instance = Instance(mark, wish.spec, "", "", tuple(nics), mark, survey.project_id)
     else:
+        _refuse_new_tags(old, nics, attached)
         edit = _server_edit(old.spec, wish.spec, sight.servers[old.id])
         journal = msgspec.structs.replace(journal, server=edit)
-        instance = msgspec.structs.replace(old, spec=wish.spec, nics=tuple(nics))
+        instance = msgspec.structs.replace(
+            old, spec=wish.spec, nics=tuple(nics), project_id=survey.project_id
+        )
     return Build(instance, (), journal=journal)
 
 
 def _is_still_ours(nic: Nic, old: Instance | None, sight: Sight) -> bool:
     port = sight.ports.get(nic.port_id)
-    return bool(port and old and port["device_id"] in ("", old.id))
+    return bool(port and old and user_of(port) in ("", old.id))
+
+
+def _refuse_to_lose_attachments(old: Instance | None, survey: Survey) -> None:
+    """Nova would detach or delete what others have attached, when it deletes the old instance."""
+    if not (old and (seen := survey.sight.servers.get(old.id))):
+        return
+    known = {nic.port_id for nic in old.nics} | {w.port_id for w in survey.resolved.wish.wants}
+    foreign = [f"the port {each}" for each in survey.attached if each not in known]
+    volumes = seen.get("os-extended-volumes:volumes_attached", ())
+    if foreign := foreign + [f"the volume {each['id']}" for each in volumes]:
+        raise Conflict(
+            f"A replacement would lose {', '.join(foreign)}, which moorage did not attach; "
+            "detach that first"
+        )
+
+
+def _refuse_new_tags(old: Instance, nics: list[Nic], attached: tuple[str, ...]) -> None:
+    """Nova takes a port's tag only when it attaches the port."""
+    tags = {nic.port_id: nic.want.tag for nic in old.nics if nic.port_id in attached}
+    for index, nic in enumerate(nics):
+        if tags.get(nic.port_id, nic.want.tag) != nic.want.tag:
+            raise InvalidRequest(
+                f"networks[{index}]: the tag of an attached port cannot change, unless the "
+                "server is replaced"
+            )
 
 
 def _refuse_what_is_taken(wish: Wish, old: Instance | None, had: list[Nic], sight: Sight) -> None:
@@ -77,8 +118,8 @@ def _refuse_what_is_taken(wish: Wish, old: Instance | None, had: list[Nic], sigh
         if want.port_id:
             if not (port := sight.ports.get(want.port_id)):
                 raise InvalidRequest(f"{place}: there is no port {want.port_id}")
-            if port["device_id"] not in ("", old.id if old else ""):
-                raise PortInUse(f"{place}: port {want.port_id} is in use by {port['device_id']}")
+            if user_of(port) not in ("", old.id if old else ""):
+                raise PortInUse(f"{place}: port {want.port_id} is in use by {user_of(port)}")
         if want.floating_ip:
             if not (floating := sight.floating_ips.get(want.floating_ip)):
                 raise FloatingIpNotFound(f"{place}: there is no floating IP {want.floating_ip}")

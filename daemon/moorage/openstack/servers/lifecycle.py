@@ -6,7 +6,7 @@ cloud, works out the moves that remain, writes down the first, and only then mak
 
 import functools
 import uuid
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Collection, Generator, Iterable
 from typing import Any, NoReturn
 
 from msgspec.structs import replace
@@ -17,7 +17,7 @@ from moorage.db.collection import Records
 from moorage.db.transaction import Transaction
 from moorage.networks.room import Networks
 from moorage.openstack.servers import moves, validation
-from moorage.openstack.servers.api import Api, Crashed, Refused
+from moorage.openstack.servers.api import Api, Crashed, Outdated, Refused
 from moorage.openstack.servers.drafting import draft_build
 from moorage.openstack.servers.moves import Move
 from moorage.openstack.servers.sight import Sight, identified, look
@@ -26,7 +26,9 @@ from moorage.queues.records import Done, Job, Task, Wait
 from moorage.queues.room import Queues, Run, Steps, Work
 from moorage.records import Json
 from moorage.servers.backends import OPENSTACK_TASK
+from moorage.servers.dependencies import await_dependencies
 from moorage.servers.journal import Journal, Sent
+from moorage.servers.masking import masked, masking
 from moorage.servers.records import Build, Leftover, Server, Wish
 from moorage.servers.spec import ServerSpec
 from moorage_rpc.exceptions import CloudRefused, CloudUnreachable, MoorageError
@@ -81,6 +83,8 @@ class Lifecycle:
                 wait = yield from self._roll_back(run)
             elif server.is_doomed:
                 wait = yield from self._delete(run)
+            elif server.wish and server.wish.after:
+                wait = await_dependencies(run.tx, self._servers, server)
             elif server.wish:
                 yield from self._begin(run, server, server.wish)
             else:
@@ -107,7 +111,7 @@ class Lifecycle:
         except CloudUnreachable:
             raise
         except MoorageError as error:
-            outcome = {"fault": str(error), "unannounced": "server.error"}
+            outcome = {"fault": masked(str(error), server.secrets), "unannounced": "server.error"}
         server = self._record(run)
         if server.wish == wish and not server.is_doomed:  # or else a later request has come
             self._change(run, wish=None, **outcome)
@@ -210,7 +214,8 @@ class Lifecycle:
 
     def _make(self, run: Run, move: Move) -> Step:
         if move.failure:
-            raise CloudRefused(f"Could not {move.key}: {move.failure}")
+            reason = masked(move.failure, self._record(run).secrets)
+            raise CloudRefused(f"Could not {move.key}: {reason}")
         sent = self._record(run).sent
         sent = sent if sent and sent.key == move.key else None
         if not move.requests:
@@ -221,7 +226,10 @@ class Lifecycle:
         tries = sent.tries + 1 if sent else 1
         self._change(run, sent=Sent(move.key, run.tx.now + self._options.settle_time, tries))
         try:
-            yield functools.partial(_send, self._api, move)
+            yield functools.partial(_send, self._api, move, self._record(run).secrets)
+        except Outdated:
+            self._change(run, sent=None)
+            return Wait(f"another look before it can {move.key}", self._options.poll_interval)
         except (Refused, Crashed) as error:
             if isinstance(error, Crashed) and tries < _CRASHES_THAT_REFUSE:
                 raise
@@ -244,8 +252,7 @@ class Lifecycle:
     def _forget(self, tx: Transaction, server: Server) -> None:
         tx.notify("server.delete.end", self._view(server) | {"status": "DELETED"})
         if server.wish:  # it was asked for again meanwhile
-            again = Server(server.id, server.next_instance_id, wish=server.wish, in_openstack=True)
-            tx.put(self._servers, again)
+            tx.put(self._servers, server.restarted())
         else:
             tx.delete(self._servers, server.id)
 
@@ -288,10 +295,11 @@ def _owned(server: Server) -> list[str]:
     return [each for each in ids[-1] if len(ids) == 1 or each not in ids[0]] if ids else []
 
 
-def _send(api: Api, move: Move) -> None:
+def _send(api: Api, move: Move, secrets: Collection[str]) -> None:
     for request in move.requests:
         try:
-            api.send(request)
+            with masking(secrets):  # Nova quotes a value that it refuses
+                api.send(request)
             return
         except Refused as error:
             if request.method == "DELETE" and error.status == 404:

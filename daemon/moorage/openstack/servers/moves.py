@@ -4,11 +4,11 @@ But for the edits that were answered, nothing remembers how far the work has got
 lost answer at any point leaves nothing to repair: the next look gives the moves that remain.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from moorage.openstack.servers.api import NEUTRON, NOVA, Request, path
-from moorage.openstack.servers.sight import Sight
+from moorage.openstack.servers.sight import Sight, user_of
 from moorage.records import Json
 from moorage.servers.journal import Draft, Edit, Journal
 from moorage.servers.records import Instance, Leftover, Nic
@@ -65,7 +65,7 @@ def backward(
         added = tried - had - set(journal.attached_before)
         yield from _detach(old.id, added | _to_unplug(edits, sight), sight)
     yield from _edit_ports(edits, sight)
-    yield from _lead(journal.floating_before, failed, old, sight)
+    yield from _lead(journal.floating_before, failed, old, sight, journal.fixed_before)
     if old and reattach:
         # A port may have been attached or detached by hand, so the record does not tell.
         nics = (*old.nics, *(nic for nic in failed.nics if nic.port_id not in had))
@@ -107,7 +107,7 @@ def _mishaps(new: Instance, old: Instance | None, journal: Journal, sight: Sight
         if not port and nic.port_id not in marks:
             yield Move(f"use the port {nic.port_id}", failure="it has been deleted")
         if port and nic.port_id not in ours:
-            yield Move(f"use the port {nic.port_id}", failure=f"{port['device_id']} has taken it")
+            yield Move(f"use the port {nic.port_id}", failure=f"{user_of(port)} has taken it")
         floating = sight.floating_ips.get(nic.want.floating_ip or "")
         if nic.want.floating_ip and not floating:
             yield Move(f"use {nic.floating_address}", failure="it has been deleted")
@@ -163,8 +163,20 @@ def _wait_for(server_id: str, sight: Sight) -> Iterator[Move]:
         yield Move(f"see Nova finish its work on {server_id}")
 
 
+def _unless_locked(key: str, request: Request, server: Json) -> Move:
+    """Nova lets an administrator's credentials past a lock, so moorage checks it too."""
+    return Move(
+        key, (request,), failure=f"{server['id']} is locked" if server.get("locked") else None
+    )
+
+
+def _if_unchanged(method: str, collection: str, seen: Json, body: Json | None = None) -> Request:
+    """A call that Neutron refuses if anybody has changed the resource since it was seen."""
+    return Request(NEUTRON, method, path(collection, seen["id"]), body, seen.get("revision_number"))
+
+
 def _held_by(devices: Collection[str], port_ids: Iterable[str], sight: Sight) -> list[str]:
-    return [p for p in port_ids if p in sight.ports and sight.ports[p]["device_id"] in devices]
+    return [p for p in port_ids if p in sight.ports and user_of(sight.ports[p]) in devices]
 
 
 def _attach(server_id: str, nics: Iterable[Nic], sight: Sight) -> Iterator[Move]:
@@ -175,7 +187,9 @@ def _attach(server_id: str, nics: Iterable[Nic], sight: Sight) -> Iterator[Move]
             yield from _wait_for(server_id, sight)
             body = {"interfaceAttachment": {"port_id": nic.port_id} | _tag(nic)}
             request = Request(NOVA, "POST", path("servers", server_id, "os-interface"), body)
-            yield Move(f"attach the port {nic.port_id}", (request,))
+            yield _unless_locked(
+                f"attach the port {nic.port_id}", request, sight.servers[server_id]
+            )
 
 
 def _detach(server_id: str, port_ids: Iterable[str], sight: Sight) -> Iterator[Move]:
@@ -185,14 +199,14 @@ def _detach(server_id: str, port_ids: Iterable[str], sight: Sight) -> Iterator[M
     for port_id in _held_by({server_id}, sorted(port_ids), sight):
         yield from _wait_for(server_id, sight)
         request = Request(NOVA, "DELETE", path("servers", server_id, "os-interface", port_id))
-        yield Move(f"detach the port {port_id}", (request,))
+        yield _unless_locked(f"detach the port {port_id}", request, sight.servers[server_id])
 
 
 def _release(port_ids: Iterable[str], gone: Collection[str], sight: Sight) -> Iterator[Move]:
     """Nova only logs it when it fails to unbind the port of a server that it deletes."""
     for port_id in _held_by(gone, sorted(port_ids), sight):
         body = {"port": {"device_id": "", "device_owner": ""}}
-        request = Request(NEUTRON, "PUT", path("ports", port_id), body)
+        request = _if_unchanged("PUT", "ports", sight.ports[port_id], body)
         yield Move(f"release the port {port_id}", (request,))
 
 
@@ -214,7 +228,7 @@ def _differs(seen: Json, key: str, value: object) -> bool:
 def _edit_ports(edits: dict[str, Json], sight: Sight) -> Iterator[Move]:
     for port_id, fields in edits.items():
         if any(_differs(sight.ports[port_id], key, value) for key, value in fields.items()):
-            request = Request(NEUTRON, "PUT", path("ports", port_id), {"port": fields})
+            request = _if_unchanged("PUT", "ports", sight.ports[port_id], {"port": fields})
             yield Move(_update_key(port_id), (request,), is_edit=True)
 
 
@@ -227,19 +241,24 @@ def _edit_server(server_id: str, fields: Json, sight: Sight) -> Iterator[Move]:
             else:
                 request = Request(NOVA, "PUT", path("servers", server_id, key), {key: value})
             yield from _wait_for(server_id, sight)
-            yield Move(f"set the server's {key}", (request,), is_edit=True)
+            yield _unless_locked(f"set the server's {key}", request, server)._replace(is_edit=True)
 
 
 def _lead(
-    targets: dict[str, str | None], new: Instance, old: Instance | None, sight: Sight
+    targets: dict[str, str | None],
+    new: Instance,
+    old: Instance | None,
+    sight: Sight,
+    fixed_before: Mapping[str, str] | None = None,
 ) -> Iterator[Move]:
     """Leads floating IPs to ports, or nowhere. One that leads to a stranger's port is left.
 
     An address takes one floating IP, so one that is in the way of another is let go first.
+    A rollback gives `fixed_before`, since Neutron will not choose among a port's addresses.
     """
     ours = {None, *_our_ports(new, old, sight)}
     astray = {
-        key: (floating, target if target in sight.ports else None)
+        key: (floating, target if target in ours else None)
         for key, target in targets.items()
         if (floating := sight.floating_ips.get(key)) and floating["port_id"] != target
     }
@@ -249,12 +268,20 @@ def _lead(
             yield _point(floating, None)
     for floating, target in astray.values():
         if target and floating["port_id"] in ours:
-            yield _point(floating, target)
+            fixed = None
+            if fixed_before is not None:
+                fixed = _ipv4_address(sight.ports[target], fixed_before.get(floating["id"]))
+            yield _point(floating, target, fixed)
 
 
-def _point(floating: Json, port_id: str | None) -> Move:
-    body = {"floatingip": {"port_id": port_id}}
-    request = Request(NEUTRON, "PUT", path("floatingips", floating["id"]), body)
+def _ipv4_address(port: Json, preferred: str | None) -> str | None:
+    addresses = [each["ip_address"] for each in port["fixed_ips"] if ":" not in each["ip_address"]]
+    return preferred if preferred in addresses else next(iter(addresses), None)
+
+
+def _point(floating: Json, port_id: str | None, fixed: str | None = None) -> Move:
+    fields = {"port_id": port_id} | ({"fixed_ip_address": fixed} if fixed else {})
+    request = _if_unchanged("PUT", "floatingips", floating, {"floatingip": fields})
     address = floating["floating_ip_address"]
     return Move(f"lead {address} to {port_id}" if port_id else f"let go of {address}", (request,))
 
@@ -264,14 +291,16 @@ def _delete_servers(ids: Iterable[str], sight: Sight) -> Iterator[Move]:
         if sight.servers[server_id]["status"] == "SOFT_DELETED":  # it would keep its ports
             action = path("servers", server_id, "action")
             request = Request(NOVA, "POST", action, {"forceDelete": None})
-            yield Move(f"purge the server {server_id}", (request,))
+            yield _unless_locked(f"purge the server {server_id}", request, sight.servers[server_id])
         else:
             request = Request(NOVA, "DELETE", path("servers", server_id))
-            yield Move(f"delete the server {server_id}", (request,))
+            yield _unless_locked(
+                f"delete the server {server_id}", request, sight.servers[server_id]
+            )
 
 
 def _delete_ports(ids: Iterable[str], gone: Collection[str], sight: Sight) -> Iterator[Move]:
     """A port that somebody has since given to another device is theirs."""
     for port_id in _held_by({"", *gone}, sorted(ids), sight):
-        request = Request(NEUTRON, "DELETE", path("ports", port_id))
+        request = _if_unchanged("DELETE", "ports", sight.ports[port_id])
         yield Move(f"delete the port {port_id}", (request,))

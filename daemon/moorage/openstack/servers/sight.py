@@ -8,7 +8,7 @@ import msgspec
 from moorage.networks.records import Port
 from moorage.openstack.servers.api import NOVA, Api
 from moorage.records import Json
-from moorage.servers.records import Build, Instance, Nic, Server, Want
+from moorage.servers.records import Build, Nic, Server, Want
 from moorage_rpc.exceptions import CloudUnreachable
 
 
@@ -29,6 +29,7 @@ class Sight:
 
 def look(api: Api, server: Server, wants: Iterable[Want] = ()) -> Sight:
     """At all that the record names or has marked, and at what the wants name."""
+    _refuse_other_project(api, server)
     build, leftover = server.build, server.leftover
     journal = build.journal if build else None
     marks = {draft.mark for draft in journal.drafts} if journal else set()
@@ -56,6 +57,22 @@ def look(api: Api, server: Server, wants: Iterable[Want] = ()) -> Sight:
     return Sight(*({each["id"]: each for each in kind} for kind in (servers, ports, floating_ips)))
 
 
+def _refuse_other_project(api: Api, server: Server) -> None:
+    """In another project or cloud, all that the server has would seem to be deleted."""
+    for instance in server.incarnations:
+        if instance.project_id and instance.project_id != api.project_id():
+            raise CloudUnreachable(
+                f"The server is in the project {instance.project_id}, but the credentials of "
+                f"[openstack] are for {api.project_id() or 'none'}; set them back"
+            )
+
+
+def user_of(port: Json) -> str:
+    """The device that has the port, or nothing. Some, such as a trunk, set only `device_owner`."""
+    owner = port["device_owner"]
+    return str(port["device_id"] or ("" if owner.startswith("compute:") else owner))
+
+
 def as_seen(port: Port, seen: Json) -> Port:
     """Of several addresses, the recorded one stays the port's."""
     addresses = sorted(seen["fixed_ips"], key=lambda each: each["ip_address"] != port.ip_address)
@@ -80,7 +97,7 @@ def identified(build: Build, sight: Sight) -> Build:
         server = min(twins, key=lambda each: each["status"] == "ERROR", default=None)
     if server:
         host = server.get("OS-EXT-SRV-ATTR:host") or ""  # only shown to an administrator
-        instance = Instance(server["id"], instance.spec, host, "", mark=instance.mark)
+        instance = msgspec.structs.replace(instance, id=server["id"], host=host)
     return msgspec.structs.replace(build, instance=msgspec.structs.replace(instance, nics=nics))
 
 

@@ -20,4 +20,7 @@ def survey(api: Api, server: Server, spec: ServerSpec) -> Survey:
         for nic in (old.nics if old and not spec.security_groups else ())
         if nic.port and needs_default_groups(nic.port) and nic.port_id in sight.ports
     ]
-    return Survey(resolved, sight, boot_from, names.default_groups(projects[0]) if projects else [])
+    groups = names.default_groups(projects[0]) if projects else []
+    replaced = [old.id] if old and boot_from and old.id in sight.servers else []
+    attached = [port["id"] for port in api.find_any("/ports", "device_id", replaced)]
+    return Survey(resolved, sight, boot_from, groups, attached, api.project_id())

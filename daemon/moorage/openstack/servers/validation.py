@@ -4,10 +4,11 @@ from collections.abc import Callable, Hashable, Sequence
 
 from moorage.networks.records import Hold, Location
 from moorage.servers.diff import refuse_repeats
+from moorage.servers.errors import at
 from moorage.servers.journal import MARK_PREFIX
 from moorage.servers.records import Instance, Want, Wish
 from moorage.servers.spec import Item, ServerSpec
-from moorage_rpc.exceptions import FloatingIpInUse, InvalidRequest, MoorageError, PortInUse
+from moorage_rpc.exceptions import FloatingIpInUse, InvalidRequest, PortInUse
 
 OtherHolder = Callable[[Hold], str | None]
 
@@ -37,7 +38,7 @@ def check_promises(wants: Sequence[Want], old: Instance | None, other: OtherHold
     owned = {nic.port_id for nic in (old.nics if old else ()) if nic.is_owned}
     seen: set[Hashable] = set()
     for index, want in enumerate(wants):
-        try:
+        with at(f"networks[{index}]"):
             refuse_repeats(want, seen)
             if want.port_id in owned:
                 raise PortInUse(f"port {want.port_id} is one that the server owns")
@@ -47,8 +48,6 @@ def check_promises(wants: Sequence[Want], old: Instance | None, other: OtherHold
                 raise FloatingIpInUse(
                     f"floating_ip {want.floating_ip} belongs to the server {holder}"
                 )
-        except MoorageError as error:
-            raise type(error)(f"networks[{index}]: {error}") from None
 
 
 def wired_items(spec: ServerSpec) -> list[Item]:

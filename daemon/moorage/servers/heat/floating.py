@@ -3,7 +3,7 @@
 from typing import Any
 
 from moorage.records import Json
-from moorage.servers.heat.placeholders import Placeholder
+from moorage.servers.heat.placeholders import Placeholder, first_placeholder
 from moorage.servers.heat.stack import Properties, Stack
 from moorage_rpc.exceptions import InvalidRequest
 
@@ -27,22 +27,25 @@ def attach_by_nova_association(stack: Stack, association: Properties) -> None:
     server = stack.servers.get(stack.resource_with(name))
     if server is not None and server["networks"] == []:  # Nova would choose the network
         server["networks"].append({"allocate_network": "auto"})
-    _attach(association, floating, _items(server)[:1] if server else [])
+    _attach(stack, association, floating, _items(server)[:1] if server else [], name)
 
 
 def _attach_to_port(stack: Stack, source: Properties, floating: Any) -> None:
+    port = None
     match source.unread.get("port_id"):
         case {"get_attr": [str(name), *_]} if name in stack.skipped:  # a load balancer, say
+            del source.unread["port_id"]
             items = []
         case {"get_attr": [str(name), "addresses", network, 0, "port"]} if name in stack.servers:
             source.unread["port_id"] = network
-            items = _on_network(stack, _items(stack.servers[name]), source.get("port_id"))
+            port = source.get("port_id")
+            items = _on_network(stack, _items(stack.servers[name]), port)
         case _:
             if not (port := source.get("port_id")):
                 return
             every = (item for server in stack.servers.values() for item in _items(server))
             items = [item for item in every if item.get("port") == port]
-    _attach(source, floating, items)
+    _attach(stack, source, floating, items, port)
 
 
 def _on_network(stack: Stack, items: list[Json], network: Any) -> list[Json]:
@@ -52,11 +55,16 @@ def _on_network(stack: Stack, items: list[Json], network: Any) -> list[Json]:
     return [item for item in items if item.get("network") in names]
 
 
-def _attach(source: Properties, floating: Any, items: list[Json]) -> None:
-    if not items:
-        source.warn("the floating IP stays unattached: no server of this template has its port")
-    elif items[0].setdefault("floating_ip", floating) != floating:
-        source.block("its port has another floating IP already")
+def _attach(
+    stack: Stack, source: Properties, floating: Any, items: list[Json], target: Any
+) -> None:
+    if items:
+        given = items[0].setdefault("floating_ip", floating)
+        if given != floating and not first_placeholder([given, floating]):
+            source.block("its port has another floating IP already")
+    # While a parameter has no value, the port may yet turn out to be a server's.
+    elif not first_placeholder([target, *(each["networks"] for each in stack.servers.values())]):
+        source.block("the floating IP cannot be attached: no server of this template has its port")
 
 
 def _items(server: Json) -> list[Json]:

@@ -13,8 +13,15 @@ from moorage.servers.heat.template import Environment, Parameter, Template
 from moorage_rpc.exceptions import InvalidRequest
 
 
+def hidden_names(template: Template, environments: Sequence[Environment]) -> set[str]:
+    encrypted = {name for each in environments for name in each.encrypted_param_names or ()}
+    return encrypted | {name for name, each in template.parameters.items() if each.hidden}
+
+
 def parameter_values(template: Template, environments: Sequence[Environment], given: Json) -> Json:
     """A parameter with no value is left out. Later sources win."""
+    _refuse_unsupported(template, environments)
+    hidden = hidden_names(template, environments)
     explicit = [*(each.parameters or {} for each in environments), given]
     if unknown := {name for source in explicit for name in source} - template.parameters.keys():
         raise InvalidRequest(f"{template.file}: has no parameter {', '.join(sorted(unknown))}")
@@ -25,14 +32,28 @@ def parameter_values(template: Template, environments: Sequence[Environment], gi
     ]
     chosen = {name: v for source in sources for name, v in source.items() if v is not None}
     return {
-        name: _checked(parameter, chosen[name], f"{template.file}: parameter {name}")
+        name: _checked(
+            parameter, chosen[name], f"{template.file}: parameter {name}", name in hidden
+        )
         for name, parameter in template.parameters.items()
         if name in chosen
     }
 
 
-def _checked(parameter: Parameter, given: Any, place: str) -> Any:
-    shown = "the value" if parameter.hidden else repr(given)
+def _refuse_unsupported(template: Template, environments: Sequence[Environment]) -> None:
+    for each in environments:
+        if any(way != "overwrite" for way in (each.parameter_merge_strategies or {}).values()):
+            raise InvalidRequest("parameter_merge_strategies: only overwrite is supported")
+    for name, parameter in template.parameters.items():
+        if parameter.immutable:
+            raise InvalidRequest(
+                f"{template.file}: parameter {name}: immutable is not supported, because "
+                "moorage does not store a stack's parameters"
+            )
+
+
+def _checked(parameter: Parameter, given: Any, place: str, is_hidden: bool) -> Any:
+    shown = "the value" if is_hidden else repr(given)
     convert = _TYPES[parameter.type]
     try:
         value = convert(given)
@@ -40,12 +61,13 @@ def _checked(parameter: Parameter, given: Any, place: str) -> Any:
         raise InvalidRequest(f"{place}: {shown} is not of the type {parameter.type}") from None
     for constraint in parameter.constraints or ():
         for kind, rule in constraint.items():
+            named = kind if is_hidden else f"{kind} {rule}"  # the rule may list the secret
             try:
                 is_met = _meets(value, kind, rule, convert)
-            except (ValueError, TypeError, AttributeError, re.error):
-                raise InvalidRequest(f"{place}: {kind} {rule} is not a valid constraint") from None
+            except (ValueError, TypeError, AttributeError, LookupError, ArithmeticError, re.error):
+                raise InvalidRequest(f"{place}: {named} is not a valid constraint") from None
             if not is_met:
-                raise InvalidRequest(f"{place}: {shown} breaks the constraint {kind} {rule}")
+                raise InvalidRequest(f"{place}: {shown} breaks the constraint {named}")
     return value
 
 
@@ -60,7 +82,11 @@ def _meets(value: Any, kind: str, rule: Any, convert: Callable[[Any], Any]) -> b
         case "length" | "range":
             size = len(value) if kind == "length" else value
             return bool(float(rule.get("min", size)) <= size <= float(rule.get("max", size)))
-    return True  # a custom constraint asks a cloud
+        case "modulo":
+            return bool(value % _number(rule["step"]) == _number(rule["offset"]))
+        case "description" | "custom_constraint":  # the latter asks a cloud, as the build will
+            return True
+    raise ValueError
 
 
 def _string(value: Any) -> str:

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+from moorage.servers.spec import POLICIES
+
 # Something valid for each key whose rules a placeholder's text would break. None is "absent".
 _STAND_INS = {
     "fixed_ip": "192.0.2.1",
     "allocate_network": "auto",
     **dict.fromkeys(("mac_address", "value_specs", "port_extra_properties", "networks")),
-    **dict.fromkeys(("metadata", "scheduler_hints", "tags", "config_drive")),
+    **dict.fromkeys(("metadata", "scheduler_hints", "tags", "config_drive", *POLICIES)),
     "security_groups": (),
 }
 

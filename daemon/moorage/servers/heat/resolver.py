@@ -1,5 +1,6 @@
 """Replaces the functions in a value by their results."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from moorage.records import Json
 from moorage.servers.heat.functions import PURE, follow
 from moorage.servers.heat.placeholders import Placeholder, first_placeholder
 from moorage.servers.heat.template import Template
+from moorage.servers.masking import MASK, texts_in
 from moorage_rpc.exceptions import InvalidRequest
 
 _UNSUPPORTED = (
@@ -18,19 +20,21 @@ _UNSUPPORTED = (
 _OMITTED = object()  # what an `if` with two arguments gives when its condition is false
 
 
-class UnsupportedError(InvalidRequest):
-    """Heat could work the value out, and moorage cannot."""
-
-
-class UnreadableError(InvalidRequest):
-    """The file of a `get_file` cannot be read."""
-
-
 class Needs(NamedTuple):
-    """Why a value has placeholders."""
+    """What a value refers to."""
 
     parameters: set[str]  # with no value
-    resources: set[str]  # skipped
+    skipped: set[str]  # resources
+    resources: set[str]  # those that gave an id
+
+
+@dataclasses.dataclass
+class Hidden:
+    """The hidden parameters, and what has been worked out from them."""
+
+    names: set[str]
+    is_masked: bool = False  # whether each gives a placeholder, except to a condition
+    texts: set[str] = dataclasses.field(default_factory=set)
 
 
 class Resolver:
@@ -40,20 +44,32 @@ class Resolver:
         values: Json,
         ids: dict[str, str],
         read_file: Callable[[str], str],
+        hidden: Hidden,
     ) -> None:
         self._template, self._values = template, values
         self._ids, self._read_file = ids, read_file
         self._open_conditions: set[str] = set()
-        self._needs = Needs(set(), set())
+        self._needs = Needs(set(), set(), set())
+        self._hidden, self._is_masked = hidden, hidden.is_masked
+        self._hidden_reads = 0
+        hidden.texts |= texts_in([values.get(name) for name in hidden.names], with_keys=True)
 
     def evaluate(self, value: Any) -> tuple[Any, Needs]:
-        self._needs = Needs(set(), set())
+        self._needs = Needs(set(), set(), set())
         return self._resolve(value), self._needs
 
     def _resolve(self, value: Any) -> Any:
         return None if (result := self._walk(value)) is _OMITTED else result
 
     def _holds(self, condition: Any) -> bool | Placeholder:
+        """A condition sees the real values, so masking changes no resource and no branch."""
+        before, self._is_masked = (self._is_masked, self._hidden_reads), False
+        try:
+            return self._verdict(condition)
+        finally:
+            self._is_masked, self._hidden_reads = before
+
+    def _verdict(self, condition: Any) -> bool | Placeholder:
         match condition:
             case str(name):
                 return self._named_condition(name)
@@ -90,11 +106,15 @@ class Resolver:
         if len(value) == 1:
             [(name, arguments)] = value.items()
             if name in _UNSUPPORTED or name.startswith("Fn::"):
-                raise UnsupportedError(f"the function {name} is not supported")
+                raise InvalidRequest(f"the function {name} is not supported")
             if name == "if":
                 return self._if(arguments)
             if name in PURE or name in ("get_param", "get_resource", "get_file"):
-                return self._call(name, self._resolve(arguments))
+                reads = self._hidden_reads
+                result = self._call(name, self._resolve(arguments))
+                if self._hidden_reads > reads:  # all is secret but the template's own words
+                    self._hidden.texts |= texts_in(result, True) - texts_in(arguments, True)
+                return result
         return {key: v for key, each in value.items() if (v := self._walk(each)) is not _OMITTED}
 
     def _if(self, arguments: Any) -> Any:
@@ -126,12 +146,16 @@ class Resolver:
 
     def _get_param(self, name: str, path: list[Any]) -> Any:
         if name in self._values:
+            if name in self._hidden.names:
+                self._hidden_reads += 1
+                if self._is_masked:
+                    return Placeholder(MASK)
             try:
                 return follow(self._values[name], path)
             except LookupError:
                 return ""  # as in Heat; templates rely on it for optional keys
         if name == "OS::project_id":
-            raise UnsupportedError("the parameter OS::project_id is not supported")
+            raise InvalidRequest("the parameter OS::project_id is not supported")
         if name not in self._template.parameters:
             raise InvalidRequest(f"get_param: there is no parameter {name}")
         self._needs.parameters.add(name)
@@ -139,11 +163,11 @@ class Resolver:
 
     def _get_file(self, name: str) -> str:
         if "://" in name:
-            raise UnsupportedError("get_file does not fetch URLs")
+            raise InvalidRequest("get_file does not fetch URLs")
         try:
             return self._read_file(name)
         except InvalidRequest as error:
-            raise UnreadableError(f"get_file: {error}") from None
+            raise InvalidRequest(f"get_file: {error}") from None
 
     def _get_resource(self, name: str) -> Any:
         if not (resource := self._template.resources.get(name)):
@@ -151,9 +175,10 @@ class Resolver:
         if not self._holds(resource.condition):
             return None
         if name in self._ids:
+            self._needs.resources.add(name)
             return self._ids[name]
         if resource.external_id is None:
-            self._needs.resources.add(name)
+            self._needs.skipped.add(name)
             return Placeholder(f"<{name}>")
         if "get_resource" in str(resource.external_id):  # it could lead back here
             raise InvalidRequest(f"the external_id of {name} cannot refer to a resource")

@@ -5,13 +5,19 @@ from typing import Any
 from moorage.records import Json, parse
 from moorage.servers.heat.placeholders import Placeholder
 from moorage.servers.heat.stack import Properties, Stack, present
+from moorage.servers.spec import POLICIES
 from moorage_rpc.exceptions import InvalidRequest
 
-_PASSED_ON = ("user_data", "key_name", "metadata", "tags", "description", "config_drive")
+_PASSED_ON = (
+    *("security_groups", "availability_zone", "scheduler_hints", "user_data", "key_name"),
+    *("metadata", "tags", "description", "config_drive", *POLICIES),
+)
 
 
 def add_network(stack: Stack, net: Properties) -> None:
     specs = _known(net.get("value_specs"), Json, f"{net.place}, property value_specs") or {}
+    for key in sorted(specs.keys() - {"router:external"}):
+        net.block(f"{key} in value_specs is not supported")
     stack.networks[net.name] = {
         "id": net.id,
         "name": _name(stack, net),
@@ -38,7 +44,7 @@ def add_subnet(stack: Stack, subnet: Properties) -> None:
     owners = [each for each in stack.networks.values() if owner in (each["id"], each["name"])]
     if len(owners) == 1:
         owners[0]["subnets"].append(fields)
-    else:
+    elif not isinstance(owner, Placeholder):
         subnet.block(f"{owner} is not one network of this template, so it cannot be given a subnet")
 
 
@@ -83,8 +89,7 @@ def add_server(stack: Stack, server: Properties) -> None:
         "flavor": server.get("flavor"),
         "image": server.get("image"),
         "networks": [_item(each) for each in items] if isinstance(items, list) else items,
-        **{k: server.get(k) for k in ("security_groups", "availability_zone", "scheduler_hints")},
-        **{key: server.if_possible(key) for key in _PASSED_ON},
+        **{key: server.get(key) for key in _PASSED_ON},
     }
     if fields["flavor"] is None:
         server.block("it has no flavor")

@@ -1,13 +1,15 @@
 """What a template asks for, and a reader of one resource's properties."""
 
-import contextlib
 import dataclasses
-from collections.abc import Iterator
 from typing import Any
 
 from moorage.records import Json
-from moorage.servers.heat.resolver import Resolver, UnreadableError, UnsupportedError
+from moorage.servers.errors import at
+from moorage.servers.heat.resolver import Resolver
+from moorage.servers.masking import texts_in
 from moorage_rpc.exceptions import InvalidRequest
+
+SECURITY_GROUPS = ("OS::Neutron::SecurityGroup", "AWS::EC2::SecurityGroup")
 
 
 @dataclasses.dataclass
@@ -16,11 +18,15 @@ class Stack:
 
     file: str
     name: str
+    types: dict[str, str]
     ids: dict[str, str]  # what `get_resource` gives
+    secrets: set[str]  # hidden parameters' values, and what functions have made of them
     networks: dict[str, Json] = dataclasses.field(default_factory=dict)
     ports: dict[str, Json] = dataclasses.field(default_factory=dict)
     floating_ips: dict[str, Json] = dataclasses.field(default_factory=dict)
     servers: dict[str, Json] = dataclasses.field(default_factory=dict)
+    depends_on: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # among servers
+    referenced: set[str] = dataclasses.field(default_factory=set)  # resources whose ids are used
     skipped: list[str] = dataclasses.field(default_factory=list)
     warnings: list[str] = dataclasses.field(default_factory=list)
     obstacles: list[str] = dataclasses.field(default_factory=list)  # valid, but cannot be applied
@@ -32,25 +38,41 @@ class Stack:
     def resource_with(self, id: Any) -> str:
         return next((name for name, each in self.ids.items() if each == id), "")
 
+    def refuse_if_blocked(self) -> None:
+        if self.obstacles:
+            raise InvalidRequest("; ".join(dict.fromkeys(self.obstacles)))
+
     def refuse_if_incomplete(self) -> None:
         if self.unset:
             names = ", ".join(sorted(self.unset))
             raise InvalidRequest(f"{self.file}: these parameters need a value: {names}")
-        if self.obstacles:
-            raise InvalidRequest(self.obstacles[0])
 
+    def request(self) -> Json:
+        """What `apply_stack` is to build. It is told the hidden values that it could quote."""
+        # Heat resizes by default, which keeps the disks. A replacement would lose them.
+        servers = {
+            name: {"flavor_update_policy": "RESIZE", "hidden_values": self._secrets_in(each)} | each
+            for name, each in self.servers.items()
+        }
+        made = {"networks": self.networks, "ports": self.ports, "floating_ips": self.floating_ips}
+        quotable = [made, *(each | {"user_data": None} for each in self.servers.values())]
+        return made | {
+            "name": self.name,
+            "servers": servers,
+            "depends_on": {
+                name: [self.servers[each]["name"] for each in others]
+                for name, others in self.depends_on.items()
+            },
+            "hidden_values": self._secrets_in(quotable),
+        }
 
-@contextlib.contextmanager
-def at(place: str) -> Iterator[None]:
-    """Puts the place before the words of a refusal."""
-    try:
-        yield
-    except InvalidRequest as error:
-        raise InvalidRequest(f"{place}: {error}") from None
+    def _secrets_in(self, value: Any) -> list[str]:
+        text = "\n".join(texts_in(value, with_keys=True))
+        return sorted(secret for secret in self.secrets if secret in text)
 
 
 class Properties:
-    """Resolves a property only when it is asked for, so the others may hold anything."""
+    """Resolves a property only when it is asked for, and knows which are left unread."""
 
     def __init__(self, stack: Stack, name: str, id: str, raw: Json, resolver: Resolver) -> None:
         self.name, self.id, self.place = name, id, stack.place(name)
@@ -67,8 +89,14 @@ class Properties:
         with at(f"{self.place}, property {keys[0]}"):
             value, needs = self._resolver.evaluate(self.unread.pop(keys[0]))
         self._stack.unset |= needs.parameters
-        for resource in sorted(needs.resources):
-            self.block(f"{keys[0]} needs the resource {resource}, which is skipped")
+        self._stack.referenced |= needs.resources
+        for resource in sorted(needs.skipped):
+            kind = self._stack.types[resource]
+            self.block(f"{keys[0]} needs the resource {resource}, and moorage makes no {kind}")
+        # Only an association can use the stand-in that `get_resource` gives for a server.
+        for resource in sorted(needs.resources) if keys[0] != "server_id" else ():
+            if self._stack.types[resource] == "OS::Nova::Server":
+                self.block(f"{keys[0]} needs the id of the server {resource}, not yet known")
         return None if value == "" else value
 
     def require(self, *spellings: str) -> Any:
@@ -76,18 +104,15 @@ class Properties:
             raise InvalidRequest(f"{self.place}: the property {spellings[0]} is required")
         return value
 
-    def if_possible(self, key: str) -> Any:
-        """A property that is only passed on. One that cannot be worked out stays unread."""
-        with at(f"{self.place}, property {key}"):
-            try:
-                _, needs = self._resolver.evaluate(self.unread.get(key))
-            except UnsupportedError:
-                return None
-            except UnreadableError as error:  # the networks can be checked without it
-                del self.unread[key]
-                self.block(f"{key}: {error}")
-                return None
-        return None if needs.resources else self.get(key)
+    def is_empty_or(self, raw: Any, wanted: Any = None) -> bool:
+        """Whether an expression is known to give nothing, or to give `wanted`."""
+        try:
+            value, _ = self._resolver.evaluate(raw)
+        except InvalidRequest:
+            return False
+        if value in (None, "", [], {}):
+            return True
+        return wanted is not None and str(value).lower() == str(wanted).lower()
 
     def warn(self, words: str) -> None:
         self._stack.warnings.append(f"{self.place}: {words}")

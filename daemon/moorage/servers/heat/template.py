@@ -6,11 +6,15 @@ from moorage.records import Json, Name, Record, parse
 from moorage_rpc.exceptions import InvalidRequest
 
 
-class Parameter(Record, frozen=True):
+class Parameter(Record, frozen=True, forbid_unknown_fields=True):
     type: Literal["string", "number", "boolean", "json", "comma_delimited_list"]
     default: Any = None
     hidden: bool = False
     constraints: list[Json] | None = None
+    immutable: bool = False
+    label: Any = None
+    description: Any = None
+    tags: Any = None
 
 
 class Resource(Record, frozen=True, forbid_unknown_fields=True):
@@ -29,8 +33,8 @@ class Environment(Record, frozen=True, forbid_unknown_fields=True):
     parameters: Json | None = None
     parameter_defaults: Json | None = None
     resource_registry: Json | None = None
-    parameter_merge_strategies: Any = None
-    encrypted_param_names: Any = None
+    parameter_merge_strategies: Json | None = None
+    encrypted_param_names: list[str] | None = None
     event_sinks: Any = None
 
 

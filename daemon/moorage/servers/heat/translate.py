@@ -4,12 +4,16 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 
 from moorage.records import Json, joined
-from moorage.servers.heat import floating, resources, validation
-from moorage.servers.heat.parameters import parameter_values
+from moorage.servers.errors import at
+from moorage.servers.heat import floating, omissions, resources, validation
+from moorage.servers.heat.order import server_dependencies
+from moorage.servers.heat.parameters import hidden_names, parameter_values
 from moorage.servers.heat.placeholders import Placeholder
-from moorage.servers.heat.resolver import Resolver
-from moorage.servers.heat.stack import Properties, Stack, at
+from moorage.servers.heat.registry import resource_types
+from moorage.servers.heat.resolver import Hidden, Resolver
+from moorage.servers.heat.stack import SECURITY_GROUPS, Properties, Stack
 from moorage.servers.heat.template import Environment, Template
+from moorage.servers.masking import masking
 from moorage_rpc.exceptions import InvalidRequest
 
 Steps = dict[str, Callable[[Stack, Properties], None]]
@@ -41,22 +45,35 @@ def translate(
     parameters: Json,
     read_file: Callable[[str], str],
     identify: Callable[[str], str],
+    is_masked: bool = False,
 ) -> Stack:
-    """`identify` turns a resource's name into its id."""
-    types = _types(template, environments)
-    stack = Stack(template.file, stack_name, _ids(types, stack_name, identify))
+    """Refuses a template that moorage would not build as it says.
+
+    `identify` turns a resource's name into its id. With `is_masked` the result is only fit to be
+    shown: all that comes from a hidden parameter is a placeholder, and less is refused.
+    """
+    types = resource_types(template, environments)
+    hidden = Hidden(hidden_names(template, environments), is_masked)
+    stack = Stack(template.file, stack_name, types, _ids(types, stack_name, identify), hidden.texts)
     values = parameter_values(template, environments, parameters)
     values |= {"OS::stack_name": stack_name, "OS::stack_id": stable_id(stack_name)}
-    found = _wanted(stack, template, types, Resolver(template, values, stack.ids, read_file))
-    _run(_ADD, stack, found, types)
+    with masking(stack.secrets):
+        _read(stack, template, Resolver(template, values, stack.ids, read_file, hidden))
+        if not is_masked:
+            stack.refuse_if_blocked()
+    return stack
+
+
+def _read(stack: Stack, template: Template, resolver: Resolver) -> None:
+    found = _wanted(stack, template, resolver)
+    _run(_ADD, stack, found)
     _check_each(stack)  # attaching relies on the shape of the items
-    _run(_ATTACH, stack, found, types)
+    _run(_ATTACH, stack, found)
     _check_each(stack)
     validation.check_together(stack)
+    stack.depends_on = server_dependencies(stack, template)
     for each in found:
-        if each.unread:
-            each.warn(f"ignored: {', '.join(each.unread)}")
-    return stack
+        omissions.block_unread(each, stack.types[each.name], template.resources[each.name])
 
 
 def size_servers(stack: Stack, flavors: Mapping[str, Json]) -> None:
@@ -70,45 +87,41 @@ def size_servers(stack: Stack, flavors: Mapping[str, Json]) -> None:
             server["flavor"] = flavors[str(flavor)]
 
 
-def _types(template: Template, environments: Sequence[Environment]) -> dict[str, str]:
-    registry = {k: v for each in environments for k, v in (each.resource_registry or {}).items()}
-    return {
-        name: str(registry.get(each.type, each.type))
-        for name, each in template.resources.items()
-        if each.external_id is None
-    }
-
-
 def _ids(types: dict[str, str], stack_name: str, identify: Callable[[str], str]) -> dict[str, str]:
     ids = {name: identify(name) for name, kind in types.items() if kind in _ADD}
     for name, kind in types.items():
-        if kind.endswith("::SecurityGroup"):  # moorage keeps a group as a label on ports
+        if kind in SECURITY_GROUPS:  # moorage keeps a group as a label on ports
             ids[name] = f"{stack_name}-{name}"
     return ids
 
 
-def _wanted(
-    stack: Stack, template: Template, types: dict[str, str], resolver: Resolver
-) -> list[Properties]:
+def _wanted(stack: Stack, template: Template, resolver: Resolver) -> list[Properties]:
+    """The resources to build. Each of the others is skipped, or else is an obstacle."""
     found = []
     for name, resource in template.resources.items():
-        is_wanted = types.get(name) in _ADD | _ATTACH
+        kind = stack.types.get(name)
+        is_wanted = kind is not None and not omissions.is_skippable(kind)
         if is_wanted:
             with at(f"{stack.place(name)}, condition"):
                 is_wanted, needs = resolver.evaluate({"if": [resource.condition, True, False]})
             stack.unset |= needs.parameters
-        if is_wanted:
+        if not is_wanted:
+            stack.skipped.append(name)
+        elif kind in _ADD | _ATTACH:
             raw = resource.properties or {}
             found.append(Properties(stack, name, stack.ids.get(name, ""), raw, resolver))
         else:
-            stack.skipped.append(name)
+            stack.obstacles.append(
+                f"{stack.place(name)}: the type {kind} is not supported, and cannot be skipped "
+                "because it may make or change a server"
+            )
     return found
 
 
-def _run(steps: Steps, stack: Stack, found: list[Properties], types: dict[str, str]) -> None:
+def _run(steps: Steps, stack: Stack, found: list[Properties]) -> None:
     for kind, step in steps.items():
         for each in found:
-            if types[each.name] == kind:
+            if stack.types[each.name] == kind:
                 step(stack, each)
 
 

@@ -7,8 +7,9 @@ from typing import Any
 from moorage.networks.records import NetworkSpec, PortSpec
 from moorage.networks.subnets import build_subnets
 from moorage.records import Json, parse
+from moorage.servers.errors import at
 from moorage.servers.heat.placeholders import Placeholder, first_placeholder, with_stand_ins
-from moorage.servers.heat.stack import Stack, at
+from moorage.servers.heat.stack import SECURITY_GROUPS, Stack
 from moorage.servers.spec import ServerSpec
 from moorage_rpc.exceptions import InvalidRequest
 
@@ -97,6 +98,12 @@ def check_for_openstack(stack: Stack) -> None:
             f"{stack.place(name)}: the back end openstack makes only servers and their own ports; "
             "make this in Neutron, and name it in the server's networks"
         )
+    for name in sorted(stack.referenced):
+        if stack.types[name] in SECURITY_GROUPS:
+            raise InvalidRequest(
+                f"{stack.place(name)}: the back end openstack makes no security group; make it "
+                "in Neutron, and name it in the server's security_groups"
+            )
 
 
 def _requests(stack: Stack) -> Iterator[tuple[str, Json]]:

@@ -61,9 +61,5 @@ def groups(cloud: Cloud) -> Iterator[str]:
         if claim.group and not claim.forced:
             placed[claim.group][claim.host] += 1
     for group in cloud.placement.groups.all():
-        hosts = placed[group.id]
-        if group.policy == "affinity" and len(hosts) > 1:
-            yield f"the affinity group {group.id} is on {', '.join(sorted(hosts))}"
-        for host, count in hosts.items() if group.policy == "anti-affinity" else ():
-            if count > group.rules.max_server_per_host:
-                yield f"the anti-affinity group {group.id} has {count} members on {host}"
+        if breach := group.breach(placed[group.id]):
+            yield breach

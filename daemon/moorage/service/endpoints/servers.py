@@ -1,7 +1,8 @@
 from moorage.db.transaction import Transaction
 from moorage.networks.records import NetworkSpec, PortSpec
-from moorage.records import Json, Name, Positive, plain
+from moorage.records import Json, Name, Positive
 from moorage.servers.spec import ServerSpec
+from moorage.servers.stacks import StackSpec
 from moorage.service.cloud import Cloud
 from moorage.service.endpoints.paging import page
 
@@ -11,6 +12,7 @@ class ServersEndpoint:
 
     def __init__(self, cloud: Cloud) -> None:
         self._networks, self._ports, self._servers = cloud.networks, cloud.ports, cloud.servers
+        self._stacks = cloud.stacks
 
     def create_network(self, tx: Transaction, network: NetworkSpec) -> Json:
         """Creates a network with its subnets. The same one again, by id, is no error."""
@@ -40,7 +42,7 @@ class ServersEndpoint:
 
     def create_floating_ip(self, tx: Transaction, network: str, id: Name | None = None) -> Json:
         """Takes an address of an external network. The same `id` again is no error."""
-        return dict(plain(self._ports.create_floating_ip(tx, network, id)))
+        return self._ports.create_floating_ip(tx, network, id).view()
 
     def delete_floating_ip(self, tx: Transaction, id: str) -> None:
         """Gives the address back. Refused while it is in use."""
@@ -50,18 +52,23 @@ class ServersEndpoint:
         self, limit: Positive | None = None, marker: str | None = None
     ) -> list[Json]:
         """`[{id, floating_ip_address, port_id, ...}]`, by id. `marker` is the id to follow."""
-        return list(plain(page(self._ports.floating_ips.all(), lambda f: f.id, limit, marker)))
+        found = page(self._ports.floating_ips.all(), lambda f: f.id, limit, marker)
+        return [floating.view() for floating in found]
 
     def apply_server(self, tx: Transaction, server: ServerSpec) -> Json:
         """Validates a server, queues its creation, update or replacement, and shows it."""
         return self._servers.view(self._servers.apply(tx, server))
+
+    def apply_stack(self, tx: Transaction, stack: StackSpec) -> Json:
+        """`{servers, left}`: applies all of a translated template, or none of it."""
+        return self._stacks.apply(tx, stack)
 
     def plan_server(self, server: ServerSpec) -> Json:
         """`{name, action, replaced_for, ports}`: what `apply_server` would do."""
         return self._servers.plan(server)
 
     def show_server(self, name: str) -> Json:
-        """`{id, name, status, host, fault, nics}`"""
+        """`{id, name, status, host, fault, stack, nics}`"""
         return self._servers.view(self._servers.get(name))
 
     def list_servers(self, limit: Positive | None = None, marker: str | None = None) -> list[Json]:

@@ -1,0 +1,63 @@
+"""What a template may say without moorage building it. Anything else that is unread is refused."""
+
+import fnmatch
+
+from moorage.records import Json
+from moorage.servers.heat.stack import SECURITY_GROUPS, Properties
+from moorage.servers.heat.template import Resource
+
+# Types that neither make a server nor change one. A server that refers to one is refused.
+_SKIPPABLE_TYPES = {
+    **dict.fromkeys(("Aodh", "Barbican", "Ceilometer", "Designate", "Glance", "Keystone"), "*"),
+    **dict.fromkeys(("Manila", "Monasca", "Octavia", "Swift", "Zaqar"), "*"),
+    "Cinder": "Volume *VolumeType QoS* Quota",
+    "Heat": "None Value RandomString *Config MultipartMime SoftwareComponent",
+    "Neutron": "Router* ExtraRoute* SecurityGroup* LBaaS::* LoadBalancer Pool* HealthMonitor "
+    "Firewall* Metering* QoS* VPNService IKEPolicy IPsec* AddressScope SubnetPool Quota",
+    "Nova": "KeyPair ServerGroup Flavor Quota",
+}
+
+# Properties that have no effect on what is built, whatever their value.
+_HARMLESS = {
+    "OS::Nova::Server": ("reservation_id", "software_config_transport"),
+    "OS::Neutron::Net": ("tags",),
+    "OS::Neutron::Subnet": ("tags",),
+    "OS::Neutron::Port": ("tags",),
+}
+
+# Properties that moorage does not read, each with the one value that says what it does anyway.
+_AS_BUILT: dict[str, Json] = {
+    "OS::Nova::Server": {"user_data_format": "RAW"},
+    "OS::Neutron::Net": {"admin_state_up": True, "port_security_enabled": True, "shared": False},
+    "OS::Neutron::Port": {
+        "admin_state_up": True,
+        "port_security_enabled": True,
+        "binding:vnic_type": "normal",
+        "replacement_policy": "AUTO",
+    },
+}
+
+
+def is_skippable(kind: str) -> bool:
+    match kind.split("::", 2):
+        case ["OS", service, name]:
+            patterns = _SKIPPABLE_TYPES.get(service, "").split()
+            return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
+    return kind in SECURITY_GROUPS
+
+
+def block_unread(properties: Properties, kind: str, resource: Resource) -> None:
+    """Refuses what the resource says and no step has read, unless leaving it out is harmless."""
+    if harmless := [key for key in properties.unread if key in _HARMLESS.get(kind, ())]:
+        properties.warn(f"ignored: {', '.join(harmless)}")
+    for key, raw in properties.unread.items():
+        built = _AS_BUILT.get(kind, {}).get(key)
+        if key not in harmless and not properties.is_empty_or(raw, built):
+            unless = "" if built is None else f" unless it is {built}"
+            properties.block(f"the property {key} is not supported{unless}")
+    if not properties.is_empty_or(resource.deletion_policy, "Delete"):
+        properties.block("deletion_policy is not supported unless it is Delete")
+    if not properties.is_empty_or(resource.update_policy):
+        properties.block("update_policy is not supported")
+    if kind == "OS::Nova::Server" and not properties.is_empty_or(resource.metadata):
+        properties.block("metadata beside the properties is not supported: it needs Heat's API")
