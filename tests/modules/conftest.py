@@ -1,5 +1,6 @@
 import pytest
 
+from tests.harness import host
 from tests.modules.site import Site
 
 
@@ -20,3 +21,8 @@ def boot(site, make_app):
         return app
 
     return start
+
+
+@pytest.fixture
+def with_a_host(app):
+    app.call("update_inventory", hosts=[host("cmp")])

@@ -13,6 +13,24 @@ def router(name):
     return f"routers: [{{id: {name}}}]"
 
 
+def server(name):
+    return f"servers: [{{name: {name}, flavor: {{vcpus: 1, memory_mb: 512, root_gb: 1}}}}]\n"
+
+
+def servers(app):
+    """Each server's id by name. A server that was replaced has another id."""
+    return {each["name"]: each["id"] for each in app.call("list_servers")}
+
+
+def stuck(app):
+    return "\n".join(f"{each['what']}: {each['why']}" for each in app.call("show_status")["stuck"])
+
+
+def skip(app, task_type):
+    [task] = [task for task in app.tasks() if task["type"] == task_type]
+    call(app, "skip_task", task_id=task["id"])
+
+
 def manifest(requires=None, **fields):
     return json.dumps({**fields, "requirements": {"modules": requires}})
 

@@ -46,11 +46,8 @@ def test_later_layers_of_values_win_and_other_modules_are_not_seen(boot, site):
     }
 
 
-@pytest.mark.parametrize(
-    ("variable", "kept"),
-    [("VALUES_JSON_PATCH_PATH", {}), ("CONFIG_VALUES_JSON_PATCH_PATH", {"x": 1})],
-)
-def test_only_a_patch_of_the_settings_outlasts_a_restart(boot, site, variable, kept):
+@pytest.mark.parametrize("variable", ["VALUES_JSON_PATCH_PATH", "CONFIG_VALUES_JSON_PATCH_PATH"])
+def test_a_patch_outlasts_a_restart(boot, site, variable):
     boot(
         {
             "modules/a/hooks/h": site.hook(
@@ -60,7 +57,7 @@ def test_only_a_patch_of_the_settings_outlasts_a_restart(boot, site, variable, k
     )
     assert (site.names(), site.values("h")["a"]) == (["h", "h"], {"x": 1})
     boot({"modules/a/hooks/h": site.hook("h", afterHelm=1)})
-    assert site.values("h")["a"] == kept
+    assert site.values("h")["a"] == {"x": 1}
 
 
 BAD_RUNS = {
@@ -87,7 +84,7 @@ def test_a_bad_run_fails_its_module_alone(boot, site, script, words):
 def test_a_global_hook_without_a_configuration_harms_nothing_else(boot, site, script):
     app = boot({"global/h": f"#!/bin/sh\n{script}", "modules/a/values.yaml": ""}, hook_timeout=0.3)
     assert (statuses(app), list(failures(app))) == ({"a": "ready"}, ["h"])
-    assert app.cloud.modules.global_hooks.unread() == ["h"]
+    assert str(site.root / "global/h") in app.cloud.modules.global_hooks.obstacle()
 
 
 def test_a_mended_global_hook_joins_in(boot, site):

@@ -15,7 +15,8 @@ TEXTS = ["{{ 7 * 7 }}", "{% raw %}", "x\n- id: more", "a: b # c", "no", "007", "
 @pytest.mark.parametrize("text", TEXTS)
 def test_a_setting_stays_text(site, form, text):
     site.write({"templates/t.yaml": f"routers:\n- id: {form}\n"})
-    assert templates.render(site.root, ["routers"], {"x": text}, {}) == {"routers": [{"id": text}]}
+    rendered = templates.render(site.root, ["routers"], {"x": text}, {}).records
+    assert rendered == {"routers": [{"id": text}]}
 
 
 BAD_TEMPLATES = {

@@ -114,8 +114,11 @@ class World:
         self._calm_down()
         return self.seen
 
-    def unread(self):
-        return []
+    def obstacle(self):
+        return None
+
+    def inspect(self, run):
+        yield from ()
 
     def fence(self, run, agent):
         if not (yield lambda: self.random.random() < 0.8):

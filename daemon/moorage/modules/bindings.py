@@ -35,6 +35,11 @@ class Schedule(Binding, frozen=True, kw_only=True):
         force_setattr(self, "name", self.name or "schedule")
         self.next_after(0.0)
 
+    @property
+    def label(self) -> str:
+        """What its patches are stored under."""
+        return f"schedule {self.name} {self.crontab}"
+
     def next_after(self, moment: float) -> float:
         """Five fields, or six with the seconds first, in the daemon's time zone."""
         start = datetime.datetime.fromtimestamp(moment).astimezone()
@@ -74,6 +79,11 @@ class Watch(Binding, frozen=True, kw_only=True):
             except ValueError as error:
                 raise ValueError(f"jqFilter: {error}") from None
 
+    @property
+    def label(self) -> str:
+        """What its patches are stored under."""
+        return f"watch {self.name} {self.kind}"
+
     def selects(self, name: str) -> bool:
         return self.name_selector is None or name in self.name_selector.match_names
 
@@ -89,6 +99,18 @@ class Bindings(Record, frozen=True):
     stages: dict[str, float]  # the order at each stage of the life cycle
     schedules: tuple[Schedule, ...]
     watches: tuple[Watch, ...]
+
+    def labels(self) -> set[str]:
+        return {*self.stages, *(s.label for s in self.schedules), *(w.label for w in self.watches)}
+
+    def labels_after_start_up(self) -> set[str]:
+        """Those of the bindings whose first run start-up does not wait for."""
+        return {schedule.label for schedule in self.schedules} | {
+            watch.label
+            for watch in self.watches
+            if (watch.execute_hook_on_event and not watch.execute_hook_on_synchronization)
+            or (watch.execute_hook_on_synchronization and not watch.wait_for_synchronization)
+        }
 
     def snapshots_for(self, binding: Binding) -> list[Watch]:
         return [

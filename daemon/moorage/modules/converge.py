@@ -1,17 +1,16 @@
 """Brings all modules to their wanted state, in phases."""
 
-import functools
 import hashlib
 
 import msgspec
 
 from moorage.db.transaction import Transaction
-from moorage.modules import folders, ordering
+from moorage.modules import ordering
 from moorage.modules.bindings import MAIN
 from moorage.modules.folders import GLOBAL
 from moorage.modules.global_hooks import GlobalHooks
-from moorage.modules.lifecycle import SCOPE_PREFIX, Lifecycle
-from moorage.modules.units import Operator
+from moorage.modules.lifecycle import Lifecycle
+from moorage.modules.steps import Operator
 from moorage.queues.records import Done, Job, Keep, Outcome, Wait
 from moorage.queues.room import Queues, Run, Steps
 from moorage.records import Json
@@ -53,20 +52,21 @@ class Converge:
             self._queues.retry(tx, old)
 
     def _read_global_values(self, run: Run) -> Steps:
-        if folder := self._modules.folder:
-            shared = yield functools.partial(folders.read_values, folder)
-            self._operator.units[GLOBAL].static_values = folders.section(shared, GLOBAL, folder)[0]
+        yield from self._operator.read_global_values()
         return Done()
 
     def _converge(self, run: Run) -> Steps:
         state = run.task.state
         match state.get("phase"):
             case None:
+                yield from self._modules.refuse_empty()
                 yield from self._read_global_values(run)
                 return Keep(
                     state | {"phase": "survey"}, head=self._hooks.jobs_at("beforeAll", run.task.id)
                 )
             case "survey":
+                # The folder may have come or gone while the beforeAll hooks ran.
+                yield from self._operator.read_global_values()
                 survey = yield from self._modules.look(run)
                 deletions = self._modules.adopt(run.tx, survey)
                 for name in survey.doubts:
@@ -168,14 +168,11 @@ class Converge:
         return Done()
 
     def _discover_releases(self, run: Run) -> Outcome:
-        modules = self._modules.survey.modules
+        survey = self._modules.survey
         # A module.yaml that cannot be read may be hiding the name that a release goes by.
-        if self._modules.folder is None or any(module.problem for module in modules.values()):
+        if survey.is_empty or any(module.problem for module in survey.modules.values()):
             return Done()
-        owners = [
-            each for each in self._operator.releases.owners() if each.startswith(SCOPE_PREFIX)
-        ]
-        gone = sorted({owner.removeprefix(SCOPE_PREFIX) for owner in owners} - modules.keys())
+        gone = sorted(self._modules.with_records() - survey.modules.keys())
         return Done(
             after=[Job("ModulePurge", name, scope=GLOBAL, allow_failure=True) for name in gone]
         )

@@ -1,11 +1,13 @@
 """Reads a module's folder."""
 
 import dataclasses
+import os
 import re
 from pathlib import Path
 from typing import NamedTuple
 
 from moorage import documents
+from moorage.modules import doubts
 from moorage.modules.versions import Version, parse_version, satisfies
 from moorage.records import Count, Json, Name, Record, parse
 from moorage_rpc.exceptions import InvalidRequest
@@ -13,6 +15,7 @@ from moorage_rpc.exceptions import InvalidRequest
 GLOBAL = "global"
 
 _WEIGHT_IF_UNSTATED, _WEIGHT_WITHOUT_FILE = 900, 100
+_PARTS = {"module.yaml", "values.yaml", "enabled", "hooks", "templates"}
 
 
 class _Requirements(Record, frozen=True):
@@ -45,6 +48,8 @@ class Module:
     values: Json = dataclasses.field(default_factory=dict)
     enabled: bool | None = None  # as its values say
     problem: str | None = None  # why the folder cannot be read
+    sources: frozenset[str] = frozenset()  # the files of values that have any text
+    is_bare: bool = False  # it has none of a module's files, like a mount point without its volume
 
     @property
     def key(self) -> str:
@@ -68,6 +73,8 @@ def read_modules(folder: Path) -> dict[str, Module]:
     modules: dict[str, Module] = {}
     # A dangling link may be a module whose disk is away, so it must not look like none.
     for path in (each for each in paths if each.is_dir() or not each.exists()):
+        if path.name == "lost+found":
+            continue
         try:
             module = read_module(path)
         except InvalidRequest as error:
@@ -85,9 +92,7 @@ def read_module(folder: Path, name: str | None = None) -> Module:
         files = {each.name for each in folder.iterdir()}
     except OSError as error:
         raise InvalidRequest(f"{folder}: {error.strerror}") from None
-    for stem in ("module", "values"):
-        if f"{stem}.yml" in files and f"{stem}.yaml" not in files:
-            raise InvalidRequest(f"{folder / stem}.yml: must be called {stem}.yaml")
+    _refuse_yml(folder / "module.yaml")
     own_name, weight = _named(folder)
     manifest, path = _Manifest(), folder / "module.yaml"
     if path.name in files:
@@ -103,18 +108,33 @@ def read_module(folder: Path, name: str | None = None) -> Module:
         requires = {other: _requirement(text) for other, text in stated.items() if other != name}
     except ValueError as error:
         raise InvalidRequest(f"{path}: {error}") from None
-    values, key = read_values(folder), values_key(name)
+    stated_values, key = read_values(folder), values_key(name)
+    values = stated_values or {}
     if strays := values.keys() - {name, key, f"{key}Enabled"}:
         raise InvalidRequest(
             f"{folder / 'values.yaml'}: {min(strays)} must stand under the key {key}"
         )
     own, enabled = section(values, name, folder)
-    return Module(name, folder, weight, manifest.critical, version, requires, own, enabled)
+    return Module(
+        name,
+        folder,
+        weight,
+        manifest.critical,
+        version,
+        requires,
+        own,
+        enabled,
+        sources=frozenset(() if stated_values is None else [doubts.VALUES]),
+        is_bare=files.isdisjoint(_PARTS),
+    )
 
 
-def read_values(folder: Path) -> Json:
-    path = folder / "values.yaml"
-    text = documents.read_text(path) if path.exists() else ""
+def read_values(folder: Path) -> Json | None:
+    """None if the folder's `values.yaml` is missing or blank. A broken link is an error."""
+    _refuse_yml(path := folder / "values.yaml")
+    text = documents.read_text(path) if os.path.lexists(path) else ""
+    if not text.strip():
+        return None
     return parse(documents.load(text, path), dict[str, object], str(path))
 
 
@@ -124,6 +144,11 @@ def section(values: Json, name: str, folder: Path) -> tuple[Json, bool | None]:
     own = parse(values.get(key) or values.get(name) or {}, dict[str, object], f"{path}: {key}")
     flag = values.get(f"{key}Enabled")
     return own, None if flag is None else parse(flag, bool, f"{path}: {key}Enabled")
+
+
+def _refuse_yml(path: Path) -> None:
+    if os.path.lexists(other := path.with_suffix(".yml")) and not os.path.lexists(path):
+        raise InvalidRequest(f"{other}: must be called {path.name}")
 
 
 def _named(folder: Path) -> tuple[str, int]:

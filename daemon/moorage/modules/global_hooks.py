@@ -2,28 +2,43 @@
 
 import concurrent.futures
 import functools
+from collections.abc import Callable
 from pathlib import Path
 
+from moorage.db.transaction import Transaction
+from moorage.modules import hook_checks, hook_files
 from moorage.modules.bindings import GLOBAL_STAGES, MAIN
 from moorage.modules.contexts import Contexts
 from moorage.modules.folders import GLOBAL
-from moorage.modules.hooks import Hook, Shell, find_hooks
+from moorage.modules.hooks import Hook, Shell
+from moorage.modules.steps import Operator, Slow
 from moorage.modules.triggers import Triggers
-from moorage.modules.units import Operator, Slow, Unit
+from moorage.modules.units import Unit
 from moorage.queues.records import Done, Job, Outcome, Wait
 from moorage.queues.room import Queues, Run, Steps
 from moorage.records import Json
+from moorage_rpc.exceptions import InvalidRequest
 
 DISCOVER = Job("DiscoverGlobalHooks", scope=GLOBAL)
 _CONFIGURE = "GlobalHookConfig"
+_CHECK_FOLDER = Job("CheckGlobalHooks", scope=GLOBAL)
 
 
 class GlobalHooks:
     def __init__(
-        self, folder: Path | None, queues: Queues, operator: Operator, triggers: Triggers
+        self,
+        folder: Path | None,
+        queues: Queues,
+        operator: Operator,
+        triggers: Triggers,
+        checks: hook_checks.HookChecks,
+        module_folders: Callable[[], dict[str, Path]],
     ) -> None:
-        self.folder = folder
+        """`module_folders` gives those of the modules and packages in use, by scope."""
+        self.folder, self._module_folders = folder, module_folders
         self._queues, self._operator, self._triggers = queues, operator, triggers
+        self._checks = checks
+        queues.register(_CHECK_FOLDER.type, self._check_folder)
         queues.register(DISCOVER.type, self._discover)
         queues.register(_CONFIGURE, self._configure_again)
         queues.register("GlobalHookRun", self._run)
@@ -38,12 +53,46 @@ class GlobalHooks:
     def jobs_at(self, stage: str, parent: str | None = None) -> list[Job]:
         return [_stage_job(hook, stage, parent) for hook in self._unit.at_stage(stage)]
 
-    def unread(self) -> list[str]:
-        """What has not given its configuration yet, and so may be a fence."""
-        tasks = self._queues.in_scope(GLOBAL)
-        return [
-            t.target or str(self.folder) for t in tasks if t.type in (DISCOVER.type, _CONFIGURE)
+    def start(self, tx: Transaction) -> None:
+        if self.folder:
+            self._queues.add_last(tx, MAIN, DISCOVER)
+        else:
+            self._checks.report_missing(tx, self._unit, ())
+
+    def obstacle(self) -> str | None:
+        """What failover must wait for: the hooks that are unread, gone or unable to run."""
+        types = DISCOVER.type, _CHECK_FOLDER.type, _CONFIGURE, hook_checks.CHECK
+        scopes = GLOBAL, *self._module_folders()
+        tasks = [t for scope in scopes for t in self._queues.in_scope(scope) if t.type in types]
+        if GLOBAL in self._operator.units:
+            tasks += self._checks.missing_fences(self._unit)
+        words = [
+            (task.target or str(self.folder)) + (f" ({task.last_error})" if task.failures else "")
+            for task in tasks
         ]
+        return f"hooks to be read or mended: {', '.join(words)}" if words else None
+
+    def inspect(self, run: Run) -> Slow:
+        """Looks for hooks that have come, gone or broken since they were read.
+
+        Each gets a task, which is an `obstacle`. So skipping such a task lets no router move.
+        """
+        if folders := self._module_folders():
+            broken = yield lambda: [s for s, f in folders.items() if hook_checks.has_unrunnable(f)]
+            for scope in broken:
+                self._checks.report_unrunnable(run.tx, scope, folders[scope])
+        try:
+            runnable = (yield functools.partial(_can_run, self.folder)) if self.folder else {}
+        except InvalidRequest:
+            self._queues.add_last(run.tx, hook_checks.queue_of(GLOBAL), _CHECK_FOLDER)
+            return
+        self._checks.report_missing(run.tx, self._unit, runnable)
+        for name, can_run in runnable.items():
+            if not can_run or name not in self._unit.hooks:
+                self.queue_configuration(run.tx, name)
+
+    def queue_configuration(self, tx: Transaction, name: str) -> None:
+        self._queues.add_last(tx, hook_checks.queue_of(name), Job(_CONFIGURE, name, scope=GLOBAL))
 
     def fence(self, run: Run, agent: Json) -> Slow:
         if (
@@ -56,22 +105,36 @@ class GlobalHooks:
         hooks = yield functools.partial(_configure_all, self._operator.shell(run), self.folder)
         for name, hook in hooks.items():
             if hook:
-                self._unit.hooks[name] = hook
+                self._add(run.tx, hook)
             else:  # it fails again in a queue of its own, where it holds nothing else up
-                self._queues.add_last(
-                    run.tx, f"hooks/{name}"[:255], Job(_CONFIGURE, name, scope=GLOBAL)
-                )
+                self.queue_configuration(run.tx, name)
+        self._checks.report_missing(run.tx, self._unit, hooks)
         hooks = list(self._unit.hooks.values())
         return Done(after=[*self.jobs_at("onStartup"), *_enabling(hooks)])
+
+    def _add(self, tx: Transaction, hook: Hook) -> None:
+        self._unit.hooks[hook.name] = hook
+        fences = set(self._unit.memory().fences) - {hook.name}
+        if "beforeFailover" in hook.bindings.stages:
+            fences.add(hook.name)
+        self._unit.remember(tx, fences=tuple(sorted(fences)))
+
+    def _check_folder(self, run: Run) -> Steps:
+        assert self.folder is not None
+        yield functools.partial(hook_files.find_hooks, self.folder)
+        return Done()
 
     def _configure_again(self, run: Run) -> Steps:
         assert self.folder is not None
         name, shell = run.task.target, self._operator.shell(run)
-        if not (path := (yield functools.partial(find_hooks, self.folder)).get(name)):
+        paths = yield functools.partial(hook_files.find_hooks, self.folder)
+        if name not in paths:
+            self._checks.report_missing(run.tx, self._unit, paths)
             return Done()
-        hook = self._unit.hooks[name] = yield functools.partial(
-            shell.configure, name, path, GLOBAL_STAGES
-        )
+        hook = yield functools.partial(shell.configure, name, paths[name], GLOBAL_STAGES)
+        if name in self._unit.hooks:  # it is mended, and keeps the bindings that it began with
+            return Done()
+        self._add(run.tx, hook)
         first = [_stage_job(hook, "onStartup")] if "onStartup" in hook.bindings.stages else []
         for job in (*first, *_enabling([hook])):
             self._queues.add_last(run.tx, MAIN, job)
@@ -81,11 +144,9 @@ class GlobalHooks:
     def _run(self, run: Run) -> Steps:
         if not (stage := run.task.job.payload.get("stage")):
             return (yield from self._triggers.run_triggered(run))
-        hook, build = (
-            self._unit.hooks[run.task.target],
-            functools.partial(Contexts.stage, name=stage),
-        )
-        yield from self._operator.run_hook(run, self._unit, hook, build)
+        if hook := self._unit.hooks.get(run.task.target):
+            build = functools.partial(Contexts.stage, name=stage)
+            yield from self._operator.run_hook(run, self._unit, hook, stage, build)
         return Done()
 
     def _enable_schedules(self, run: Run) -> Outcome:
@@ -128,10 +189,15 @@ def _enabling(hooks: list[Hook]) -> list[Job]:
     ]
 
 
+def _can_run(folder: Path) -> dict[str, bool]:
+    paths = hook_files.find_hooks(folder)
+    return {name: not hook_files.why_unrunnable(path) for name, path in paths.items()}
+
+
 def _configure_all(shell: Shell, folder: Path) -> dict[str, Hook | None]:
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
         asked = {
             n: pool.submit(shell.configure, n, p, GLOBAL_STAGES)
-            for n, p in find_hooks(folder).items()
+            for n, p in hook_files.find_hooks(folder).items()
         }
     return {name: None if each.exception() else each.result() for name, each in asked.items()}

@@ -1,4 +1,4 @@
-"""Finds and runs executables in addon-operator's protocol. All of it is slow work."""
+"""Runs executables in addon-operator's protocol. All of it is slow work."""
 
 import dataclasses
 import json
@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 from oslo_log import log
 
 from moorage import documents
+from moorage.modules import hook_files, masking
 from moorage.modules.bindings import Bindings, read_bindings
 from moorage.records import Json
 from moorage_rpc import processes
-from moorage_rpc.exceptions import ExecutableFailed, InvalidRequest
+from moorage_rpc.exceptions import ExecutableFailed
 
 LOG = log.getLogger(__name__)
 
@@ -36,27 +37,8 @@ class Inputs(NamedTuple):
 
 
 class Patches(NamedTuple):
-    values: list[Json]
+    values: list[Json] | None  # None if the hook wrote nothing, which is not an empty patch
     settings: list[Json]
-
-
-def find_hooks(folder: Path) -> dict[str, Path]:
-    """The executables at any depth, by name, but for hidden ones and those under a `lib`."""
-
-    def refuse(error: OSError) -> None:
-        raise InvalidRequest(f"{error.filename}: {error.strerror}")
-
-    found = {}
-    for parent, folders, files in os.walk(folder, onerror=refuse):
-        folders[:] = [name for name in folders if name != "lib" and not name.startswith(".")]
-        for path in (Path(parent, name) for name in files if not name.startswith(".")):
-            if is_executable(path):
-                found[str(path.relative_to(folder))] = path
-    return dict(sorted(found.items()))
-
-
-def is_executable(path: Path) -> bool:
-    return path.is_file() and os.access(path, os.X_OK)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,24 +47,33 @@ class Shell:
     cancelled: threading.Event
 
     def configure(self, name: str, path: Path, stages: tuple[str, ...]) -> Hook:
-        text = processes.run([path, "--config"], min(self.timeout, _CONFIG_SECONDS), self.cancelled)
+        hook_files.refuse_unrunnable(path)
+        seconds = min(self.timeout, _CONFIG_SECONDS)
+        with masking.in_errors(_environment_secrets(), but=path):
+            text = processes.run([path, "--config"], seconds, self.cancelled)
         return Hook(name, path, read_bindings(text, stages, path))
 
     def run_hook(self, hook: Hook, contexts: list[Json], inputs: Inputs) -> Patches:
         outputs = ["VALUES_JSON_PATCH_PATH", "CONFIG_VALUES_JSON_PATCH_PATH"]
-        texts = self._run(hook.path, inputs, outputs, BINDING_CONTEXT_PATH=contexts)
-        return Patches(*(_operations(text, hook.path) for text in texts))
+        said, *texts = self._run(hook.path, inputs, outputs, BINDING_CONTEXT_PATH=contexts)
+        values, settings = (_operations(text, hook.path) for text in texts)
+        written = {str(each.get("path")): each.get("value") for each in (*values, *settings)}
+        _log(hook.path, said, [_sensitive(inputs), written])
+        return Patches(values if texts[0] else None, settings)
 
     def ask_enabled(self, script: Path, inputs: Inputs) -> tuple[bool, str]:
         """The verdict of a module's `enabled` script, and its reason."""
-        result, reason = self._run(
+        said, result, reason = self._run(
             script, inputs, ["MODULE_ENABLED_RESULT", "MODULE_ENABLED_REASON"]
         )
+        _log(script, said, _sensitive(inputs))
         if result not in ("true", "false"):
             raise ExecutableFailed(
                 f"{script} wrote neither true nor false to $MODULE_ENABLED_RESULT"
             )
-        return result == "true", reason[:1000]
+        return result == "true", masking.masked(reason, masking.values_in(_sensitive(inputs)))[
+            :1000
+        ]
 
     def jq(self, program: str, values: list[Any]) -> list[Any]:
         if not values:
@@ -101,15 +92,33 @@ class Shell:
             return list(json.loads(Path(file.name).read_text()))
 
     def _run(self, path: Path, inputs: Inputs, outputs: list[str], **more: Any) -> list[str]:
+        """Gives the standard output, and then the text of each output file."""
+        hook_files.refuse_unrunnable(path)
         given = {"VALUES_PATH": inputs.values, "CONFIG_VALUES_PATH": inputs.settings, **more}
         with tempfile.TemporaryDirectory(prefix="moorage-", ignore_cleanup_errors=True) as folder:
             files = {name: Path(folder, name.lower()) for name in (*given, *outputs)}
             for name, file in files.items():
+                file.touch(0o600)
                 file.write_text(json.dumps(given[name]) if name in given else "")
             environment = {name: str(file) for name, file in files.items()}
-            if said := processes.run([path], self.timeout, self.cancelled, environment).strip():
-                LOG.info("%s: %s", path, said[-_LOGGED_CHARACTERS:])
-            return [_result(files[name], f"{path}: ${name}") for name in outputs]
+            with masking.in_errors(_sensitive(inputs), but=path):
+                said = processes.run([path], self.timeout, self.cancelled, environment)
+            return [said.strip(), *(_result(files[name], f"{path}: ${name}") for name in outputs)]
+
+
+def _sensitive(inputs: Inputs) -> list[Json]:
+    """All that an executable is given, and might print, as `set -x` does."""
+    return [_environment_secrets(), inputs.settings, inputs.values]
+
+
+def _environment_secrets() -> Json:
+    return {name: value for name, value in os.environ.items() if masking.is_secret(name)}
+
+
+def _log(path: Path, said: str, sensitive: Any) -> None:
+    if said:  # masked before it is cut, or a part of a secret could be left
+        text = masking.masked(said[-16 * _LOGGED_CHARACTERS :], masking.values_in(sensitive))
+        LOG.info("%s: %s", path, text[-_LOGGED_CHARACTERS:])
 
 
 def _result(file: Path, place: str) -> str:

@@ -4,6 +4,7 @@ It is a program of its own because nothing can interrupt a jq program that never
 """
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -16,7 +17,9 @@ def main(program: str, file: str) -> None:
         compiled = jq.compile(program)
         results = [compiled.input_value(value).all() for value in json.loads(path.read_text())]
     except ValueError as error:
-        sys.exit(f"jqFilter {program}: {error}")
+        # jq quotes the values that it fails on, and a record may hold a secret.
+        reason = re.sub(r"""(?s)[("'].*[)"']""", "(...)", str(error))
+        sys.exit(f"jqFilter {program}: {reason}")
     path.write_text(json.dumps([each[0] if len(each) == 1 else each or None for each in results]))
 
 

@@ -3,16 +3,18 @@
 import functools
 from pathlib import Path
 
+import msgspec
 from oslo_config import cfg
 from oslo_log import log
 
 from moorage.db import tables
 from moorage.db.store import Store
 from moorage.db.transaction import Transaction
-from moorage.modules import folders
-from moorage.modules.records import Package
+from moorage.modules import doubts, folders
+from moorage.modules.records import Memory, Package
+from moorage.modules.steps import Operator, Slow, rerun
 from moorage.modules.triggers import Triggers
-from moorage.modules.units import Operator, Slow, Unit, rerun
+from moorage.modules.units import Unit
 from moorage.queues import backoff
 from moorage.queues.records import Done, Job, Outcome, Wait
 from moorage.queues.room import Handler, Queues, Run, Steps
@@ -65,7 +67,12 @@ class Packages:
             raise PackageNotFound(f"{self._folder / name / version} is no folder")
         old = self.records.get(name)
         kept = old.settings if old and old.status != "removing" else {}
-        tx.put(self.records, Package(name, version, kept if settings is None else settings))
+        memory = old.memory if old else Memory()
+        if old and old.version != version and memory.sources is not None:
+            # Another version may well have other files.
+            memory = msgspec.structs.replace(memory, sources=doubts.outside_folder(memory.sources))
+        settings = kept if settings is None else settings
+        tx.put(self.records, Package(name, version, settings, memory=memory))
         if old and old.version == version and old.status == "ready":
             self._queue(tx, name, _INSTALL[2:])
         else:
@@ -81,12 +88,17 @@ class Packages:
 
     def resume(self, tx: Transaction) -> None:
         """Queues what a new leader has to do for the stored packages."""
+        self._applied.clear()
         for package in list(self.records.all()):
             if package.status == "removing":
                 self.remove(tx, package.id)
             else:
                 tx.update(self.records, package, status="pending")
                 self._queue(tx, package.id, _INSTALL)
+
+    def folders_in_use(self) -> dict[str, Path]:
+        names = [each.id for each in self.records.all() if each.status != "removing"]
+        return {SCOPE_PREFIX + name: self._path(name) for name in names if self._folder}
 
     def _queue(self, tx: Transaction, name: str, types: tuple[str, ...]) -> None:
         scope = SCOPE_PREFIX + name
@@ -109,30 +121,40 @@ class Packages:
         path = self._path(run.task.target)
         if not (yield path.is_dir):
             raise PackageNotFound(f"{path} is no folder")
+        has_records = SCOPE_PREFIX + run.task.target in self._operator.releases.owners()
+        if has_records and not (yield lambda: any(path.iterdir())):
+            raise PackageNotFound(f"{path} is empty. The package's records stay")
         return Done()
 
     def _load(self, run: Run) -> Steps:
-        unit = yield from self._read(run)
+        name = run.task.target
+        unit = self._new_unit(
+            (yield functools.partial(folders.read_module, self._path(name), name))
+        )
+        yield from self._operator.load_hooks(run, unit)
         self._operator.units[unit.scope] = unit
         return Done()
 
-    def _read(self, run: Run) -> Slow:
-        name = run.task.target
-        module = yield functools.partial(folders.read_module, self._path(name), name)
+    def _new_unit(self, module: folders.Module) -> Unit:
+        name = module.name
         unit = Unit(
             SCOPE_PREFIX + name,
             module.key,
-            lambda: self._applied.get(name, {}),
+            # If `Configure` was skipped, the stored settings count, and not the defaults.
+            lambda: self._applied.get(name, self.records.by_id[name].settings),
             functools.partial(self._save_settings, name),
+            lambda: self.records.by_id[name].memory,
+            functools.partial(self._save_memory, name),
             functools.partial(self._run_again, name),
+            lambda tx, _: self._run_again(name, tx, _INSTALL[3:]),
             functools.partial(_hook_job, name),
-            module.folder,
-            module.values,
         )
-        yield from self._operator.load_hooks(run, unit)
+        unit.use(module)
         return unit
 
-    def _configure(self, run: Run) -> Outcome:
+    def _configure(self, run: Run) -> Steps:
+        if self._operator.disabled_modules is None:  # at start-up, `main` may not have got to them
+            yield from self._operator.read_global_values()
         self._applied[run.task.target] = self.records.by_id[run.task.target].settings
         return Done()
 
@@ -142,7 +164,13 @@ class Packages:
         return Done()
 
     def _run(self, run: Run) -> Steps:
-        if (yield from self._operator.install(run, self._unit(run))):
+        name, unit = run.task.target, self._unit(run)
+        if run.task.failures:  # a file that was missing may be back
+            unit.use((yield functools.partial(folders.read_module, self._path(name), name)))
+            yield from self._operator.read_global_values()
+            if isinstance(outcome := (yield from self._enable(run)), Wait):
+                return outcome
+        if (yield from self._operator.install(run, unit)):
             return rerun(run)
         run.tx.update(self.records, self.records.by_id[run.task.target], status="ready")
         return Done()
@@ -167,12 +195,17 @@ class Packages:
         name = run.task.target
         if SCOPE_PREFIX + name not in self._operator.releases.owners():
             return None
-        self._applied[name] = self.records.by_id[name].settings
-        try:
-            return (yield from self._read(run))
-        except MoorageError as error:  # or a broken package could never be removed
-            LOG.warning("Removing %s without its hooks: %s", name, error)
+        if self._folder is None or not (yield self._path(name).is_dir):
+            LOG.warning("Removing %s without its hooks, since its folder is gone", name)
             return None
+        self._applied.pop(name, None)
+        try:
+            module = yield functools.partial(folders.read_module, self._path(name), name)
+        except MoorageError as error:  # or a broken package could never be removed
+            LOG.warning("Removing %s without its default values: %s", name, error)
+            module = folders.Module(name, self._path(name))
+        yield from self._operator.load_hooks_to_uninstall(run, unit := self._new_unit(module))
+        return unit
 
     def _undeploy(self, run: Run) -> Outcome:
         name = run.task.target
@@ -187,9 +220,13 @@ class Packages:
             self.records, self.records.by_id[name], settings=settings
         ).settings
 
-    def _run_again(self, name: str, tx: Transaction) -> None:
+    def _save_memory(self, name: str, tx: Transaction, memory: Memory) -> None:
+        tx.update(self.records, self.records.by_id[name], memory=memory)
+
+    def _run_again(self, name: str, tx: Transaction, types: tuple[str, ...] = ("Run",)) -> None:
         if self.records.by_id[name].status != "removing":
-            self._queues.add_last(tx, name, Job("Run", name, scope=SCOPE_PREFIX + name))
+            for task_type in types:
+                self._queues.add_last(tx, name, Job(task_type, name, scope=SCOPE_PREFIX + name))
 
 
 def _hook_job(name: str, hook: str, queue: str, is_awaited: bool) -> tuple[str, Job]:

@@ -5,12 +5,29 @@ from typing import Literal
 from moorage.records import Json, Record
 
 
+class Patch(Record, frozen=True):
+    """One operation of a values patch, and who wrote it."""
+
+    hook: str
+    binding: str
+    operation: Json
+
+
+class Memory(Record, frozen=True, omit_defaults=True):
+    """What a new leader must know of a module's, a package's or the global hooks' past."""
+
+    patches: tuple[Patch, ...] = ()
+    sources: tuple[str, ...] | None = None  # of the last render, as `doubts` explains
+    fences: tuple[str, ...] = ()  # the global hooks that have `beforeFailover`
+
+
 class ModuleConfig(Record, frozen=True):
     """What the operator has said about a module, or about the global values."""
 
     id: str
     enabled: bool | None = None
     settings: Json = {}
+    memory: Memory = Memory()
 
 
 class ModuleStatus(Record, frozen=True):
@@ -28,3 +45,4 @@ class Package(Record, frozen=True):
     version: str
     settings: Json = {}
     status: Literal["pending", "ready", "removing"] = "pending"
+    memory: Memory = Memory()

@@ -1,12 +1,13 @@
 """A release: the records that a module or package has rendered, and therefore owns."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
 
 from moorage.db import tables
+from moorage.db.collection import Change
 from moorage.db.store import Store
 from moorage.db.transaction import Transaction
 from moorage.modules.resources import Resource
@@ -16,7 +17,8 @@ from moorage.queues.room import Queues, Run
 from moorage.records import Record, joined, parse
 from moorage_rpc.exceptions import Conflict, InvalidRequest
 
-_CLEANUP, _CLEANUP_QUEUE = "ReleaseCleanup", "releases"
+QUEUE = "releases"
+_CLEANUP = "ReleaseCleanup"
 _UNWANTED = ""  # the digest of a record that is yet to be removed
 
 
@@ -28,7 +30,7 @@ class Owned(Record, frozen=True):
 
     @property
     def id(self) -> str:
-        return hashlib.sha256(joined(self.kind, self.key).encode()).hexdigest()
+        return _id(self.kind, self.key)
 
 
 class Releases:
@@ -37,16 +39,49 @@ class Releases:
         queues.register(_CLEANUP, self._clean_up)
         self._records = store.records(tables.owned_records, Owned)
         self._by_owner = self._records.index(lambda owned: owned.owner)
+        self._kind_of = {resource.records: kind for kind, resource in resources.items()}
+        self._deleted_by_hand: list[Owned] = []
+        queues.sources.append(self)
 
     def owners(self) -> Iterable[str]:
         return self._by_owner.keys()
 
     def owner_of(self, kind: str, key: str) -> str | None:
-        owned = self._records.get(Owned(kind, key, "", "").id)
+        owned = self._records.get(_id(kind, key))
         return owned.owner if owned else None
+
+    def servers(self, owner: str) -> list[str]:
+        exists, owned = self.resources["servers"].exists, self._by_owner[owner]
+        return sorted(each.key for each in owned if each.kind == "servers" and exists(each.key))
+
+    def changes(self, owner: str, rendered: Rendered) -> list[tuple[str, str]]:
+        """The kind and name of each record that `apply` would change or remove, servers first."""
+        found = []
+        for kind, resource in reversed(list(self.resources.items())):
+            digests = {key: _digest(spec) for key, spec in self._validated(kind, rendered).items()}
+            found += [
+                (kind, _shown(owned.key))
+                for owned in self._by_owner[owner]
+                if owned.kind == kind
+                and owned.digest not in (_UNWANTED, digests.get(owned.key))
+                and resource.exists(owned.key)
+            ]
+        return found
+
+    def purge(self, tx: Transaction, owner: str) -> None:
+        """Removes the release. If it has servers, only its routers go: they may need the rest."""
+        self._disown(tx)
+        has_servers = bool(self.servers(owner))
+        for each in list(self._by_owner[owner]):
+            if each.kind == "routers" or not has_servers:
+                tx.update(self._records, each, digest=_UNWANTED)
+        # A network that someone else still uses must not keep the routers from going.
+        if self._remove_unwanted(tx, owner, can_wait=True):
+            self._queues.add_last(tx, QUEUE, Job(_CLEANUP, owner, steps_aside=True))
 
     def apply(self, tx: Transaction, owner: str, rendered: Rendered) -> None:
         """Makes the owner's records equal to what is rendered."""
+        self._disown(tx)
         wanted = {kind: self._validated(kind, rendered) for kind in self.resources}
         for kind, resource in self.resources.items():
             changed = [
@@ -61,7 +96,30 @@ class Releases:
         # Servers change by tasks of their own, and hold on to their networks and hosts until then.
         can_wait = any(each.kind == "servers" for each in owned)
         if self._remove_unwanted(tx, owner, can_wait):
-            self._queues.add_last(tx, _CLEANUP_QUEUE, Job(_CLEANUP, owner, steps_aside=True))
+            self._queues.add_last(tx, QUEUE, Job(_CLEANUP, owner, steps_aside=True))
+
+    def start(self, tx: Transaction) -> None:
+        owned = self._records.all()
+        self._deleted_by_hand = [o for o in owned if not self.resources[o.kind].exists(o.key)]
+
+    def notice(self, changes: Sequence[Change]) -> bool:
+        """A record that is deleted by hand leaves its release: the next of that name is another."""
+        for records, key, _, new in changes:
+            kind = self._kind_of.get(records)
+            is_gone = kind and (new is None or self.resources[kind].is_being_deleted(new))
+            if kind and is_gone and (owned := self._records.get(_id(kind, key))):
+                self._deleted_by_hand.append(owned)
+        return bool(self._deleted_by_hand)
+
+    def feed(self, tx: Transaction) -> float | None:
+        self._disown(tx)
+        self._deleted_by_hand = []
+        return None
+
+    def _disown(self, tx: Transaction) -> None:
+        for owned in self._deleted_by_hand:
+            if self._records.get(owned.id) is owned:  # unless its release has made it again
+                tx.delete(self._records, owned.id)
 
     def _remove_unwanted(self, tx: Transaction, owner: str, can_wait: bool) -> bool:
         """Says whether some are left, because they are in use."""
@@ -81,6 +139,7 @@ class Releases:
         return are_left
 
     def _clean_up(self, run: Run) -> Outcome:
+        self._disown(run.tx)
         self._remove_unwanted(run.tx, run.task.target, can_wait=False)
         return Done()
 
@@ -95,8 +154,7 @@ class Releases:
 
     def _own(self, tx: Transaction, owner: str, kind: str, key: str, spec: Any) -> bool:
         """Notes the ownership, and says whether the record has to be stored."""
-        digest = hashlib.sha256(msgspec.json.encode(spec, order="sorted")).hexdigest()
-        new = Owned(kind, key, owner, digest)
+        new = Owned(kind, key, owner, _digest(spec))
         old, exists = self._records.get(new.id), self.resources[kind].exists(key)
         if exists and (old is None or old.owner != owner):
             whose = f"belongs to {old.owner}" if old else "was made by hand"
@@ -105,6 +163,14 @@ class Releases:
             return False
         tx.put(self._records, new)
         return True
+
+
+def _id(kind: str, key: str) -> str:
+    return hashlib.sha256(joined(kind, key).encode()).hexdigest()
+
+
+def _digest(spec: Any) -> str:
+    return hashlib.sha256(msgspec.json.encode(spec, order="sorted")).hexdigest()
 
 
 def _shown(key: str) -> str:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+from moorage.db.collection import Records
 from moorage.db.transaction import Transaction
 from moorage.networks.records import NetworkSpec
 from moorage.networks.room import Networks
@@ -25,6 +26,8 @@ class Resource:
     exists: Callable[[str], object]
     apply: Callable[[Transaction, list[Any]], None]
     remove: Callable[[Transaction, str], None]
+    records: Records[Any]
+    is_being_deleted: Callable[[Any], bool] = lambda record: False
 
 
 def _id(record: Any) -> str:
@@ -71,6 +74,7 @@ def resources(
             placement.aggregates.get,
             lambda tx, specs: placement.update_inventory(tx, Inventory(aggregates=specs)),
             lambda tx, key: tx.delete(placement.aggregates, key),
+            placement.aggregates,
         ),
         "server_groups": Resource(
             ServerGroup,
@@ -78,6 +82,7 @@ def resources(
             placement.groups.get,
             lambda tx, specs: placement.update_inventory(tx, Inventory(server_groups=specs)),
             lambda tx, key: tx.delete(placement.groups, key),
+            placement.groups,
         ),
         "hosts": Resource(
             Host,
@@ -85,6 +90,7 @@ def resources(
             placement.hosts.get,
             lambda tx, specs: placement.update_inventory(tx, Inventory(hosts=specs)),
             placement.delete_node,
+            placement.hosts,
         ),
         "networks": Resource(
             NetworkSpec,
@@ -92,6 +98,7 @@ def resources(
             find_network,
             apply_networks,
             lambda tx, key: networks.delete(tx, networks.get(key)),
+            networks.records,
         ),
         "routers": Resource(
             RouterSpec,
@@ -99,8 +106,15 @@ def resources(
             routers.records.get,
             apply_routers,
             lambda tx, key: scheduling.delete(tx, routers.get(key)),
+            routers.records,
         ),
         "servers": Resource(
-            ServerSpec, lambda spec: spec.name, servers.records.get, apply_servers, servers.delete
+            ServerSpec,
+            lambda spec: spec.name,
+            servers.records.get,
+            apply_servers,
+            servers.delete,
+            servers.records,
+            lambda server: server.is_doomed,
         ),
     }

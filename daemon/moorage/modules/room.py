@@ -1,7 +1,7 @@
 """Joins the parts of this room, and starts them whenever this daemon begins to run the queues."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from oslo_config import cfg
@@ -14,12 +14,14 @@ from moorage.modules.bindings import MAIN
 from moorage.modules.contexts import Watched
 from moorage.modules.converge import CONVERGE, Converge
 from moorage.modules.folders import GLOBAL, read_modules
+from moorage.modules.hook_checks import HookChecks
 from moorage.modules.records import ModuleConfig
 from moorage.modules.releases import Releases
 from moorage.modules.resources import Resource
+from moorage.modules.steps import Operator
 from moorage.modules.survey import Survey
 from moorage.modules.triggers import Triggers
-from moorage.modules.units import Operator, Unit
+from moorage.modules.units import Unit
 from moorage.queues.records import Job
 from moorage.queues.room import Queues
 from moorage.records import Json, plain
@@ -36,18 +38,26 @@ class Modules:
         watched: Iterable[Watched],
     ) -> None:
         self._queues = queues
-        self.releases = Releases(store, queues, resources)
-        self._operator = operator = Operator(conf, {w.kind: w for w in watched}, self.releases)
-        self._triggers = triggers = Triggers(queues, operator)
         options = conf.modules
-        self.global_hooks = global_hooks.GlobalHooks(
-            _path(options.global_hooks_dir), queues, operator, triggers
+        self.releases = Releases(store, queues, resources)
+        self._operator = operator = Operator(
+            conf, _path(options.modules_dir), {w.kind: w for w in watched}, self.releases
         )
-        self._lifecycle = lifecycle.Lifecycle(
+        checks = HookChecks(queues, operator)
+        self._triggers = triggers = Triggers(queues, operator, checks)
+        self.global_hooks = global_hooks.GlobalHooks(
+            _path(options.global_hooks_dir),
+            queues,
+            operator,
+            triggers,
+            checks,
+            lambda: self._lifecycle.folders_in_use() | self.packages.folders_in_use(),
+        )
+        self._lifecycle: lifecycle.Lifecycle = lifecycle.Lifecycle(
             _path(options.modules_dir), store, queues, operator, triggers
         )
         self._converge = Converge(queues, operator, self.global_hooks, self._lifecycle)
-        self.packages = packages.Packages(
+        self.packages: packages.Packages = packages.Packages(
             _path(options.packages_dir), conf, store, queues, operator, triggers
         )
         queues.standing |= {MAIN, *lifecycle.PARALLEL_QUEUES}
@@ -58,14 +68,19 @@ class Modules:
     ) -> None:
         """What is given replaces what was stored."""
         folder, configs = self._lifecycle.folder, self._lifecycle.configs
-        is_known = name == GLOBAL or self._lifecycle.statuses.get(name)
+        is_known = (
+            name == GLOBAL
+            or self._lifecycle.statuses.get(name)
+            or name in self._lifecycle.with_records()
+        )
         if not (is_known or (folder and name in read_modules(folder))):
             raise ModuleNotFound(f"No module is called {name}")
         old = configs.get(name) or ModuleConfig(name)
         flag = old.enabled if enabled is None else enabled
-        tx.put(configs, ModuleConfig(name, flag, old.settings if settings is None else settings))
-        if enabled is False:  # now, since a hook of its own may be what holds `main` up
-            self._queues.cancel(tx, lifecycle.scope_of(name))
+        settings = old.settings if settings is None else settings
+        tx.update(configs, old, enabled=flag, settings=settings)
+        if enabled is False:
+            self._lifecycle.disable(tx, name)
         self._queues.add_first(tx, MAIN, Job("ApplyKubeConfigValues", name, scope=GLOBAL))
 
     def listing(self) -> list[Json]:
@@ -77,6 +92,9 @@ class Modules:
             listed.append(view)
         return listed
 
+    def left_behind(self) -> Iterator[tuple[str, str]]:
+        return self._lifecycle.left_behind()
+
     def start(self, tx: Transaction) -> None:
         """Start-up does again whatever the last leader's tasks were for, so those are dropped."""
         prefixes = (GLOBAL, lifecycle.SCOPE_PREFIX, packages.SCOPE_PREFIX)
@@ -84,7 +102,9 @@ class Modules:
             if scope.startswith(prefixes):
                 self._queues.cancel(tx, scope)
         for status in list(self._lifecycle.statuses.all()):
-            if status.status == "ready":
+            if self._lifecycle.folder is None:
+                tx.delete(self._lifecycle.statuses, status.id)
+            elif status.status == "ready":
                 tx.update(self._lifecycle.statuses, status, status="pending")
         self._triggers.reset()
         self._lifecycle.survey = Survey()
@@ -94,10 +114,12 @@ class Modules:
             self._queues.add_last(
                 tx, MAIN, Job("ReadGlobalValues", scope=GLOBAL, allow_failure=True)
             )
-        if self.global_hooks.folder:
-            self._queues.add_last(tx, MAIN, global_hooks.DISCOVER)
+        self.global_hooks.start(tx)
         if self._lifecycle.folder or self.global_hooks.folder:
+            self._operator.disabled_modules = None
             self._queues.add_last(tx, MAIN, CONVERGE)
+        else:
+            self._operator.disabled_modules = set()
         self.packages.resume(tx)
 
     def notice(self, changes: Sequence[Change]) -> bool:
@@ -112,8 +134,12 @@ class Modules:
             GLOBAL,
             functools.partial(self._lifecycle.settings, GLOBAL),
             functools.partial(self._lifecycle.save_settings, GLOBAL),
+            functools.partial(self._lifecycle.memory, GLOBAL),
+            functools.partial(self._lifecycle.save_memory, GLOBAL),
             self._converge.restart,
+            self.global_hooks.queue_configuration,
             global_hooks.hook_job,
+            hooks_folder=self.global_hooks.folder,
         )
 
 

@@ -4,10 +4,11 @@ import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 
-from moorage.modules import folders, ordering, values
+from moorage.modules import doubts, folders, hook_files, ordering, values
 from moorage.modules.folders import GLOBAL, Module
-from moorage.modules.hooks import Inputs, Shell, is_executable
+from moorage.modules.hooks import Inputs, Shell
 from moorage.modules.records import ModuleConfig
+from moorage.modules.versions import satisfies
 from moorage.records import Json
 from moorage_rpc.exceptions import MoorageError
 
@@ -20,28 +21,48 @@ class Survey:
     enabled: list[str] = dataclasses.field(default_factory=list)  # each after those it requires
     disabled: dict[str, str] = dataclasses.field(default_factory=dict)  # with the reason
     doubts: dict[str, str] = dataclasses.field(default_factory=dict)
+    # Of the disabled ones: those with a flag that says so, and those whose requirement is absent.
+    switched_off: set[str] = dataclasses.field(default_factory=set)
+    stranded: set[str] = dataclasses.field(default_factory=set)
+
+    @property
+    def is_empty(self) -> bool:
+        return all(module.is_bare for module in self.modules.values())
+
+
+def read_with_shared_values(folder: Path) -> dict[str, Module]:
+    """The modules, each with its part of the shared `values.yaml` beneath its own."""
+    modules, shared = folders.read_modules(folder), folders.read_values(folder)
+    for name, module in modules.items():
+        try:
+            shared_values, shared_flag = folders.section(shared or {}, name, folder)
+        except MoorageError as error:
+            modules[name] = dataclasses.replace(module, problem=str(error))
+            continue
+        modules[name] = dataclasses.replace(
+            module,
+            values=values.merged(shared_values, module.values),
+            enabled=shared_flag if module.enabled is None else module.enabled,
+            sources=module.sources.union(() if shared is None else [doubts.SHARED_VALUES]),
+        )
+    return modules
 
 
 def take_survey(
     folder: Path, shell: Shell, configs: Mapping[str, ModuleConfig], global_document: Json
 ) -> Survey:
     """`global_document` has the global values, and the `...Enabled` keys that hooks have set."""
-    survey, shared = Survey(folders.read_modules(folder)), folders.read_values(folder)
-    wanted = {}
+    survey, wanted = Survey(read_with_shared_values(folder)), {}
     for name, module in survey.modules.items():
-        try:
-            shared_values, shared_flag = folders.section(shared, name, folder)
-        except MoorageError as error:
-            shared_values, shared_flag = {}, None
-            module = dataclasses.replace(module, problem=str(error))
-        own = values.merged(shared_values, module.values)
-        survey.modules[name] = dataclasses.replace(module, values=own)
         configured = configs[name].enabled if name in configs else None
-        flags = configured, global_document.get(f"{module.key}Enabled"), module.enabled, shared_flag
+        # An unreadable values.yaml may be hiding the flag that overrides the shared one.
+        stated = None if module.problem else module.enabled
+        flags = configured, global_document.get(f"{module.key}Enabled"), stated
         if next((flag for flag in flags if flag is not None), True):
-            wanted[name] = survey.modules[name]
+            wanted[name] = module
         else:
             survey.disabled[name] = "by its settings"
+            survey.switched_off.add(name)
     names, cycles = ordering.by_requirements(wanted)  # so disabling a member opens a cycle
     for module in (wanted[name] for name in names):
         if doubt := module.problem or cycles.get(module.name) or _inherited_doubt(survey, module):
@@ -56,10 +77,24 @@ def _admit(survey: Survey, module: Module, shell: Shell, inputs: Inputs) -> None
         unmet = ordering.unmet(module, survey.modules, survey.enabled)
         if reason := unmet or _veto(shell, module, inputs):
             survey.disabled[module.name] = reason
+            if unmet and _lacks_requirement(survey, module):
+                survey.stranded.add(module.name)
         else:
             survey.enabled.append(module.name)
     except MoorageError as error:
         survey.doubts[module.name] = str(error)
+
+
+def _lacks_requirement(survey: Survey, module: Module) -> bool:
+    """Whether a required module is absent, or may have lost the file that states its version."""
+    for name, (constraint, is_optional) in module.requires.items():
+        if name in survey.enabled:
+            version = survey.modules[name].version
+            if not any(version) and not satisfies(version, constraint):
+                return True
+        elif not is_optional and (name not in survey.modules or name in survey.stranded):
+            return True
+    return False
 
 
 def _inherited_doubt(survey: Survey, module: Module) -> str | None:
@@ -85,7 +120,7 @@ def _inputs(
 
 
 def _veto(shell: Shell, module: Module, inputs: Inputs) -> str | None:
-    if not is_executable(script := module.folder / "enabled"):
+    if not (script := hook_files.enabled_script(module.folder)):
         return None
     is_enabled, reason = shell.ask_enabled(script, inputs)
     return None if is_enabled else reason or "by its enabled script"

@@ -4,23 +4,40 @@ import re
 import uuid
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import jinja2.sandbox
 import markupsafe
 
 from moorage import documents
+from moorage.modules import masking
 from moorage.records import Json, parse
 from moorage_rpc.exceptions import InvalidRequest
 
 Rendered = dict[str, list[Json]]
 
 
+class Render(NamedTuple):
+    records: Rendered
+    texts: dict[str, str]  # of the templates that were used, included ones too, by name
+
+
+class _Loader(jinja2.FileSystemLoader):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder, encoding="utf-8-sig")
+        self.texts: dict[str, str] = {}
+
+    def get_source(self, environment: jinja2.Environment, template: str) -> Any:
+        source = super().get_source(environment, template)
+        self.texts[template] = source[0]
+        return source
+
+
 class _Renderer(jinja2.sandbox.ImmutableSandboxedEnvironment):
     """Text from an expression stays text: a marker stands in for it while the YAML is parsed."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, loader: _Loader) -> None:
         self._mark, self._texts = f"t{uuid.uuid4().hex}", list[str]()
 
         @jinja2.pass_context  # which also keeps Jinja from working constants out beforehand
@@ -28,7 +45,7 @@ class _Renderer(jinja2.sandbox.ImmutableSandboxedEnvironment):
             return self._finalize(value)
 
         super().__init__(
-            loader=jinja2.FileSystemLoader(folder, encoding="utf-8-sig"),
+            loader=loader,
             undefined=jinja2.StrictUndefined,
             autoescape=True,  # marks what macros, `tojson` and `safe` give as YAML already
             finalize=finalize,
@@ -61,9 +78,9 @@ class _Renderer(jinja2.sandbox.ImmutableSandboxedEnvironment):
 
 def render(
     module_folder: Path, kinds: Collection[str], values: Json, global_values: Json
-) -> Rendered:
+) -> Render:
     folder = module_folder / "templates"
-    renderer = _Renderer(folder)
+    renderer = _Renderer(loader := _Loader(folder))
     try:
         # Listing the module's folder first tells a module without templates from a vanished one.
         names = (
@@ -74,14 +91,23 @@ def render(
     rendered: Rendered = {}
     for name in sorted(n for n in names if n.endswith((".yaml", ".yml")) and n[0] not in "._"):
         path = folder / name
-        try:
-            text = renderer.get_template(name).render(values=values, global_values=global_values)
-        except Exception as error:  # an expression can raise anything
-            line = f", line {error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else ""
-            raise InvalidRequest(f"{path}{line}: {error}") from None
-        for document in renderer.restored(documents.load_all(text, path)):
-            for kind, records in parse(document, dict[str, list[Json] | None], str(path)).items():
-                if kind not in kinds:
-                    raise InvalidRequest(f"{path}: {kind} is not one of {', '.join(kinds)}")
-                rendered.setdefault(kind, []).extend(records or ())
-    return rendered
+        with masking.in_errors([{"global": global_values}, values], but=path):
+            text = _text(renderer, path, values=values, global_values=global_values)
+            for document in renderer.restored(documents.load_all(text, path)):
+                lists = parse(document, dict[str, list[Json] | None], str(path))
+                for kind, records in lists.items():
+                    if kind not in kinds:
+                        raise InvalidRequest(f"{path}: {kind} is not one of {', '.join(kinds)}")
+                    rendered.setdefault(kind, []).extend(records or ())
+    return Render(rendered, loader.texts)
+
+
+def _text(renderer: _Renderer, path: Path, **variables: Json) -> str:
+    try:
+        return renderer.get_template(path.name).render(variables)
+    except jinja2.TemplateSyntaxError as error:
+        raise InvalidRequest(f"{path}, line {error.lineno}: {error}") from None
+    except jinja2.TemplateNotFound as error:
+        raise InvalidRequest(f"{path}: the template {error.name} cannot be found") from None
+    except Exception as error:  # an expression can raise anything
+        raise InvalidRequest(f"{path}: {error}") from None

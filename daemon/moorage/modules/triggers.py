@@ -9,8 +9,10 @@ from moorage.db.collection import Change
 from moorage.db.transaction import Transaction
 from moorage.modules.bindings import MAIN, Binding, Watch
 from moorage.modules.contexts import Watched
+from moorage.modules.hook_checks import HookChecks
 from moorage.modules.hooks import Hook
-from moorage.modules.units import Operator, Slow, Unit
+from moorage.modules.steps import Operator, Slow
+from moorage.modules.units import Unit
 from moorage.queues.records import Done, Job, Task
 from moorage.queues.room import Queues, Run, Steps
 from moorage.records import Json
@@ -20,8 +22,8 @@ LOG = log.getLogger(__name__)
 
 
 class Triggers:
-    def __init__(self, queues: Queues, operator: Operator) -> None:
-        self._queues, self._operator = queues, operator
+    def __init__(self, queues: Queues, operator: Operator, checks: HookChecks) -> None:
+        self._queues, self._operator, self._checks = queues, operator, checks
         self._noticed: list[tuple[Unit, Hook, int, Json]] = []
 
     def reset(self) -> None:
@@ -45,9 +47,10 @@ class Triggers:
 
     def start_up(self, run: Run, unit: Unit) -> Slow:
         """A module's or package's first start. Gives the runs that it must still wait for."""
-        yield from self._operator.load_hooks(run, unit)
+        names = yield from self._operator.load_hooks(run, unit)
+        self._checks.report_missing(run.tx, unit, names)
         yield from self._operator.run_stage(run, unit, "onStartup")
-        for hook in unit.hooks.values():
+        for hook in list(unit.hooks.values()):
             self.start_watches(run.tx, unit, hook)
             for index, watch in enumerate(hook.bindings.watches):
                 step = f"synchronize {hook.name} {index}"
@@ -124,12 +127,12 @@ class Triggers:
         elif "schedule" in job.payload:
             schedule = hook.bindings.schedules[job.payload["schedule"]]
             changed = yield from self._operator.run_hook(
-                run, unit, hook, lambda c: c.schedule(schedule)
+                run, unit, hook, schedule.label, lambda c: c.schedule(schedule)
             )
         else:
             watch = hook.bindings.watches[job.payload["watch"]]
             changed = yield from self._operator.run_hook(
-                run, unit, hook, lambda c: c.events(watch, job.events)
+                run, unit, hook, watch.label, lambda c: c.events(watch, job.events), is_event=True
             )
         if changed:
             unit.on_new_values(run.tx)

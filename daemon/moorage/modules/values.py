@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any
 
 import jsonpatch
 import jsonpointer
@@ -41,24 +40,23 @@ def check_flags(document: Json, own_key: str) -> None:
 
 def patched(values: Json, operations: list[Json], strict: bool) -> Json:
     """Removing what is absent is harmless. Unless `strict`, so is adding where nothing is."""
-    result: Any = copy.deepcopy(values)
+    result = copy.deepcopy(values)
     for operation in operations:
-        try:
-            result = jsonpatch.apply_patch(result, [copy.deepcopy(operation)], in_place=True)
-        except (jsonpatch.JsonPatchException, jsonpointer.JsonPointerException, TypeError) as error:
-            if strict and operation["op"] == "add":
-                # Not the library's text, which quotes the values and so perhaps a secret.
-                raise InvalidRequest(f"a values patch cannot add {operation['path']}") from error
-    return dict(result)
+        if not _apply(result, operation) and strict and operation["op"] == "add":
+            # Not the library's text, which quotes the values and so perhaps a secret.
+            raise InvalidRequest(f"a values patch cannot add {operation['path']}")
+    return result
 
 
-def compacted(operations: list[Json]) -> list[Json]:
-    """Drops each operation that a later one overwrites, so that a cron hook's do not pile up."""
-    kept: list[Json] = []
-    for operation in operations:
-        path = operation["path"]
-        last = path.rpartition("/")[2]
-        if last != "-" and not last.isdigit():  # in a list, adding inserts
-            kept = [each for each in kept if not f"{each['path']}/".startswith(f"{path}/")]
-        kept.append(operation)
-    return kept
+def without_effect(values: Json, operations: list[Json]) -> set[int]:
+    """The indexes of the operations that find nothing to act on."""
+    result = copy.deepcopy(values)
+    return {index for index, each in enumerate(operations) if not _apply(result, each)}
+
+
+def _apply(values: Json, operation: Json) -> bool:
+    try:
+        jsonpatch.apply_patch(values, [copy.deepcopy(operation)], in_place=True)
+    except (jsonpatch.JsonPatchException, jsonpointer.JsonPointerException, TypeError):
+        return False
+    return True

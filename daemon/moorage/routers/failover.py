@@ -33,8 +33,11 @@ _UNPROVEN = "one down time in which heartbeats could be heard"
 
 
 class Fence(Protocol):
-    def unread(self) -> list[str]:
-        """The hooks that may be fences, but have not said so yet."""
+    def obstacle(self) -> str | None:
+        """What failover must wait for before it can tell which hooks are fences."""
+
+    def inspect(self, run: Run) -> Generator[Work, Any, Any]:
+        """Looks at the hooks' files, and so brings `obstacle` up to date."""
 
     def fence(self, run: Run, agent: Json) -> Generator[Work, Any, Any]:
         """Makes sure that the machine is off, or raises."""
@@ -147,6 +150,7 @@ class Failover:
     def _fail_over(self, run: Run) -> Steps:
         """Everything is looked at afresh after the fence, and before each batch."""
         host, is_fenced = run.task.target, run.task.state.get("is_fenced", False)
+        is_inspected = False
         while (agent := self._agents.find(L3, host)) and not agent.alive and self._is_due(host):
             state = {"is_fenced": is_fenced}
             if reason := self._reason_to_wait(run.tx, agent):
@@ -159,6 +163,10 @@ class Failover:
             if is_fenced:
                 self._mover.start(run, moves, FAILOVER)
                 return Keep(state)
+            if not is_inspected:
+                yield from self._fence.inspect(run)
+                is_inspected = True
+                continue
             yield from self._fence.fence(run, self._agents.view(agent))
             is_fenced = True
         return Done()
@@ -202,9 +210,7 @@ class Failover:
             return f"the brake: more than {share} of the open L3 agents look dead"
         if self._mode == "observe":
             return "mode = act; it only observes, and would move them now"
-        if unread := self._fence.unread():
-            return f"the configuration of {', '.join(unread)}, which may be a fence"
-        return None
+        return self._fence.obstacle()
 
     def is_braking(self) -> bool:
         hosts = {agent.host for agent in self._agents.of_type(L3) if agent.admin_state_up}

@@ -1,6 +1,7 @@
 """How the cloud stands, in one answer: for `moorage status` and for the metrics."""
 
 import heapq
+import itertools
 from collections.abc import Iterator
 
 from moorage.agents.records import L3
@@ -64,6 +65,8 @@ def _stuck(cloud: Cloud, membership: Membership) -> Iterator[tuple[str, str]]:
         yield task.queue, f"waits for {task.waiting_for}" if task.waiting_for else failure
     if len(tasks) > _LISTED:
         yield f"{len(tasks) - _LISTED} more tasks", "see `moorage queue list`"
+
+    yield from itertools.islice(cloud.modules.left_behind(), _LISTED)
 
     # Neutron binds a router only once it has a port, so there this is no trouble.
     if not cloud.neutron_watch and (ids := unbound_routers(cloud)):

@@ -1,0 +1,93 @@
+"""Tells a render that lacks an input from one that is meant to remove records. No I/O.
+
+A release notes its sources: the files and modules that it was rendered from. While one of them
+is lost, a render may add records, but may not change or remove those that are in doubt.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from moorage_rpc.exceptions import Conflict
+
+VALUES, SHARED_VALUES = "values.yaml", "modules_dir/values.yaml"
+TEMPLATES = "templates"  # any template; each one is a source too, as `templates/NAME`
+_MODULE_PREFIX = "module "
+
+_RUNNING = ("servers", "routers")
+_UNDER_SERVERS = ("servers", "networks", "hosts", "server_groups", "aggregates")
+_RESTORE = "Restore it, or write {} in it if it is meant to be empty"
+
+
+class Doubt(NamedTuple):
+    reason: str
+    remedy: str
+    kinds: Collection[str] | None = None  # of the records in doubt; None is all
+
+
+def sources_of(templates: Mapping[str, str], enabled_modules: Iterable[str]) -> set[str]:
+    """What a render rests on, beside its values. `templates` has each one's text by name."""
+    names = [name for name, text in templates.items() if text.strip()]
+    sources = {f"{TEMPLATES}/{name}" for name in names} | ({TEMPLATES} if names else set())
+    if _reads_enabled_modules(templates):
+        sources |= {_MODULE_PREFIX + name for name in enabled_modules}
+    return sources
+
+
+def lost_since(
+    earlier: Iterable[str] | None,
+    sources: set[str],
+    templates: Mapping[str, str],
+    disabled_modules: Collection[str],
+) -> set[str]:
+    """A release whose sources were never stored must at least have had a template."""
+    return {
+        source
+        for source in set([TEMPLATES] if earlier is None else earlier) - sources
+        if not source.startswith(_MODULE_PREFIX)
+        or (
+            _reads_enabled_modules(templates)
+            and source.removeprefix(_MODULE_PREFIX) not in disabled_modules
+        )
+    }
+
+
+def outside_folder(sources: Iterable[str]) -> tuple[str, ...]:
+    return tuple(s for s in sources if s == SHARED_VALUES or s.startswith(_MODULE_PREFIX))
+
+
+def _reads_enabled_modules(templates: Mapping[str, str]) -> bool:
+    return any("enabledModules" in text for text in templates.values())
+
+
+def about_lost(sources: Collection[str], folder: Path, has_servers: bool) -> Iterator[Doubt]:
+    for source in sorted(sources):
+        if source == TEMPLATES:
+            remedy = "Restore them, or add one that holds {} if none is meant to be left"
+            yield Doubt(f"The templates in {folder / source} are missing or empty", remedy)
+        elif source.startswith(_MODULE_PREFIX):
+            reason = f"The {source} has dropped out of enabledModules without being disabled"
+            yield Doubt(reason, "Restore it, or delete the record by hand", _RUNNING)
+        elif source.startswith(f"{TEMPLATES}/"):
+            # As when one of several modules vanishes: its routers go, and servers stay.
+            kinds = _UNDER_SERVERS if has_servers else ()
+            yield Doubt(f"{folder / source} is missing or empty", _RESTORE, kinds)
+        else:
+            path = source if source == SHARED_VALUES else folder / source
+            yield Doubt(f"{path} is missing or empty", _RESTORE)
+
+
+def about_unheard(hook: str) -> Doubt:
+    reason = f"No patches are stored yet for {hook}, which has not run since the upgrade"
+    return Doubt(reason, "Wait for that run, or delete the record by hand", _RUNNING)
+
+
+def refuse_harm(doubts: Iterable[Doubt], changes: Collection[tuple[str, str]]) -> None:
+    """`changes` has the kind and name of each record that would be changed or removed."""
+    for reason, remedy, kinds in doubts:
+        for kind, name in changes:
+            if kinds is None or kind in kinds:
+                raise Conflict(
+                    f"{reason}. Nothing is applied, since {name} in {kind} "
+                    f"would be changed or removed. {remedy}"
+                )

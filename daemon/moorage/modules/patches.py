@@ -1,0 +1,83 @@
+"""Works out which patches stand after a hook's run. No I/O."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+import jsonpointer
+import msgspec
+
+from moorage.modules import values
+from moorage.modules.records import Patch
+from moorage.records import Json
+from moorage_rpc.exceptions import InvalidRequest
+
+_MOST_BYTES = 4 * 2**20
+
+
+def applied(base: Json, patches: Iterable[Patch]) -> Json:
+    return values.patched(base, [patch.operation for patch in patches], strict=False)
+
+
+def after_run(
+    base: Json,
+    old: Sequence[Patch],
+    new: Sequence[Patch],
+    is_replaced: Callable[[Patch], bool],
+    hooks: Collection[str],
+) -> tuple[Patch, ...]:
+    """The patches that stand once `new` is written. `hooks` names those that still exist."""
+    result = _compacted(base, _joined(base, old, new, is_replaced), hooks)
+    if len(msgspec.json.encode(result)) > _MOST_BYTES:
+        raise InvalidRequest(
+            "the values patches that stand are past the limit of 4 MiB; "
+            "set a whole list instead of adding to it at each run"
+        )
+    return result
+
+
+def _joined(
+    base: Json, old: Sequence[Patch], new: Sequence[Patch], is_replaced: Callable[[Patch], bool]
+) -> list[Patch]:
+    """New patches take the place of those that they replace, so that later ones still win."""
+    operations = [patch.operation for patch in new]
+    before = list(itertools.takewhile(lambda patch: not is_replaced(patch), old))
+    after = [patch for patch in old[len(before) :] if not is_replaced(patch)]
+    with contextlib.suppress(InvalidRequest):
+        values.patched(applied(base, before), operations, strict=True)
+        return [*before, *new, *after]
+    # They add below something that a patch from there on has made, so they need it to stay.
+    values.patched(applied(base, old), operations, strict=True)
+    return [*old, *new]
+
+
+def _compacted(base: Json, patches: list[Patch], hooks: Collection[str]) -> tuple[Patch, ...]:
+    """Drops what has no effect any more, so that a schedule's patches do not pile up."""
+    document, kept = applied(base, patches), []
+    writers: dict[str, set[tuple[str, str]]] = {}  # of the later patches, by path
+    for patch in reversed(patches):
+        path, writer = patch.operation["path"], (patch.hook, patch.binding)
+        prefixes = itertools.accumulate(path.split("/"), lambda left, part: f"{left}/{part}")
+        later = {each for prefix in prefixes for each in writers.get(prefix, ())}
+        # What another binding overwrites is kept: it counts again if that one's is replaced.
+        if writer in later or (later and patch.hook not in hooks):
+            continue
+        kept.append(patch)
+        if not _is_in_list(document, path):  # there, adding inserts
+            writers.setdefault(path, set()).add(writer)
+    kept.reverse()
+    idle = values.without_effect(base, [patch.operation for patch in kept])
+    return tuple(
+        patch
+        for index, patch in enumerate(kept)
+        if index not in idle or patch.operation["op"] != "remove"
+    )
+
+
+def _is_in_list(document: Json, path: str) -> bool:
+    parent, _, last = path.rpartition("/")
+    if last != "-" and not last.isdigit():
+        return False
+    with contextlib.suppress(jsonpointer.JsonPointerException, TypeError):
+        return not isinstance(jsonpointer.resolve_pointer(document, parent), dict)
+    return True
