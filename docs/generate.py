@@ -133,7 +133,7 @@ def metrics():
     yield METRICS
     for each in metric_families():
         name = f"{each.name}_total" if each.type == "counter" else each.name
-        labels = listed(sorted(each.samples[0].labels.keys() - {"le"}))
+        labels = listed(sorted(set(each.samples[0].labels if each.samples else ["queue"]) - {"le"}))
         yield f"| `{name}` | {each.type} | {labels} | {each.documentation} |"
 
 

@@ -74,6 +74,20 @@ groups:
         annotations:
           summary: Notifications and casts to agents are not leaving for the broker.
 
+      - alert: MoorageNotificationsUnread
+        expr: max by (queue) (moorage_notification_backlog) > 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.queue }} is full. Without a listener, new events skip it."
+
+      - alert: MoorageWrongDatabase
+        expr: max(moorage_foreign_agents) > 0
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: L3 agents run routers that this database does not know. See `moorage status`.
+
       - alert: MoorageRefusingInstances
         expr: sum by (filter) (increase(moorage_placement_refusals_total[15m])) > 10
         labels: {severity: ticket}

@@ -33,6 +33,9 @@ class Client:
     ) -> None:
         self._transport = transport
         self._client = oslo_messaging.get_rpc_client(transport, TARGET, timeout=timeout)
+        # With a stock transport too, a cast that no queue takes must raise.
+        options = oslo_messaging.TransportOptions(at_least_once=True)
+        self._caster = self._client.prepare(transport_options=options)
         self._context = dict(context or {})
 
     @classmethod
@@ -54,7 +57,7 @@ class Client:
         return self._client.call(self._context, method, **arguments)
 
     def cast(self, method: str, /, **arguments: Any) -> None:
-        self._client.cast(self._context, method, **arguments)
+        self._caster.cast(self._context, method, **arguments)
 
     def _paged(self, method: str, *key: str) -> list[Json]:
         """`key` names the fields by which the method orders its records."""
@@ -70,7 +73,7 @@ class Client:
 
         def ask() -> None:
             try:
-                client = self._client.prepare(timeout=timeout, retry=0)
+                client = self._client.prepare(timeout=timeout, retry=1)
                 answer.set_result(client.call(self._context, "ping"))
             except Exception as error:
                 answer.set_exception(error)
@@ -177,6 +180,16 @@ class Client:
     def sync_routers(self, host: str, router_ids: Names | None = None) -> list[Json]:
         return list(self.call("sync_routers", host=host, router_ids=router_ids))
 
+    def fetch_routers(
+        self,
+        host: str,
+        router_ids: Names | None = None,
+        origin: Fields | None = None,
+        held_ids: Names = (),
+    ) -> Json:
+        known = {"origin": origin, "held_ids": held_ids}
+        return dict(self.call("fetch_routers", host=host, router_ids=router_ids, **known))
+
     def list_l3_agents_hosting_router(self, router_id: str) -> Json:
         return dict(self.call("list_l3_agents_hosting_router", router_id=router_id))
 
@@ -211,6 +224,9 @@ class Client:
 
     def delete_agent(self, agent_id: str) -> None:
         self.call("delete_agent", agent_id=agent_id)
+
+    def accept_database(self, hosts: Names | None = None) -> list[str]:
+        return list(self.call("accept_database", hosts=hosts))
 
     def drain_agent(
         self, host: str, rate: float | None = None, dry_run: bool = False

@@ -149,6 +149,10 @@ class WrongBackend(Conflict):
     """The server was made by another back end than the one that is configured."""
 
 
+class WrongDatabase(Conflict):
+    """The agent may run routers of another database, which a sync would remove."""
+
+
 class RouterExists(Conflict):
     """A different router already has that id."""
 

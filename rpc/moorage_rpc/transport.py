@@ -5,9 +5,12 @@ from urllib.parse import quote
 
 import oslo_messaging
 from oslo_config import cfg
+from oslo_messaging.transport import NotificationTransport, RPCTransport
 
 from moorage_rpc import exceptions
 from moorage_rpc.config import state_path
+from moorage_rpc.rabbit.broker import is_rabbit
+from moorage_rpc.rabbit.driver import RabbitDriver
 
 
 def transport_url(conf: cfg.ConfigOpts) -> str:
@@ -17,12 +20,15 @@ def transport_url(conf: cfg.ConfigOpts) -> str:
 
 def get_rpc_transport(conf: cfg.ConfigOpts) -> Any:
     """A transport for stock RPC clients and servers, which raises moorage's own errors."""
-    return oslo_messaging.get_rpc_transport(
-        conf, transport_url(conf), allowed_remote_exmods=[exceptions.__name__]
-    )
+    url, modules = transport_url(conf), [exceptions.__name__]
+    if is_rabbit(url):
+        return RPCTransport(RabbitDriver(conf, url, modules))
+    return oslo_messaging.get_rpc_transport(conf, url, allowed_remote_exmods=modules)
 
 
 def get_notification_transport(conf: cfg.ConfigOpts) -> Any:
     """A transport for stock notification listeners."""
     url = conf.oslo_messaging_notifications.transport_url or transport_url(conf)
+    if is_rabbit(url):
+        return NotificationTransport(RabbitDriver(conf, url))
     return oslo_messaging.get_notification_transport(conf, url)

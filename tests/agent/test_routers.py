@@ -47,8 +47,11 @@ class World:
     def list_router_ids_on_host(self, host):
         return self._answer("list", list(self.bound))
 
-    def sync_routers(self, host, ids):
-        return self._answer(ids, [self.bound[each] for each in ids if each in self.bound])
+    def fetch_routers(self, host, ids, origin, held_ids):
+        routers = [self.bound[each] for each in ids if each in self.bound]
+        return self._answer(
+            ids, {"origin": {"database_id": "d", "revision": 1}, "routers": routers}
+        )
 
     def run(self, action, record):
         self.runs.append((action, record["id"]))

@@ -184,6 +184,13 @@ class Cloud:
         wait(answers, 60)
         return daemon
 
+    def restart_on_an_empty_database(self):
+        self.daemons[-1].terminate()
+        self.daemons[-1].wait()
+        for file in self.folder.glob("moorage.sqlite*"):
+            file.unlink()
+        self.start()
+
     def close(self):
         self.closed.set()
         for thread in self.threads:

@@ -9,12 +9,14 @@ import oslo_messaging
 import pytest
 from oslo_config import cfg
 
+from moorage_rpc.client import Client
+from tests import harness
 from tests.harness import host, request
 from tests.integration import rig, services
 from tests.integration.link import Link
 from tests.integration.peers import L3Agent, Listener
 from tests.integration.private_broker import PrivateBroker, certificate, free_ports
-from tests.integration.programs import run, write_config
+from tests.integration.programs import cli_error, cli_json, run, write_config
 from tests.integration.rig import envelope, running, wait
 
 PLACED = "scheduler.select_destinations.end"
@@ -127,7 +129,8 @@ def test_the_main_job_on_each_kind_of_queue(request, cloud_on, server, options, 
     private = request.getfixturevalue(server)
     do_the_main_job(cloud_on(private.url, oslo_messaging_rabbit=options))
     queues = private.ctl("list_queues", "name", "type", "durable").splitlines()
-    assert {f"moorage\t{queue}", f"notifications.info\t{queue}"} <= set(queues)
+    own_queue = queue.replace("false", "true")
+    assert {f"moorage\t{own_queue}", f"notifications.info\t{queue}"} <= set(queues)
 
 
 def test_the_main_job_over_tls_with_a_client_certificate(cloud_on, rabbit):
@@ -137,16 +140,26 @@ def test_the_main_job_over_tls_with_a_client_certificate(cloud_on, rabbit):
     assert set(rabbit.ctl("list_connections", "peer_cert_subject").split()[1:]) == {"CN=client"}
 
 
-@pytest.mark.parametrize("wrong", ["CA", "name"])
-def test_a_broker_with_the_wrong_certificate_is_refused(cloud_on, rabbit, tmp_path, wrong):
+@pytest.mark.parametrize("wrong", ["CA", "name", "name, with the system's CAs"])
+def test_a_broker_with_the_wrong_certificate_is_refused(
+    cloud_on, rabbit, tmp_path, monkeypatch, wrong
+):
+    monkeypatch.setenv("SSL_CERT_FILE", str(rabbit.ca_file))
     if wrong == "CA":
         sections = over_tls(rabbit, certificate(tmp_path, "other"))
     else:
-        sections = over_tls(rabbit, rabbit.ca_file, hostname="127.0.0.1")
+        sections = over_tls(rabbit, rabbit.ca_file if wrong == "name" else "", "127.0.0.1")
     cloud = cloud_on(rabbit.url, is_started=False, **sections)
     cloud.spawn()
+    assert "certificate verify failed" in cli_error("--config-file", cloud.config, "ping")
     wait(lambda: "certificate verify failed" in cloud.log())
     assert "Consuming" not in cloud.log()
+
+
+def test_the_systems_cas_are_trusted_by_default(cloud_on, rabbit, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(rabbit.ca_file))
+    cloud = cloud_on(rabbit.url, **over_tls(rabbit, ""))
+    assert cli_json("--config-file", cloud.config, "host", "list")[0]["host"] == "only"
 
 
 def test_a_missing_tls_file_is_named_at_the_start(rabbit, tmp_path):
@@ -216,18 +229,6 @@ def test_casts_go_on_while_the_notifications_broker_cannot(cloud_on, broker, rab
         assert agent.added == routers
 
 
-def test_a_queue_that_nobody_reads_keeps_only_its_newest(cloud_on, rabbit):
-    cloud = cloud_on(rabbit.url, limits={"unread_notifications": 5})
-    ids = [rig.new_id() for _ in range(20)]
-    for each in ids:
-        cloud.place(ids=[each])
-    cloud.place(ids=(last := [rig.new_id()]))
-    wait(lambda: "Nobody reads" in cloud.log() and cloud.waiting("notifications.info") == 5)
-    listener = cloud.listen()
-    wait(lambda: last in [event["instance_uuids"] for event in listener.events(PLACED)])
-    assert ids[:1] not in [event["instance_uuids"] for event in listener.events(PLACED)]
-
-
 @contextlib.contextmanager
 def alarm(rabbit):
     rabbit.ctl("set_vm_memory_high_watermark", 0)
@@ -261,3 +262,24 @@ def test_an_alarm_is_logged_moves_no_router_and_loses_nothing(cloud_on, rabbit):
     assert cloud.used() == {"only": 10 * 1024}
     assert {name: cloud.routers_on(name) for name in names} == before
     assert not listener.events("agent.down")
+
+
+def placed(listener):
+    return {event["instance_uuids"][0] for event in listener.events(PLACED)}
+
+
+@pytest.mark.parametrize("server", ["rabbit", "rabbit4"])
+def test_casts_and_unread_notifications_outlast_a_restart_of_the_broker(request, cloud_on, server):
+    private = request.getfixturevalue(server)
+    cloud = cloud_on(private.url)
+    cloud.place(ids=["unread"])
+    cloud.daemons[0].terminate()
+    cloud.daemons[0].wait()
+    cloud.cast("select_destinations", **harness.request(ids=["stock cast"]))
+    with Client.from_config(cloud.config) as client:
+        private.stop()
+        private.start()
+        client.cast("select_destinations", **harness.request(ids=["with no binding"]))
+    listener = cloud.listen()  # it declares the queue again before the daemon can miss it
+    cloud.spawn()
+    wait(lambda: placed(listener) == {"unread", "stock cast", "with no binding"})

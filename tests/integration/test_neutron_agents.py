@@ -9,10 +9,11 @@ import pytest
 from oslo_config import cfg
 
 import moorage.conf
+from moorage.service.bus.loan import SERVED_MARK
 from moorage.service.neutron_agents_inspection import examine
 from tests.harness import host
 from tests.integration.peers import L3Agent
-from tests.integration.programs import cli_error, run, write_config
+from tests.integration.programs import cli_error, cli_json, run, write_config
 from tests.integration.rig import refused, running, wait
 from tests.openstack.stock_agent import EDGE, PRIVATE, PUBLIC, SERVING, capture, report, server
 
@@ -68,6 +69,7 @@ def serve(start):
     def delete_exchange(cloud):
         with cloud.amqp.clone() as connection:
             NEUTRON(connection).delete()
+            connection.default_channel.exchange_delete(SERVED_MARK)
 
     return start_serving
 
@@ -190,3 +192,18 @@ def test_two_daemons_share_the_agents_and_hear_their_silence(serve, database, qu
     assert first == second != []
     assert verdicts(cloud)["vhost"] == "ok"
     wait(lambda: not is_alive(cloud))
+
+
+def test_an_agent_that_restarts_beside_an_empty_database_gets_no_sync_until_it_is_accepted(serve):
+    cloud, list_ids = serve(), capture("get_router_ids")
+    send(cloud, report("net-1", routers=0))
+    assert cloud.routers() == send(cloud, list_ids)
+    cloud.restart_on_an_empty_database()
+    send(cloud, report("net-1", routers=0))  # its namespaces are there, but it counts none yet
+    routers = cloud.routers()
+    with refused("WrongDatabase", saying="moorage db accept"):
+        send(cloud, list_ids)
+    assert cli_json("--config-file", cloud.config, "db", "accept") == ["net-1"]
+    assert send(cloud, list_ids) == routers
+    send(cloud, report("net-2", routers=0))
+    assert not any(agent["holds_foreign_routers"] for agent in cloud.call("list_agents"))

@@ -341,8 +341,42 @@ def test_a_count_that_is_no_number_costs_no_heartbeat(app):
     assert [send(app, report("net-1", routers=odd)) for odd in ("x", "x", None)] == ["alive"] * 3
 
 
-def test_an_empty_database_asks_no_agent_to_remove_its_routers(app):
-    assert {send(app, report("net-1", routers=40)) for _ in range(4)} == {"alive"}
+def is_held(app, name):
+    try:
+        send(app, capture("get_router_ids", host=name))
+        sync(app, name)
+    except exceptions.WrongDatabase:
+        return True
+    return False
+
+
+def test_an_agent_that_comes_with_routers_gets_no_sync_until_the_database_is_accepted(app):
+    send(app, report("old", routers=40))
+    app.routers("a", "b")
+    assert {send(app, report("old", routers=count)) for count in (40, 40, 0, 0)} == {"alive"}
+    assert is_held(app, "old")
+    assert app.bindings() == {"a": ["net-1"], "b": ["net-1"]}
+    assert "moorage db accept" in str(app.call("show_status")["stuck"])
+    assert app.call("accept_database") == ["old"]
+    assert [send(app, report("old", routers=40)) for _ in range(2)] == ["alive", "revived"]
+    assert not is_held(app, "old")
+
+
+def test_a_deleted_agent_that_returns_is_told_to_drop_its_routers(app):
+    app.routers("a")
+    app.call("delete_agent", agent_id=app.call("list_agents")[0]["id"])
+    assert send(app, report("net-1", routers=1)) == "new"
+    assert not is_held(app, "net-1")
+
+
+@pytest.mark.parametrize(("running", "held"), [(1, False), (2, True)])
+def test_a_restored_backup_takes_no_newer_router_from_an_agent(app, running, held):
+    app.routers("a")
+    app.database.now += 3600
+    send(app, report("net-1", routers=running))
+    assert is_held(app, "net-1") == held
+    send(app, report("net-1", routers=1))  # it was only a removal that the agent had yet to hear of
+    assert not is_held(app, "net-1")
 
 
 def test_a_router_that_is_down_only_for_a_moment_is_still_rebuilt(app):

@@ -41,6 +41,7 @@ class Agent(Record, frozen=True):
     alive: bool = True  # the leader's verdict, not a function of the clock
     admin_state_up: bool = True
     enabled_in_neutron: bool | None = None  # None: it reports to moorage, not to a neutron-server
+    holds_foreign_routers: bool = False  # of another database; it gets no sync and no new router
 
 
 class Heartbeat(Record, frozen=True):

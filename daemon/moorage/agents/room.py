@@ -71,7 +71,10 @@ class Agents:
     def view(self, agent: Agent) -> Json:
         return {**plain(agent), "heartbeat_at": self.last_heard(agent)}
 
-    def report(self, tx: Transaction, state: AgentState) -> Literal["new", "alive", "revived"]:
+    def report(
+        self, tx: Transaction, state: AgentState, is_held: bool = False
+    ) -> Literal["new", "alive", "revived"]:
+        """Records a heartbeat. With `is_held`, a new agent is given no router that is waiting."""
         if self._is_beside_neutron and state.agent_type == L3:
             raise InvalidRequest("L3 agents report to Neutron ([neutron_scheduler] enabled)")
         old = self.find(state.agent_type, state.host)
@@ -80,7 +83,8 @@ class Agents:
         agent_id = old.id if old else str(uuid.uuid4())
         self.hear(tx, Heartbeat(agent_id, tx.now))
         if old is None:
-            self.keep(tx, Agent(agent_id, state.host, state.agent_type, zone, configurations))
+            identity = agent_id, state.host, state.agent_type
+            self.keep(tx, Agent(*identity, zone, configurations, holds_foreign_routers=is_held))
             return "new"
         if not old.alive or (old.availability_zone, old.configurations) != (zone, configurations):
             self.change(tx, old, alive=True, availability_zone=zone, configurations=configurations)

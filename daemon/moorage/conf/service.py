@@ -35,8 +35,8 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
             "unread_notifications",
             default=100_000,
             min=0,
-            help="A notification queue with no listener loses its oldest messages beyond this "
-            "many. 0: never.",
+            help="New notifications skip a queue that has this many unread messages and no "
+            "listener. 0: never.",
         ),
     ],
     "moorage_database": [

@@ -50,6 +50,7 @@ class ByKey:
 class Head(NamedTuple):
     revision: int
     sequence: int
+    database_id: str
     now: float
 
 
@@ -61,7 +62,8 @@ class Database:
         # One daemon has an SQLite file to itself, so nobody would read a journal there.
         self.is_shared = engine.dialect.name != "sqlite"
         clock = sa.literal_column(_CLOCKS[engine.dialect.name], sa.Double)
-        self._head = sa.select(tables.revision.c.revision, tables.revision.c.sequence, clock)
+        head = tables.revision.c
+        self._head = sa.select(head.revision, head.sequence, head.database_id, clock)
         self._locked_head = self._head.with_for_update()
         self._inserts = {table: table.insert() for table in tables.metadata.tables.values()}
         self._deletes = {t: ByKey(t.delete(), t.c.id) for t in self._inserts if "id" in t.c}
@@ -104,8 +106,10 @@ class Database:
         """Where the database stands. With `lock`, no other writer can move it on."""
         if lock and not self.is_shared and not self.connection.in_transaction():
             self.run(_BEGIN_IMMEDIATE, {})
-        [(revision, sequence, now)] = self.run(self._locked_head if lock else self._head, {})
-        return Head(revision, sequence, float(now))
+        [(revision, sequence, database_id, now)] = self.run(
+            self._locked_head if lock else self._head, {}
+        )
+        return Head(revision, sequence, database_id, float(now))
 
     def records(self, table: sa.Table) -> Iterator[Sequence[Any]]:
         """Each id and record, in pages that bound both memory and the time spent idle."""

@@ -1,6 +1,7 @@
 """Which daemons are alive, and which one leads."""
 
 import contextlib
+import secrets
 import threading
 from collections.abc import Iterator
 
@@ -10,6 +11,7 @@ from moorage.db.transaction import Transaction
 from moorage.records import Record
 
 LEASE_SECONDS = 5.0
+GROUP_BITS = 62
 
 
 class LeadershipLost(Exception):
@@ -28,6 +30,7 @@ class Daemon(Record, frozen=True):
     id: str
     host: str
     seen_at: float
+    group: int = 0  # random, and shared by the daemons that work on this database together
     epoch: int | None = None  # the revision at which it became the leader
     listening_since: float | None = None  # None while it is not consuming
     last_probe: float = 0.0
@@ -43,13 +46,26 @@ class Membership:
         self._session: object = None
         self._consumed_at = float("-inf")
 
-    def renew(self, tx: Transaction, session: object) -> int | None:
-        """Gives the epoch if this daemon leads. `session` is its consumer's connection, if any."""
+    @property
+    def group(self) -> int | None:
+        me = self.records.get(self.id)
+        return me.group if me else None
+
+    def join(self, tx: Transaction) -> Daemon:
+        """Gives this daemon's record, and deletes those of the daemons that are gone."""
         for other in list(self.records.all()):
             is_gone = tx.now - other.seen_at > LEASE_SECONDS or not self.store.database.is_shared
             if is_gone and other.id != self.id:
                 tx.delete(self.records, other.id)
-        me = self.records.get(self.id) or Daemon(self.id, self._host, tx.now)
+        if me := self.records.get(self.id):
+            return me
+        # A copy of a database has the original's identity, but does not stay in its group.
+        group = next((each.group for each in self.records.all()), secrets.randbits(GROUP_BITS))
+        return tx.put(self.records, Daemon(self.id, self._host, tx.now, group))
+
+    def renew(self, tx: Transaction, session: object, may_lead: bool = True) -> int | None:
+        """Gives the epoch if this daemon leads. `session` is its consumer's connection, if any."""
+        me = self.join(tx)
         since = me.listening_since if session is self._session else None
         self._session = session
         if session is not None:
@@ -59,7 +75,7 @@ class Membership:
             self.records,
             me,
             seen_at=tx.now,
-            epoch=None if self._is_cut_off(tx.now) else epoch,
+            epoch=epoch if may_lead and not self._is_cut_off(tx.now) else None,
             listening_since=None if session is None else since or tx.now,
         )
         return me.epoch

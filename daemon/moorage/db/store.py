@@ -34,6 +34,7 @@ class Store:
         self._listeners: list[Callable[[Sequence[Change]], None]] = []
         self._commit_observers: list[Callable[[Transaction], None]] = []
         self._revision: int | None = None
+        self.database_id = ""
         self.sequence = 0
         self.last_cast = 0  # the number of the newest cast that this daemon has committed
         self.now = 0.0  # the database's time when the store was last taken
@@ -42,6 +43,10 @@ class Store:
         """Declares a cached table. All are declared before the first read."""
         self._collections[table.name] = records = Records(table, kind)
         return records
+
+    @property
+    def revision(self) -> int:
+        return self._revision or 0
 
     @property
     def collections(self) -> Iterable[Records[Any]]:
@@ -118,6 +123,8 @@ class Store:
 
     def _catch_up(self, lock: bool) -> Head:
         head = self.database.head(lock)
+        if head.database_id != self.database_id:  # the first read, or the database was replaced
+            self.database_id, self._revision = head.database_id, None
         while self._revision != head.revision:
             changes = self._replay(head.revision)
             if changes is not None:

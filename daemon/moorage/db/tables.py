@@ -40,6 +40,7 @@ revision = _table(
     _serial("id"),
     sa.Column("revision", sa.BigInteger, nullable=False),
     sa.Column("sequence", sa.BigInteger, nullable=False),
+    sa.Column("database_id", NAME),  # made with the schema, and carried along by an export
 )
 
 # What each recent commit changed, from which other daemons bring their caches up to date.
@@ -52,6 +53,17 @@ journal = _table(
 
 # Committed messages that the broker has not confirmed yet, under the last one's number.
 outbox = _table("outbox", _serial("sequence"), sa.Column("messages", JSON, nullable=False))
+
+# Sent notifications that may be unread, under the last one's number in its queue.
+kept_notifications = _table(
+    "kept_notifications",
+    _serial("sequence"),
+    sa.Column("queue", NAME, nullable=False),
+    sa.Column("number", sa.BigInteger, nullable=False),
+    sa.Column("messages", JSON, nullable=False),
+    sa.UniqueConstraint("queue", "number", name="uq_kept_notifications_number"),
+)
+notification_queues = _records("notification_queues")
 
 # What changing requests were answered, so that a redelivery changes nothing.
 replies = _table(
@@ -82,6 +94,7 @@ agents = _records(
     sa.UniqueConstraint("host", "agent_type", name="uq_agents_host_type"),
 )
 heartbeats = _records("heartbeats", sa.Column("received_at", sa.Double))
+agent_origins = _records("agent_origins")
 
 hosts = _records("hosts", sa.Column("host", NAME), sa.Column("hypervisor_hostname", NAME))
 aggregates = _records("aggregates")

@@ -38,4 +38,6 @@ def objection(router: Router, agent: Agent) -> Objection | None:
     """Why the router may not be bound to the agent now, even by hand."""
     if found := mismatch(router, agent):
         return found
+    if agent.holds_foreign_routers:
+        return InvalidL3Agent, "runs routers of another database; see `moorage status`"
     return None if agent.admin_state_up else (InvalidL3Agent, "is closed to new routers")

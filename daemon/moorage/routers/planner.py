@@ -132,7 +132,8 @@ class Planner:
 
     def _works(self, host: str) -> bool:
         agent = self._agents[host]
-        return agent.alive and agent.admin_state_up and host not in self._quiet
+        is_open = agent.admin_state_up and not agent.holds_foreign_routers
+        return agent.alive and is_open and host not in self._quiet
 
     def _candidates(
         self, router: Router, held: Sequence[str], among: Collection[str] | None

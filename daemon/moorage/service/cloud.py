@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from oslo_config import cfg
 
 from moorage.agents.room import Agents
+from moorage.db.kept_notifications import KeptNotifications
 from moorage.db.store import Store
 from moorage.modules.contexts import Watched
 from moorage.modules.resources import resources
@@ -17,6 +18,7 @@ from moorage.placement.room import Placement
 from moorage.queues.room import Queues
 from moorage.routers.failover import Failover
 from moorage.routers.maintenance import Maintenance
+from moorage.routers.origins import Origins
 from moorage.routers.room import Routers
 from moorage.routers.scheduling import Scheduling
 from moorage.servers.backends import OPENSTACK, Compute
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
 class Cloud:
     def __init__(self, store: Store, conf: cfg.ConfigOpts, compute: Compute | None = None) -> None:
         self.store = store
+        self.kept_notifications = KeptNotifications(store)
         self.agents = agents = Agents(store, conf)
         self.queues = queues = Queues(store, conf)
         self.placement = placement = Placement(store, conf, agents)
@@ -42,6 +45,7 @@ class Cloud:
             store, conf, agents, placement, networks, ports, queues, compute, remote
         )
         self.routers = routers = Routers(store, conf, agents, networks, ports)
+        self.origins = Origins(store, agents, routers)
         neutron = _neutron(conf, agents, routers, queues)
         mover = neutron.mover if neutron else None
         self.scheduling = LeftToNeutron() if neutron else Scheduling(conf, agents, routers)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import threading
+import time
 import uuid
 from collections.abc import Callable
 from pathlib import Path
@@ -21,10 +22,11 @@ from moorage.placement.rules import Weigher
 from moorage.queues.worker import Worker
 from moorage.service import endpoints, threads
 from moorage.service.bus import Inlet, Outlet
+from moorage.service.bus.admission import OtherDatabase
 from moorage.service.bus.consumer import Consumer
 from moorage.service.bus.hub import Hub
+from moorage.service.bus.loan import Loan
 from moorage.service.bus.publisher import Publisher
-from moorage.service.bus.trimmer import trimmer_for
 from moorage.service.cloud import Cloud
 from moorage.service.dispatcher import Dispatcher
 from moorage.service.health import Health
@@ -34,6 +36,7 @@ from moorage.service.liveness import LivenessCheck
 from moorage.service.metrics import Metrics
 from moorage.service.neutron_agents import NeutronAgents, layout_for
 from moorage.service.sender import Sender
+from moorage_rpc.exceptions import InvalidConfiguration
 from moorage_rpc.local.socket import SOCKET_NAME
 from moorage_rpc.rabbit.broker import Broker
 
@@ -43,6 +46,7 @@ if TYPE_CHECKING:
 LOG = log.getLogger(__name__)
 
 _STOP_SECONDS = 30.0
+_EXCLUDED_SECONDS = 12.0  # long enough for the broker to drop the connection of a dead daemon
 
 
 class Daemon:
@@ -64,7 +68,8 @@ class Daemon:
         new_outlet: Callable[[], Outlet]
         if conf.transport_url:
             broker = Broker(conf, conf.transport_url)
-            self._inlet = Consumer(broker, dispatcher, layout)
+            loan = Loan(layout, self.cloud.origins.note_predecessor)
+            self._inlet = Consumer(broker, dispatcher, membership, loan)
             new_outlet = functools.partial(Publisher, broker, layout)
         else:
             folder = engine.make_state_path(conf)
@@ -73,7 +78,7 @@ class Daemon:
             new_outlet = lambda: hub  # noqa: E731
 
         duties = {
-            "sender": Sender(conf, new_outlet).run,
+            "sender": Sender(conf, new_outlet, self.cloud.kept_notifications).run,
             "queue worker": Worker(self.cloud.queues).run,
             "liveness check": LivenessCheck(conf, self.cloud, membership, new_outlet, layout).run,
         }
@@ -81,8 +86,6 @@ class Daemon:
             duties["Neutron watch"] = self.cloud.neutron_watch.run
         if neutron_agents.is_enabled:
             duties["router keeper"] = neutron_agents.keep_routers_current
-        if trimmer := trimmer_for(conf):
-            duties["trimmer"] = trimmer.run
         checks = [each.NAME for each in (LivenessCheck, self.cloud.neutron_watch) if each]
         health = Health(membership, checks, functools.partial(self._broker_problem, dispatcher))
         mind_outbox = functools.partial(dispatcher.mind_outbox, conf.limits.outbox)
@@ -137,8 +140,13 @@ class Daemon:
         self._leading = _start("lease", self._leader.run, self._stop_leading)
 
     def wait_until_serving(self) -> None:
+        """Raises beside a daemon with another database, whose restart would let this one in."""
         while self._inlet.session is None and not self._stop_serving.wait(0.05):
-            pass
+            since = self._inlet.excluded_since
+            if since and time.monotonic() - since > _EXCLUDED_SECONDS:
+                if self._nova:  # Nova's requests need no database of moorage's
+                    return
+                raise InvalidConfiguration(str(OtherDatabase()))
 
     def weigh_with(self, weighers: list[Weigher]) -> None:
         self.cloud.placement.scheduler.policy.weigh_with(weighers)
@@ -162,6 +170,8 @@ class Daemon:
         LOG.info("Stopped")
 
     def _broker_problem(self, dispatcher: Dispatcher) -> str | None:
+        if self._inlet.excluded_since:
+            return str(OtherDatabase())
         if not self._inlet.session:
             return "the daemon is not consuming its queue"
         if self._nova and not self._nova.has_hosts:

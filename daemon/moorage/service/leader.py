@@ -42,8 +42,9 @@ class Leader:
     def run(self, stop: threading.Event) -> None:
         earlier: int | None = None
         while not stop.is_set():
+            may_lead = self._inlet.may_lead(wait=_RENEW_SECONDS)
             with self._store.writing() as tx:
-                epoch = self._membership.renew(tx, self._inlet.session)
+                epoch = self._membership.renew(tx, self._inlet.session, may_lead)
                 self._on_renewal()
             # Writers take turns, so sharing a rush of writes would only split its commits.
             is_rush = earlier is not None and tx.sequence - earlier > _RUSH_NUMBERS

@@ -32,7 +32,11 @@ class Service(service.ServiceBase):  # type: ignore[misc]
     def start(self) -> None:
         """The launcher tells systemd that the daemon is ready when this returns."""
         self._daemon.start()
-        self._daemon.wait_until_serving()
+        try:
+            self._daemon.wait_until_serving()
+        except MoorageError as error:
+            self._daemon.stop()
+            sys.exit(f"moorage-server: {error}")
 
     def stop(self) -> None:
         self._daemon.stop()

@@ -88,6 +88,8 @@ class Metrics(Collector):
         yield _gauge("dead_agents", "Agents that have been declared dead.", counts, "agent_type")
         held = sum(not a.alive and bool(cloud.routers.bindings.on_host[a.host]) for a in agents[L3])
         yield _number("held_failovers", "Dead L3 agents that still have routers.", held)
+        foreign = len(cloud.origins.held_hosts())
+        yield _number("foreign_agents", "L3 agents that run another database's routers.", foreign)
         unbound = len(status.unbound_routers(cloud))
         yield _number("unbound_routers", "Routers that wait for an agent.", unbound)
 
@@ -99,6 +101,19 @@ class Metrics(Collector):
         yield _number("heartbeats_in_doubt", "1 while silence is no proof of death.", is_in_doubt)
         lag = outbox.lag(store.database.connection, store.now)
         yield _number("outbox_lag_seconds", "The age of the oldest unsent notification.", lag)
+        queues = self._cloud.kept_notifications.queues.all()
+        yield _gauge(
+            "notification_backlog",
+            "A notification queue's depth while that is at its limit or past it, and else 0.",
+            {queue.id: queue.backlog for queue in queues},
+            "queue",
+        )
+        yield _gauge(
+            "notifications_dropped",
+            "Notifications that have ever skipped a full queue.",
+            {queue.id: queue.dropped for queue in queues},
+            "queue",
+        )
 
         # By the name's first part, since every server and host has a queue of its own.
         kinds: dict[str, list[Task]] = collections.defaultdict(list, main=[])

@@ -21,8 +21,8 @@ def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
         layout = layout_for(conf)
         with contextlib.closing(Broker(conf, conf.transport_url).connect()) as broker:
             queues = (*layout.queues, CORE_TOPIC, targets.L3_AGENT_TOPIC)
-            consumers = {queue: broker.consumers(queue) for queue in queues}
-            broker.connection.close()
+            consumers = {queue: broker.queue_state(queue).consumers for queue in queues}
+            broker.close_in_order()
     except InvalidConfiguration as error:
         yield "configuration", "unsupported", str(error)
         return

@@ -11,20 +11,26 @@ import stevedore
 from oslo_config import cfg
 
 from moorage.db import outbox
+from moorage.db.kept_notifications import KeptNotifications
 from moorage.db.leadership import LEASE_SECONDS, Term
 from moorage.db.outbox import Cast, Message, Notification
 from moorage.service import threads, wire
 from moorage.service.bus import Outlet
+from moorage.service.bus.notification_queue import QueueDelivery
 from moorage.service.bus.publisher import Publisher
 from moorage_rpc.exceptions import InvalidConfiguration
 from moorage_rpc.rabbit import broker
+from moorage_rpc.targets import EXCHANGE
 from moorage_rpc.transport import get_notification_transport
 
+_PRIORITIES = ("info", "error")
 _BATCH = 2000
 _BURST = 200
 _IDLE_SECONDS = 1.0
 _YIELD_SECONDS = 5.0  # for how long notifications give way to casts
 _PAUSE_SECONDS = 0.05  # between two small batches, so that requests do not pay for one each
+
+Deliveries = dict[str, QueueDelivery]  # by queue
 
 
 def notification_drivers(conf: cfg.ConfigOpts) -> list[str]:
@@ -48,11 +54,15 @@ def _repeat(send_some: Callable[[], bool], news: threading.Event, term: Term) ->
 
 
 class Sender:
-    def __init__(self, conf: cfg.ConfigOpts, new_outlet: Callable[[], Outlet]) -> None:
+    def __init__(
+        self, conf: cfg.ConfigOpts, new_outlet: Callable[[], Outlet], kept: KeptNotifications
+    ) -> None:
         options = conf.oslo_messaging_notifications
         self._exchange: str = conf.control_exchange
         self._publisher_id = f"moorage.{conf.host}"
-        self._topics: list[str] = options.topics
+        self._kept, self._limit = kept, conf.limits.unread_notifications
+        # Stock agents may be given moorage's exchange, and publish on it.
+        self._owns_exchange = self._exchange == EXCHANGE and not conf.l3.serve_neutron_agents
         self._new_outlet = new_outlet
         self._own_broker: broker.Broker | None = None
         self._casts_through = 0
@@ -66,6 +76,8 @@ class Sender:
             self._formats = [name for name in drivers if name in ("messaging", "messagingv2")]
             if options.transport_url:
                 self._own_broker = broker.Broker(conf, options.transport_url)
+        topics = dict.fromkeys(options.topics if self._formats else ())
+        self._queues = {f"{topic}.{level}": level for topic in topics for level in _PRIORITIES}
         # The stock notifier hides a failed send, so it serves only where no confirm can be had.
         self._notifiers = [
             oslo_messaging.Notifier(get_notification_transport(conf), self._publisher_id, name)
@@ -82,9 +94,13 @@ class Sender:
                 self._hurry.set()
 
         notifier = self._notifier_thread(term, self._own_broker) if self._own_broker else None
-        send_some = self._send_casts if notifier else self._send_both
         with term.store.listening(notice), contextlib.closing(self._new_outlet()) as outlet:
-            _repeat(functools.partial(send_some, term, outlet), committed, term)
+            if notifier:
+                send_some = functools.partial(self._send_casts, term, outlet)
+            else:
+                deliveries = self._deliveries(term, outlet)
+                send_some = functools.partial(self._send_both, term, outlet, deliveries)
+            _repeat(send_some, committed, term)
         if notifier:
             self._casts_sent.set()
             notifier.join()
@@ -94,14 +110,25 @@ class Sender:
 
         def run() -> None:
             with contextlib.closing(Publisher(own_broker)) as outlet:
-                send_some = functools.partial(self._send_notifications, term, outlet)
+                deliveries = self._deliveries(term, outlet)
+                send_some = functools.partial(self._send_notifications, term, outlet, deliveries)
                 _repeat(send_some, self._casts_sent, term)
 
         if term not in self._threads:
             self._threads = {term: threads.start("notifier", run, term.over)}
         return self._threads[term]
 
-    def _send_both(self, term: Term, outlet: Outlet) -> bool:
+    def _deliveries(self, term: Term, outlet: Outlet) -> Deliveries:
+        """Without a broker there are no queues to look after."""
+        if not isinstance(outlet, Publisher):
+            return {}
+        shared = term, outlet, self._kept, self._render, self._exchange
+        return {
+            queue: QueueDelivery(*shared, queue, self._limit, self._owns_exchange)
+            for queue in self._queues
+        }
+
+    def _send_both(self, term: Term, outlet: Outlet, deliveries: Deliveries) -> bool:
         """Casts go first and keep their own place, so that they pass a backlog of notifications."""
         self._hurry.clear()
         messages = self._fetch(term, after=0)
@@ -109,8 +136,7 @@ class Sender:
         while self._cast_and_expect_more(outlet, latest) and time.monotonic() < deadline:
             self._hurry.clear()
             latest = self._fetch(term, after=self._casts_through)
-        self._finish(term, outlet, messages)
-        return self._pause_after(messages)
+        return self._finish(term, outlet, deliveries, messages) or self._pause_after(messages)
 
     def _send_casts(self, term: Term, outlet: Outlet) -> bool:
         self._hurry.clear()
@@ -119,10 +145,9 @@ class Sender:
         self._casts_sent.set()
         return self._pause_after(messages)
 
-    def _send_notifications(self, term: Term, outlet: Outlet) -> bool:
+    def _send_notifications(self, term: Term, outlet: Outlet, deliveries: Deliveries) -> bool:
         messages = [m for m in self._fetch(term, after=0) if m.sequence <= self._casts_through]
-        self._finish(term, outlet, messages)
-        return bool(messages)
+        return self._finish(term, outlet, deliveries, messages) or bool(messages)
 
     def _cast_and_expect_more(self, outlet: Outlet, messages: Sequence[Message]) -> bool:
         """Many casts at once mean a failover or a drain, whose next batch is on its way."""
@@ -137,12 +162,33 @@ class Sender:
             self._casts_through = unsent[-1].sequence
         return len(casts)
 
-    def _finish(self, term: Term, outlet: Outlet, messages: Sequence[Message]) -> None:
-        """The casts among them have been sent."""
-        self._notify(outlet, [each for each in messages if isinstance(each, Notification)])
+    def _finish(
+        self, term: Term, outlet: Outlet, deliveries: Deliveries, messages: Sequence[Message]
+    ) -> bool:
+        """Sends the notifications among messages whose casts are sent, and then deletes them all.
+
+        It says whether a lost queue has more notifications to get again.
+        """
+        outlet.publish([])
+        is_resending = sum(delivery.tend() for delivery in deliveries.values())
+        notifications = [each for each in messages if isinstance(each, Notification)]
+        to_keep = []
+        for queue, priority in self._queues.items():
+            if due := [each for each in notifications if wire.priority(each) == priority]:
+                if delivery := deliveries.get(queue):
+                    sent = delivery.send(due)
+                    to_keep.append((queue, sent, len(due) - len(sent)))
+                else:
+                    outlet.publish(self._render(self._exchange, queue, due))
+        for notifier in self._notifiers:
+            for each in notifications:
+                getattr(notifier, wire.priority(each))({}, each.event_type, each.payload)
         if messages:
-            with term.writing():
+            with term.writing() as tx:
                 outbox.forget(term.store.database.connection, messages[-1].sequence)
+                for queue, sent, dropped in to_keep:
+                    self._kept.keep(tx, queue, sent, dropped)
+        return bool(is_resending)
 
     def _pause_after(self, messages: Sequence[Message]) -> bool:
         if 0 < len(messages) < _BATCH:
@@ -158,18 +204,12 @@ class Sender:
             if time.monotonic() - began < LEASE_SECONDS:
                 return messages
 
-    def _notify(self, events: Outlet, notifications: Sequence[Notification]) -> None:
-        outgoing = []
-        for each in notifications:
-            text, priority = wire.notification_text(self._publisher_id, each), wire.priority(each)
-            outgoing += [
-                wire.Outgoing(
-                    self._exchange, f"{topic}.{priority}", text, True, form != "messaging"
-                )
-                for topic in self._topics
-                for form in self._formats
-            ]
-        events.publish(outgoing)
-        for notifier in self._notifiers:
-            for each in notifications:
-                getattr(notifier, wire.priority(each))({}, each.event_type, each.payload)
+    def _render(
+        self, exchange: str, route: str, notifications: Sequence[Notification]
+    ) -> list[wire.Outgoing]:
+        texts = (wire.notification_text(self._publisher_id, each) for each in notifications)
+        return [
+            wire.Outgoing(exchange, route, text, is_enveloped=form != "messaging")
+            for text in texts
+            for form in self._formats
+        ]

@@ -10,6 +10,8 @@ from moorage.db.leadership import Membership
 from moorage.placement import capacity
 from moorage.queues.records import Task
 from moorage.records import Json
+from moorage.routers.origins import HELD
+from moorage.service.bus.notification_queue import describe_backlog
 from moorage.service.cloud import Cloud
 
 _PATIENCE_SECONDS = 10  # a wait that is shorter is work in progress
@@ -58,6 +60,13 @@ def _stuck(cloud: Cloud, membership: Membership) -> Iterator[tuple[str, str]]:
             yield f"the check of {name}", f"silence does not count now: {check.doubt}"
     if (lag := outbox.lag(cloud.store.database.connection, now)) > _PATIENCE_SECONDS:
         yield "notifications", f"the oldest has waited {lag:.0f} s for the broker"
+
+    for queue in cloud.kept_notifications.queues.all():
+        if queue.backlog:
+            why = describe_backlog(queue.backlog, queue.has_listener)
+            yield f"the queue {queue.id}", f"{why}; {queue.dropped} have been dropped"
+    if hosts := cloud.origins.held_hosts():
+        yield f"{len(hosts)} L3 agents without a sync", f"{hosts[0]} {HELD}"
 
     tasks = [task for task in cloud.queues.records.all() if _is_stuck(task, now)]
     for task in heapq.nsmallest(_LISTED, tasks, key=lambda task: task.created_at):

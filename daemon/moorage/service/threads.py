@@ -8,12 +8,13 @@ from oslo_log import log
 
 from moorage.db.leadership import LeadershipLost
 from moorage.db.store import DatabaseUnavailable
+from moorage.service.bus.admission import OtherDatabase
 from moorage_rpc.exceptions import CloudUnreachable
 from moorage_rpc.rabbit import link
 
 LOG = log.getLogger(__name__)
 
-_OUTAGES = (DatabaseUnavailable, CloudUnreachable, *link.ERRORS)
+_OUTAGES = (DatabaseUnavailable, OtherDatabase, CloudUnreachable, *link.ERRORS)
 
 
 def start(name: str, work: Callable[[], None], stop: threading.Event) -> threading.Thread:

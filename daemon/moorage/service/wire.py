@@ -37,7 +37,7 @@ class Outgoing(NamedTuple):
     exchange: str
     route: str
     text: bytes
-    is_notification: bool = False
+    needs_queue: bool = False  # it is an error if no queue takes it
     is_enveloped: bool = True
     expires_in: float | None = None
 

@@ -22,7 +22,8 @@ class RouterMemory:
             # The lock is held until exit, which keeps a second agent for this host out.
             self._db.executescript(
                 "PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE;"
-                "CREATE TABLE IF NOT EXISTS routers (id TEXT PRIMARY KEY, record TEXT); COMMIT;"
+                "CREATE TABLE IF NOT EXISTS routers (id TEXT PRIMARY KEY, record TEXT);"
+                "CREATE TABLE IF NOT EXISTS origin (database_id TEXT, revision INTEGER); COMMIT;"
             )
         except sqlite3.Error as error:
             is_held = error.sqlite_errorcode == sqlite3.SQLITE_BUSY
@@ -39,11 +40,28 @@ class RouterMemory:
         row = self._db.execute("SELECT record FROM routers WHERE id = ?", [router_id]).fetchone()
         return json.loads(row[0]) if row else None
 
-    def remember(self, routers: Iterable[Json]) -> None:
-        rows = [(router["id"], json.dumps(router)) for router in routers]
+    def origin(self) -> Json | None:
+        """The database that the routers came from. None if it is unknown, or there are none."""
+        query = "SELECT database_id, revision FROM origin WHERE EXISTS (SELECT 1 FROM routers)"
+        row = self._db.execute(query).fetchone()
+        return {"database_id": row[0], "revision": row[1]} if row else None
+
+    def remember(self, routers: Iterable[Json], origin: Json | None) -> None:
+        """The origin advances only with a change, so a backup stays good until the next one."""
+        rows = [(each["id"], json.dumps(each)) for each in routers if each != self.get(each["id"])]
+        old = self.origin()
         with self._db:
             self._db.executemany("REPLACE INTO routers VALUES (?, ?)", rows)
+            if origin and (rows or not _continues(old, origin)):
+                self._db.execute("DELETE FROM origin")
+                self._db.execute("INSERT INTO origin VALUES (:database_id, :revision)", origin)
 
     def forget(self, router_id: str) -> None:
         with self._db:
             self._db.execute("DELETE FROM routers WHERE id = ?", [router_id])
+
+
+def _continues(old: Json | None, new: Json) -> bool:
+    return bool(
+        old and old["database_id"] == new["database_id"] and old["revision"] <= new["revision"]
+    )

@@ -8,12 +8,14 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
+import oslo_messaging
+
 from moorage_rpc.agent.errors import summary
 from moorage_rpc.agent.executables import Executables
 from moorage_rpc.agent.memory import RouterMemory
 from moorage_rpc.agent.settings import Settings
 from moorage_rpc.client import Client, Json
-from moorage_rpc.exceptions import ExecutableFailed
+from moorage_rpc.exceptions import ExecutableFailed, InvalidRequest, WrongDatabase
 
 LOG = logging.getLogger(__name__)
 
@@ -100,14 +102,14 @@ class RouterKeeper:
         self._resync_at = now + self._settings.resync_interval
 
     def _settle(self, router_ids: Sequence[str]) -> None:
-        answer = self._daemon.sync_routers(self._settings.host, router_ids)
+        answer, origin = self._fetch(router_ids)
         routers = {router["id"]: router for router in answer}
         changed = {key: each for key, each in routers.items() if each != self._applied.get(key)}
-        self._memory.remember(changed.values())  # first, so that a crash leaves none untracked
+        self._memory.remember(changed.values(), origin)  # first, so a crash leaves none untracked
         # Removals go first: they free addresses and devices that the others may need.
         for router_id in sorted(router_ids, key=routers.__contains__):
             try:
-                if router_id not in routers:
+                if router_id not in routers and origin:
                     self._remove(router_id)
                 elif router_id in changed:
                     self._apply(changed[router_id])
@@ -116,6 +118,23 @@ class RouterKeeper:
             else:
                 del self._fetch_at[router_id]
                 self._retry_pauses.pop(router_id, None)
+
+    def _fetch(self, router_ids: Sequence[str]) -> tuple[list[Json], Json | None]:
+        """Gives the routers and their database's identity, without which none may be removed."""
+        host, origin = self._settings.host, self._memory.origin()
+        try:
+            answer = self._daemon.fetch_routers(
+                host, router_ids, origin, () if origin else self._memory.ids()
+            )
+        except (InvalidRequest, oslo_messaging.RemoteError) as error:
+            LOG.warning("The database is unknown, so no router is removed: %s", summary(error))
+            return self._daemon.sync_routers(host, router_ids), None
+        if answer["routers"] is None:
+            raise WrongDatabase(
+                "they are not from the daemon's database. If that is the right one, "
+                f"`moorage db accept {host}` has those that it lacks removed"
+            )
+        return answer["routers"], answer["origin"]
 
     def _apply(self, router: Json) -> None:
         self._applied.pop(router["id"], None)  # a failure leaves it in no known state

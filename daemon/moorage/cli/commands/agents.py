@@ -87,3 +87,17 @@ def agent_routers(session: Session, agent: str) -> Any:
 def agent_delete(session: Session, agent: str, kind: str | None) -> None:
     """Forget an agent, and schedule its routers elsewhere."""
     session.client.delete_agent(find_agent(session, agent, kind))
+
+
+def _show_accepted(hosts: list[str]) -> None:
+    output.print_table(["accepted_for"], ([host] for host in hosts))
+
+
+@commands.add(
+    "db accept",
+    arg("hosts", nargs="*", metavar="HOST", help="Only these L3 agents. Default: all."),
+    show=_show_accepted,
+)
+def db_accept(session: Session, hosts: list[str]) -> Any:
+    """Declare this database the right one, so that agents remove the routers that it lacks."""
+    return session.client.accept_database(hosts or None)

@@ -10,11 +10,16 @@ from moorage.service.wire import Outgoing
 class Inlet(Protocol):
     """Feeds requests to the dispatcher."""
 
+    excluded_since: float | None  # while a daemon with another database consumes the queue
+
     def serve(self, stop: threading.Event) -> None:
         """Returns on `stop`, once what it holds is done. May raise, and be called again."""
 
     def give_way(self, gives_way: bool) -> None:
         """While true, it takes only the messages that the other daemons have no room for."""
+
+    def may_lead(self, wait: float) -> bool:
+        """False beside a daemon with another database. It waits for the first try to connect."""
 
     @property
     def session(self) -> object:

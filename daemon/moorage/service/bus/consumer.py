@@ -10,9 +10,10 @@ from typing import Any
 import kombu.compression
 from oslo_log import log
 
+from moorage.db.leadership import Membership
 from moorage.db.store import DatabaseUnavailable
 from moorage.service import wire
-from moorage.service.bus.layout import OWN_QUEUE, Layout
+from moorage.service.bus import admission, own_queue
 from moorage.service.bus.loan import Loan
 from moorage.service.bus.messages import request_in
 from moorage.service.dispatcher import Dispatcher, Job
@@ -24,6 +25,8 @@ from moorage_rpc.rabbit.link import ERRORS, Link
 LOG = log.getLogger(__name__)
 
 _PREFETCH = 200
+# A frozen daemon holds its messages until the broker has missed two to three AMQP heartbeats.
+_HEARTBEAT_SECONDS = 3
 _IDLE_SECONDS = 0.25
 _COMPRESS_FROM_BYTES = 2**20
 # Heartbeats are many and in no hurry, so they wait a little for company in their commit.
@@ -32,29 +35,64 @@ _HEARTBEAT_WAIT_SECONDS = 0.05
 
 
 class Consumer:
-    def __init__(self, broker: Broker, dispatcher: Dispatcher, layout: Layout = OWN_QUEUE) -> None:
-        self._broker, self._dispatcher, self._loan = broker, dispatcher, Loan(layout)
+    def __init__(
+        self, broker: Broker, dispatcher: Dispatcher, membership: Membership, loan: Loan
+    ) -> None:
+        self._broker, self._dispatcher = broker, dispatcher
+        self._membership, self._loan = membership, loan
         self.session: object = None
+        self.excluded_since: float | None = None  # by a daemon with another database
+        self._has_tried = threading.Event()
         self._gives_way = False
 
     def give_way(self, gives_way: bool) -> None:
         # Changing the priority means cancelling, which could be the end of an auto-delete queue.
         self._gives_way = gives_way and not self._broker.options["amqp_auto_delete"]
 
+    def may_lead(self, wait: float) -> bool:
+        return self._has_tried.wait(wait) and self.excluded_since is None
+
     def serve(self, stop: threading.Event) -> None:
         # No message is taken while the database is away: RabbitMQ 4 drops one that is handed
         # back 20 times.
-        with self._dispatcher.store.reading():
-            pass
-        with contextlib.closing(self._broker.connect()) as link:
-            link.declare(targets.EXCHANGE, targets.TOPIC)
-            self._loan.declare(link)
+        store = self._membership.store
+        with store.writing() as tx:
+            group = self._membership.join(tx).group
+
+        def priority() -> int:
+            if self._membership.group not in (group, None):
+                raise DatabaseUnavailable("the daemons of this database have formed a new group")
+            return -1 if self._gives_way else 0
+
+        with self._admitted(group) as link:
+            is_durable = own_queue.declare(link)
+            self._loan.declare(link, store.database_id)
             self.session = session = _Session(link, self._dispatcher, self._loan)
             try:
                 LOG.info("Consuming the queue %s", targets.TOPIC)
-                session.run(stop, priority=lambda: -1 if self._gives_way else 0)
+                session.run(stop, priority)
             finally:
                 self.session = None
+            if not (is_durable or link.is_blocked):
+                own_queue.declare(link)
+            link.close_in_order()
+
+    @contextlib.contextmanager
+    def _admitted(self, group: int) -> Iterator[Link]:
+        threshold = self._broker.options["heartbeat_timeout_threshold"] or _HEARTBEAT_SECONDS
+        with contextlib.ExitStack() as cleanups:
+            try:
+                link = self._broker.connect(heartbeat=min(threshold, _HEARTBEAT_SECONDS))
+                cleanups.callback(link.close)
+                admission.enter(link, group)
+                self.excluded_since = None
+            except admission.OtherDatabase:
+                self.excluded_since = self.excluded_since or time.monotonic()
+                link.close_in_order()
+                raise
+            finally:
+                self._has_tried.set()
+            yield link
 
 
 class _Session:
@@ -71,7 +109,6 @@ class _Session:
     def run(self, stop: threading.Event, priority: Callable[[], int]) -> None:
         channel = self._link.channel
         channel.basic_qos(0, _PREFETCH, False)
-        channel.auto_decode = False
         threading.Thread(target=self._keep_alive, name="keep-alive", daemon=True).start()
         with self._using_link:
             try:
@@ -85,7 +122,6 @@ class _Session:
                     return
                 self._consume((), 0)
                 self._settle(stop)
-                self._link.connection.close()  # in good order, so that the last acks count
             finally:
                 self._ended.set()
 

@@ -40,6 +40,7 @@ class Hub:
         self._pools: dict[str, dict[str, collections.deque[Line]]] = {}
         self._callers: dict[Line, dict[str, Line]] = {}  # by subscriber, then by message id
         self.session: object = self
+        self.excluded_since: float | None = None
 
     def open(self) -> None:
         """The caller holds the folder's lock, so a socket that lies there is a dead daemon's."""
@@ -67,6 +68,9 @@ class Hub:
 
     def give_way(self, gives_way: bool) -> None:
         """There is no other daemon to give way to."""
+
+    def may_lead(self, wait: float) -> bool:
+        return True
 
     def publish(self, messages: Sequence[wire.Outgoing]) -> None:
         for message in messages:

@@ -1,6 +1,7 @@
 """When the daemons may consume the queues that they borrow from another service."""
 
 import time
+from collections.abc import Callable
 
 from oslo_log import log
 
@@ -10,6 +11,7 @@ from moorage_rpc.rabbit.link import Link
 LOG = log.getLogger(__name__)
 
 _OWNER_CHECK_SECONDS = 1.0
+SERVED_MARK = "moorage.served"
 
 
 class Loan:
@@ -18,13 +20,16 @@ class Loan:
     Its callers expect its answers, also while it is only restarting.
     """
 
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
+    def __init__(self, layout: Layout, note_predecessor: Callable[[bool], None]) -> None:
+        """`note_predecessor` is told whether another database has served these queues before."""
+        self._layout, self._note_predecessor = layout, note_predecessor
         self._is_recalled = False
         self._check_at = 0.0
 
-    def declare(self, link: Link) -> None:
+    def declare(self, link: Link, database_id: str) -> None:
         self._check_at = 0.0
+        if self._layout.borrowed:
+            self._note_predecessor(not _is_first_database(link, database_id))
         for exchange in self._layout.exchanges:
             for queue in self._layout.borrowed:
                 link.declare(exchange, queue)
@@ -35,7 +40,7 @@ class Loan:
         owner_queue, borrowed = self._layout.owner_queue, self._layout.borrowed
         if owner_queue and not self._is_recalled and time.monotonic() >= self._check_at:
             self._check_at = time.monotonic() + _OWNER_CHECK_SECONDS
-            self._is_recalled = link.consumers(owner_queue) > 0
+            self._is_recalled = link.queue_state(owner_queue).consumers > 0
             if self._is_recalled:
                 LOG.error(
                     "Leaving %s to the server that consumes %s, until this daemon is restarted",
@@ -43,3 +48,16 @@ class Loan:
                     owner_queue,
                 )
         return () if self._is_recalled else borrowed
+
+
+def _is_first_database(link: Link, database_id: str) -> bool:
+    """A stock agent cannot remember which database it was served from, so the vhost does.
+
+    The marks are durable exchanges, which every node of a cluster stores.
+    """
+    own_mark = f"{SERVED_MARK}.{database_id}"
+    if link.has_exchange(SERVED_MARK):
+        return link.has_exchange(own_mark)
+    for mark in (own_mark, SERVED_MARK):
+        link.declare_exchange(mark, "fanout", durable=True, auto_delete=False)
+    return True

@@ -2,16 +2,13 @@
 
 from typing import Any
 
-import kombu.compression
-
 from moorage.service import wire
+from moorage_rpc.rabbit.envelopes import body_of
 
 
 def request_in(message: Any) -> wire.Incoming:
-    body = message.body.encode() if isinstance(message.body, str) else bytes(message.body)
     try:
-        if method := (message.headers or {}).get("compression"):
-            body = kombu.compression.decompress(body, method)
+        body = body_of(message)
     except Exception as error:  # each codec has errors of its own
         return wire.unreadable(f"The message cannot be decompressed: {error}")
     return wire.read_request(body)

@@ -16,6 +16,7 @@ class MaintenanceEndpoint:
     def __init__(self, cloud: Cloud) -> None:
         self._agents, self._scheduling = cloud.agents, cloud.scheduling
         self._maintenance, self._failover = cloud.maintenance, cloud.failover
+        self._origins = cloud.origins
         self._is_copy = cloud.neutron_watch is not None  # of the bindings, which may be stale
 
     def delete_agent(self, tx: Transaction, agent_id: str) -> None:
@@ -25,7 +26,12 @@ class MaintenanceEndpoint:
             self._maintenance.cancel(tx, agent.host)
             self._failover.forget(tx, agent.host)
             self._scheduling.empty(tx, agent.host)
+            self._origins.note_deletion(tx, agent)
         self._agents.delete(tx, agent)
+
+    def accept_database(self, tx: Transaction, hosts: list[str] | None = None) -> list[str]:
+        """Lets these agents, or all, drop the routers of another database. Gives their hosts."""
+        return self._origins.accept(tx, hosts)
 
     def drain_agent(
         self, tx: Transaction, host: str, rate: AboveZero | None = None, dry_run: bool = False

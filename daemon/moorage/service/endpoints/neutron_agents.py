@@ -10,11 +10,12 @@ from moorage.openstack.neutron.agent_limits import is_served
 from moorage.openstack.neutron.agent_records import AgentRecords
 from moorage.openstack.neutron.agent_reports import Drift, Report, Tally
 from moorage.records import Json, joined, parse
+from moorage.routers.origins import HELD
 from moorage.routers.ports import RouterPorts
 from moorage.routers.records import Router
 from moorage.service.cloud import Cloud
 from moorage.service.methods import heartbeat, relayed
-from moorage_rpc.exceptions import Conflict
+from moorage_rpc.exceptions import Conflict, WrongDatabase
 
 LOG = log.getLogger(__name__)
 
@@ -22,7 +23,7 @@ LOG = log.getLogger(__name__)
 class ReportsEndpoint:
     def __init__(self, cloud: Cloud, router_ports: RouterPorts) -> None:
         self._agents, self._routers, self._router_ports = cloud.agents, cloud.routers, router_ports
-        self._drift = Drift()
+        self._origins, self._drift = cloud.origins, Drift()
 
     @heartbeat
     def report_state(self, tx: Transaction, agent_state: Report, time: str | None = None) -> str:
@@ -31,15 +32,12 @@ class ReportsEndpoint:
         if fields.get("agent_type") != L3:
             return "alive"
         state = parse(fields, AgentState, "agent_state")
-        status = self._agents.report(tx, state)
         counts = fields.get("configurations") or {}
-        if not self._drift.calls_for_sync(state.host, counts, due := self._tally(state.host)):
+        running = count if isinstance(count := counts.get("routers"), int) else 0
+        status = self._origins.take_stock_report(tx, state, running)
+        if self._agents.on_host(L3, state.host).holds_foreign_routers:
             return status
-        if not self._routers.records.all():  # a sync would remove every router of every agent
-            LOG.error(
-                "The agent on %s runs routers, and the database has none. Is it the right one?",
-                state.host,
-            )
+        if not self._drift.calls_for_sync(state.host, counts, due := self._tally(state.host)):
             return status
         LOG.warning("The agent on %s is asked to sync: it should run %s", state.host, due)
         return "revived"
@@ -112,6 +110,8 @@ class L3Endpoint:
                 LOG.warning("Router %r could not set the floating IP %r up", router_id, floating_id)
 
     def _served(self, tx: Transaction, host: str, router_ids: list[str] | None) -> list[Router]:
+        if self._agents.on_host(L3, host).holds_foreign_routers:
+            raise WrongDatabase(f"The agent on {host} {HELD}")
         # The leader may not have come to these yet, and a record without its ports strips them.
         self._router_ports.refresh(tx, [r.id for r in self._routers.on_host(host, router_ids)])
         return list(filter(is_served, self._routers.on_host(host, router_ids)))

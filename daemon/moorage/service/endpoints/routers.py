@@ -1,11 +1,14 @@
+from collections.abc import Sequence
 from typing import Literal
 
 from moorage.agents.records import COMPUTE, L3, Agent
 from moorage.db.transaction import Transaction
 from moorage.records import Json, Positive
+from moorage.routers.origins import Origin
 from moorage.routers.records import RouterSpec
 from moorage.service.cloud import Cloud
 from moorage.service.endpoints.paging import page
+from moorage.service.methods import heartbeat
 
 
 class RoutersEndpoint:
@@ -17,6 +20,7 @@ class RoutersEndpoint:
             cloud.scheduling,
             cloud.agents,
         )
+        self._origins = cloud.origins
         self._get, self._hosts = cloud.routers.get, cloud.routers.bindings.hosts
 
     def create_routers(self, tx: Transaction, routers: list[RouterSpec]) -> list[Json]:
@@ -84,6 +88,21 @@ class RoutersEndpoint:
     def sync_routers(self, host: str, router_ids: list[str] | None = None) -> list[Json]:
         """The full records of the agent's routers, without those in status `ALLOCATING`."""
         return self._routers.sync(host, router_ids)
+
+    @heartbeat
+    def fetch_routers(
+        self,
+        tx: Transaction,
+        host: str,
+        router_ids: list[str] | None = None,
+        origin: Origin | None = None,
+        held_ids: Sequence[str] = (),
+    ) -> Json:
+        """`{origin, routers}`: a sync, with null for `routers` if the database is the wrong one."""
+        agent = self._agents.on_host(L3, host)
+        may_sync = self._origins.check(tx, agent, origin, held_ids)
+        routers = self._routers.sync(host, router_ids) if may_sync else None
+        return {"origin": self._origins.current(), "routers": routers}
 
     def list_l3_agents_hosting_router(self, router_id: str) -> Json:
         """`{"agents": [...]}`, each with its `binding_index`, `ha_port` and `ha_state`."""

@@ -1,0 +1,43 @@
+"""Keeps daemons with different databases from consuming the same queue.
+
+The daemons that work on one database share a random group id. Each consuming connection owns an
+exclusive queue, bound to a headers exchange so that it matches any one bit of that id. A message
+that carries the opposite of each bit is therefore routed exactly if another group is connected.
+"""
+
+import amqp
+
+from moorage.db.leadership import GROUP_BITS
+from moorage_rpc import targets
+from moorage_rpc.rabbit.link import Link
+
+_EXCHANGE = "moorage.daemons"
+
+
+class OtherDatabase(Exception):
+    def __init__(self) -> None:
+        super().__init__(
+            f"a daemon with another database consumes the queue {targets.TOPIC} in this vhost. "
+            "Give all daemons the same [moorage_database] connection, or each a vhost of its own"
+        )
+
+
+def enter(link: Link, group: int) -> None:
+    """Registers the connection for as long as it lasts, or raises `OtherDatabase`.
+
+    It registers before it asks, so of two daemons that start together at least one is refused.
+    """
+    link.declare_exchange(_EXCHANGE, "headers", durable=True, auto_delete=False)
+    queue = link.channel.queue_declare(exclusive=True, arguments={"x-max-length": 0}).queue
+    link.channel.queue_bind(queue, _EXCHANGE, arguments={"x-match": "any", **_bits(group)})
+    returned = []
+    with link.connection.channel() as channel:
+        channel.events["basic_return"].add(lambda *_: returned.append(True))
+        question = amqp.Message(application_headers=_bits(~group))
+        channel.basic_publish_confirm(question, _EXCHANGE, mandatory=True)
+    if not returned:
+        raise OtherDatabase
+
+
+def _bits(number: int) -> dict[str, str]:
+    return {f"bit-{place}": str(number >> place & 1) for place in range(GROUP_BITS)}

@@ -1,0 +1,98 @@
+"""moorage's oslo.messaging driver for RabbitMQ, which speaks the stock driver's wire format.
+
+The stock driver drops a cast that no queue takes, checks no TLS host name by default, and needs
+transient queues, which RabbitMQ 4.3 refuses.
+"""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from oslo_config import cfg
+from oslo_messaging._drivers import base
+
+from moorage_rpc.messages import Text, request_text, result_of, route_of
+from moorage_rpc.rabbit.broker import Broker
+from moorage_rpc.rabbit.listener import Binding, Listener
+from moorage_rpc.rabbit.sender import Outgoing, Sender
+
+_SEND_SECONDS = 60.0  # for a cast, notification or reply, which has no timeout of its own
+
+
+class RabbitDriver(base.BaseDriver):  # type: ignore[misc]
+    def __init__(
+        self, conf: cfg.ConfigOpts, url: str, allowed_remote_exmods: Sequence[str] = ()
+    ) -> None:
+        self._broker = Broker(conf, url)
+        self._sender = Sender(self._broker)
+        super().__init__(conf, self._broker.url, conf.control_exchange, list(allowed_remote_exmods))
+
+    def require_features(self, requeue: bool = False) -> None:
+        """Requeueing, the only optional feature, is supported."""
+
+    def send(
+        self,
+        target: Any,
+        ctxt: Mapping[str, Any],
+        message: Mapping[str, Any],
+        wait_for_reply: bool | None = None,
+        timeout: float | None = None,
+        call_monitor_timeout: float | None = None,
+        retry: int | None = None,
+        **_: Any,
+    ) -> Any:
+        route = route_of(target.topic, target.server, target.fanout)
+        outgoing = Outgoing(
+            route if target.fanout else self._exchange_of(target),
+            route,
+            request_text(ctxt, message, bool(wait_for_reply)),
+            time.monotonic() + (timeout or _SEND_SECONDS),
+            call_monitor_timeout,
+            is_fanout=bool(target.fanout),
+        )
+        reply = self._sender.send(outgoing, retry)
+        return reply and result_of(reply, self._allowed_remote_exmods)
+
+    def send_notification(
+        self,
+        target: Any,
+        ctxt: Mapping[str, Any],
+        message: Mapping[str, Any],
+        version: float,
+        retry: int | None = None,
+    ) -> None:
+        text, deadline = request_text(ctxt, message, False), time.monotonic() + _SEND_SECONDS
+        exchange = self._exchange_of(target)
+        self._sender.send(
+            Outgoing(exchange, target.topic, text, deadline, declares_queue=True), retry
+        )
+
+    def listen(self, target: Any, batch_size: int, batch_timeout: float | None) -> Any:
+        routes = [target.topic, route_of(target.topic, target.server)]
+        bindings = [Binding(route, self._exchange_of(target), route) for route in routes]
+        fanout = route_of(target.topic, fanout=True)
+        listener = Listener(self._broker, bindings, fanout, self._reply)
+        return base.PollStyleListenerAdapter(listener, batch_size, batch_timeout)
+
+    def listen_for_notifications(
+        self,
+        targets_and_priorities: Iterable[tuple[Any, str]],
+        pool: str | None,
+        batch_size: int,
+        batch_timeout: float | None,
+    ) -> Any:
+        bindings = []
+        for target, priority in targets_and_priorities:
+            route = route_of(target.topic, priority)
+            bindings.append(Binding(pool or route, self._exchange_of(target), route))
+        listener = Listener(self._broker, bindings, None, self._reply)
+        return base.PollStyleListenerAdapter(listener, batch_size, batch_timeout)
+
+    def cleanup(self) -> None:
+        self._sender.close()
+
+    def _exchange_of(self, target: Any) -> str:
+        return str(target.exchange or self._default_exchange)
+
+    def _reply(self, reply_queue: str, reply: Text) -> None:
+        self._sender.send(Outgoing("", reply_queue, reply, time.monotonic() + _SEND_SECONDS))
