@@ -33,9 +33,6 @@ class Client:
     ) -> None:
         self._transport = transport
         self._client = oslo_messaging.get_rpc_client(transport, TARGET, timeout=timeout)
-        # With a stock transport too, a cast that no queue takes must raise.
-        options = oslo_messaging.TransportOptions(at_least_once=True)
-        self._caster = self._client.prepare(transport_options=options)
         self._context = dict(context or {})
 
     @classmethod
@@ -57,7 +54,9 @@ class Client:
         return self._client.call(self._context, method, **arguments)
 
     def cast(self, method: str, /, **arguments: Any) -> None:
-        self._caster.cast(self._context, method, **arguments)
+        # With a stock transport too, a cast that no queue takes must raise.
+        options = oslo_messaging.TransportOptions(at_least_once=True)
+        self._client.prepare(transport_options=options).cast(self._context, method, **arguments)
 
     def _paged(self, method: str, *key: str) -> list[Json]:
         """`key` names the fields by which the method orders its records."""
