@@ -1,7 +1,6 @@
 """The messaging options as deployments set them, with stock clients under the same options."""
 
 import contextlib
-import os
 import signal
 import time
 
@@ -15,12 +14,11 @@ from tests.harness import host, request
 from tests.integration import rig, services
 from tests.integration.link import Link
 from tests.integration.peers import L3Agent, Listener
-from tests.integration.private_broker import PrivateBroker, certificate, free_ports
+from tests.integration.private_broker import PrivateBroker, certificate, free_ports, rabbitmq4
 from tests.integration.programs import cli_error, cli_json, run, write_config
 from tests.integration.rig import envelope, running, wait
 
 PLACED = "scheduler.select_destinations.end"
-RABBITMQ4_VARIABLE = "MOORAGE_TEST_RABBITMQ4"
 DOWN_TIME = 3
 QUORUM = {"rabbit_quorum_queue": True, "rabbit_quorum_delivery_limit": 50}
 STREAMS = QUORUM | {
@@ -38,9 +36,7 @@ def rabbit(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def rabbit4(tmp_path_factory):
-    if not (server := os.environ.get(RABBITMQ4_VARIABLE)):
-        services.unavailable(f"Set {RABBITMQ4_VARIABLE} to the rabbitmq-server of RabbitMQ 4.")
-    with PrivateBroker(tmp_path_factory.mktemp("rabbit4"), server) as private:
+    with PrivateBroker(tmp_path_factory.mktemp("rabbit4"), rabbitmq4()) as private:
         with services.amqp_connection(private.url) as connection:
             assert connection.connection.server_properties["version"].startswith("4.")
         yield private
