@@ -166,6 +166,8 @@ class Daemon:
             with contextlib.suppress(DatabaseUnavailable):
                 self._leader.resign()
             self.store.close()
+        if self._hub and self._serving:
+            self._hub.flush()
         self._locks.close()
         LOG.info("Stopped")
 

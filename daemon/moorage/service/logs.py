@@ -8,7 +8,7 @@ from oslo_config import cfg
 from oslo_log import log
 
 from moorage import request_ids
-from moorage_rpc import safe_logging
+from moorage_rpc import log_queue, safe_logging
 from moorage_rpc.exceptions import InvalidConfiguration
 
 _QUIET = ["alembic=WARN", "oslo_service=ERROR"]
@@ -21,6 +21,14 @@ def register_options(conf: cfg.ConfigOpts) -> None:
 
 def set_up(conf: cfg.ConfigOpts, earlier: cfg.ConfigOpts | None = None) -> None:
     """Takes all of the options, or raises and leaves the log as it was."""
+    # Loading such a file waits for each old handler, with a lock that every logger needs.
+    if conf.log_config_append and not log_queue.flush():
+        raise InvalidConfiguration("[DEFAULT] log_config_append: the log is blocked")
+    with log_queue.paused():
+        _replace_handlers(conf, earlier)
+
+
+def _replace_handlers(conf: cfg.ConfigOpts, earlier: cfg.ConfigOpts | None) -> None:
     try:
         with _all_or_nothing():
             _check_levels(conf.default_log_levels)

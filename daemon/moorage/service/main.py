@@ -1,9 +1,12 @@
 """The program `moorage-server`."""
 
 import gc
+import queue
 import signal
 import sys
 import threading
+import time
+from typing import NoReturn
 
 from oslo_config import cfg
 from oslo_log import log
@@ -13,6 +16,7 @@ import moorage.conf
 from moorage.placement.policy import Policy
 from moorage.service import configuration, logs
 from moorage.service.daemon import Daemon
+from moorage_rpc import log_queue
 from moorage_rpc.exceptions import MoorageError
 from moorage_rpc.text import shown
 
@@ -23,28 +27,49 @@ from oslo_service import service  # noqa: E402 (it would demand eventlet before 
 LOG = log.getLogger(__name__)
 
 _MISTAKES = (MoorageError, OSError, log.LogConfigError)
+_BETWEEN_RELOADS_SECONDS = 0.2
 
 
 class Service(service.ServiceBase):  # type: ignore[misc]
     def __init__(self, daemon: Daemon, conf: cfg.ConfigOpts | None = None) -> None:
         self._daemon, self._conf = daemon, conf
+        self._reloads = queue.SimpleQueue[None]()  # unlike an Event, it is safe in a signal handler
 
     def start(self) -> None:
         """The launcher tells systemd that the daemon is ready when this returns."""
+        threading.Thread(target=self._reload_when_asked, name="reload", daemon=True).start()
         self._daemon.start()
         try:
             self._daemon.wait_until_serving()
         except MoorageError as error:
             self._daemon.stop()
-            sys.exit(f"moorage-server: {error}")
+            log_queue.leave(1, f"moorage-server: {error}")
 
     def stop(self) -> None:
-        self._daemon.stop()
+        """The launcher ends the process as soon as this returns."""
+        try:
+            self._daemon.stop()
+        except Exception:
+            LOG.exception("The daemon failed to stop")
+            log_queue.leave(1)
+        log_queue.flush()
 
     def wait(self) -> None:
-        threading.Event().wait()  # a signal ends the process, after `stop`
+        while True:  # a signal ends the process, after `stop`
+            time.sleep(1)  # it wakes so as to see a signal that another thread received
 
     def reset(self) -> None:
+        """Asks for a reload. All signals that come during one reload share the next."""
+        if self._reloads.empty():
+            self._reloads.put(None)
+
+    def _reload_when_asked(self) -> None:
+        while True:
+            self._reloads.get()
+            self._reload()
+            time.sleep(_BETWEEN_RELOADS_SECONDS)
+
+    def _reload(self) -> None:
         """Reads the files again, and takes their weighers and log levels, or else nothing."""
         try:
             conf = _read_configuration()
@@ -54,7 +79,7 @@ class Service(service.ServiceBase):  # type: ignore[misc]
             LOG.error("Nothing was reloaded: %s", error)
         except SystemExit:  # oslo.config's way to refuse a flag whose value is `$another_option`
             LOG.error("Nothing was reloaded: a log option is not valid; standard error names it")
-        except Exception:  # a plug-in's, which would end the daemon from this signal handler
+        except Exception:  # a plug-in's
             LOG.exception("Nothing was reloaded")
         else:
             self._conf = conf
@@ -68,10 +93,11 @@ def _read_configuration() -> cfg.ConfigOpts:
     return configuration.load(sys.argv[1:], conf)
 
 
-def main() -> int:
+def main() -> NoReturn:
+    log_queue.start()
     # Until the launcher takes over.
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: sys.exit(0))
+        signal.signal(number, lambda *_: log_queue.leave(0))
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
         conf = _read_configuration()
@@ -79,8 +105,7 @@ def main() -> int:
         daemon = Daemon(conf)
         daemon.prepare_database()
     except _MISTAKES as error:
-        print(f"moorage-server: {shown(error)}", file=sys.stderr)
-        return 1
+        log_queue.leave(1, f"moorage-server: {shown(error)}")
     # A thread that waits for a socket should not then wait 5 ms more for the interpreter.
     sys.setswitchinterval(0.001)
     # Records have no cycles, and a full collection of a large cloud would stall every request.
@@ -90,4 +115,4 @@ def main() -> int:
     # The launcher's own handler would end a daemon in a terminal, or on a mistake in a file.
     signal.signal(signal.SIGHUP, lambda *_: running.reset())
     launcher.launch_service(running)
-    return 0
+    log_queue.leave(0)

@@ -1,7 +1,5 @@
 """The program `moorage-agent`."""
 
-import logging
-import os
 import signal
 import sys
 import time
@@ -10,7 +8,7 @@ from typing import NoReturn
 import oslo_messaging
 from oslo_log import log
 
-from moorage_rpc import config, safe_logging
+from moorage_rpc import config, log_queue, safe_logging
 from moorage_rpc.agent import settings
 from moorage_rpc.agent.service import Agent
 from moorage_rpc.exceptions import MoorageError
@@ -33,8 +31,7 @@ def main() -> NoReturn:
     try:
         _run(_configured_agent())
     except _MISTAKES as error:
-        print(f"moorage-agent: {shown(error)}", file=sys.stderr)
-        _exit(1)
+        log_queue.leave(1, f"moorage-agent: {shown(error)}")
 
 
 def _configured_agent() -> Agent:
@@ -44,6 +41,7 @@ def _configured_agent() -> Agent:
     checked = settings.load(config.read_config(conf, sys.argv[1:]))
     log.setup(conf, "moorage-agent")
     safe_logging.install()
+    log_queue.start()
     return Agent(conf, checked)
 
 
@@ -54,7 +52,7 @@ def _run(agent: Agent) -> NoReturn:
             time.sleep(1)  # it wakes so as to see a signal that another thread received
     except SystemExit:
         agent.stop()
-        _exit(0)
+        log_queue.leave(0)
 
 
 def _leave(*_: object) -> NoReturn:
@@ -65,8 +63,3 @@ def _leave(*_: object) -> NoReturn:
 
 def _disregard(*_: object) -> None:
     """Unlike SIG_IGN, executables do not inherit it."""
-
-
-def _exit(status: int) -> NoReturn:
-    logging.shutdown()
-    os._exit(status)  # oslo.messaging's threads may be waiting for a broker for ever

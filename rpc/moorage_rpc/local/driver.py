@@ -16,6 +16,8 @@ from moorage_rpc.local.socket import Line, Send, Subscribe
 from moorage_rpc.messages import Inbox, Incoming, Text, request_text, result_of, route_of
 
 _RECONNECT_SECONDS = 0.2
+_CAST_SECONDS = 60.0  # oslo.messaging gives a cast no timeout
+_MOST_WAITING = 10_000  # messages that the server has not asked for; the daemon holds the next
 
 
 class LocalDriver(base.BaseDriver):  # type: ignore[misc]
@@ -37,13 +39,14 @@ class LocalDriver(base.BaseDriver):  # type: ignore[misc]
         timeout: float | None = None,
         **_: Any,
     ) -> Any:
-        text = request_text(ctxt, message, bool(wait_for_reply))
+        text = jsonutils.dump_as_bytes(request_text(ctxt, message, bool(wait_for_reply)))
+        timeout = timeout if wait_for_reply else timeout or _CAST_SECONDS
         header = Send(route_of(target.topic, target.server, target.fanout), bool(wait_for_reply))
         try:
             with contextlib.closing(Line.connect(self._folder, timeout)) as line:
-                line.write(msgspec.json.encode(header), jsonutils.dump_as_bytes(text))
+                line.write(msgspec.json.encode(header), text)
                 reply = json.loads(line.read())
-        except TimeoutError:
+        except (TimeoutError, BlockingIOError):  # the latter while it waited to be accepted
             raise oslo_messaging.MessagingTimeout(f"No reply from {header.route}") from None
         except OSError as error:
             raise oslo_messaging.MessageDeliveryFailure(
@@ -104,7 +107,10 @@ class _Listener(Inbox):
                 line.read()
                 self._tried.set()
                 while not self._closed.is_set():
-                    self._deliver(json.loads(line.read()), line)
+                    if self.messages.qsize() < _MOST_WAITING:
+                        self._deliver(json.loads(line.read()), line)
+                    else:
+                        self._closed.wait(_RECONNECT_SECONDS)
             self._tried.set()
             self._closed.wait(_RECONNECT_SECONDS)
 

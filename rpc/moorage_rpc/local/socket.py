@@ -3,11 +3,13 @@
 A connection opens with a `Send` or a `Subscribe` line. After `Send` come one message and one
 answer: the reply to a call, or an empty reply once a cast is safe. After `Subscribe` the daemon
 writes an empty reply and then each matching message, and the subscriber writes its replies.
+A sender that closes its connection before the answer withdraws its message.
 """
 
 import contextlib
 import os
 import socket
+import struct
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -50,15 +52,17 @@ class Line:
     def connect(cls, folder: Path, timeout: float | None = None) -> Self:
         with contextlib.ExitStack() as on_failure, address(folder) as name:
             connected = on_failure.enter_context(socket.socket(socket.AF_UNIX))
+            # With Python's own timeout, a full backlog would be an error at once.
+            wait = struct.pack("ll", *divmod(int((timeout or 0) * 1e6), 10**6))
+            connected.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, wait)
             connected.connect(name)
             connected.settimeout(timeout)
             on_failure.pop_all()
         return cls(connected)
 
-    def read(self, limit: int = -1) -> bytes:
-        """The next line, or its first `limit` bytes."""
-        line = self._reader.readline(limit)
-        if not line.endswith(b"\n") and len(line) != limit:
+    def read(self) -> bytes:
+        line = self._reader.readline()
+        if not line.endswith(b"\n"):
             raise ConnectionResetError("the other end closed the connection")
         return line
 

@@ -1,10 +1,9 @@
 """The daemon's own socket, which stands in for the broker. `moorage_rpc.local` is its client."""
 
 import collections
-import contextlib
-import queue
+import functools
+import resource
 import socket
-import struct
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,20 +12,25 @@ import msgspec
 from oslo_log import log
 
 from moorage.service import wire
+from moorage.service.bus.subscriptions import Subscriptions
+from moorage.service.connections import Connection, Server
 from moorage.service.dispatcher import Dispatcher, Job
 from moorage_rpc import targets
-from moorage_rpc.local.socket import SOCKET_NAME, Line, Send, Subscribe, address
+from moorage_rpc.exceptions import InvalidRequest
+from moorage_rpc.local.socket import SOCKET_NAME, Send, Subscribe, address
 
 LOG = log.getLogger(__name__)
 
 _BATCH = 200
 _IDLE_SECONDS = 0.25
-_SEND_TIMEOUT = struct.pack("ll", 5, 0)  # then a peer that does not read is dropped
-_DONE = wire.SUCCESS_WITHOUT_RESULT.encode()
-
-
-class _Address(msgspec.Struct):
-    msg_id: str = msgspec.field(name="_msg_id")
+_MOST_CONNECTIONS = 2048
+_MOST_UNATTENDED = 10_000  # probes and heartbeats that wait with no caller
+_HEADER_BYTES = 2**16
+_PATIENCE_SECONDS = 0.5  # with a slow peer, while others wait for a connection
+_HANDOVER_SECONDS = 5.0
+_LAST_REPLIES_SECONDS = 2.0
+_GONE = InvalidRequest("its caller has gone")
+_DONE = wire.SUCCESS_WITHOUT_RESULT.encode() + b"\n"
 
 
 class Hub:
@@ -34,11 +38,14 @@ class Hub:
 
     def __init__(self, folder: Path, dispatcher: Dispatcher) -> None:
         self._folder, self._dispatcher = folder, dispatcher
-        self._inbox: queue.SimpleQueue[tuple[Job, Line | None]] = queue.SimpleQueue()
-        self._held: list[tuple[Job, Line | None]] = []
-        self._guard = threading.Lock()
-        self._pools: dict[str, dict[str, collections.deque[Line]]] = {}
-        self._callers: dict[Line, dict[str, Line]] = {}  # by subscriber, then by message id
+        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        most = min(_MOST_CONNECTIONS, descriptors // 2)  # the database and hooks need some too
+        self._server = Server(self._greet, most, _PATIENCE_SECONDS, self._begin_session)
+        self._subscriptions = Subscriptions()
+        self._arrived = threading.Condition()
+        # By the job's identity, so that one whose caller has gone can leave from the middle.
+        self._inbox = collections.OrderedDict[int, tuple[Job, Connection | None]]()
+        self._held: list[tuple[Job, Connection | None]] = []
         self.session: object = self
         self.excluded_since: float | None = None
 
@@ -50,19 +57,17 @@ class Hub:
             listener.bind(name)
         (self._folder / SOCKET_NAME).chmod(0o600)
         listener.listen(socket.SOMAXCONN)
-        threading.Thread(target=self._accept, args=[listener], name="hub", daemon=True).start()
+        self._server.start(listener, "hub")
         LOG.info("Listening on %s", self._folder / SOCKET_NAME)
 
     def serve(self, stop: threading.Event) -> None:
         while not stop.is_set() or self._held:
-            with contextlib.suppress(queue.Empty):
-                while len(self._held) < _BATCH:
-                    self._held.append(self._inbox.get(not self._held, _IDLE_SECONDS))
+            self._fill_batch()
             if self._held:
                 jobs = [job for job, _ in self._held]
                 count = self._dispatcher.apply(jobs)
-                for job, line in self._held[:count]:
-                    _answer(line, job.outcome.encode() if job.request.msg_id else _DONE)
+                for job, caller in self._held[:count]:
+                    self._answer(job, caller)
                 del self._held[:count]
                 self._dispatcher.log(jobs[:count])
 
@@ -73,11 +78,15 @@ class Hub:
         return True
 
     def publish(self, messages: Sequence[wire.Outgoing]) -> None:
-        for message in messages:
-            if message.route == targets.TOPIC:
-                self._inbox.put((self._dispatcher.prepare(wire.read_request(message.text)), None))
-            else:
-                _deliver(self._subscribers(message.route), message.text)
+        for each in messages:
+            if each.route == targets.TOPIC:
+                self._put(self._dispatcher.prepare(wire.read_request(each.text)), None)
+        if lines := [(m.route, m.text + b"\n") for m in messages if m.route != targets.TOPIC]:
+            # Waiting for the socket's thread, though for no subscriber, bounds what lies between.
+            handed_over = threading.Event()
+            self._server.soon(self._subscriptions.deliver, lines)
+            self._server.soon(handed_over.set)
+            handed_over.wait(_HANDOVER_SECONDS)
 
     def consumers(self) -> int:
         return 1
@@ -85,92 +94,85 @@ class Hub:
     def close(self) -> None:
         """The socket serves until the daemon ends."""
 
-    def _accept(self, listener: socket.socket) -> None:
-        while True:
-            try:
-                connected, _ = listener.accept()
-            except OSError as error:
-                LOG.error("Cannot accept a connection: %s", error)
-                threading.Event().wait(1)
-                continue
-            connected.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, _SEND_TIMEOUT)
-            threading.Thread(target=self._greet, args=[Line(connected)], daemon=True).start()
+    def flush(self) -> None:
+        """Gives the last replies and notifications a moment to leave."""
+        self._server.flush(_LAST_REPLIES_SECONDS)
 
-    def _greet(self, line: Line) -> None:
+    def _answer(self, job: Job, caller: Connection | None) -> None:
+        """Any thread may call it, and it does not wait."""
+        if caller:
+            text = job.outcome.encode() + b"\n" if job.request.msg_id else _DONE
+            self._server.soon(caller.finish, text)
+
+    def _fill_batch(self) -> None:
+        self._held = [each for each in self._held if each[0].error is not _GONE]
+        with self._arrived:
+            self._arrived.wait_for(lambda: self._held or self._inbox, _IDLE_SECONDS)
+            while self._inbox and len(self._held) < _BATCH:
+                self._held.append(self._inbox.popitem(last=False)[1])
+
+    def _put(self, job: Job, caller: Connection | None) -> None:
+        with self._arrived:
+            if len(self._inbox) >= self._server.most + _MOST_UNATTENDED:
+                oldest = next(k for k, (_, c) in self._inbox.items() if not (c and c.is_open))
+                del self._inbox[oldest]
+                self._begin_session()
+            self._inbox[id(job)] = job, caller
+            self._arrived.notify()
+
+    def _withdraw(self, job: Job) -> None:
+        """A caller that has gone takes its request as failed. A heartbeat still shows life."""
+        if not job.is_heartbeat:
+            job.error = _GONE  # for a batch that has it already, and waits for the store
+            LOG.warning("%s %s withdrawn: %s", job.request.request_id, job.request.method, _GONE)
+            with self._arrived:
+                self._inbox.pop(id(job), None)
+
+    def _begin_session(self) -> None:
+        """A heartbeat may have been lost or kept out, so the silence up to now proves nothing."""
+        self.session = object()
+
+    # What follows runs in the socket's thread.
+
+    def _greet(self, peer: Connection) -> None:
+        peer.read_lines(functools.partial(self._read_header, peer), _HEADER_BYTES)
+
+    def _read_header(self, peer: Connection, text: bytes) -> None:
         try:
-            header = msgspec.json.decode(line.read(2**16), type=Send | Subscribe)
-            if isinstance(header, Subscribe):
-                self._subscribe(line, header)
-            else:
-                self._send(line, header)
-        except (OSError, msgspec.DecodeError) as error:
-            LOG.debug("A connection ended: %s", error)
-            line.close()
-
-    def _send(self, line: Line, header: Send) -> None:
-        text = rest = line.read(targets.MAX_MESSAGE_BYTES + 1)
-        while not rest.endswith(b"\n"):
-            rest = line.read(2**20)
-        if header.route == targets.TOPIC:
-            is_whole = text is rest
-            request = wire.read_request(text) if is_whole else wire.unreadable(wire.TOO_LARGE)
-            request.msg_id = "call" if header.is_call else None  # the connection is the address
-            self._inbox.put((self._dispatcher.prepare(request), line))
+            header = msgspec.json.decode(text, type=Send | Subscribe)
+        except (msgspec.DecodeError, RecursionError) as error:
+            LOG.debug("A connection began with no valid header: %s", error)
+            peer.abort()
             return
-        subscribers = self._subscribers(header.route) if text is rest else []
-        if not header.is_call:
-            _deliver(subscribers, text)
-            _answer(line, _DONE)
-            return
-        msg_id = msgspec.json.decode(text, type=_Address).msg_id
-        with self._guard:
-            if not subscribers or subscribers[0] not in self._callers:
-                raise ConnectionRefusedError(f"nobody serves {header.route}")
-            self._callers[subscribers[0]][msg_id] = line
-        _deliver(subscribers[:1], text)
+        if isinstance(header, Send):
+            take = self._take_request if header.route == targets.TOPIC else self._pass_on
+            peer.read_lines(functools.partial(take, peer, header), targets.MAX_MESSAGE_BYTES)
+        elif len(self._subscriptions) >= self._server.most * 3 // 4:
+            peer.drop(
+                f"there are {len(self._subscriptions)} subscribers, and callers need the rest"
+            )
+        else:
+            self._subscriptions.add(peer, header)
+            peer.write(_DONE)
 
-    def _subscribe(self, line: Line, header: Subscribe) -> None:
-        """Runs for as long as the subscriber stays, and passes its replies on."""
-        routes = set(header.routes)
-        with self._guard:
-            line.write(_DONE)
-            callers = self._callers[line] = {}
-            for route in routes:
-                pools = self._pools.setdefault(route, {})
-                pools.setdefault(header.pool, collections.deque()).append(line)
-        try:
-            while True:
-                text = line.read()
-                _answer(callers.pop(msgspec.json.decode(text, type=_Address).msg_id, None), text)
-        finally:
-            with self._guard:
-                del self._callers[line]
-                for route in routes:
-                    self._pools[route][header.pool].remove(line)
-                    if not self._pools[route][header.pool]:
-                        del self._pools[route][header.pool]
-            for caller in callers.values():
-                caller.close()
+    def _take_request(self, caller: Connection, header: Send, text: bytes) -> None:
+        caller.has_asked(len(text))
+        is_whole = text.endswith(b"\n")
+        request = wire.read_request(text) if is_whole else wire.unreadable(wire.TOO_LARGE)
+        request.msg_id = "call" if header.is_call else None  # the connection is the address
+        job = self._dispatcher.prepare(request)
+        caller.on_close = functools.partial(self._withdraw, job)
+        if caller.has_hung_up():  # it timed out before it was even accepted
+            caller.abort()
+        if job.error is not _GONE:
+            self._put(job, caller)
 
-    def _subscribers(self, route: str) -> list[Line]:
-        """One of each pool, in turn; for a fanout, all."""
-        chosen: list[Line] = []
-        with self._guard:
-            for pool in self._pools.get(route, {}).values():
-                pool.rotate()
-                chosen += pool if route.endswith("_fanout") else [pool[0]]
-        return chosen
-
-
-def _deliver(subscribers: Sequence[Line], text: bytes) -> None:
-    for line in subscribers:
-        try:
-            line.write(text)
-        except OSError:
-            line.interrupt()
-
-
-def _answer(line: Line | None, text: bytes) -> None:
-    if line:
-        with contextlib.closing(line), contextlib.suppress(OSError):
-            line.write(text)
+    def _pass_on(self, caller: Connection, header: Send, text: bytes) -> None:
+        caller.has_asked()
+        if not text.endswith(b"\n") or caller.has_hung_up():
+            caller.abort()
+        elif header.is_call:
+            self._subscriptions.call(caller, header.route, text)
+        else:
+            self._subscriptions.deliver([(header.route, text)])
+            caller.finish(_DONE)
