@@ -123,3 +123,14 @@ def test_a_nova_style_plugins_own_methods_for_all_hosts_decide():
     asked = Request(query.request_spec, query.filter_properties)
     ranking = explain(Scheduler(Policy(conf)), cluster, asked)["ranking"]
     assert [name for name, *_ in ranking] == ["c", "b"]
+
+
+class OnlyEmptyHosts:
+    def host_passes(self, host_state, spec_obj):
+        return not host_state.instances
+
+
+def test_a_nova_style_filter_sees_the_instances_placed_earlier_in_the_request(make_app):
+    app = make_app(filter_scheduler={"enabled_filters": [f"{__name__}.OnlyEmptyHosts"]})
+    app.call("update_inventory", hosts=[host("big", memory_mb=10**6, vcpus=999), host("small")])
+    assert app.place(2) == ["big", "small"]

@@ -1,6 +1,8 @@
 """Runs filters and weighers that were written for Nova, one host at a time."""
 
 import inspect
+from collections import defaultdict
+from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -29,7 +31,7 @@ class NovaFilter(Filter):
         self.runs_on_rebuild = getattr(wrapped, "RUN_ON_REBUILD", False)
 
     def __call__(self, hosts: Hosts, request: Request) -> Mask:
-        spec, states = _Spec(hosts, request), _states(hosts)
+        spec, states = _Spec(hosts, request), _states(hosts, request.siblings)
         if filter_all := _own_method(self._wrapped, "filter_all"):
             passed = {id(state) for state in filter_all(list(states), spec) or ()}
             return np.array([id(state) in passed for state in states], bool)
@@ -48,7 +50,7 @@ class NovaWeigher(Weigher):
         self.maxval = getattr(wrapped, "maxval", None)
 
     def __call__(self, hosts: Hosts, request: Request) -> Floats:
-        spec, states = _Spec(hosts, request), _states(hosts)
+        spec, states = _Spec(hosts, request), _states(hosts, request.siblings)
         if weigh_objects := _own_method(self._wrapped, "weigh_objects"):
             weighed = [SimpleNamespace(obj=state, weight=0.0) for state in states]
             return np.array(list(weigh_objects(weighed, spec)), float)
@@ -58,7 +60,7 @@ class NovaWeigher(Weigher):
         multiplier: Any = getattr(self._wrapped, "weight_multiplier", lambda: 1.0)
         if not inspect.signature(multiplier).parameters:  # as it was before Nova 19
             return float(multiplier())
-        return np.array([multiplier(state) for state in _states(hosts)], float)
+        return np.array([multiplier(state) for state in _states(hosts, {})], float)
 
 
 def _own_method(plugin: Any, name: str) -> Any:
@@ -105,7 +107,7 @@ class _Spec(_Fields):
                 policy=group.policy,
                 policies=[group.policy],
                 rules={"max_server_per_host": group.max_per_host},
-                members=sorted(group.member_ids),
+                members=sorted({*group.member_ids, *request.siblings}),
                 hosts=sorted({cluster.table.host(int(r)).host for r in group.members.nonzero()[0]}),
             )
 
@@ -114,17 +116,20 @@ class _Spec(_Fields):
         return hint[0] if isinstance(hint, list) and len(hint) == 1 else hint
 
 
-def _states(hosts: Hosts) -> list[SimpleNamespace]:
+def _states(hosts: Hosts, siblings: Mapping[str, str]) -> list[SimpleNamespace]:
     """What Nova's `HostState` would hold for each host."""
     columns = {
         name: getattr(hosts, name).astype(float if name.endswith("_ratio") else int).tolist()
         for name in NUMBER_FIELDS
     }
+    placed = defaultdict[str, list[str]](list)
+    for uuid, name in siblings.items():
+        placed[name].append(uuid)
     states = []
     for index in range(len(hosts)):
         host = hosts.record(index)
         fields = plain(host) | {name: values[index] for name, values in columns.items()}
-        instances = hosts.cluster.use(hosts.row(index))["instances"]
+        instances = *hosts.cluster.use(hosts.row(index))["instances"], *placed[host.host]
         fields.update(
             nodename=host.nodename,
             service={"host": host.host, "disabled": host.disabled, "forced_down": host.forced_down},

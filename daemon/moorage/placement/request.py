@@ -135,6 +135,7 @@ class Request:
         self.hints = self.properties.scheduler_hints or {}
         self.instance_uuid = spec.instance_uuids[0]
         self.group: Group | None = None
+        self.siblings: dict[str, str] = {}  # the host of each instance that it has placed so far
 
     def hint_list(self, name: str) -> list[str]:
         hint = self.hints.get(name) or []

@@ -163,6 +163,7 @@ class Scheduler:
             }
             if len(wanted) > 1:
                 request.instance_uuid = wanted[min(number, len(wanted) - 1)]
+                request.siblings[uuid] = table.host(rows[-1]).host
                 search.place(index)
 
         scores = search.scores

@@ -96,6 +96,7 @@ class Ranking:
     ) -> Search:
         """`siblings` has the hosts of the request's earlier instances."""
         request = spec.request(uuid)
+        request.siblings = dict(siblings)
         if (group := spec.instance_group) and group.policy:
             members = np.zeros(len(cluster.table.records))
             others = set(group.members or ()).difference([uuid], siblings)
