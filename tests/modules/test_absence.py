@@ -4,6 +4,8 @@ import shutil
 
 import pytest
 
+from moorage.records import parse
+from moorage.servers.spec import ServerSpec
 from tests.modules.site import (
     ROUTER,
     call,
@@ -259,3 +261,16 @@ def test_a_record_that_is_made_by_hand_in_place_of_a_modules_is_not_the_modules(
     app.routers("r")
     call(app, "configure_module", name="a", enabled=False)
     assert list(app.bindings()) == ["r"]
+
+
+def test_a_server_that_is_made_again_by_hand_while_nobody_leads_is_not_the_modules(boot, make_app):
+    boot({"modules/a/templates/t.yaml": server("db")})
+    follower = make_app()
+    spec = {"name": "db", "flavor": {"vcpus": 2, "memory_mb": 512, "root_gb": 1}}
+    with follower.store.writing() as tx:
+        follower.cloud.servers.delete(tx, "db")
+        follower.cloud.servers.apply(tx, parse(spec, ServerSpec))
+    app = boot()
+    assert "was made by hand" in failures(app)["a"]
+    call(app, "configure_module", name="a", enabled=False)
+    assert list(servers(app)) == ["db"]

@@ -208,3 +208,18 @@ def test_a_scheduled_patch_renders_the_module_again(boot, site):
     assert list(app.bindings()) == ["old"]
     app.settle(60)
     assert list(app.bindings()) == ["new"]
+
+
+@pytest.mark.parametrize("path", ["global/h", "modules/a/hooks/h"])
+def test_waiting_events_outlast_restarts_if_no_synchronization_stands_for_them(boot, site, path):
+    routers = {"name": "routers", "kind": "Router", "executeHookOnSynchronization": False}
+    hosts = {"name": "hosts", "kind": "Host", "executeHookOnSynchronization": False}
+    app = boot({path: site.hook("h", site.until_mended, kubernetes=[routers])})
+    app.routers("r")
+    app.settle()
+    call(app, "delete_router", router_id="r")
+    (site.root / path).unlink()
+    assert "HeldEvents" in [task["type"] for task in boot().tasks()]
+    app = boot({path: site.hook("again", kubernetes=[hosts, routers])})
+    events = [(each["binding"], each["watchEvent"]) for each in site.contexts("again")]
+    assert (events, app.tasks()) == ([("routers", "Added"), ("routers", "Deleted")], [])

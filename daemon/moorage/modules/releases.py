@@ -1,5 +1,6 @@
 """A release: the records that a module or package has rendered, and therefore owns."""
 
+import functools
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -42,6 +43,9 @@ class Releases:
         self._kind_of = {resource.records: kind for kind, resource in resources.items()}
         self._deleted_by_hand: list[Owned] = []
         queues.sources.append(self)
+        for kind, resource in resources.items():
+            if resource.on_delete:
+                resource.on_delete(functools.partial(self._disown_at_once, kind))
 
     def owners(self) -> Iterable[str]:
         return self._by_owner.keys()
@@ -106,8 +110,7 @@ class Releases:
         """A record that is deleted by hand leaves its release: the next of that name is another."""
         for records, key, _, new in changes:
             kind = self._kind_of.get(records)
-            is_gone = kind and (new is None or self.resources[kind].is_being_deleted(new))
-            if kind and is_gone and (owned := self._records.get(_id(kind, key))):
+            if kind and new is None and (owned := self._records.get(_id(kind, key))):
                 self._deleted_by_hand.append(owned)
         return bool(self._deleted_by_hand)
 
@@ -115,6 +118,11 @@ class Releases:
         self._disown(tx)
         self._deleted_by_hand = []
         return None
+
+    def _disown_at_once(self, kind: str, tx: Transaction, key: str) -> None:
+        """Unlike `notice`, it also works while no daemon leads."""
+        if owned := self._records.get(_id(kind, key)):
+            tx.delete(self._records, owned.id)
 
     def _disown(self, tx: Transaction) -> None:
         for owned in self._deleted_by_hand:

@@ -27,7 +27,8 @@ class Resource:
     apply: Callable[[Transaction, list[Any]], None]
     remove: Callable[[Transaction, str], None]
     records: Records[Any]
-    is_being_deleted: Callable[[Any], bool] = lambda record: False
+    # For a kind whose record outlasts the request to delete it: adds a listener to those requests.
+    on_delete: Callable[[Callable[[Transaction, str], None]], None] | None = None
 
 
 def _id(record: Any) -> str:
@@ -115,6 +116,6 @@ def resources(
             apply_servers,
             servers.delete,
             servers.records,
-            lambda server: server.is_doomed,
+            servers.on_delete.append,
         ),
     }

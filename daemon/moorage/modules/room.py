@@ -100,7 +100,7 @@ class Modules:
         prefixes = (GLOBAL, lifecycle.SCOPE_PREFIX, packages.SCOPE_PREFIX)
         for scope in self._queues.scopes():
             if scope.startswith(prefixes):
-                self._queues.cancel(tx, scope)
+                self._triggers.cancel_but_hold_events(tx, scope)
         for status in list(self._lifecycle.statuses.all()):
             if self._lifecycle.folder is None:
                 tx.delete(self._lifecycle.statuses, status.id)

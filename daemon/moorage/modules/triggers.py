@@ -9,25 +9,40 @@ from moorage.db.collection import Change
 from moorage.db.transaction import Transaction
 from moorage.modules.bindings import MAIN, Binding, Watch
 from moorage.modules.contexts import Watched
-from moorage.modules.hook_checks import HookChecks
+from moorage.modules.hook_checks import HookChecks, queue_of
 from moorage.modules.hooks import Hook
 from moorage.modules.steps import Operator, Slow
 from moorage.modules.units import Unit
-from moorage.queues.records import Done, Job, Task
+from moorage.queues.records import Done, Job, Outcome, Task, Wait
 from moorage.queues.room import Queues, Run, Steps
 from moorage.records import Json
 from moorage_rpc.exceptions import MoorageError
 
 LOG = log.getLogger(__name__)
 
+_HELD = "HeldEvents"
+
 
 class Triggers:
     def __init__(self, queues: Queues, operator: Operator, checks: HookChecks) -> None:
         self._queues, self._operator, self._checks = queues, operator, checks
         self._noticed: list[tuple[Unit, Hook, int, Json]] = []
+        queues.register(_HELD, _wait_for_watch)
 
     def reset(self) -> None:
         self._noticed.clear()
+
+    def cancel_but_hold_events(self, tx: Transaction, scope: str) -> None:
+        """Drops the last leader's tasks, but for events that no Synchronization will stand for.
+
+        Those wait in a queue of their own until `start_watches`, since their hook is not loaded.
+        """
+        tasks = sorted(self._queues.in_scope(scope), key=lambda task: task.position)
+        self._queues.cancel(tx, scope)
+        for task in tasks:
+            if "label" in task.job.payload:
+                job = msgspec.structs.replace(task.job, type=_HELD, allow_failure=False)
+                self._queues.add_last(tx, queue_of(f"{scope}/events"), job)
 
     def start_schedules(self, tx: Transaction, unit: Unit, hook: Hook) -> None:
         for index, schedule in enumerate(hook.bindings.schedules):
@@ -38,6 +53,24 @@ class Triggers:
         unit.watching.add(hook.name)
         for watch in hook.bindings.watches:
             self._queues.declare(tx, unit.hook_job(hook.name, watch.queue, False)[0], unit.scope)
+        labels = [watch.label for watch in hook.bindings.watches]
+        for task in list(self._queues.order.tasks(queue_of(f"{unit.scope}/events"))):
+            if task.job.payload["hook"] == hook.name:
+                self._queues.remove(tx, [task])
+                index, label = task.job.payload["watch"], task.job.payload["label"]
+                if label in labels:  # unless the hook has given that watch up
+                    index = index if labels[index : index + 1] == [label] else labels.index(label)
+                    self._queue_events(tx, unit, hook, index, task.job.events)
+
+    def _queue_events(
+        self, tx: Transaction, unit: Unit, hook: Hook, index: int, events: tuple[Json, ...]
+    ) -> None:
+        watch = hook.bindings.watches[index]
+        queue, job = unit.hook_job(hook.name, watch.queue, False)
+        payload: Json = {"watch": index}
+        if not watch.execute_hook_on_synchronization:
+            payload["label"] = watch.label  # by which the next leader finds the watch again
+        self._queues.add_last(tx, queue, _for(job, hook, watch, payload, events))
 
     def synchronization(self, unit: Unit, hook: Hook, index: int) -> tuple[str, Job]:
         """The queue and the job of a watch's first run."""
@@ -98,9 +131,7 @@ class Triggers:
         noticed, self._noticed = self._noticed, []
         for unit, hook, index, event in noticed:
             if hook.name in unit.watching and self._operator.units.get(unit.scope) is unit:
-                watch = hook.bindings.watches[index]
-                queue, job = unit.hook_job(hook.name, watch.queue, False)
-                self._queues.add_last(tx, queue, _for(job, hook, watch, {"watch": index}, (event,)))
+                self._queue_events(tx, unit, hook, index, (event,))
         times = []
         for unit in self._operator.units.values():
             for (name, index), due in unit.ticks.items():
@@ -145,6 +176,10 @@ class Triggers:
             if not watch.allow_failure:
                 raise
             LOG.warning("%s", error)
+
+
+def _wait_for_watch(run: Run) -> Outcome:
+    return Wait(f"the hook {run.task.target} to be loaded; skipping this task drops its events")
 
 
 def _for(

@@ -51,6 +51,7 @@ class Servers:
         self._validator = Validator(networks, ports, BACKENDS.get(self._backend, Builtin()))
         self.records = store.records(tables.servers, Server)
         self.records.observe(self._keep_holds)
+        self.on_delete: list[Callable[[Transaction, str], None]] = []  # each is given the name
         self._cluster = placement.cluster
         placement.on_stricter_groups(self._refuse_broken_groups)
         self._lifecycle = Lifecycle(
@@ -96,6 +97,8 @@ class Servers:
     def delete(self, tx: Transaction, name: str) -> None:
         self._refuse_other_backend(server := self.get(name))
         self._ask(tx, server, is_doomed=True, wish=None)
+        for listener in self.on_delete:
+            listener(tx, name)
 
     def plan(self, spec: ServerSpec) -> Json:
         server = self.records.get(spec.name)
