@@ -1,6 +1,7 @@
 """moorage's files are its owner's alone, in a folder that others share."""
 
 import contextlib
+import logging.handlers
 import os
 import sqlite3
 import stat
@@ -8,7 +9,7 @@ import stat
 import pytest
 
 from moorage.db import engine, schema
-from moorage_rpc import private_files
+from moorage_rpc import private_files, safe_logging
 from moorage_rpc.agent.memory import RouterMemory
 from tests.harness import configuration
 
@@ -48,7 +49,7 @@ def test_the_database_and_its_lock(folder, connection, is_upgrade):
 
 def test_the_agents_state(folder):
     with contextlib.closing(RouterMemory(folder / "state", "net-1")) as memory:
-        memory.remember([{"id": "r"}])
+        memory.remember([{"id": "r"}], None)
         found = modes(folder)
     assert (found.pop("state"), found.pop("agents")) == (0o700, 0o700)
     assert set(found.values()) == {0o600}
@@ -58,3 +59,18 @@ def test_an_export_over_an_open_file(folder):
     (folder / "cloud.json").touch()
     open(folder / "cloud.json", "w", opener=private_files.opener).close()
     assert modes(folder) == {"cloud.json": 0o600}
+
+
+def test_a_log_and_its_successor_after_a_rotation(folder):
+    (folder / "shared.log").touch(0o640)
+    handlers = [logging.handlers.WatchedFileHandler(folder / n) for n in ("own.log", "shared.log")]
+    logger = logging.getLogger(__name__)
+    logger.handlers = handlers
+    safe_logging.install()
+    (folder / "own.log").rename(folder / "own.log.1")
+    logger.error("rotated")
+    for handler in list(handlers):
+        logger.removeHandler(handler)
+        handler.close()
+    assert modes(folder) == {"own.log": 0o600, "own.log.1": 0o600, "shared.log": 0o640}
+    assert (folder / "own.log").read_text() == "rotated\n"

@@ -122,7 +122,8 @@ class _Names:
             # Anyone may have a `mode` or a `poll_interval` in a section of their own.
             words = set(_plain(section).split("_"))
             is_distinctive = name.count("_") > 1 or ("_" in name and "DEFAULT" in homes)
-            homes = [home for home in homes if is_distinctive or words & set(home.split("_"))]
+            alike = [home for home in homes if is_distinctive or words & set(home.split("_"))]
+            homes = (alike or homes) if "moorage" in words else alike
         return " or ".join(f"[{home}] {name}" for home in homes) or None
 
 

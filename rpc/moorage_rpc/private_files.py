@@ -1,9 +1,11 @@
 """Files that only their owner may use, whatever the umask, which hooks inherit unchanged."""
 
 import contextlib
+import logging
 import os
 import stat
 from pathlib import Path
+from typing import Any
 
 from moorage_rpc.exceptions import InvalidConfiguration
 
@@ -31,6 +33,26 @@ def protect_sqlite(path: Path) -> None:
         os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, _OWNER_ONLY))
     for suffix in _SQLITE_SUFFIXES:
         _restrict(Path(f"{path}{suffix}"))
+
+
+def protect_log(handler: logging.FileHandler) -> None:
+    """Closes a log that all may read to others, now and each time that a rotation makes it anew.
+
+    A log that only its group may read stays so: the operator has given it to a log reader.
+    """
+
+    def open_privately() -> Any:
+        stream = type(handler)._open(handler)
+        restrict()
+        return stream
+
+    def restrict() -> None:
+        with contextlib.suppress(OSError, InvalidConfiguration):  # the file is another user's
+            if (path := Path(handler.baseFilename)).stat().st_mode & stat.S_IRWXO:
+                _restrict(path)
+
+    handler._open = open_privately  # type: ignore[method-assign]
+    restrict()
 
 
 def _restrict(path: Path) -> None:

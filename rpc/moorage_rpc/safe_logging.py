@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from moorage_rpc import text
+from moorage_rpc import private_files, text
 
 LOG = logging.getLogger(__name__)
 
@@ -14,11 +14,13 @@ _MAX_CAUSES = 20
 
 
 def install() -> None:
-    """Wraps the formatter of every handler. Call it each time that logging has been set up."""
+    """Protects every handler. Call it each time that logging has been set up."""
     for logger in (logging.root, *logging.root.manager.loggerDict.values()):
         for handler in getattr(logger, "handlers", ()):
             if not isinstance(handler.formatter, _SafeFormatter):
                 handler.setFormatter(_SafeFormatter(handler.formatter or logging.Formatter()))
+            if isinstance(handler, logging.FileHandler):
+                private_files.protect_log(handler)
     threading.excepthook = _log_thread_failure
 
 

@@ -119,6 +119,7 @@ MISSPELT = {
     "[default]\nhost = a": "[default] is an unknown section; did you mean [DEFAULT]?",
     "[moorage-database]\nconnection = x": "did you mean [moorage_database]?",
     "[moorage_db]\nconnection = x": "did you mean [moorage_database] connection?",
+    "[moorage]\nmode = shadow": "did you mean [failover] mode or [nova_scheduler] mode?",
     "[ failover ]\nmode = observe": "did you mean [failover]?",
     "[oslo-messaging-rabbit]\nssl = true": "did you mean [oslo_messaging_rabbit]?",
     "[DEFAULT]\nagent-down-time = 9": "did you mean agent_down_time?",
