@@ -21,6 +21,27 @@ def port_ids(server):
     return [nic["port_id"] for nic in server["nics"]]
 
 
+def give(site, port_id, device_id):
+    site.tenant.neutron("PUT", f"/ports/{port_id}", {"port": {"device_id": device_id}})
+
+
+def just_before(site, method, ending, act):
+    """Acts once, between moorage's look and its call."""
+    left = [act]
+
+    def trouble(called, path):
+        if left and called == method and path.endswith(ending):
+            left.pop()()
+
+    site.front.trouble = trouble
+    return left
+
+
+def lead(site, name, port_id, **fields):
+    body = {"floatingip": {"port_id": port_id, **fields}}
+    site.tenant.neutron("PUT", f"/floatingips/{site.tenant.ids[name]}", body)
+
+
 class Scenarios:
     def test_a_server_is_made_replaced_and_deleted(self, site):
         assert site.ask(FULL)["status"] == "BUILD"
@@ -199,3 +220,33 @@ class Scenarios:
         assert (new["fault"], new["nics"]) == (None, old["nics"])
         tenant.check([new])
         assert secret not in json.dumps(cli_json(*flag, "config", "check")) + log.read_text()
+
+    @pytest.mark.parametrize("method", ["DELETE", "PUT"])
+    def test_a_port_that_is_taken_after_the_look_is_left_alone(self, site, method):
+        [port_id] = port_ids(site.apply([FULL[2]]))
+        left = just_before(
+            site, method, f"/ports/{port_id}", lambda: give(site, port_id, "stranger")
+        )
+        if method == "DELETE":
+            site.delete()
+        else:
+            down = FULL[2] | {"port_extra_properties": {"admin_state_up": False}}
+            assert "stranger has taken it" in site.apply([down])["fault"]
+        port = site.tenant.ports()[port_id]
+        assert (left, port["device_id"], port["admin_state_up"]) == ([], "stranger", True)
+
+    def test_a_floating_ip_that_is_taken_after_the_look_is_left_alone(self, site):
+        ids = site.tenant.ids
+        just_before(site, "PUT", ids["f1"], lambda: lead(site, "f1", ids["mine"]))
+        assert "now leads to the port" in site.apply([FULL[0]])["fault"]
+        assert site.tenant.floating_ips()[ids["f1"]]["port_id"] == ids["mine"]
+
+    def test_a_harmless_change_after_the_look_only_costs_another_look(self, site):
+        [port_id] = port_ids(site.apply([FULL[2]]))
+        path = f"/ports/{port_id}"
+        just_before(
+            site, "DELETE", path, lambda: site.tenant.neutron("PUT", path, {"port": {"name": "x"}})
+        )
+        site.delete()
+        assert site.front.changes().count(("DELETE", path)) == 2
+        site.check()

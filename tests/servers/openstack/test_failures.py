@@ -4,7 +4,7 @@ import pytest
 
 from moorage_rpc.exceptions import FloatingIpInUse, InvalidRequest, PortInUse
 from tests.servers.openstack.rig import SETTLE_TIME
-from tests.servers.openstack.scenarios import FULL, MAC, port_ids
+from tests.servers.openstack.scenarios import FULL, MAC, give, port_ids
 
 
 def task(site):
@@ -14,10 +14,6 @@ def task(site):
 
 def lock(site, server, action="lock"):
     site.tenant.nova("POST", f"/servers/{server['id']}/action", {action: None})
-
-
-def give(site, port_id, device_id):
-    site.tenant.neutron("PUT", f"/ports/{port_id}", {"port": {"device_id": device_id}})
 
 
 @pytest.fixture

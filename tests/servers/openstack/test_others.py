@@ -3,56 +3,8 @@
 import pytest
 
 from moorage_rpc.exceptions import Conflict
-from tests.servers.openstack.scenarios import FULL, port_ids
-from tests.servers.openstack.test_failures import give, lock, task
-
-
-def just_before(site, method, ending, act):
-    """Acts once, between moorage's look and its call."""
-    left = [act]
-
-    def trouble(called, path):
-        if left and called == method and path.endswith(ending):
-            left.pop()()
-
-    site.front.trouble = trouble
-    return left
-
-
-def lead(site, name, port_id, **fields):
-    body = {"floatingip": {"port_id": port_id, **fields}}
-    site.tenant.neutron("PUT", f"/floatingips/{site.tenant.ids[name]}", body)
-
-
-@pytest.mark.parametrize("method", ["DELETE", "PUT"])
-def test_a_port_that_is_taken_after_the_look_is_left_alone(site, method):
-    [port_id] = port_ids(site.apply([FULL[2]]))
-    left = just_before(site, method, f"/ports/{port_id}", lambda: give(site, port_id, "stranger"))
-    if method == "DELETE":
-        site.delete()
-    else:
-        down = FULL[2] | {"port_extra_properties": {"admin_state_up": False}}
-        assert "stranger has taken it" in site.apply([down])["fault"]
-    port = site.tenant.ports()[port_id]
-    assert (left, port["device_id"], port["admin_state_up"]) == ([], "stranger", True)
-
-
-def test_a_floating_ip_that_is_taken_after_the_look_is_left_alone(site):
-    ids = site.tenant.ids
-    just_before(site, "PUT", ids["f1"], lambda: lead(site, "f1", ids["mine"]))
-    assert "now leads to the port" in site.apply([FULL[0]])["fault"]
-    assert site.tenant.floating_ips()[ids["f1"]]["port_id"] == ids["mine"]
-
-
-def test_a_harmless_change_after_the_look_only_costs_another_look(site):
-    [port_id] = port_ids(site.apply([FULL[2]]))
-    path = f"/ports/{port_id}"
-    just_before(
-        site, "DELETE", path, lambda: site.tenant.neutron("PUT", path, {"port": {"name": "x"}})
-    )
-    site.delete()
-    assert site.front.changes().count(("DELETE", path)) == 2
-    site.check()
+from tests.servers.openstack.scenarios import FULL, give, lead, port_ids
+from tests.servers.openstack.test_failures import lock, task
 
 
 def test_a_port_that_a_trunk_has_is_not_free(site):
