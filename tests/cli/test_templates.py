@@ -1,4 +1,4 @@
-"""`template check` shows no hidden value, and refuses what `apply` would."""
+"""`template check` shows no hidden value, and warns of what `apply` would refuse."""
 
 import pytest
 
@@ -43,7 +43,6 @@ def test_the_result_is_masked(check, properties):
     [
         f"networks: [{{network: n, fixed_ip: {PART}}}]",
         f"networks: [{{allocate_network: {HIDDEN}}}]",
-        f"user_data: {{get_file: {PART}}}",
         f"user_data: {{get_param: {PART}}}",
         f"user_data: {{str_split: [',', a, {PART}]}}",
     ],
@@ -62,6 +61,15 @@ def test_a_constraint_a_flavor_and_an_encrypted_parameter_are_masked(check, tmp_
     assert check(f"flavor: {HIDDEN}", "hidden: false", "-e", file)[0] == 0
 
 
-def test_check_fails_where_apply_would(check):
-    status, text = check(f"flavor: m, admin_pass: {HIDDEN}")
-    assert (status, "admin_pass is not supported" in text) == (1, True)
+@pytest.mark.parametrize(
+    ("properties", "words"),
+    [
+        (f"admin_pass: {HIDDEN}", "admin_pass is not supported"),
+        ("user_data: {get_attr: [a, b]}", "the function get_attr"),
+        (f"user_data: {{get_file: {PART}}}", "******"),
+    ],
+)
+def test_check_shows_the_servers_and_warns_where_apply_would_refuse(check, properties, words):
+    status, text = check(f"flavor: m, networks: [{{network: front}}], {properties}")
+    assert status == 0
+    assert all(each in text for each in (words, "apply would refuse it", '"front"'))

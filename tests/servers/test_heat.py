@@ -102,7 +102,7 @@ def test_a_refusal_names_its_place(server, words):
 
 def test_a_skipped_resource_that_matters_is_refused():
     with pytest.raises(InvalidRequest, match="networks needs the resource volume"):
-        stack_of("networks: [{port: {get_resource: volume}}]")
+        stack_of("networks: [{port: {get_resource: volume}}]").refuse_if_incomplete()
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,18 @@ from moorage.servers.heat.template import Environment, parse_template
 from moorage.servers.heat.translate import translate
 from moorage.servers.heat.validation import check_for_openstack
 from moorage_rpc.exceptions import InvalidRequest
-from tests.servers.test_heat import stack_of
+from tests.servers import test_heat
 
 SERVER = "type: OS::Nova::Server, properties: {flavor: m}"
 ON_PORT = "networks: [{port: {get_resource: port}}]"
+
+
+def stack_of(*arguments, **named):
+    """The stack, if `apply` would take it once its parameters have values."""
+    stack = test_heat.stack_of(*arguments, **named)
+    if stack.obstacles:
+        stack.refuse_if_incomplete()
+    return stack
 
 
 @pytest.mark.parametrize(
@@ -95,7 +103,6 @@ def test_an_environment(environment, words):
 @pytest.mark.parametrize(
     ("keys", "words"),
     [
-        ("immutable: true", "immutable is not supported"),
         ("hiden: true", "hiden"),
         ("constraints: [modulo: {step: 2, offset: 0}]", "breaks the constraint modulo"),
         ("constraints: [rnage: {max: 2}]", "rnage .* is not a valid constraint"),
@@ -109,7 +116,7 @@ def test_a_parameter(keys, words):
 
 def test_what_changes_nothing_is_passed_over():
     harmless = "user_data_format: RAW, personality: {}, reservation_id: {get_attr: [a, b]}"
-    more = "it: {type: OS::Neutron::Net, deletion_policy: Delete, properties: {shared: false}}"
+    more = "it: {type: OS::Neutron::Net, deletion_policy: Retain, properties: {shared: false}}"
     stack = stack_of(harmless, more)
     assert stack.warnings == ["t.yaml: resource vm: ignored: reservation_id"]
     assert stack.skipped == ["volume"]
@@ -135,3 +142,29 @@ def test_servers_depend_on_each_other_through_other_resources():
     assert stack.request()["depends_on"] == {"it": ["demo-vm"]}
     with pytest.raises(InvalidRequest, match="circle"):
         stack_of(more=f"it: {{{SERVER}, depends_on: it}}")
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        "group: {type: OS::Neutron::SecurityGroup, properties: {rules: [{protocol: icmp}]}}",
+        "group: {type: AWS::EC2::SecurityGroup, properties: {SecurityGroupIngress: [{}]}}",
+        "group: {type: OS::Neutron::SecurityGroup}\nrule: {type: OS::Neutron::SecurityGroupRule, "
+        "properties: {security_group: {get_resource: group}}}",
+    ],
+)
+def test_a_server_is_not_built_without_its_security_groups_rules(more):
+    with pytest.raises(InvalidRequest, match=r"resource group: .* security group's rules"):
+        stack_of("security_groups: [{get_resource: group}]", more)
+    assert "group" in stack_of("security_groups: [theirs]", more).skipped
+
+
+def test_the_daemon_is_told_when_an_immutable_parameter_has_another_value():
+    parameters = "{p: {type: number, immutable: true}, q: {type: number}}"
+    text = f"heat_template_version: rocky\nparameters: {parameters}"
+    template = parse_template(yaml.safe_load(text), "t")
+    first, same, other = (
+        translate(template, "demo", [], {"p": p, "q": q}, str, str).request()["immutable"]
+        for p, q in ((1, 1), ("1", 2), (2, 1))
+    )
+    assert first == same != other

@@ -79,11 +79,13 @@ def test_a_modules_server_is_never_taken(make_app, tmp_path):
     modules = write_tree(tmp_path / "modules", {"edge/templates/web.yaml": release})
     site = Site(make_app, modules={"modules_dir": str(modules)})
     site.app.settle()
-    for _ in ("while it runs", "and once deleted, for the module would make or delete it again"):
-        with pytest.raises(Conflict, match=r"belongs to .*edge"):
-            apply(site, adopt=["web"])
-        if site.call("list_servers"):
-            site.delete()
+    with pytest.raises(Conflict, match=r"belongs to .*edge"):
+        apply(site, adopt=["web"])
+    site.delete()  # it leaves the release, so its name is free
+    apply(site)
+    site.call("configure_module", name="edge", enabled=False)
+    site.app.settle()
+    assert (site.show()["stack"], site.show()["status"]) == ("shop", "ACTIVE")
 
 
 @pytest.mark.parametrize("kind", ["servers", "networks", "ports", "floating_ips"])
@@ -144,3 +146,12 @@ def test_a_server_waits_for_the_one_that_it_depends_on(site, image):
     assert site.show()["status"] == site.show("db")["status"]
     assert ("depends on the server db" in str(site.show()["fault"])) == (image == "broken")
     site.check()
+
+
+def test_an_immutable_parameter_keeps_its_value(site):
+    apply(site, immutable={"image": "1"})
+    apply(site, spec(description="new"), immutable={"image": "1", "zone": "2"})
+    before = everything(site)
+    with pytest.raises(Conflict, match="the parameter image is immutable"):
+        apply(site, spec(image="two"), immutable={"image": "2"})
+    assert everything(site) == before

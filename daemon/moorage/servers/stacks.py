@@ -35,9 +35,10 @@ class StackSpec(Record, frozen=True, forbid_unknown_fields=True):
     depends_on: dict[Name, tuple[Name, ...]] = {}  # the servers, by name, that a resource waits for
     adopt: tuple[Name, ...] = ()  # servers of no stack or module that it may take over
     hidden_values: tuple[str, ...] = ()
+    immutable: dict[Name, Name] = {}  # the digest of each immutable parameter's value
 
     def origin(self, resource: str) -> Origin:
-        return Origin(self.name, resource, self.template)
+        return Origin(self.name, resource, self.template, self.immutable)
 
 
 class Stacks:
@@ -73,18 +74,10 @@ class Stacks:
         return [each for each in self._servers_of[stack.name] if each.status != "DELETING"]
 
     def _claim_name(self, tx: Transaction, stack: StackSpec) -> None:
-        """Only a caller who names the stack can give it another template file."""
         for records, by_stack in self._members:
             for record in list(by_stack[stack.name]):
-                if record.origin.template == stack.template:
-                    continue
-                if not stack.is_named:
-                    raise Conflict(
-                        f"the stack {stack.name} was made from {record.origin.template}; give "
-                        f"--stack {stack.name} to update it from this file, or another name to "
-                        "make a new stack"
-                    )
-                tx.update(records, record, origin=stack.origin(record.origin.resource))
+                _refuse_as_update(stack, record.origin)
+                _stamp(tx, records, record, stack.origin(record.origin.resource))
 
     def _refuse_takeovers(self, stack: StackSpec) -> None:
         names = {each.origin.resource: each.id for each in self._living(stack) if each.origin}
@@ -148,10 +141,23 @@ def _stack_of(record: Any) -> str | None:
     return record.origin.stack if record.origin else None
 
 
+def _refuse_as_update(stack: StackSpec, earlier: Origin) -> None:
+    """Only a caller who names the stack can give it another template file."""
+    if earlier.template != stack.template and not stack.is_named:
+        raise Conflict(
+            f"the stack {stack.name} was made from {earlier.template}; give --stack {stack.name} "
+            "to update it from this file, or another name to make a new stack"
+        )
+    for name, digest in stack.immutable.items():
+        if earlier.immutable.get(name, digest) != digest:
+            raise Conflict(f"the parameter {name} is immutable, and its value has changed")
+
+
 def _stamp(tx: Transaction, records: Records[Any], record: Any, origin: Origin) -> None:
     if record.origin and record.origin.stack != origin.stack:
         raise Conflict(f"{record.id} belongs to the stack {record.origin.stack}")
-    tx.update(records, record, origin=origin)
+    if record.origin != origin:
+        tx.update(records, record, origin=origin)
 
 
 def _looks_like_its_own(stack: StackSpec, resource: str, spec: ServerSpec, server: Server) -> bool:

@@ -113,7 +113,7 @@ def template_check(session: Session, flavors: str | None, **inputs: Any) -> Any:
         with masking(stack.secrets):
             size_servers(stack, sizes)
         size_servers(shown, sizes)
-    output.warn(stack.warnings)
+    output.warn([*stack.warnings, *(f"{each}; apply would refuse it" for each in stack.obstacles)])
     return {"servers": shown.servers, "skipped": stack.skipped}
 
 

@@ -3,8 +3,8 @@
 import fnmatch
 
 from moorage.records import Json
-from moorage.servers.heat.stack import SECURITY_GROUPS, Properties
-from moorage.servers.heat.template import Resource
+from moorage.servers.heat.stack import SECURITY_GROUPS, Properties, Stack
+from moorage.servers.heat.template import Resource, Template
 
 # Types that neither make a server nor change one. A server that refers to one is refused.
 _SKIPPABLE_TYPES = {
@@ -37,6 +37,8 @@ _AS_BUILT: dict[str, Json] = {
     },
 }
 
+_RULE_LISTS = ("rules", "SecurityGroupIngress", "SecurityGroupEgress")
+
 
 def is_skippable(kind: str) -> bool:
     match kind.split("::", 2):
@@ -55,9 +57,30 @@ def block_unread(properties: Properties, kind: str, resource: Resource) -> None:
         if key not in harmless and not properties.is_empty_or(raw, built):
             unless = "" if built is None else f" unless it is {built}"
             properties.block(f"the property {key} is not supported{unless}")
-    if not properties.is_empty_or(resource.deletion_policy, "Delete"):
-        properties.block("deletion_policy is not supported unless it is Delete")
     if not properties.is_empty_or(resource.update_policy):
         properties.block("update_policy is not supported")
-    if kind == "OS::Nova::Server" and not properties.is_empty_or(resource.metadata):
+    if kind != "OS::Nova::Server":  # no other kind is ever replaced or deleted by a template
+        return
+    if not properties.is_empty_or(resource.deletion_policy, "Delete"):
+        properties.block("deletion_policy is not supported unless it is Delete")
+    if not properties.is_empty_or(resource.metadata):
         properties.block("metadata beside the properties is not supported: it needs Heat's API")
+
+
+def block_security_rules(stack: Stack, template: Template) -> None:
+    """A server would get only the name of the template's security group, and so run unfiltered."""
+    properties = {name: template.resources[name].properties or {} for name in stack.types}
+    rules = [
+        properties[name]
+        for name, kind in stack.types.items()
+        if kind == "OS::Neutron::SecurityGroupRule"
+    ]
+    for name in sorted(stack.referenced):
+        if stack.types[name] in SECURITY_GROUPS and (
+            any(properties[name].get(key) for key in _RULE_LISTS)
+            or any(rule.get("security_group") == {"get_resource": name} for rule in rules)
+        ):
+            stack.obstacles.append(
+                f"{stack.place(name)}: moorage cannot apply a security group's rules; make the "
+                "group where they are enforced, and give its name in security_groups"
+            )

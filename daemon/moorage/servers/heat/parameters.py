@@ -1,5 +1,6 @@
 """Gives each parameter its value, in its type and within its constraints."""
 
+import hashlib
 import json
 import math
 import re
@@ -20,7 +21,9 @@ def hidden_names(template: Template, environments: Sequence[Environment]) -> set
 
 def parameter_values(template: Template, environments: Sequence[Environment], given: Json) -> Json:
     """A parameter with no value is left out. Later sources win."""
-    _refuse_unsupported(template, environments)
+    for each in environments:
+        if any(way != "overwrite" for way in (each.parameter_merge_strategies or {}).values()):
+            raise InvalidRequest("parameter_merge_strategies: only overwrite is supported")
     hidden = hidden_names(template, environments)
     explicit = [*(each.parameters or {} for each in environments), given]
     if unknown := {name for source in explicit for name in source} - template.parameters.keys():
@@ -40,16 +43,13 @@ def parameter_values(template: Template, environments: Sequence[Environment], gi
     }
 
 
-def _refuse_unsupported(template: Template, environments: Sequence[Environment]) -> None:
-    for each in environments:
-        if any(way != "overwrite" for way in (each.parameter_merge_strategies or {}).values()):
-            raise InvalidRequest("parameter_merge_strategies: only overwrite is supported")
-    for name, parameter in template.parameters.items():
-        if parameter.immutable:
-            raise InvalidRequest(
-                f"{template.file}: parameter {name}: immutable is not supported, because "
-                "moorage does not store a stack's parameters"
-            )
+def immutable_digests(template: Template, values: Json) -> dict[str, str]:
+    """What lets the daemon see that an immutable parameter has changed, without its value."""
+    return {
+        name: hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+        for name, value in values.items()
+        if template.parameters[name].immutable
+    }
 
 
 def _checked(parameter: Parameter, given: Any, place: str, is_hidden: bool) -> Any:

@@ -20,6 +20,10 @@ _UNSUPPORTED = (
 _OMITTED = object()  # what an `if` with two arguments gives when its condition is false
 
 
+class UnresolvableError(InvalidRequest):
+    """The template may be valid, but moorage cannot work the value out."""
+
+
 class Needs(NamedTuple):
     """What a value refers to."""
 
@@ -106,7 +110,7 @@ class Resolver:
         if len(value) == 1:
             [(name, arguments)] = value.items()
             if name in _UNSUPPORTED or name.startswith("Fn::"):
-                raise InvalidRequest(f"the function {name} is not supported")
+                raise UnresolvableError(f"the function {name} is not supported")
             if name == "if":
                 return self._if(arguments)
             if name in PURE or name in ("get_param", "get_resource", "get_file"):
@@ -155,7 +159,7 @@ class Resolver:
             except LookupError:
                 return ""  # as in Heat; templates rely on it for optional keys
         if name == "OS::project_id":
-            raise InvalidRequest("the parameter OS::project_id is not supported")
+            raise UnresolvableError("the parameter OS::project_id is not supported")
         if name not in self._template.parameters:
             raise InvalidRequest(f"get_param: there is no parameter {name}")
         self._needs.parameters.add(name)
@@ -163,11 +167,11 @@ class Resolver:
 
     def _get_file(self, name: str) -> str:
         if "://" in name:
-            raise InvalidRequest("get_file does not fetch URLs")
+            raise UnresolvableError("get_file does not fetch URLs")
         try:
             return self._read_file(name)
         except InvalidRequest as error:
-            raise InvalidRequest(f"get_file: {error}") from None
+            raise UnresolvableError(f"get_file: {error}") from None
 
     def _get_resource(self, name: str) -> Any:
         if not (resource := self._template.resources.get(name)):

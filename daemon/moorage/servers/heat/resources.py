@@ -8,10 +8,7 @@ from moorage.servers.heat.stack import Properties, Stack, present
 from moorage.servers.spec import POLICIES
 from moorage_rpc.exceptions import InvalidRequest
 
-_PASSED_ON = (
-    *("security_groups", "availability_zone", "scheduler_hints", "user_data", "key_name"),
-    *("metadata", "tags", "description", "config_drive", *POLICIES),
-)
+_PASSED_ON = ("user_data", "key_name", "metadata", "tags", "description", "config_drive", *POLICIES)
 
 
 def add_network(stack: Stack, net: Properties) -> None:
@@ -89,7 +86,8 @@ def add_server(stack: Stack, server: Properties) -> None:
         "flavor": server.get("flavor"),
         "image": server.get("image"),
         "networks": [_item(each) for each in items] if isinstance(items, list) else items,
-        **{key: server.get(key) for key in _PASSED_ON},
+        **{k: server.get(k) for k in ("security_groups", "availability_zone", "scheduler_hints")},
+        **{key: server.get_or_block(key) for key in _PASSED_ON},
     }
     if fields["flavor"] is None:
         server.block("it has no flavor")

@@ -5,7 +5,7 @@ from typing import Any
 
 from moorage.records import Json
 from moorage.servers.errors import at
-from moorage.servers.heat.resolver import Resolver
+from moorage.servers.heat.resolver import Resolver, UnresolvableError
 from moorage.servers.masking import texts_in
 from moorage_rpc.exceptions import InvalidRequest
 
@@ -27,6 +27,7 @@ class Stack:
     servers: dict[str, Json] = dataclasses.field(default_factory=dict)
     depends_on: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # among servers
     referenced: set[str] = dataclasses.field(default_factory=set)  # resources whose ids are used
+    immutable: dict[str, str] = dataclasses.field(default_factory=dict)  # parameters' digests
     skipped: list[str] = dataclasses.field(default_factory=list)
     warnings: list[str] = dataclasses.field(default_factory=list)
     obstacles: list[str] = dataclasses.field(default_factory=list)  # valid, but cannot be applied
@@ -38,11 +39,9 @@ class Stack:
     def resource_with(self, id: Any) -> str:
         return next((name for name, each in self.ids.items() if each == id), "")
 
-    def refuse_if_blocked(self) -> None:
-        if self.obstacles:
-            raise InvalidRequest("; ".join(dict.fromkeys(self.obstacles)))
-
     def refuse_if_incomplete(self) -> None:
+        if self.obstacles:
+            raise InvalidRequest("; ".join(self.obstacles))
         if self.unset:
             names = ", ".join(sorted(self.unset))
             raise InvalidRequest(f"{self.file}: these parameters need a value: {names}")
@@ -59,6 +58,7 @@ class Stack:
         return made | {
             "name": self.name,
             "servers": servers,
+            "immutable": self.immutable,
             "depends_on": {
                 name: [self.servers[each]["name"] for each in others]
                 for name, others in self.depends_on.items()
@@ -98,6 +98,14 @@ class Properties:
             if self._stack.types[resource] == "OS::Nova::Server":
                 self.block(f"{keys[0]} needs the id of the server {resource}, not yet known")
         return None if value == "" else value
+
+    def get_or_block(self, key: str) -> Any:
+        """A property that is only passed on, so that the rest can be checked without it."""
+        try:
+            return self.get(key)
+        except UnresolvableError as error:
+            self._stack.obstacles.append(str(error))
+            return None
 
     def require(self, *spellings: str) -> Any:
         if (value := self.get(*spellings)) is None:

@@ -7,13 +7,13 @@ from moorage.records import Json, joined
 from moorage.servers.errors import at
 from moorage.servers.heat import floating, omissions, resources, validation
 from moorage.servers.heat.order import server_dependencies
-from moorage.servers.heat.parameters import hidden_names, parameter_values
+from moorage.servers.heat.parameters import hidden_names, immutable_digests, parameter_values
 from moorage.servers.heat.placeholders import Placeholder
 from moorage.servers.heat.registry import resource_types
 from moorage.servers.heat.resolver import Hidden, Resolver
 from moorage.servers.heat.stack import SECURITY_GROUPS, Properties, Stack
 from moorage.servers.heat.template import Environment, Template
-from moorage.servers.masking import masking
+from moorage.servers.masking import masked, masking
 from moorage_rpc.exceptions import InvalidRequest
 
 Steps = dict[str, Callable[[Stack, Properties], None]]
@@ -47,20 +47,20 @@ def translate(
     identify: Callable[[str], str],
     is_masked: bool = False,
 ) -> Stack:
-    """Refuses a template that moorage would not build as it says.
+    """Refuses an invalid template. What moorage cannot build as it says becomes an obstacle.
 
     `identify` turns a resource's name into its id. With `is_masked` the result is only fit to be
-    shown: all that comes from a hidden parameter is a placeholder, and less is refused.
+    shown: all that comes from a hidden parameter is a placeholder.
     """
     types = resource_types(template, environments)
     hidden = Hidden(hidden_names(template, environments), is_masked)
     stack = Stack(template.file, stack_name, types, _ids(types, stack_name, identify), hidden.texts)
     values = parameter_values(template, environments, parameters)
+    stack.immutable = immutable_digests(template, values)
     values |= {"OS::stack_name": stack_name, "OS::stack_id": stable_id(stack_name)}
     with masking(stack.secrets):
         _read(stack, template, Resolver(template, values, stack.ids, read_file, hidden))
-        if not is_masked:
-            stack.refuse_if_blocked()
+    stack.obstacles = list(dict.fromkeys(masked(each, stack.secrets) for each in stack.obstacles))
     return stack
 
 
@@ -74,6 +74,7 @@ def _read(stack: Stack, template: Template, resolver: Resolver) -> None:
     stack.depends_on = server_dependencies(stack, template)
     for each in found:
         omissions.block_unread(each, stack.types[each.name], template.resources[each.name])
+    omissions.block_security_rules(stack, template)
 
 
 def size_servers(stack: Stack, flavors: Mapping[str, Json]) -> None:
@@ -96,7 +97,7 @@ def _ids(types: dict[str, str], stack_name: str, identify: Callable[[str], str])
 
 
 def _wanted(stack: Stack, template: Template, resolver: Resolver) -> list[Properties]:
-    """The resources to build. Each of the others is skipped, or else is an obstacle."""
+    """The resources to build. The others are skipped, and some of those are obstacles."""
     found = []
     for name, resource in template.resources.items():
         kind = stack.types.get(name)
@@ -105,12 +106,12 @@ def _wanted(stack: Stack, template: Template, resolver: Resolver) -> list[Proper
             with at(f"{stack.place(name)}, condition"):
                 is_wanted, needs = resolver.evaluate({"if": [resource.condition, True, False]})
             stack.unset |= needs.parameters
-        if not is_wanted:
-            stack.skipped.append(name)
-        elif kind in _ADD | _ATTACH:
+        if is_wanted and kind in _ADD | _ATTACH:
             raw = resource.properties or {}
             found.append(Properties(stack, name, stack.ids.get(name, ""), raw, resolver))
-        else:
+            continue
+        stack.skipped.append(name)
+        if is_wanted:
             stack.obstacles.append(
                 f"{stack.place(name)}: the type {kind} is not supported, and cannot be skipped "
                 "because it may make or change a server"
