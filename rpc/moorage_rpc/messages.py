@@ -18,8 +18,10 @@ def route_of(topic: str, server: str | None = None, fanout: bool = False) -> str
     return f"{topic}.{server}" if server else topic
 
 
-def request_text(context: Mapping[str, Any], message: Mapping[str, Any], is_call: bool) -> Text:
-    text = {**message, **{_CONTEXT + key: value for key, value in context.items()}}
+def request_text(context: Any, message: Mapping[str, Any], is_call: bool) -> Text:
+    """The context is a mapping, or an oslo.context that no serializer has turned into one."""
+    fields = context if isinstance(context, Mapping) else context.to_dict()
+    text = {**message, **{_CONTEXT + key: value for key, value in fields.items()}}
     text["_unique_id"] = uuid.uuid4().hex
     if is_call:
         text["_msg_id"] = uuid.uuid4().hex

@@ -1,5 +1,6 @@
 """oslo.messaging transports that reach moorage, through a broker or without one."""
 
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
 
@@ -18,11 +19,14 @@ def transport_url(conf: cfg.ConfigOpts) -> str:
     return str(conf.transport_url or f"moorage:///{quote(str(state_path(conf)))}")
 
 
-def get_rpc_transport(conf: cfg.ConfigOpts) -> Any:
-    """A transport for stock RPC clients and servers, which raises moorage's own errors."""
+def get_rpc_transport(conf: cfg.ConfigOpts, on_gap: Callable[[], None] = lambda: None) -> Any:
+    """A transport for stock RPC clients and servers, which raises moorage's own errors.
+
+    `on_gap` is called when a server is back on the broker after a fault, and may have missed casts.
+    """
     url, modules = transport_url(conf), [exceptions.__name__]
     if is_rabbit(url):
-        return RPCTransport(RabbitDriver(conf, url, modules))
+        return RPCTransport(RabbitDriver(conf, url, modules, on_gap))
     return oslo_messaging.get_rpc_transport(conf, url, allowed_remote_exmods=modules)
 
 

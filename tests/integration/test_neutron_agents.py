@@ -126,15 +126,17 @@ def test_a_stranger_on_the_reports_queue_kills_no_agent(serve):
     assert send(cloud, report("net-1")) == "revived"
 
 
-def test_silence_counts_only_while_probes_pass_the_reports_queue(serve):
-    cloud = serve()
-    send(cloud, report("net-1"))
+def test_the_agents_queues_are_bound_again_after_their_exchange_is_lost(serve):
+    cloud = serve(control_exchange="neutron", agent_down_time=60)
     with cloud.amqp.clone() as connection:
-        connection.default_channel.queue_unbind(REPORTS, NEUTRON.name, REPORTS)
-        time.sleep(2 * DOWN_TIME)
-        assert is_alive(cloud)
-        connection.default_channel.queue_bind(REPORTS, NEUTRON.name, REPORTS)
-    wait(lambda: not is_alive(cloud))
+        NEUTRON(connection).delete()
+
+    def is_answered():
+        with contextlib.suppress(oslo_messaging.MessagingTimeout):
+            return send(cloud, report("net-1"), timeout=1)
+
+    wait(is_answered)
+    assert send(cloud, capture("get_router_ids")) == []
 
 
 @pytest.mark.parametrize("quorum", [False, True], ids=["classic", "quorum"])

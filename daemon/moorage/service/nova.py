@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Callable, Iterator
 
 import oslo_messaging
@@ -16,12 +17,15 @@ from moorage.service import wire
 from moorage.service.bus.messages import request_in
 from moorage_rpc.rabbit.broker import Broker
 from moorage_rpc.rabbit.link import ERRORS
+from moorage_rpc.rabbit.settings import lasting_queue
+from moorage_rpc.transport import get_rpc_transport
 
 LOG = log.getLogger(__name__)
 
 _SHADOW_QUEUE = "scheduler.moorage-shadow"
 # It must never weigh on Nova's broker: the oldest copies are dropped, and so is a forgotten queue.
 _SHADOW_LIMITS = {"x-max-length": 1000, "x-message-ttl": 10_000, "x-expires": 60_000}
+_REBIND_SECONDS = 1.0
 
 
 class NovaService:
@@ -44,7 +48,7 @@ class NovaService:
 
     def _serve(self, stop: threading.Event) -> None:
         """The stock server: every request is a call whose caller waits, and Placement commits."""
-        transport = oslo_messaging.get_rpc_transport(self._conf)
+        transport = get_rpc_transport(self._conf)
         target = oslo_messaging.Target(self._exchange, scheduler.TOPIC, server=self._conf.host)
         endpoints = [
             scheduler.SchedulerEndpoint(self.scheduler, self._store, self.on_answer),
@@ -56,16 +60,18 @@ class NovaService:
         stop.wait()
         server.stop()
         server.wait()
+        transport.cleanup()
 
     def _watch(self, stop: threading.Event) -> None:
         with contextlib.closing(Broker(self._conf, self._conf.transport_url).connect()) as link:
             channel, seen = link.channel, list[wire.Incoming]()
-            link.declare(self._exchange)
-            channel.queue_declare(
-                _SHADOW_QUEUE, durable=True, auto_delete=False, arguments=_SHADOW_LIMITS
-            )
-            channel.queue_bind(_SHADOW_QUEUE, self._exchange, scheduler.TOPIC)
-            channel.auto_decode = False
+            # While a classic queue's node is down, the broker refuses whatever is routed to it.
+            settings = lasting_queue(link.settings.is_replicated, link.connection.major_version)
+            settings["arguments"] |= _SHADOW_LIMITS
+            link.delete_if_dead(_SHADOW_QUEUE)
+            link.declare_queue(_SHADOW_QUEUE, settings)
+            link.bind(_SHADOW_QUEUE, self._exchange, scheduler.TOPIC)
+            bound_at = time.monotonic()
             channel.basic_consume(
                 _SHADOW_QUEUE, no_ack=True, callback=lambda m: seen.append(request_in(m))
             )
@@ -73,6 +79,9 @@ class NovaService:
             while not stop.is_set():
                 link.receive(0.05)
                 link.connection.heartbeat_tick()
+                if time.monotonic() - bound_at > _REBIND_SECONDS:  # the exchange may be a new one
+                    link.bind(_SHADOW_QUEUE, self._exchange, scheduler.TOPIC)
+                    bound_at = time.monotonic()
                 if not seen:
                     self._shadow.look()
                 elif (request := seen.pop(0)).method == "select_destinations" and not request.error:

@@ -40,6 +40,7 @@ class Outgoing(NamedTuple):
     needs_queue: bool = False  # it is an error if no queue takes it
     is_enveloped: bool = True
     expires_in: float | None = None
+    is_cast: bool = False  # to an agent, whose queue is named after the route
 
 
 def unreadable(reason: str) -> Incoming:
@@ -135,7 +136,7 @@ def request_text(method: str, arguments: Json, request_id: str | None = None) ->
 
 def cast(exchange: str, message: Cast) -> Outgoing:
     text = request_text(message.method, message.arguments, message.request_id)
-    return Outgoing(exchange, f"{message.topic}.{message.server}", text)
+    return Outgoing(exchange, f"{message.topic}.{message.server}", text, is_cast=True)
 
 
 def priority(message: Notification) -> str:

@@ -24,7 +24,8 @@ _LAST_REPLIES_SECONDS = 3.0
 class Agent:
     def __init__(self, conf: cfg.ConfigOpts, settings: Settings) -> None:
         self._conf, self._settings = conf, settings
-        self._transport = get_rpc_transport(conf)
+        self._keeper: RouterKeeper | None = None
+        self._transport = get_rpc_transport(conf, self._make_up_for_missed_casts)
         self._executables = Executables(settings.executables, settings.executable_timeout)
         self._servers: list[Any] = []
         self._loops: list[Callable[[], None]] = []
@@ -56,9 +57,14 @@ class Agent:
     def _add_l3(self) -> None:
         memory = RouterMemory(state_path(self._conf), self._settings.host)
         keeper = RouterKeeper(self._settings, Client(self._transport), self._executables, memory)
+        self._keeper = keeper
         self._loops.append(keeper.run_forever)
         self._serve(targets.L3_AGENT_TOPIC, L3Endpoint(keeper.hint))
         self._report(L3, keeper.resync)
+
+    def _make_up_for_missed_casts(self) -> None:
+        if self._keeper:
+            self._keeper.resync(take_unbound=False)
 
     def _serve(self, topic: str, endpoint: object) -> None:
         target = oslo_messaging.Target(

@@ -4,10 +4,12 @@ The stock driver drops a cast that no queue takes, checks no TLS host name by de
 transient queues, which RabbitMQ 4.3 refuses.
 """
 
+import logging
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import oslo_messaging
 from oslo_config import cfg
 from oslo_messaging._drivers import base
 
@@ -16,14 +18,21 @@ from moorage_rpc.rabbit.broker import Broker
 from moorage_rpc.rabbit.listener import Binding, Listener
 from moorage_rpc.rabbit.sender import Outgoing, Sender
 
+LOG = logging.getLogger(__name__)
+
 _SEND_SECONDS = 60.0  # for a cast, notification or reply, which has no timeout of its own
 
 
 class RabbitDriver(base.BaseDriver):  # type: ignore[misc]
     def __init__(
-        self, conf: cfg.ConfigOpts, url: str, allowed_remote_exmods: Sequence[str] = ()
+        self,
+        conf: cfg.ConfigOpts,
+        url: str,
+        allowed_remote_exmods: Sequence[str] = (),
+        on_gap: Callable[[], None] = lambda: None,
     ) -> None:
-        self._broker = Broker(conf, url)
+        """`on_gap` is called when a server or listener may have missed a message."""
+        self._broker, self._on_gap = Broker(conf, url), on_gap
         self._sender = Sender(self._broker)
         super().__init__(conf, self._broker.url, conf.control_exchange, list(allowed_remote_exmods))
 
@@ -71,7 +80,7 @@ class RabbitDriver(base.BaseDriver):  # type: ignore[misc]
         routes = [target.topic, route_of(target.topic, target.server)]
         bindings = [Binding(route, self._exchange_of(target), route) for route in routes]
         fanout = route_of(target.topic, fanout=True)
-        listener = Listener(self._broker, bindings, fanout, self._reply)
+        listener = Listener(self._broker, bindings, fanout, self._reply, self._on_gap)
         return base.PollStyleListenerAdapter(listener, batch_size, batch_timeout)
 
     def listen_for_notifications(
@@ -85,7 +94,7 @@ class RabbitDriver(base.BaseDriver):  # type: ignore[misc]
         for target, priority in targets_and_priorities:
             route = route_of(target.topic, priority)
             bindings.append(Binding(pool or route, self._exchange_of(target), route))
-        listener = Listener(self._broker, bindings, None, self._reply)
+        listener = Listener(self._broker, bindings, None, self._reply, self._on_gap)
         return base.PollStyleListenerAdapter(listener, batch_size, batch_timeout)
 
     def cleanup(self) -> None:
@@ -95,4 +104,7 @@ class RabbitDriver(base.BaseDriver):  # type: ignore[misc]
         return str(target.exchange or self._default_exchange)
 
     def _reply(self, reply_queue: str, reply: Text) -> None:
-        self._sender.send(Outgoing("", reply_queue, reply, time.monotonic() + _SEND_SECONDS))
+        try:
+            self._sender.send(Outgoing("", reply_queue, reply, time.monotonic() + _SEND_SECONDS))
+        except oslo_messaging.MessageDeliveryFailure as error:
+            LOG.warning("A reply is dropped, and its caller may be gone: %s", error)

@@ -1,21 +1,23 @@
-"""One AMQP connection, and declarations that agree with a stock service's."""
+"""One AMQP connection, and the declaring and publishing that is done on it."""
 
 import contextlib
+import itertools
 import logging
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import amqp
-import amqp.method_framing
+
+from moorage_rpc.rabbit.connection import ANSWER_SECONDS, TICK_SECONDS, Connection
+from moorage_rpc.rabbit.settings import QueueSettings, Settings
 
 LOG = logging.getLogger(__name__)
 
 ERRORS = (OSError, amqp.exceptions.AMQPError, amqp.exceptions.MessageNacked)
 
-_READ_AHEAD_BYTES = 2**14
-_TICK_SECONDS = 0.25
-_ANSWER_SECONDS = 10.0
+_REFUSALS = (amqp.NotFound, amqp.PreconditionFailed, amqp.AccessRefused, amqp.ResourceLocked)
+_QUEUE_SECONDS = 1.0  # a queue whose node is up says how deep it is well within this
+_NOT_PERSISTENT, _PERSISTENT = 1, 2
 
 
 class QueueState(NamedTuple):
@@ -23,65 +25,15 @@ class QueueState(NamedTuple):
     consumers: int
 
 
-class QueueSettings:
-    """How queues and exchanges are declared on one broker."""
+class QueueOutOfReach(ConnectionError):
+    """The broker answers, but one of its queues does not. The link can still be used."""
 
-    def __init__(self, options: dict[str, Any], is_cluster: bool) -> None:
-        self._options, self._is_cluster = options, is_cluster
-        self.refuses_transient = False  # as RabbitMQ 4.3 does; learnt from its first refusal
-        is_durable = options["amqp_durable_queues"] or options["rabbit_quorum_queue"]
-        self.exchange = {"durable": is_durable, "auto_delete": options["amqp_auto_delete"]}
-        self.fanout = {"durable": options["rabbit_transient_quorum_queue"], "auto_delete": True}
-
-    def stock_queue(self) -> dict[str, Any]:
-        """The settings with which a stock server or listener would declare the same queue."""
-        options = self._options
-        if options["rabbit_quorum_queue"]:
-            limits = {
-                "x-delivery-limit": options["rabbit_quorum_delivery_limit"],
-                "x-max-in-memory-length": options["rabbit_quorum_max_memory_length"],
-                "x-max-in-memory-bytes": options["rabbit_quorum_max_memory_bytes"],
-            }
-            arguments = {"x-queue-type": "quorum"} | {k: v for k, v in limits.items() if v}
-        else:
-            arguments = {"x-ha-policy": "all"} if options["rabbit_ha_queues"] else {}
-        is_durable = self.exchange["durable"] or self.refuses_transient
-        return self.exchange | {"durable": is_durable, "arguments": arguments}
-
-    def lasting_queue(self) -> dict[str, Any]:
-        """The settings of a queue that only moorage declares, and that outlasts a restart.
-
-        A durable classic queue is out of reach while its node is down, so a cluster gets a
-        replicated one.
-        """
-        if self._is_cluster or self._options["rabbit_quorum_queue"]:
-            arguments = self.stock_queue()["arguments"] | {"x-queue-type": "quorum"}
-            arguments.pop("x-ha-policy", None)
-            return {"durable": True, "auto_delete": False, "arguments": arguments}
-        return self.stock_queue() | {"durable": True, "auto_delete": False}
+    def __init__(self, queue: str) -> None:
+        super().__init__(f"The broker's node that holds the queue {queue} does not answer")
 
 
-class Connection(amqp.Connection):  # type: ignore[misc]
-    """A connection that gives up on an unanswered request, and sends heartbeats meanwhile."""
-
-    is_blocked = False
-    answer_seconds = _ANSWER_SECONDS
-
-    def drain_events(self, timeout: float | None = None) -> None:
-        if timeout is not None:
-            super().drain_events(timeout)
-            return
-        deadline = time.monotonic() + self.answer_seconds
-        while time.monotonic() < deadline:
-            with contextlib.suppress(TimeoutError):
-                super().drain_events(_TICK_SECONDS)
-                return
-            self.heartbeat_tick()
-        raise TimeoutError(f"The broker at {self.host} does not answer")
-
-
-class _Frames(bytearray):
-    write = bytearray.extend
+def is_transient_refusal(error: BaseException) -> bool:
+    return isinstance(error, amqp.InternalError) and "transient_nonexcl_queues" in str(error)
 
 
 class Link:
@@ -89,24 +41,19 @@ class Link:
 
     def __init__(self, connection: Connection, settings: QueueSettings) -> None:
         self.connection, self.settings = connection, settings
-        self._declared: set[tuple[str, str | None]] = set()
-        self._published = self._confirmed_through = 0
-        self._confirmed: set[int] = set()
-        self.returned: list[str] = []  # the routes of mandatory messages that no queue took
-        connection.on_blocked, connection.on_unblocked = self._on_blocked, self._on_unblocked
+        self._exchanges: set[str] = set()  # those that are known to exist
+        self._unanswered: dict[str, Any] = {}  # the channels that wait for a queue, by its name
+        self._tags: Iterator[int] | None = None  # set once confirms have been asked for
+        self._unsettled: dict[int, str] = {}  # routes, by tag
+        self.returned: set[str] = set()  # the routes of mandatory messages that no queue took
+        self.refused: set[str] = set()  # the routes of messages that some queue could not take
         try:
-            connection.connect()
+            connection.open()
             self.channel = connection.channel()
         except BaseException:
             self.close()
             raise
         self.channel.auto_decode = False
-        # py-amqp makes a system call for each frame that it writes, and three for each that it
-        # reads. Each lets another thread take the interpreter, so both are buffered here.
-        self._frames = _Frames()
-        self._write_buffered = amqp.method_framing.frame_writer(connection, self._frames)
-        transport, read = connection.transport, connection.transport._quick_recv
-        transport._quick_recv = lambda size: read(max(size, _READ_AHEAD_BYTES))
 
     @property
     def is_blocked(self) -> bool:
@@ -121,8 +68,7 @@ class Link:
     def close_in_order(self) -> None:
         """Closes so that the last acknowledgements count, and the broker logs no warning."""
         if not self.is_blocked:
-            self.connection.answer_seconds = 1.0
-            with contextlib.suppress(*ERRORS):
+            with contextlib.suppress(*ERRORS), self.connection.answering_within(1.0):
                 self.connection.close()
         self.close()
 
@@ -135,146 +81,207 @@ class Link:
             return False
         return True
 
-    # Declarations
+    def check(self) -> None:
+        """Raises unless the broker answers."""
+        self.connection.channel().close()
 
-    def declare(self, exchange: str, queue: str | None = None) -> None:
-        """Declares a topic exchange, and perhaps a queue bound under its own name, once."""
-        if (exchange, queue) not in self._declared:
-            if queue:
-                self.declare_queue(queue)
-                self.bind(queue, exchange)
-            else:
-                self.declare_exchange(exchange)
-            self._declared.add((exchange, queue))
+    @contextlib.contextmanager
+    def side_channel(self) -> Iterator[Any]:
+        """A channel for requests that may be refused, since a refusal closes its channel."""
+        channel = self.connection.channel()
+        try:
+            yield channel
+        except _REFUSALS:
+            channel.close()
+            raise
+        channel.close()
 
-    def declare_exchange(self, exchange: str, kind: str = "topic", **settings: bool) -> None:
-        settings = self.settings.exchange | settings
-        self._declare(lambda channel: channel.exchange_declare(exchange, kind, **settings))
+    # Exchanges and bindings
+
+    def declare(self, exchange: str) -> None:
+        """Declares a topic exchange, once, unless it exists."""
+        if exchange not in self._exchanges and not self.has_exchange(exchange):
+            self.declare_exchange(exchange, "topic", **self.settings.exchange())
+        self._exchanges.add(exchange)
 
     def declare_fanout(self, exchange: str) -> None:
-        self.declare_exchange(exchange, "fanout", **self.settings.fanout)
+        if not self.has_exchange(exchange):
+            self.declare_exchange(exchange, "fanout", **self.settings.fanout())
 
-    def declare_queue(self, queue: str, settings: dict[str, Any] | None = None) -> str | None:
-        """Gives the broker's objection if the queue exists with other settings.
-
-        By default the settings are a stock service's.
-        """
-        chosen = settings or self.settings.stock_queue()
-        try:
-            return self._declare(lambda channel: channel.queue_declare(queue, **chosen))
-        except amqp.exceptions.InternalError as error:
-            self.settings.refuses_transient |= "transient_nonexcl_queues" in str(error)
-            raise
-
-    def bind(self, queue: str, exchange: str, route: str | None = None) -> bool:
-        """Binds the queue if it exists, and declares the topic exchange again if that is gone."""
-
-        def bind(channel: Any) -> None:
-            channel.queue_bind(queue, exchange, route or queue)
-
-        if self._finds(bind):
-            return True
-        self.declare_exchange(exchange)
-        return self._finds(bind)
+    def declare_exchange(self, exchange: str, kind: str, **settings: bool) -> None:
+        """An exchange that exists with other settings is used as it is."""
+        with contextlib.suppress(amqp.PreconditionFailed), self.side_channel() as channel:
+            channel.exchange_declare(exchange, kind, **settings)
 
     def has_exchange(self, exchange: str) -> bool:
-        return self._finds(lambda channel: channel.exchange_declare(exchange, "", passive=True))
-
-    def queue_state(self, queue: str) -> QueueState:
-        """A queue that does not exist has no message and no consumer."""
-        with contextlib.suppress(amqp.exceptions.NotFound), self.connection.channel() as channel:
-            return QueueState(*channel.queue_declare(queue, passive=True)[1:])
-        return QueueState(0, 0)
-
-    def _finds(self, ask: Callable[[Any], Any]) -> bool:
-        # A refusal closes its channel, and would restart the count of confirms on the main one.
-        with contextlib.suppress(amqp.exceptions.NotFound), self.connection.channel() as channel:
-            ask(channel)
+        with contextlib.suppress(amqp.NotFound), self.side_channel() as channel:
+            channel.exchange_declare(exchange, "", passive=True)
             return True
         return False
 
-    def _declare(self, declare: Callable[[Any], Any]) -> str | None:
+    def bind(self, queue: str, exchange: str, route: str | None = None) -> bool:
+        """Binds the queue if it exists, and declares the topic exchange again if that is gone."""
+        for _ in range(2):
+            with contextlib.suppress(amqp.NotFound), self.side_channel() as channel:
+                channel.queue_bind(queue, exchange, route or queue)
+                return True
+            self._exchanges.discard(exchange)
+            self.declare(exchange)
+        return False
+
+    def unbind(self, queue: str, exchange: str, route: str | None = None) -> None:
+        with contextlib.suppress(amqp.NotFound), self.side_channel() as channel:
+            channel.queue_unbind(queue, exchange, route or queue)
+
+    # Queues
+
+    def declare_queue(self, queue: str, settings: Settings | None = None) -> None:
+        """By default it has a stock service's settings. One that has others is used as it is."""
+        if objection := self.objection_to(queue, settings or self.settings.stock_queue()):
+            LOG.warning("Using what the broker has, though the options differ: %s", objection)
+
+    def objection_to(self, queue: str, settings: Settings) -> str | None:
+        """Declares the queue, and gives the broker's objection if it exists with other settings."""
         try:
-            with self.connection.channel() as channel:
-                declare(channel)
-        except amqp.exceptions.PreconditionFailed as error:
-            LOG.warning("Using what the broker has, though the options differ: %s", error)
+            with self.side_channel() as channel:
+                channel.queue_declare(queue, **settings)
+        except amqp.PreconditionFailed as error:
             return str(error)
+        except amqp.InternalError as error:
+            if is_transient_refusal(error):  # the broker has been upgraded since it was asked
+                self.settings.note_transient_refused()
+            raise
         return None
+
+    def queue_state(self, queue: str) -> QueueState:
+        """A queue that does not exist has no message and no consumer."""
+        return self.find_queue(queue) or QueueState(0, 0)
+
+    def find_queue(self, queue: str) -> QueueState | None:
+        """Gives None if there is no such queue, and raises `QueueOutOfReach` if its node is down.
+
+        RabbitMQ 4 holds a question about such a queue for a minute, or until the node is back.
+        The question is left open, and so the next ones need not wait.
+        """
+        if self._is_unanswered(queue):
+            raise QueueOutOfReach(queue)
+        with contextlib.suppress(TimeoutError):
+            return self._ask_about(queue, _QUEUE_SECONDS)
+        self.check()
+        if self._is_unanswered(queue):
+            raise QueueOutOfReach(queue)
+        return self._ask_about(queue, ANSWER_SECONDS)  # it is the link that is slow
+
+    def delete_if_dead(self, queue: str, spares_durable: bool = False) -> bool:
+        """Deletes a classic queue whose node is down, so that it can be declared on another.
+
+        It says whether it did. It raises `QueueOutOfReach` for a queue that it must leave.
+        """
+        with contextlib.suppress(QueueOutOfReach):
+            self.find_queue(queue)
+            return False
+        if not self._is_dead(queue) or (spares_durable and not self._is_transient(queue)):
+            self.find_queue(queue)
+            return False
+        LOG.warning("The node that held the queue %s is down; making the queue anew", queue)
+        with self.side_channel() as channel:
+            channel.queue_delete(queue)
+        del self._unanswered[queue]
+        return True
+
+    def _ask_about(self, queue: str, seconds: float) -> QueueState | None:
+        channel = self.connection.channel()
+        try:
+            with self.connection.answering_within(seconds):
+                state = QueueState(*channel.queue_declare(queue, passive=True)[1:])
+        except TimeoutError:
+            # The broker closes the channel once it has answered. Until then, py-amqp ignores it.
+            channel.is_closing, self._unanswered[queue] = True, channel
+            channel.send_method(amqp.spec.Channel.Close, "BsBB", (0, "", 0, 0))
+            raise
+        except amqp.NotFound as error:
+            channel.close()
+            if "no queue" in str(error):
+                return None
+            raise QueueOutOfReach(queue) from None  # RabbitMQ 3 says so at once
+        except _REFUSALS:
+            channel.close()
+            raise
+        channel.close()
+        return state
+
+    def _is_unanswered(self, queue: str) -> bool:
+        return queue in self._unanswered and bool(self._unanswered[queue].is_open)
+
+    def _is_dead(self, queue: str) -> bool:
+        """Tells a dead queue from a busy one, which would answer its questions in order.
+
+        The broker itself refuses a careful delete of a dead queue, since it may not be empty.
+        """
+        try:
+            with self.connection.answering_within(_QUEUE_SECONDS), self.side_channel() as channel:
+                channel.queue_delete(queue, if_unused=True, if_empty=True)
+        except amqp.PreconditionFailed as error:
+            return "not empty" in str(error) and self._is_unanswered(queue)
+        return False
+
+    def _is_transient(self, queue: str) -> bool:
+        """No queue can have these settings, and the broker compares durability first."""
+        arguments = {"x-queue-type": "quorum"}
+        impossible = {"durable": True, "auto_delete": True, "arguments": arguments}
+        return "'durable'" in (self.objection_to(queue, impossible) or "")
 
     # Publishing
 
     def publish(
         self, exchange: str, route: str, body: bytes, mandatory: bool = False, **properties: Any
     ) -> None:
+        """A message that expires is not written to the broker's disk: its sender will ask again."""
         message = amqp.Message(
             body,
             content_type="application/json",
             content_encoding="utf-8",
-            delivery_mode=2,
+            delivery_mode=_NOT_PERSISTENT if "expiration" in properties else _PERSISTENT,
             **properties,
         )
         # `basic_publish` would first poll the socket.
         arguments = (0, exchange, route, mandatory, False)
         self.channel.send_method(amqp.spec.Basic.Publish, "Bssbb", arguments, message)
-        self._published += 1
+        if self._tags:
+            self._unsettled[next(self._tags)] = route
 
-    @contextlib.contextmanager
-    def one_write(self) -> Iterator[None]:
+    def one_write(self) -> contextlib.AbstractContextManager[None]:
         """What is published or acknowledged inside leaves together. Nothing may await a reply."""
-        write_at_once, self.connection.frame_writer = (
-            self.connection.frame_writer,
-            self._write_buffered,
-        )
-        try:
-            yield
-            self.connection.transport.write(bytes(self._frames))
-        finally:
-            self.connection.frame_writer = write_at_once
-            self._frames.clear()
+        return self.connection.one_write()
 
     def ask_for_confirms(self) -> None:
-        """Has the broker confirm each message that is published from now on."""
-        self.channel.confirm_select()
-        self._published = 0
-        self.channel.events["basic_ack"].add(self._on_confirm)
-        self.channel.events["basic_nack"].add(_on_refusal)
-        self.channel.events["basic_return"].add(
-            lambda error, exchange, route, message: self.returned.append(route)
-        )
+        """Has the broker confirm, return or refuse each message that is published from now on."""
+        if self._tags is None:
+            self.channel.confirm_select()
+            self._tags, events = itertools.count(1), self.channel.events
+            events["basic_ack"].add(self._settle)
+            events["basic_nack"].add(lambda *tags: self.refused.update(self._settle(*tags)))
+            events["basic_return"].add(lambda _, __, route, message: self.returned.add(route))
+
+    def forget_failures(self) -> None:
+        self.returned.clear()
+        self.refused.clear()
 
     @property
-    def is_confirmed(self) -> bool:
-        """Whether all messages are confirmed. A message is returned before it is confirmed."""
-        return self._confirmed_through == self._published
+    def is_settled(self) -> bool:
+        """Whether the broker has answered for each message. See `returned` and `refused` too."""
+        return not self._unsettled
 
-    def await_confirms(self) -> None:
+    def await_settled(self) -> None:
         """Waits through an alarm: the broker would deliver each abandoned try when that ends."""
         idle_seconds = 0.0
-        while not self.is_confirmed:
-            is_explained = self.receive(_TICK_SECONDS) or self.is_blocked
-            idle_seconds = 0 if is_explained else idle_seconds + _TICK_SECONDS
-            if idle_seconds > _ANSWER_SECONDS:
-                raise TimeoutError(f"The broker has confirmed nothing for {_ANSWER_SECONDS:g} s")
+        while not self.is_settled:
+            is_explained = self.receive(TICK_SECONDS) or self.is_blocked
+            idle_seconds = 0 if is_explained else idle_seconds + TICK_SECONDS
+            if idle_seconds > ANSWER_SECONDS:
+                raise TimeoutError(f"The broker has confirmed nothing for {ANSWER_SECONDS:g} s")
 
-    def _on_confirm(self, tag: int, multiple: bool) -> None:
-        # Messages for different queues are confirmed out of order.
-        self._confirmed.update(range(self._confirmed_through + 1, tag + 1) if multiple else [tag])
-        while self._confirmed_through + 1 in self._confirmed:
-            self._confirmed_through += 1
-            self._confirmed.remove(self._confirmed_through)
-
-    def _on_blocked(self, reason: str) -> None:  # py-amqp does not pass the broker's own reason
-        self.connection.is_blocked = True
-        LOG.warning(
-            "The broker at %s has raised a memory or disk alarm; work is held back until it ends",
-            self.connection.host,
-        )
-
-    def _on_unblocked(self) -> None:
-        self.connection.is_blocked = False
-        LOG.info("The alarm of the broker at %s is over", self.connection.host)
-
-
-def _on_refusal(tag: int, multiple: bool) -> None:
-    raise amqp.exceptions.MessageNacked("The broker refused a message")
+    def _settle(self, tag: int, multiple: bool) -> list[str]:
+        """Gives the messages' routes. Those for different queues are settled out of order."""
+        tags = list(itertools.takewhile(tag.__ge__, self._unsettled)) if multiple else [tag]
+        return [self._unsettled.pop(each) for each in tags if each in self._unsettled]

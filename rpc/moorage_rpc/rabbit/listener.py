@@ -17,6 +17,7 @@ from moorage_rpc.rabbit.link import ERRORS, Link
 LOG = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.1
+_VERDICT_SECONDS = 0.002  # with a small prefetch, each late acknowledgement holds a message up
 _RECONNECT_SECONDS = 1.0
 _REBIND_SECONDS = 10.0
 _HEARTBEAT_SECONDS = 10  # at most, so that a connection to a dead node is soon given up
@@ -37,11 +38,16 @@ class Listener(Inbox):
         bindings: Sequence[Binding],
         fanout: str | None,
         send_reply: Callable[[str, Text], None],
+        on_gap: Callable[[], None],
     ) -> None:
-        """Returns once it listens, so it waits for a broker that is away."""
+        """Returns once it listens, so it waits for a broker that is away.
+
+        `on_gap` is called when it listens again after a fault, in which it may have missed casts.
+        """
         super().__init__()
         self._broker, self._bindings, self._fanout = broker, bindings, fanout
-        self._send_reply = send_reply
+        self._send_reply, self._on_gap = send_reply, on_gap
+        self._unsettled = 0
         self._is_listening, self._closed = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="listener", daemon=True)
         self._thread.start()
@@ -52,11 +58,9 @@ class Listener(Inbox):
         self._thread.join(2 * _RECONNECT_SECONDS)
 
     def _run(self) -> None:
-        threshold = self._broker.options["heartbeat_timeout_threshold"]
         while not self._closed.is_set():
             try:
-                link = self._broker.connect(heartbeat=min(threshold, _HEARTBEAT_SECONDS))
-                with contextlib.closing(link):
+                with contextlib.closing(self._broker.connect(_HEARTBEAT_SECONDS)) as link:
                     self._listen(link)
             except ERRORS as error:
                 LOG.warning("Cannot listen on the broker, and will try again: %s", error)
@@ -66,16 +70,27 @@ class Listener(Inbox):
         # Only this thread may use the link, so the server's threads leave their verdicts here.
         verdicts = queue.SimpleQueue[tuple[int, bool]]()
         take = functools.partial(self._take, verdicts)
+        self._unsettled = 0
+        queues = list(dict.fromkeys(binding.queue for binding in self._bindings))
+        for name in queues:
+            link.delete_if_dead(name)
+            link.declare_queue(name)
+        if self._fanout:
+            queues.append(link.channel.queue_declare(exclusive=True).queue)
+        self._bind(link, queues[-1])
         link.channel.basic_qos(0, self._broker.options["rabbit_qos_prefetch_count"], False)
-        tags = [link.channel.basic_consume(each, callback=take) for each in self._declare(link)]
+        tags = [link.channel.basic_consume(each, callback=take) for each in queues]
+        if self._is_listening.is_set():
+            self._on_gap()
         self._is_listening.set()
         rebind_at, is_last_round = time.monotonic() + _REBIND_SECONDS, False
         while not is_last_round:
             is_last_round = self._closed.is_set()
-            link.receive(0 if is_last_round else _TICK_SECONDS)
+            link.receive(_VERDICT_SECONDS if self._unsettled or is_last_round else _TICK_SECONDS)
             link.connection.heartbeat_tick()
             while not verdicts.empty():
                 tag, is_done = verdicts.get()
+                self._unsettled -= 1
                 if is_done:
                     link.channel.basic_ack(tag)
                 else:
@@ -84,26 +99,21 @@ class Listener(Inbox):
                 link.channel.basic_cancel(tags.pop())
             if tags and time.monotonic() > rebind_at:  # nothing tells of a deleted exchange
                 rebind_at = time.monotonic() + _REBIND_SECONDS
-                for binding in self._bindings:
-                    link.bind(*binding)
+                self._bind(link, queues[-1])
         link.close_in_order()
 
-    def _declare(self, link: Link) -> list[str]:
-        queues = list(dict.fromkeys(binding.queue for binding in self._bindings))
-        for name in queues:
-            link.declare_queue(name)
+    def _bind(self, link: Link, fanout_queue: str) -> None:
         for binding in self._bindings:
             link.bind(*binding)
         if self._fanout:
             link.declare_fanout(self._fanout)
-            queues.append(link.channel.queue_declare(exclusive=True).queue)
-            link.channel.queue_bind(queues[-1], self._fanout)
-        return queues
+            link.channel.queue_bind(fanout_queue, self._fanout)
 
     def _take(self, verdicts: "queue.SimpleQueue[tuple[int, bool]]", message: Any) -> None:
         def settle(is_done: bool) -> None:
             verdicts.put((message.delivery_tag, is_done))
 
+        self._unsettled += 1
         try:
             text = envelopes.decode(message)
         except Exception as error:  # each codec has errors of its own

@@ -14,17 +14,18 @@ import tenacity
 
 from moorage_rpc.messages import Text
 from moorage_rpc.rabbit import envelopes
-from moorage_rpc.rabbit.broker import Broker
+from moorage_rpc.rabbit.broker import Broker, is_lasting
+from moorage_rpc.rabbit.connection import TICK_SECONDS
 from moorage_rpc.rabbit.link import ERRORS, Link
 
 _IDLE_CONNECTIONS = 30
 _IDLE_SECONDS = 300.0  # with no AMQP heartbeats, a firewall may have forgotten an older connection
-_TICK_SECONDS = 0.25
-_UNROUTABLE_SECONDS = 10.0  # long enough for a daemon to declare its queue after a broker's start
+_QUIET_SECONDS = 2.0  # after so long with no reply, the broker is asked whether it is there
+_UNROUTABLE_SECONDS = 10.0  # long enough for a server or a caller to declare its queue again
 
 
 class _Unroutable(Exception):
-    """No queue took the message."""
+    """No queue took the message, or a queue whose node is down refused it."""
 
 
 @dataclasses.dataclass
@@ -36,7 +37,7 @@ class Outgoing:
     monitor_seconds: float | None = None  # a call then fails if its server is silent this long
     is_fanout: bool = False
     declares_queue: bool = False
-    is_taken: bool = False  # whether the broker has confirmed any try
+    is_taken: bool = False  # whether any try of a call may have reached its server
 
     @property
     def is_call(self) -> bool:
@@ -88,24 +89,35 @@ class Sender:
             raise oslo_messaging.MessageDeliveryFailure(f"Cannot use the broker: {error}") from None
 
     def close(self) -> None:
-        with self._guard:
-            idle, self._idle = self._idle, []
-        for connection in idle:
+        for connection in self._take_idle():
             connection.link.close_in_order()
 
+    def _take_idle(self) -> list["_Connection"]:
+        with self._guard:
+            idle, self._idle = self._idle, []
+        return idle
+
     def _try(self, message: Outgoing) -> Text | None:
-        with self._connection(message.seconds_left) as connection:
+        within = max(message.seconds_left, 0.1)
+        with (
+            self._connection(within) as connection,
+            connection.link.connection.answering_within(within),
+        ):
             return connection.send(message)
 
     @contextlib.contextmanager
     def _connection(self, within: float) -> Iterator["_Connection"]:
-        connection = self._reuse() or _Connection(self._broker.connect(within=max(within, 0.1)))
+        connection = self._reuse() or _Connection(self._broker.connect(within=within))
         is_sound = False
         try:
             yield connection
             is_sound = True
         except _Unroutable:
             is_sound = True
+            raise
+        except TimeoutError:  # the idle connections are likely to lead to the same silent node
+            for each in self._take_idle():
+                each.link.close()
             raise
         finally:
             with self._guard:
@@ -124,9 +136,7 @@ class Sender:
 
 
 def _may_pass(error: BaseException) -> bool:
-    """Whether another try may succeed. A wrong password or certificate stays wrong."""
-    is_refusal = isinstance(error, amqp.AccessRefused | amqp.NotAllowed | ValueError)
-    return isinstance(error, (_Unroutable, *ERRORS)) and not is_refusal
+    return isinstance(error, (_Unroutable, *ERRORS)) and not is_lasting(error)
 
 
 class _Connection:
@@ -134,10 +144,9 @@ class _Connection:
 
     def __init__(self, link: Link) -> None:
         self.link = link
-        self._has_confirms = False
         self._reply_queue: str | None = None
         self._replies: list[Any] = []
-        self._bound: set[tuple[str, str]] = set()
+        self._declared: set[tuple[str, str]] = set()  # exchanges, with notification queues
         self._used_at = time.monotonic()
 
     def is_usable(self) -> bool:
@@ -153,32 +162,29 @@ class _Connection:
 
     def send(self, message: Outgoing) -> Text | None:
         link, text, properties = self.link, message.text, {}
-        link.connection.answer_seconds = min(max(message.seconds_left, 0.1), _UNROUTABLE_SECONDS)
         self._prepare(message)
         if message.is_call:
             text = text | {"_reply_q": self._reply_queue, "_timeout": message.monitor_seconds}
             properties["expiration"] = str(max(1, int(1000 * message.seconds_left)))
         self._replies.clear()
-        link.returned.clear()
-        needs_queue = bool(message.exchange) and not message.is_fanout
+        link.forget_failures()
         body = envelopes.encode(text)
-        link.publish(message.exchange, message.route, body, needs_queue, **properties)
+        link.publish(message.exchange, message.route, body, not message.is_fanout, **properties)
         self._used_at = time.monotonic()
-        while not (link.is_confirmed or self._replies):
-            if not link.receive(_TICK_SECONDS) and message.seconds_left < 0:
-                message.is_taken = message.is_call  # it may have arrived
+        was_taken, message.is_taken = message.is_taken, message.is_taken or message.is_call
+        while not link.is_settled:
+            self._receive(message)
+            if message.seconds_left < 0 and not link.is_settled:
                 raise TimeoutError("it has not confirmed the message")
-        if link.returned:
-            self._bound.discard((message.exchange, message.route))
+        if link.returned or (link.refused and not message.is_fanout and not self._replies):
+            message.is_taken = was_taken
+            self._restore_route(message)
             raise _Unroutable
-        message.is_taken = True
         return self._await_reply(message) if message.is_call else None
 
     def _prepare(self, message: Outgoing) -> None:
         link = self.link
-        if not self._has_confirms:
-            link.ask_for_confirms()
-            self._has_confirms = True
+        link.ask_for_confirms()
         if message.is_call and not self._reply_queue:
             self._reply_queue = f"reply_{uuid.uuid4().hex}"
             link.channel.queue_declare(self._reply_queue, exclusive=True)
@@ -187,13 +193,20 @@ class _Connection:
             )
         if message.is_fanout:
             link.declare_fanout(message.exchange)
-        elif message.declares_queue:
-            link.declare(message.exchange, message.route)
-        elif message.exchange and (message.exchange, message.route) not in self._bound:
-            # A durable queue outlasts a broker's restart, but its binding does not.
+        elif message.exchange:
+            link.declare(message.exchange)
+        if message.declares_queue and (message.exchange, message.route) not in self._declared:
+            link.delete_if_dead(message.route, spares_durable=True)
+            link.declare_queue(message.route)
+            link.bind(message.route, message.exchange)
+            self._declared.add((message.exchange, message.route))
+
+    def _restore_route(self, message: Outgoing) -> None:
+        self._declared.discard((message.exchange, message.route))
+        if message.exchange and self.link.returned:
+            # A queue outlasts the loss of its exchange, but its binding does not.
             with contextlib.suppress(amqp.AccessRefused):
-                link.bind(message.route, message.exchange)
-            self._bound.add((message.exchange, message.route))
+                self.link.bind(message.route, message.exchange)
 
     def _await_reply(self, message: Outgoing) -> Text:
         heard_at = time.monotonic()
@@ -201,10 +214,20 @@ class _Connection:
             while self._replies:
                 reply = envelopes.decode(self._replies.pop(0))
                 if reply.get("_msg_id") == message.text["_msg_id"]:
-                    self._used_at = heard_at = time.monotonic()
+                    heard_at = time.monotonic()
                     if reply.get("ending", True):
                         return reply
             silence = time.monotonic() - heard_at
             if message.seconds_left <= 0 or silence > (message.monitor_seconds or float("inf")):
                 raise oslo_messaging.MessagingTimeout(f"No reply from {message.route}")
-            self.link.receive(min(_TICK_SECONDS, max(message.seconds_left, 0.001)))
+            self._receive(message)
+
+    def _receive(self, message: Outgoing) -> None:
+        """Waits a moment for a frame. It finds a silent broker sooner than heartbeats would."""
+        link = self.link
+        if link.receive(min(TICK_SECONDS, max(message.seconds_left, 0.001))):
+            self._used_at = time.monotonic()
+        elif time.monotonic() - self._used_at > _QUIET_SECONDS and not link.is_blocked:
+            with link.connection.answering_within(max(message.seconds_left, TICK_SECONDS)):
+                link.check()
+            self._used_at = time.monotonic()

@@ -5,10 +5,13 @@ exclusive queue, bound to a headers exchange so that it matches any one bit of t
 that carries the opposite of each bit is therefore routed exactly if another group is connected.
 """
 
+import contextlib
+
 import amqp
 
 from moorage.db.leadership import GROUP_BITS
 from moorage_rpc import targets
+from moorage_rpc.rabbit.connection import ANSWER_SECONDS
 from moorage_rpc.rabbit.link import Link
 
 _EXCHANGE = "moorage.daemons"
@@ -31,12 +34,16 @@ def enter(link: Link, group: int) -> None:
     queue = link.channel.queue_declare(exclusive=True, arguments={"x-max-length": 0}).queue
     link.channel.queue_bind(queue, _EXCHANGE, arguments={"x-match": "any", **_bits(group)})
     returned = []
-    with link.connection.channel() as channel:
+    # The question is refused if the broker still lists a registration on a node that is down.
+    # That daemon is gone, and must not keep this one out.
+    with link.side_channel() as channel, contextlib.suppress(amqp.exceptions.MessageNacked):
         channel.events["basic_return"].add(lambda *_: returned.append(True))
         question = amqp.Message(application_headers=_bits(~group))
-        channel.basic_publish_confirm(question, _EXCHANGE, mandatory=True)
-    if not returned:
-        raise OtherDatabase
+        channel.basic_publish_confirm(
+            question, _EXCHANGE, mandatory=True, confirm_timeout=ANSWER_SECONDS
+        )
+        if not returned:
+            raise OtherDatabase
 
 
 def _bits(number: int) -> dict[str, str]:

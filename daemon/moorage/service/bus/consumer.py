@@ -13,9 +13,10 @@ from oslo_log import log
 from moorage.db.leadership import Membership
 from moorage.db.store import DatabaseUnavailable
 from moorage.service import wire
-from moorage.service.bus import admission, own_queue
+from moorage.service.bus import admission
 from moorage.service.bus.loan import Loan
 from moorage.service.bus.messages import request_in
+from moorage.service.bus.own_queue import STANDBY, OwnQueue
 from moorage.service.dispatcher import Dispatcher, Job
 from moorage_rpc import targets
 from moorage_rpc.exceptions import InvalidRequest
@@ -65,24 +66,23 @@ class Consumer:
             return -1 if self._gives_way else 0
 
         with self._admitted(group) as link:
-            is_durable = own_queue.declare(link)
+            own = OwnQueue(link)
             self._loan.declare(link, store.database_id)
-            self.session = session = _Session(link, self._dispatcher, self._loan)
+            self.session = session = _Session(link, self._dispatcher, own, self._loan)
             try:
                 LOG.info("Consuming the queue %s", targets.TOPIC)
                 session.run(stop, priority)
             finally:
                 self.session = None
-            if not (is_durable or link.is_blocked):
-                own_queue.declare(link)
+            if not link.is_blocked:
+                own.tidy()
             link.close_in_order()
 
     @contextlib.contextmanager
     def _admitted(self, group: int) -> Iterator[Link]:
-        threshold = self._broker.options["heartbeat_timeout_threshold"] or _HEARTBEAT_SECONDS
         with contextlib.ExitStack() as cleanups:
             try:
-                link = self._broker.connect(heartbeat=min(threshold, _HEARTBEAT_SECONDS))
+                link = self._broker.connect(heartbeat=_HEARTBEAT_SECONDS)
                 cleanups.callback(link.close)
                 admission.enter(link, group)
                 self.excluded_since = None
@@ -98,8 +98,8 @@ class Consumer:
 class _Session:
     """One connection's life. What it has not acknowledged when it ends goes back to the queue."""
 
-    def __init__(self, link: Link, dispatcher: Dispatcher, loan: Loan) -> None:
-        self._link, self._dispatcher, self._loan = link, dispatcher, loan
+    def __init__(self, link: Link, dispatcher: Dispatcher, own: OwnQueue, loan: Loan) -> None:
+        self._link, self._dispatcher, self._own, self._loan = link, dispatcher, own, loan
         self._consuming: dict[tuple[str, int], Any] = {}  # tags, by queue and priority
         self._jobs: list[Job] = []
         self._tags: list[int] = []
@@ -114,7 +114,8 @@ class _Session:
             try:
                 while not stop.is_set():
                     if not self._link.is_blocked:
-                        self._consume((targets.TOPIC, *self._loan.queues(self._link)), priority())
+                        queues = (*self._own.queues(), *self._loan.queues(self._link))
+                        self._consume(queues, priority())
                         self._settle(stop)
                     self._gather()
                     self._settle(stop)
@@ -141,7 +142,7 @@ class _Session:
 
     def _take(self, queue: str, message: Any) -> None:
         request = request_in(message)
-        request.topic = queue
+        request.topic = targets.TOPIC if queue == STANDBY else queue
         self._jobs.append(self._dispatcher.prepare(request))
         self._tags.append(message.delivery_tag)
 
@@ -194,7 +195,7 @@ class _Session:
     def _relay(self, job: Job) -> None:
         if (method := job.method) and method.is_relayed and not job.error:
             text = wire.request_text(method.name, method.named(job.arguments))
-            self._link.publish("", targets.TOPIC, wire.envelope(text))
+            self._link.publish("", self._own.bound, wire.envelope(text))
 
     @contextlib.contextmanager
     def _link_lent(self) -> Iterator[None]:

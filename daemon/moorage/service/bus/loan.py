@@ -1,16 +1,17 @@
 """When the daemons may consume the queues that they borrow from another service."""
 
+import contextlib
 import time
 from collections.abc import Callable
 
 from oslo_log import log
 
 from moorage.service.bus.layout import Layout
-from moorage_rpc.rabbit.link import Link
+from moorage_rpc.rabbit.link import Link, QueueOutOfReach
 
 LOG = log.getLogger(__name__)
 
-_OWNER_CHECK_SECONDS = 1.0
+_CHECK_SECONDS = 1.0
 SERVED_MARK = "moorage.served"
 
 
@@ -30,24 +31,31 @@ class Loan:
         self._check_at = 0.0
         if self._layout.borrowed:
             self._note_predecessor(not _is_first_database(link, database_id))
-        for exchange in self._layout.exchanges:
-            for queue in self._layout.borrowed:
-                link.declare(exchange, queue)
-        if self._layout.owner_queue:  # the broker would log each question about a missing queue
-            link.declare_queue(self._layout.owner_queue)
+        # The owner's queue too, since the broker would log each question about a missing queue.
+        for queue in filter(None, (*self._layout.borrowed, self._layout.owner_queue)):
+            link.delete_if_dead(queue)
+            link.declare_queue(queue)
 
     def queues(self, link: Link) -> tuple[str, ...]:
-        owner_queue, borrowed = self._layout.owner_queue, self._layout.borrowed
-        if owner_queue and not self._is_recalled and time.monotonic() >= self._check_at:
-            self._check_at = time.monotonic() + _OWNER_CHECK_SECONDS
+        """Gives the queues to consume. Once a second it binds them, and looks for their owner."""
+        if not self._is_recalled and time.monotonic() >= self._check_at:
+            self._check_at = time.monotonic() + _CHECK_SECONDS
+            for exchange in self._layout.exchanges:
+                for queue in self._layout.borrowed:
+                    link.bind(queue, exchange)
+            if self._layout.owner_queue:
+                self._look_for_owner(link, self._layout.owner_queue)
+        return () if self._is_recalled else self._layout.borrowed
+
+    def _look_for_owner(self, link: Link, owner_queue: str) -> None:
+        with contextlib.suppress(QueueOutOfReach):  # then nobody consumes it
             self._is_recalled = link.queue_state(owner_queue).consumers > 0
-            if self._is_recalled:
-                LOG.error(
-                    "Leaving %s to the server that consumes %s, until this daemon is restarted",
-                    " and ".join(borrowed),
-                    owner_queue,
-                )
-        return () if self._is_recalled else borrowed
+        if self._is_recalled:
+            LOG.error(
+                "Leaving %s to the server that consumes %s, until this daemon is restarted",
+                " and ".join(self._layout.borrowed),
+                owner_queue,
+            )
 
 
 def _is_first_database(link: Link, database_id: str) -> bool:

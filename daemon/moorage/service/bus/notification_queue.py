@@ -66,17 +66,22 @@ class QueueDelivery:
             if taken:
                 self._is_bound = self._is_bound or link.bind(self._queue, self._exchange)
                 messages = self._render(self._exchange, self._queue, taken)
-                self._publisher.publish([each._replace(needs_queue=True) for each in messages])
+                if self._publisher.publish_or_refused(_mandatory(messages)):
+                    # The refusal may be that of another queue, such as a listener pool's.
+                    self._publish_directly(taken)
                 self._seen = self._seen._replace(ready=self._seen.ready + len(messages))
             if skipping and self._may_unbind:  # so that the exchange's other queues still get them
-                link.channel.queue_unbind(self._queue, self._exchange, self._queue)
+                link.unbind(self._queue, self._exchange)
                 self._is_bound = False
-                self._publisher.publish(self._render(self._exchange, self._queue, skipping))
+                messages = self._render(self._exchange, self._queue, skipping)
+                self._publisher.publish_or_refused(messages)
         return taken
 
     def _look(self) -> None:
         self._look_at = time.monotonic() + _LOOK_SECONDS
         with self._publisher.connected() as link:
+            # A durable queue keeps other services' messages until its node is back.
+            link.delete_if_dead(self._queue, spares_durable=True)
             # In this order, so that the depth is known to be that of the marked queue.
             self._seen = link.queue_state(self._queue)
             is_same_queue = link.has_exchange(self._marker)
@@ -106,14 +111,16 @@ class QueueDelivery:
         if numbers:
             with self._term.reading():
                 notifications, last = self._kept.after(self._queue, numbers.start)
-            # Through the default exchange, so that no other queue gets the repeats.
-            messages = self._render("", self._queue, notifications)
-            self._publisher.publish([each._replace(needs_queue=True) for each in messages])
+            self._publish_directly(notifications)
             numbers = range(last, numbers.stop)
         self._to_resend = numbers or None
         if not numbers:
             with self._publisher.connected() as link:
                 self._mark(link)
+
+    def _publish_directly(self, notifications: Sequence[Notification]) -> None:
+        """Through the default exchange, so that no other queue gets the repeats."""
+        self._publisher.publish(_mandatory(self._render("", self._queue, notifications)))
 
     @property
     def _marker(self) -> str:
@@ -131,6 +138,10 @@ class QueueDelivery:
         except BaseException:
             link.channel.exchange_delete(self._marker)
             raise
+
+
+def _mandatory(messages: Sequence[wire.Outgoing]) -> list[wire.Outgoing]:
+    return [each._replace(needs_queue=True) for each in messages]
 
 
 def describe_backlog(depth: int, has_listener: bool) -> str:

@@ -1,46 +1,159 @@
-"""Declares the daemons' queue, which is durable so that casts outlast a restart of the broker."""
+"""The daemons' queue, which is durable and has no delivery limit, and its standby.
+
+The standby is a quorum queue that takes the requests while the node of a classic queue is down,
+and holds them while a queue of the wrong kind is replaced.
+"""
 
 import contextlib
+import time
+from collections.abc import Iterator
 
 import amqp
+import tenacity
 from oslo_log import log
 
-from moorage_rpc.rabbit.link import Link, QueueState
+from moorage_rpc.rabbit.link import Link, QueueOutOfReach, QueueState
+from moorage_rpc.rabbit.settings import Settings, lasting_queue
 from moorage_rpc.targets import EXCHANGE, TOPIC
 
 LOG = log.getLogger(__name__)
 
+STANDBY = f"{TOPIC}.standby"
 
-def declare(link: Link) -> bool:
-    """Says whether the queue is durable. A transient one is replaced while it is idle."""
-    is_durable = _declare_durable(link)
-    if not is_durable and link.queue_state(TOPIC) == QueueState(0, 0):
-        is_durable = _replace(link)
-    link.bind(TOPIC, EXCHANGE)
-    if not is_durable:
-        LOG.warning("The queue %s becomes durable when the last daemon next stops", TOPIC)
-    return is_durable
+_LOCK = f"{TOPIC}.lock"
+_LOCK_SECONDS = 5.0
+_LOOK_SECONDS = 1.0
+_MOST_TO_MOVE = 10_000  # a longer queue is consumed as it is, so that the start stays short
+_MOVED_AT_ONCE = 200
 
 
-def _declare_durable(link: Link) -> bool:
-    refusal = link.declare_queue(TOPIC, link.settings.lasting_queue())
-    return not refusal or "'durable'" not in refusal
+def consumers(link: Link) -> int:
+    """How many consume the queue that takes the requests."""
+    try:
+        return link.queue_state(TOPIC).consumers
+    except QueueOutOfReach:
+        return link.queue_state(STANDBY).consumers
 
 
-def _replace(link: Link) -> bool:
-    # A second queue catches what is sent in between. A message that reaches both acts once.
-    spare = link.channel.queue_declare(exclusive=True).queue
-    link.bind(spare, EXCHANGE, TOPIC)
-    with (
-        contextlib.suppress(amqp.PreconditionFailed),  # it is in use after all
-        link.connection.channel() as channel,
-    ):
-        channel.queue_delete(TOPIC, if_unused=True, if_empty=True)
-    is_durable = _declare_durable(link)
-    link.bind(TOPIC, EXCHANGE)
-    link.channel.queue_unbind(spare, EXCHANGE, TOPIC)
-    with link.connection.channel() as channel:
-        while message := link.channel.basic_get(spare, no_ack=True):
-            channel.basic_publish_confirm(message, "", TOPIC)
-    link.channel.queue_delete(spare)
-    return is_durable
+class OwnQueue:
+    """The queue as one connection sees it. Making one declares the queue."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self.bound = TOPIC  # the queue that takes the requests
+        self._look_at = 0.0
+        self._objection: str | None = None  # how the queue differs from the one that is wanted
+        with contextlib.suppress(QueueOutOfReach):
+            link.find_queue(TOPIC)
+            self._objection = self._declare()
+        self._has_standby = link.find_queue(STANDBY) is not None
+        self.tidy()
+        self._look()
+        if self._objection:
+            LOG.warning(
+                "The queue %s is of another kind than it should be, and is replaced when the last "
+                "daemon next stops: %s",
+                TOPIC,
+                self._objection,
+            )
+
+    def queues(self) -> tuple[str, ...]:
+        """Gives the queues to consume. Once a second it makes sure that requests reach one."""
+        if time.monotonic() >= self._look_at:
+            self._look()
+        return (TOPIC, STANDBY) if self._has_standby and self.bound == TOPIC else (self.bound,)
+
+    def tidy(self) -> None:
+        """Replaces a queue of the wrong kind and removes the standby, unless they are in use."""
+        if not (self._objection or self._has_standby):
+            return
+        with contextlib.suppress(QueueOutOfReach, amqp.ResourceLocked), self._lock():
+            states = [self._link.queue_state(queue) for queue in (TOPIC, STANDBY)]
+            if any(state.consumers or state.ready > _MOST_TO_MOVE for state in states):
+                return
+            self._objection = self._declare()
+            self._declare_standby()
+            if self._objection and self._hand_over(TOPIC, STANDBY):
+                LOG.info("Replacing the queue %s: %s", TOPIC, self._objection)
+                self._objection = self._declare()
+            self._has_standby = not self._hand_over(STANDBY, TOPIC)
+
+    def _look(self) -> None:
+        was_bound = self.bound
+        try:
+            self._link.find_queue(TOPIC)
+            self.bound = TOPIC
+        except QueueOutOfReach as error:
+            self.bound = STANDBY
+            if was_bound != STANDBY:
+                LOG.warning("%s; requests go to %s until it is back", error, STANDBY)
+                self._declare_standby()
+        if was_bound == STANDBY and self.bound == TOPIC:
+            LOG.info("The queue %s is back", TOPIC)
+        self._route_to(self.bound)
+        self._look_at = time.monotonic() + _LOOK_SECONDS
+
+    def _route_to(self, queue: str) -> None:
+        """A request that reaches both queues in between acts once."""
+        if not self._link.bind(queue, EXCHANGE, TOPIC):
+            raise ConnectionError(f"The queue {queue} is gone")
+        if self._has_standby:
+            self._link.unbind(STANDBY if queue == TOPIC else TOPIC, EXCHANGE, TOPIC)
+            self._link.bind(queue, EXCHANGE, TOPIC)  # another daemon may have just chosen otherwise
+
+    def _declare(self) -> str | None:
+        """A quorum queue with no limit serves as well as the classic one that the options give."""
+        wanted = self._settings(self._link.settings.is_replicated)
+        objection = self._link.objection_to(TOPIC, wanted)
+        return objection and self._link.objection_to(TOPIC, self._settings(True)) and objection
+
+    def _declare_standby(self) -> None:
+        self._link.declare_queue(STANDBY, self._settings(is_replicated=True))
+        self._has_standby = True
+
+    def _settings(self, is_replicated: bool) -> Settings:
+        return lasting_queue(is_replicated, self._link.connection.major_version)
+
+    @contextlib.contextmanager
+    def _lock(self) -> Iterator[None]:
+        """Keeps other daemons from tidying, by a queue that only one connection can have."""
+        link = self._link
+        for attempt in tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(amqp.ResourceLocked),
+            wait=tenacity.wait_fixed(0.1),
+            stop=tenacity.stop_after_delay(_LOCK_SECONDS),
+            reraise=True,
+        ):
+            with attempt:
+                link.find_queue(_LOCK)  # it raises for a lock that was left on a dead node
+                link.objection_to(_LOCK, {"exclusive": True})
+        try:
+            yield
+        except QueueOutOfReach:
+            LOG.info("The queue %s is out of reach, and stays as it is", TOPIC)
+        link.channel.queue_delete(_LOCK)
+
+    def _hand_over(self, old: str, new: str) -> bool:
+        """Moves the messages and the binding, and deletes the old queue unless it is in use."""
+        self._move_messages(old, new)  # first, so that they stay ahead of later ones
+        self._route_to(new)
+        self._move_messages(old, new)
+        if self._link.queue_state(old) != QueueState(0, 0):
+            return False
+        self._link.channel.queue_delete(old)
+        return True
+
+    def _move_messages(self, old: str, new: str) -> None:
+        with self._link.side_channel() as channel:
+            channel.auto_decode = False
+            channel.tx_select()
+            while True:
+                tags: list[int] = []
+                while len(tags) < _MOVED_AT_ONCE and (message := channel.basic_get(old)):
+                    channel.basic_publish(message, "", new)
+                    tags.append(message.delivery_tag)
+                if not tags:
+                    return
+                channel.tx_commit()  # the copies are safe before the originals go
+                channel.basic_ack(tags[-1], multiple=True)
+                channel.tx_commit()

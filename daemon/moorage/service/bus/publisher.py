@@ -1,37 +1,73 @@
 """Publishes to RabbitMQ in batches, and waits for their confirms."""
 
 import contextlib
+import time
 from collections.abc import Iterator, Sequence
 
+from oslo_log import log
+
 from moorage.service import wire
+from moorage.service.bus import own_queue
 from moorage.service.bus.layout import OWN_QUEUE, Layout
 from moorage_rpc.rabbit.broker import Broker
-from moorage_rpc.rabbit.link import Link
+from moorage_rpc.rabbit.link import Link, QueueOutOfReach
+
+LOG = log.getLogger(__name__)
+
+_RESTORE_SECONDS = 10.0  # an agent that has no queue is looked for no more often than this
 
 
 class Publisher:
     def __init__(self, broker: Broker, layout: Layout = OWN_QUEUE) -> None:
         self._broker, self._layout = broker, layout
         self._link: Link | None = None
+        self._missing_until: dict[str, float] = {}  # by the queues of agents
 
     def publish(self, messages: Sequence[wire.Outgoing]) -> None:
+        """Raises if a queue refuses a message, unless that is a cast to an agent."""
+        if refused := self.publish_or_refused(messages):
+            raise ConnectionError(f"A queue has refused a message for {min(refused)}")
+
+    def publish_or_refused(self, messages: Sequence[wire.Outgoing]) -> set[str]:
+        """Gives the routes on which one of the queues refused, as it does if its node is down."""
         with self.connected() as link:
-            for exchange in {message.exchange for message in messages} - {""}:
-                link.declare(exchange)
-            link.returned.clear()
-            with link.one_write():
-                for message in messages:
-                    _publish(link, message)
-            link.await_confirms()
-            if link.returned:
-                raise ConnectionError(f"The queue {link.returned[0]} or its binding is gone")
+            _send(link, messages)
+            others = {each.route for each in messages if not each.is_cast}
+            if gone := others & link.returned:
+                raise ConnectionError(f"The queue {min(gone)} or its binding is gone")
+            refused, failed = others & link.refused, (link.returned | link.refused) - others
+            if failed:
+                self._cast_again(link, [each for each in messages if each.route in failed])
             if not messages:
                 link.receive(0)
+            return refused
 
     def consumers(self) -> int:
         with self.connected() as link:
-            queues = (link.channel.queue_declare(q, passive=True) for q in self._layout.queues)
-            return max(int(queue.consumer_count) for queue in queues)
+            borrowed = [link.queue_state(queue).consumers for queue in self._layout.borrowed]
+            return max([own_queue.consumers(link), *borrowed])
+
+    def _cast_again(self, link: Link, casts: Sequence[wire.Outgoing]) -> None:
+        """Tries once more, and no longer: one agent's queue must not hold up the other agents."""
+        exchanges = {each.route: each.exchange for each in casts}
+        restored = {queue for queue in exchanges if self._restore(link, exchanges[queue], queue)}
+        given_up = link.refused - restored
+        _send(link, [each for each in casts if each.route in restored])
+        for queue in given_up | link.refused:
+            LOG.warning("The queue %s refuses casts, which are dropped", queue)
+
+    def _restore(self, link: Link, exchange: str, queue: str) -> bool:
+        """Makes an agent's queue anew if its node is down, and binds it. Says whether it exists."""
+        now = time.monotonic()
+        if self._missing_until.get(queue, 0) > now:
+            return False
+        with contextlib.suppress(QueueOutOfReach):
+            if queue in link.refused and link.delete_if_dead(queue):
+                link.declare_queue(queue)
+            if link.bind(queue, exchange):
+                return True
+        self._missing_until[queue] = now + _RESTORE_SECONDS
+        return False
 
     def close(self) -> None:
         link, self._link = self._link, None
@@ -54,7 +90,18 @@ class Publisher:
             raise
 
 
+def _send(link: Link, messages: Sequence[wire.Outgoing]) -> None:
+    for exchange in {message.exchange for message in messages} - {""}:
+        link.declare(exchange)
+    link.forget_failures()
+    with link.one_write():
+        for message in messages:
+            _publish(link, message)
+    link.await_settled()
+
+
 def _publish(link: Link, message: wire.Outgoing) -> None:
     body = wire.envelope(message.text) if message.is_enveloped else message.text
     expiry = {"expiration": str(int(1000 * message.expires_in))} if message.expires_in else {}
-    link.publish(message.exchange, message.route, body, message.needs_queue, **expiry)
+    is_mandatory = message.needs_queue or message.is_cast
+    link.publish(message.exchange, message.route, body, is_mandatory, **expiry)
