@@ -27,8 +27,8 @@ chaos: .venv/test.installed
 	$(BIN)/python -m tests.chaos --database mysql --faults $(FAULTS) --seed $(SEED)
 	$(BIN)/python -m tests.chaos --database postgresql --faults $(FAULTS) --seed $(SEED)
 
-BENCHMARKS ?= startup decision calls drain packing queues servers nova failover neutron_drain \
-	daemons endurance plot
+BENCHMARKS ?= startup decision calls drain packing queues servers nova failover pacing \
+	neutron_drain daemons endurance plot
 bench: .venv/test.installed .venv-nova/installed .venv-neutron/installed
 	for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name || exit; done
 	$(if $(filter-out 0,$(FAULTS)),$(MAKE) chaos)

@@ -41,7 +41,7 @@ class MemoryDatabase:
     def head(self, lock):
         if not self.is_up:
             raise sa.exc.OperationalError("", None, OSError("the database is away"))
-        return Head(self._revision, self._sequence, self.now)
+        return Head(self._revision, self._sequence, "", self.now)
 
     def records(self, table):
         rows = self._tables[table].items()

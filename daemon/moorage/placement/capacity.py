@@ -77,7 +77,7 @@ def use_by_zone(cluster: Cluster, default_zone: str) -> list[Json]:
         return []
     hosts = Hosts(cluster)
     present, is_up = hosts.pick(cluster.table.present), hosts.pick(cluster.table.up)
-    zone_of = hosts.metadata.map(object, _zone, default_zone)
+    names, zone_of = hosts.metadata.groups(_zone, default_zone)
     columns = {
         "vcpus": hosts.vcpus_total * hosts.cpu_allocation_ratio,
         "vcpus_used": hosts.vcpus_used,
@@ -86,12 +86,18 @@ def use_by_zone(cluster: Cluster, default_zone: str) -> list[Json]:
         "disk_gb": hosts.total_usable_disk_gb * hosts.disk_allocation_ratio,
         "disk_gb_used": hosts.disk_mb_used / 1024,
     }
-    report = []
-    for zone in sorted(set(zone_of[present])):
-        inside = present & (zone_of == zone)
-        counts = {"zone": zone, "hosts": int(inside.sum()), "hosts_up": int(is_up[inside].sum())}
-        report.append(counts | {k: float(v[inside & is_up].sum()) for k, v in columns.items()})
-    return report
+    counted = present & is_up
+    sums = {
+        "hosts": np.bincount(zone_of[present], minlength=len(names)),
+        "hosts_up": np.bincount(zone_of[counted], minlength=len(names)),
+    } | {
+        key: np.bincount(zone_of[counted], column[counted], len(names)).astype(float)
+        for key, column in columns.items()
+    }
+    return [
+        {"zone": names[zone]} | {key: column[zone].item() for key, column in sums.items()}
+        for zone in sums["hosts"].nonzero()[0]
+    ]
 
 
 def _zone(metadata: Metadata, default_zone: str) -> str:

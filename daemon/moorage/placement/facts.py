@@ -60,6 +60,14 @@ class Facts:
     def map(self, kind: type, question: Callable[..., Any], *arguments: Hashable) -> NDArray[Any]:
         return self._distinct.answers(kind, question, *arguments).take(self._codes, mode="clip")
 
+    def groups(
+        self, question: Callable[..., Any], *arguments: Hashable
+    ) -> tuple[NDArray[Any], NDArray[np.intp]]:
+        """The distinct answers in order, and for each host the index of its own."""
+        answers = self._distinct.answers(object, question, *arguments)
+        distinct, indexes = np.unique(answers, return_inverse=True)
+        return distinct, indexes.take(self._codes, mode="clip")
+
 
 # The (key, value) pairs of all the aggregates that a host is in.
 Metadata = frozenset[tuple[str, str]]

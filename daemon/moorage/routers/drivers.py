@@ -57,3 +57,6 @@ class AZLeastRoutersScheduler:
             key=lambda each: (held_zones.count(each.zone), each.load, each.host),
             default=None,
         )
+
+
+BUILT_IN = (LeastRoutersScheduler, ChanceScheduler, AZLeastRoutersScheduler)

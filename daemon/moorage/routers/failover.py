@@ -18,6 +18,7 @@ from moorage.queues.records import Done, Job, Keep, Task, Wait
 from moorage.queues.room import Queues, Run, Steps, Work
 from moorage.records import Json, joined
 from moorage.routers.bindings import FAILOVER
+from moorage.routers.lineups import Lineups
 from moorage.routers.movers import MOVES_PER_COMMIT as MOVES_PER_COMMIT
 from moorage.routers.movers import InStore, Mover
 from moorage.routers.planner import Planner
@@ -63,6 +64,7 @@ class Failover:
     ) -> None:
         self._store, self._agents, self._routers, self._queues = store, agents, routers, queues
         self._fence, self._mover = fence, mover or InStore(routers.bindings)
+        self._lineups = Lineups(routers, lambda router, _: bool(router.ha))  # plain ones go first
         self._mode = mode_of(conf)
         self._max_down_fraction: float = conf.failover.max_down_fraction
         self._stays = store.records(tables.failover_stays, Stay)
@@ -172,12 +174,7 @@ class Failover:
         return Done()
 
     def _moves(self, planner: Planner, host: str) -> Iterator[Move]:
-        bindings = self._routers.bindings
-        for binding in bindings.on_host[host]:
-            router = self._routers.get(binding.router_id)
-            held = bindings.hosts(router.id)
-            if self._mover.is_free(router.id) and (move := planner.move(router, host, held)):
-                yield move
+        return self._lineups.moves(host, planner, planner.move, self._mover.is_free)
 
     def _is_due(self, host: str) -> bool:
         return (

@@ -1,7 +1,7 @@
 """Paced moves that an operator asks for: drain, restore and rebalance."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 
 from moorage.agents.records import L3, Agent
 from moorage.agents.room import Agents
@@ -10,9 +10,10 @@ from moorage.queues.records import Done, Job, Keep, Outcome, Wait
 from moorage.queues.room import Queues, Run, Steps
 from moorage.records import joined
 from moorage.routers.bindings import DRAIN
+from moorage.routers.lineups import Lineups
 from moorage.routers.movers import InStore, Mover
 from moorage.routers.rebalancing import Rebalancing
-from moorage.routers.records import Binding, Departure, Move, Router
+from moorage.routers.records import Move, Router
 from moorage.routers.room import Routers
 
 _REBALANCE = "rebalance"
@@ -28,6 +29,8 @@ class Maintenance:
     ) -> None:
         self._agents, self._routers, self._queues = agents, routers, queues
         self._bindings, self._mover = routers.bindings, mover or InStore(routers.bindings)
+        self._bound = Lineups(routers, self._rank)
+        self._departed = Lineups(routers, of_departures=True)
         queues.register("Drain", self._drain)
         queues.register("Restore", self._restore)
         queues.register("Rebalance", self._rebalance)
@@ -49,40 +52,30 @@ class Maintenance:
 
     def plan_drain(self, host: str) -> Iterator[Move]:
         planner = self._routers.planner()
-        for router in sorted(self._free(self._bindings.on_host[host]), key=self._turn_on(host)):
-            if move := planner.vacate(router, host, self._bindings.hosts(router.id)):
-                yield move
+        yield from self._bound.moves(host, planner, planner.vacate, self._mover.is_free)
 
     def plan_restore(self, host: str) -> Iterator[Move]:
         planner = self._routers.planner(opened=host)
-        for router in sorted(self._free(self._bindings.departed_from[host]), key=lambda r: r.id):
-            held = self._bindings.hosts(router.id)
+
+        def bring_back(router: Router, host: str, held: list[str]) -> Move | None:
             if router.parked:
-                continue
+                return None
             if moves := planner.adopt(router, held, host):  # it has room, so nobody need give it up
-                yield from moves
-            elif held:
-                went_to = self._bindings.departures.by_id[joined(host, router.id)].target
-                source = went_to if went_to in held else held[-1]
-                yield from filter(None, [planner.move(router, source, held, among=[host])])
+                return moves[0]
+            if not held:
+                return None
+            went_to = self._bindings.departures.by_id[joined(host, router.id)].target
+            return planner.move(router, went_to if went_to in held else held[-1], held, [host])
+
+        yield from self._departed.moves(host, planner, bring_back, self._mover.is_free)
 
     def plan_rebalance(self) -> Iterator[Move]:
-        free = (each for each in self._routers.records.all() if self._mover.is_free(each.id))
-        routers = ((each, self._bindings.hosts(each.id)) for each in free)
-        return Rebalancing(self._routers.planner(), routers).moves()
+        return Rebalancing(self._routers, self._bound, self._mover.is_free).moves()
 
-    def _free(self, records: Iterable[Binding | Departure]) -> Iterator[Router]:
-        ids = filter(self._mover.is_free, (each.router_id for each in records))
-        return map(self._routers.get, ids)
-
-    def _turn_on(self, host: str) -> Callable[[Router], tuple[int, str]]:
+    def _rank(self, router: Router, host: str) -> int:
         """Standby replicas go first, since moving one disturbs no traffic, and active ones last."""
-
-        def turn(router: Router) -> tuple[int, str]:
-            state = self._bindings.records.by_id[joined(router.id, host)].ha_state
-            return {"standby": 0, "active": 3}.get(state or "", 1 if router.ha else 2), router.id
-
-        return turn
+        state = self._bindings.records.by_id[joined(router.id, host)].ha_state
+        return {"standby": 0, "active": 3}.get(state or "", 1 if router.ha else 2)
 
     def _start(self, tx: Transaction, queue: str, job: Job) -> None:
         tasks = self._queues.order.tasks(queue)
@@ -95,7 +88,8 @@ class Maintenance:
         if outcome := self._batch(run, self.plan_drain(host), DRAIN):
             return outcome
         if left := len(self._bindings.on_host[host]):
-            is_resting = not any(self._free(self._bindings.on_host[host]))
+            ids = (each.router_id for each in self._bindings.on_host[host])
+            is_resting = not any(map(self._mover.is_free, ids))
             lack = "the end of their rest, to move" if is_resting else "an agent that can take"
             return Wait(f"{lack} {left} more routers", _LOOK_AGAIN_SECONDS)
         return (yield from self._mover.retire(run, host))

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from moorage.agents.records import Agent
-from moorage.routers.drivers import Candidate, Driver, LeastRoutersScheduler
+from moorage.routers.drivers import BUILT_IN, Candidate, Driver, LeastRoutersScheduler
 from moorage.routers.eligibility import objection
 from moorage.routers.records import Move, Router
 
@@ -95,6 +95,14 @@ class Planner:
         working = [host for host in held if host != source and self._works(host)]
         is_spare = router.ha and len(working) >= self._rules.fewest_replicas
         return self.count(Move(router.id, source, None)) if is_spare else None
+
+    def refuses_whole_kind(self, router: Router, held: Sequence[str]) -> bool:
+        """Whether a refusal of this router holds for all that have the same needs and hosts.
+
+        A plug-in may judge a router by anything, such as its project or the agents' load.
+        """
+        is_built_in = type(self._rules.driver) in BUILT_IN
+        return is_built_in or not self._candidates(router, held, None)
 
     def working(self) -> list[Candidate]:
         """The open agents that are heard from. Their loads follow the plan."""

@@ -42,6 +42,7 @@ class Routers:
         self.records = store.records(tables.routers, Router)
         self.bindings = Bindings(store, self.records, agents, ports, HaPorts(conf, networks, ports))
         self._lacking: set[str] = set()
+        self.waiting: set[str] = set()  # those with no agent, unless they were unbound by hand
         self.records.observe(lambda old, new: self._review(old or new))
         self.bindings.records.observe(lambda old, new: self._review(old or new))
 
@@ -144,7 +145,10 @@ class Routers:
             changed.router_id if isinstance(changed, Binding) else changed.id if changed else ""
         )
         router = self.records.get(router_id)
-        if router and self._rules.lacks_agents(router, len(self.bindings.of_router[router_id])):
+        bindings = len(self.bindings.of_router[router_id])
+        self._lacking.discard(router_id)
+        self.waiting.discard(router_id)
+        if router and self._rules.lacks_agents(router, bindings):
             self._lacking.add(router_id)
-        else:
-            self._lacking.discard(router_id)
+            if not (bindings or router.parked):
+                self.waiting.add(router_id)

@@ -14,7 +14,6 @@ from moorage.db.leadership import Membership
 from moorage.db.store import DatabaseUnavailable
 from moorage.db.transaction import Transaction
 from moorage.queues.records import Task
-from moorage.service import status
 from moorage.service.cloud import Cloud
 from moorage.service.health import Health
 from moorage_rpc.events import EVENTS
@@ -90,7 +89,7 @@ class Metrics(Collector):
         yield _number("held_failovers", "Dead L3 agents that still have routers.", held)
         foreign = len(cloud.origins.held_hosts())
         yield _number("foreign_agents", "L3 agents that run another database's routers.", foreign)
-        unbound = len(status.unbound_routers(cloud))
+        unbound = len(cloud.routers.waiting)
         yield _number("unbound_routers", "Routers that wait for an agent.", unbound)
 
     def _of_work(self) -> Iterator[GaugeMetricFamily]:

@@ -42,13 +42,6 @@ def status(cloud: Cloud, membership: Membership) -> Json:
     }
 
 
-def unbound_routers(cloud: Cloud) -> list[str]:
-    """Those that wait for an agent, and not those that were unbound by hand."""
-    routers = cloud.routers
-    lacking = (router for router in routers.lacking_agents() if not router.parked)
-    return [router.id for router in lacking if not routers.bindings.of_router[router.id]]
-
-
 def _stuck(cloud: Cloud, membership: Membership) -> Iterator[tuple[str, str]]:
     now = cloud.store.now
     if not (leader := membership.leader()):
@@ -78,8 +71,8 @@ def _stuck(cloud: Cloud, membership: Membership) -> Iterator[tuple[str, str]]:
     yield from itertools.islice(cloud.modules.left_behind(), _LISTED)
 
     # Neutron binds a router only once it has a port, so there this is no trouble.
-    if not cloud.neutron_watch and (ids := unbound_routers(cloud)):
-        yield f"{len(ids)} routers without an agent", f"see `moorage router why {ids[0]}`"
+    if not cloud.neutron_watch and (ids := cloud.routers.waiting):
+        yield f"{len(ids)} routers without an agent", f"see `moorage router why {min(ids)}`"
     if failed := [each for each in cloud.servers.records.all() if each.status == "ERROR"]:
         first = min(failed, key=lambda server: server.id)
         yield f"{len(failed)} servers in ERROR", f"{first.id}: {first.fault}"
