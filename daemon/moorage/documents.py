@@ -3,15 +3,19 @@
 import json
 import math
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from moorage_rpc import inputs
 from moorage_rpc.exceptions import InvalidRequest
-from moorage_rpc.targets import MAX_MESSAGE_BYTES
+from moorage_rpc.targets import MAX_FILE_NESTING, MAX_MESSAGE_BYTES
 from moorage_rpc.text import not_utf8, position
 
+_MOST_VALUES = 2_000_000
+_FAST_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # libyaml's is optional
 # Text that is pasted from a web page has these where YAML needs a plain space.
 _PASTED_SPACE = re.compile(r"^[ -]*\xa0|:\xa0", re.MULTILINE)
 
@@ -69,19 +73,63 @@ VersionLoader.add_constructor("tag:yaml.org,2002:float", lambda _, node: node.va
 def load_all(text: str, place: object, loader: type[_Loader] = _Loader) -> list[Any]:
     """The documents that are not empty."""
     try:
+        _check_size(text)
         documents = [each for each in yaml.load_all(text, loader) if each is not None]
-        parts, size = [], 0
-        for part in json.JSONEncoder(allow_nan=False).iterencode(documents):
-            parts.append(part)
-            if (size := size + len(part)) > MAX_MESSAGE_BYTES:  # aliases can multiply a small file
-                raise ValueError("it is past the limit of 16 MiB")
-        return list(json.loads("".join(parts)))
+        return list(json.loads(json.dumps(documents, allow_nan=False)))
+    except _PastLimit as error:
+        raise InvalidRequest(f"{place}: it is past the limit of {error}") from None
     except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
         problem = _describe(error, text)
         if found := _PASTED_SPACE.search(text):
             line = text.count("\n", 0, found.start()) + 1
             problem = f"line {line} has a no-break space; {problem}"
         raise InvalidRequest(f"{place}: not valid YAML: {problem}") from None
+
+
+class _PastLimit(Exception):
+    pass
+
+
+def _check_size(text: str) -> None:
+    """Raises before anything is built, since aliases and merge keys can multiply a small file."""
+    if len(text) > MAX_MESSAGE_BYTES:
+        raise _PastLimit("16 MiB")
+    try:
+        _measure(yaml.parse(text, _FAST_LOADER))
+    except (yaml.YAMLError, UnicodeError):  # the loader's own parser judges, and words it better
+        _measure(yaml.parse(text, yaml.SafeLoader))
+
+
+def _measure(events: Iterable[yaml.Event]) -> None:
+    """Adds up what the text holds with its aliases expanded."""
+    values = characters = 0
+    anchored: dict[str, tuple[int, int, int]] = {}  # its values, characters and levels
+    opened: list[tuple[str | None, int, int]] = []  # its anchor, and the sums before it
+    levels = [0]  # the most below each open collection
+    for event in events:
+        if isinstance(event, yaml.ScalarEvent):
+            values, characters = values + 1, characters + len(event.value)
+            if event.anchor:
+                anchored[event.anchor] = 1, len(event.value), 0
+        elif isinstance(event, yaml.AliasEvent):
+            size = anchored.get(event.anchor or "", (0, 0, 0))  # else the loader will refuse it
+            values, characters = values + size[0], characters + size[1]
+            levels[-1] = max(levels[-1], size[2])
+        elif isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values, characters))
+            levels.append(0)
+            values += 1
+            if event.anchor:  # inside itself, an alias is nested without end
+                anchored[event.anchor] = 0, 0, MAX_FILE_NESTING
+        elif isinstance(event, yaml.CollectionEndEvent):
+            (anchor, values_before, characters_before), depth = opened.pop(), levels.pop() + 1
+            levels[-1] = max(levels[-1], depth) if opened else 0
+            if anchor:
+                anchored[anchor] = values - values_before, characters - characters_before, depth
+        if values > _MOST_VALUES or characters > MAX_MESSAGE_BYTES:
+            raise _PastLimit(f"{_MOST_VALUES:,} values or 16 MiB, with its aliases expanded")
+        if len(opened) + levels[-1] > MAX_FILE_NESTING:
+            raise _PastLimit(f"{MAX_FILE_NESTING} levels of nesting")
 
 
 def _describe(error: Exception, text: str) -> str:
@@ -118,7 +166,7 @@ def load(text: str, place: object, loader: type[_Loader] = _Loader) -> Any:
 
 def read_text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return inputs.read_text(path)
     except OSError as error:
         raise InvalidRequest(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError as error:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 
 from moorage_rpc.exceptions import InvalidRequest
+from moorage_rpc.targets import MAX_NESTING
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -39,6 +40,18 @@ def parse(value: Any, kind: type[T], where: str = "") -> T:
             "a name: not empty, with no control character and no space at either end",
         )
         raise InvalidRequest(f"{where}: {reason}" if where else reason) from None
+
+
+def is_too_deep(data: Any, levels: int = MAX_NESTING) -> bool:
+    level = [data] if isinstance(data, dict | list) else []
+    for _ in range(levels):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, dict | list)
+        ]
+    return bool(level)
 
 
 def plain(record: Any) -> Any:

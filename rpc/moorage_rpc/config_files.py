@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from oslo_config import iniparser
 
+from moorage_rpc import inputs
 from moorage_rpc.exceptions import InvalidConfiguration
 from moorage_rpc.text import not_utf8
 
@@ -26,7 +27,7 @@ class Setting(NamedTuple):
 
 def read_text(path: str) -> str:
     try:
-        return Path(path).expanduser().read_text(encoding="utf-8-sig")
+        return inputs.read_text(Path(path).expanduser())
     except OSError as error:
         raise InvalidConfiguration(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError as error:

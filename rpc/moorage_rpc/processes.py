@@ -7,7 +7,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from moorage_rpc.exceptions import ExecutableFailed
@@ -23,10 +23,12 @@ def run(
     cancelled: threading.Event,
     environment: Mapping[str, str] | None = None,
     keep_bytes: int = _KEPT_BYTES,
+    check: Callable[[], None] = lambda: None,
 ) -> str:
     """Gives the end of its standard output, or raises an error that ends with its standard error.
 
-    It runs in its own folder, with no shell. The time limit and `cancelled` end its process group.
+    It runs in its own folder, with no shell. The time limit and `cancelled` end its process group,
+    and so does an error of `check`, which is called again and again meanwhile.
     """
     try:
         process = subprocess.Popen(
@@ -41,11 +43,20 @@ def run(
     except OSError as error:
         hint = "; check its #! line and line endings" if Path(command[0]).exists() else ""
         raise ExecutableFailed(f"{command[0]} cannot be run: {error.strerror}{hint}") from None
+    deadline = time.monotonic() + timeout
+
+    def goes_on() -> bool:
+        check()
+        return time.monotonic() < deadline and not cancelled.is_set()
+
     with process:
-        out, err = _collect(process, time.monotonic() + timeout, cancelled, keep_bytes)
-        if process.poll() is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+        try:
+            out, err = _collect(process, goes_on, keep_bytes)
+        finally:
+            if is_cut_off := process.poll() is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+        if is_cut_off:
             problem = "was cancelled" if cancelled.is_set() else f"timed out after {timeout:g} s"
         elif process.returncode:
             problem = f"exited with status {process.returncode}"
@@ -56,7 +67,7 @@ def run(
 
 
 def _collect(
-    process: subprocess.Popen[bytes], deadline: float, cancelled: threading.Event, keep_bytes: int
+    process: subprocess.Popen[bytes], goes_on: Callable[[], bool], keep_bytes: int
 ) -> tuple[bytearray, bytearray]:
     """Reads until the process ends, even if a child that it left behind keeps the pipes open."""
     out, err = bytearray(), bytearray()
@@ -65,7 +76,7 @@ def _collect(
             assert pipe is not None
             selector.register(pipe, selectors.EVENT_READ, kept)
         has_ended = False
-        while not has_ended and time.monotonic() < deadline and not cancelled.is_set():
+        while not has_ended and goes_on():
             has_ended = process.poll() is not None  # one more read then empties the pipes
             if not selector.get_map():
                 with contextlib.suppress(subprocess.TimeoutExpired):

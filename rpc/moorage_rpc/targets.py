@@ -9,3 +9,4 @@ COMPUTE_AGENT_TOPIC = "moorage_compute"
 
 MAX_MESSAGE_BYTES = 16 * 2**20
 MAX_NESTING = 64
+MAX_FILE_NESTING = 100  # a template's functions add levels that its message will not have

@@ -42,8 +42,8 @@ def shown(value: object) -> str:
 
 def position(text_before: str) -> str:
     """The line and column of whatever follows this text."""
-    lines = text_before.split("\n")
-    return f"line {len(lines)}, column {len(lines[-1]) + 1}"
+    line, column = text_before.count("\n") + 1, len(text_before) - text_before.rfind("\n")
+    return f"line {line}, column {column}"
 
 
 def not_utf8(path: object, error: UnicodeDecodeError) -> str:

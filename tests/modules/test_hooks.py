@@ -100,7 +100,6 @@ REFUSED = {
     "labelSelector": {"kubernetes": [HOSTS | {"labelSelector": {}}]},
     "namespace": {"kubernetes": [HOSTS | {"namespace": {}}]},
     "Pod": {"kubernetes": [{"kind": "Pod"}]},
-    "jqFilter": {"kubernetes": [HOSTS | {"jqFilter": ".["}]},
     "waitForSynchronization": {"kubernetes": [HOSTS | {"waitForSynchronization": False}]},
     "crontab": {"schedule": [{"crontab": "often"}]},
     "includeSnapshotsFrom": {"schedule": [MINUTELY | {"includeSnapshotsFrom": ["hosts"]}]},

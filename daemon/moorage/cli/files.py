@@ -11,22 +11,32 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from moorage.cli import output
+from moorage_rpc import inputs
 from moorage_rpc.exceptions import InvalidRequest
+from moorage_rpc.targets import MAX_FILE_NESTING
 from moorage_rpc.text import not_utf8
 
 if TYPE_CHECKING:
     from moorage.placement.records import Inventory
 
+_MOST_BYTES = 128 * 2**20
 _NOT_SPACE = re.compile(r"\S")
 
 
-def read_text(path: str) -> str:
+def read_bytes(path: str, limit: int = _MOST_BYTES) -> bytes:
     """`-` is standard input."""
     try:
-        data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
-        return data.decode("utf-8-sig")
+        if path == "-":
+            return inputs.read_bytes(sys.stdin.buffer, limit)
+        with Path(path).open("rb") as file:
+            return inputs.read_bytes(file, limit)
     except OSError as error:
         raise InvalidRequest(f"{path}: {error.strerror}") from None
+
+
+def read_text(path: str) -> str:
+    try:
+        return read_bytes(path).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise InvalidRequest(not_utf8(path, error)) from None
 
@@ -46,7 +56,7 @@ def read_lines(path: str) -> Iterator[tuple[str, Any]]:
 
     As `jq` prints them, a value may span lines, and a list stands for its items.
     """
-    text = io.StringIO(read_text(path), newline=None).read()
+    text = io.IncrementalNewlineDecoder(None, translate=True).decode(read_text(path), final=True)
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
     line, start, end = 1, 0, 0
     while found := _NOT_SPACE.search(text, end):
@@ -54,6 +64,7 @@ def read_lines(path: str) -> Iterator[tuple[str, Any]]:
         start, place = found.start(), f"{path}, line {line}"
         with _reading_json(place):
             value, end = decoder.raw_decode(text, start)
+            _check_nesting(value)
         if isinstance(value, list):
             yield from ((f"{place}, item {number}", each) for number, each in enumerate(value, 1))
         else:
@@ -93,14 +104,25 @@ def read_flavors(path: str) -> dict[str, dict[str, Any]]:
 
 def decode(text: str, place: str) -> Any:
     with _reading_json(place):
-        return json.loads(text, object_pairs_hook=_without_repeats)
+        return _check_nesting(json.loads(text, object_pairs_hook=_without_repeats))
+
+
+def _check_nesting(value: Any) -> Any:
+    from moorage.records import is_too_deep
+
+    if is_too_deep(value, MAX_FILE_NESTING):
+        raise RecursionError
+    return value
 
 
 @contextlib.contextmanager
 def _reading_json(place: str) -> Iterator[None]:
     try:
         yield
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        limit = f"{MAX_FILE_NESTING} levels of nesting"
+        raise InvalidRequest(f"{place}: it is past the limit of {limit}") from None
+    except ValueError as error:
         raise InvalidRequest(f"{place}: not valid JSON: {error}") from None
 
 

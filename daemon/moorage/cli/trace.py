@@ -11,10 +11,14 @@ from collections.abc import Iterator
 
 from moorage.cli import files
 from moorage.placement.simulation import Vm
+from moorage_rpc import inputs
 from moorage_rpc.exceptions import InvalidRequest
 from moorage_rpc.text import not_utf8
 
 _REQUIRED = [name for name in Vm._fields if name not in Vm._field_defaults]
+_MOST_BYTES = 256 * 2**20  # unpacked
+_MOST_LINES = 10_000_000
+_LONGEST_LINE = 2**16
 _HEADER_WITHIN = 100  # lines
 _EXPONENT = r"[0-9](\.[0-9]+)?[eE][+-]?0?[0-9]"
 _FRACTION = r"\.[0-9]+|,(?![0-9]{3}$)[0-9]+"  # 1,800 may have a thousands separator
@@ -24,7 +28,7 @@ _COUNT = re.compile(rf"[0-9]{{1,12}}(\.0{{1,2}})?|{_EXPONENT}")  # 1.000 may mea
 
 def read_trace(path: str) -> list[Vm]:
     """In order of arrival, and within an instant in the order of the file."""
-    rows = _rows(_text(path), path)
+    rows = _rows(_data(path), path)
     place, header = next(rows, (path, []))
     columns = _columns(header, place)
     vms = [_vm(cells, columns, len(header), place) for place, cells in rows]
@@ -33,27 +37,42 @@ def read_trace(path: str) -> list[Vm]:
     return sorted(vms, key=lambda vm: vm.created_s)
 
 
-def _text(path: str) -> str:
+def _data(path: str) -> bytes:
     if not path.lower().endswith(".gz"):
-        return files.read_text(path)
+        return files.read_bytes(path, _MOST_BYTES)
     try:
         with gzip.open(path) as stream:
-            return stream.read().decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InvalidRequest(not_utf8(path, error)) from None
+            return inputs.read_bytes(stream, _MOST_BYTES)
     except gzip.BadGzipFile:  # whose text quotes the file
         raise InvalidRequest(f"{path}: Not a gzipped file, or a damaged one") from None
     except (OSError, EOFError, zlib.error) as error:
         raise InvalidRequest(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _rows(text: str, path: str) -> Iterator[tuple[str, list[str]]]:
-    """The header and each later row that is not blank, with the words that name its place."""
-    lines = io.StringIO(text, newline=None).readlines()
-    start, delimiter = _find_header(lines)
-    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
+def _lines(data: bytes, path: str) -> Iterator[str]:
+    if max(data.count(b"\n"), data.count(b"\r")) > _MOST_LINES:
+        raise InvalidRequest(f"{path}: it is past the limit of {_MOST_LINES:,} lines")
+    text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig")
     try:
-        for row in reader:
+        while line := text.readline(_LONGEST_LINE + 1):
+            if len(line) > _LONGEST_LINE:
+                raise InvalidRequest(
+                    f"{path}: a line is past the limit of {_LONGEST_LINE:,} characters"
+                )
+            yield line
+    except UnicodeDecodeError as error:
+        before = data[: text.buffer.tell() - len(error.object)]  # the error has only one chunk
+        error.object, error.start = before + error.object, len(before) + error.start
+        raise InvalidRequest(not_utf8(path, error)) from None
+
+
+def _rows(data: bytes, path: str) -> Iterator[tuple[str, list[str]]]:
+    """The header and each later row that is not blank, with the words that name its place."""
+    start, delimiter = _find_header(_lines(data, path))
+    lines = itertools.islice(_lines(data, path), start, None)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        for row in filter(any, reader):
             if any(cells := [cell.strip() for cell in row]):
                 yield f"{path}, line {start + reader.line_num}", cells
     except csv.Error as error:
@@ -61,11 +80,11 @@ def _rows(text: str, path: str) -> Iterator[tuple[str, list[str]]]:
         raise InvalidRequest(f"{place}: not valid CSV: {error}") from None
 
 
-def _find_header(lines: list[str]) -> tuple[int, str]:
+def _find_header(lines: Iterator[str]) -> tuple[int, str]:
     """The line and the delimiter that name the most columns. A title may stand above it."""
     filled = ((index, line) for index, line in enumerate(lines) if line.strip(",;\t\n "))
     scores = {
-        (index, delimiter): len({*map(_name, line.split(delimiter))}.intersection(_REQUIRED))
+        (index, delimiter): len({*map(_name, {*line.split(delimiter)})}.intersection(_REQUIRED))
         for index, line in itertools.islice(filled, _HEADER_WITHIN)
         for delimiter in ",;\t"
     }

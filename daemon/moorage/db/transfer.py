@@ -11,6 +11,7 @@ from moorage.db import schema, tables
 from moorage_rpc.exceptions import InvalidRequest
 
 _FORMAT = "moorage-export"
+LONGEST_LINE = 128 * 2**20  # escapes can make a record several times as long
 _ROWS_AT_ONCE = 1000
 # They describe the daemons that use one database, and would mislead those of another.
 _LEFT_BEHIND = ("daemons", "journal")
@@ -75,6 +76,8 @@ def _rows(connection: sa.Connection, table: sa.Table) -> Iterator[dict[str, Any]
 
 def _entries(lines: Iterable[str], place: str) -> Iterator[dict[str, Any]]:
     for number, line in enumerate(lines, 1):
+        if len(line) > LONGEST_LINE:
+            raise InvalidRequest(f"{place}, line {number}: it is past the limit of 128 MiB")
         try:
             if line.strip():
                 yield dict(json.loads(line))

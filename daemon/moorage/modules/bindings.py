@@ -1,10 +1,9 @@
 """What a hook says, with `--config`, about when it runs."""
 
 import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import croniter
-import jq
 import msgspec
 from msgspec.structs import force_setattr
 
@@ -29,7 +28,7 @@ class Binding(Record, frozen=True, forbid_unknown_fields=True, rename="camel", k
 
 
 class Schedule(Binding, frozen=True, kw_only=True):
-    crontab: str
+    crontab: Annotated[str, msgspec.Meta(max_length=1000)]
 
     def __post_init__(self) -> None:
         force_setattr(self, "name", self.name or "schedule")
@@ -73,11 +72,6 @@ class Watch(Binding, frozen=True, kw_only=True):
         force_setattr(self, "name", self.name or "kubernetes")
         if not self.wait_for_synchronization and self.queue == MAIN:
             raise ValueError("waitForSynchronization can be false only with a named queue")
-        if self.jq_filter:
-            try:
-                jq.compile(self.jq_filter)
-            except ValueError as error:
-                raise ValueError(f"jqFilter: {error}") from None
 
     @property
     def label(self) -> str:

@@ -3,26 +3,31 @@
 import dataclasses
 import json
 import os
-import sys
+import re
+import stat
 import tempfile
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from oslo_log import log
 
 from moorage import documents
-from moorage.modules import hook_files, masking
+from moorage.modules import confinement, hook_files, jq_filter, masking, patches, templates
 from moorage.modules.bindings import Bindings, read_bindings
-from moorage.records import Json
+from moorage.records import Json, is_too_deep
 from moorage_rpc import processes
 from moorage_rpc.exceptions import ExecutableFailed
+from moorage_rpc.targets import MAX_NESTING
 
 LOG = log.getLogger(__name__)
 
 _CONFIG_SECONDS = 10.0
+_CONFINED_SECONDS = 60.0
 _RESULT_BYTES = 2**20
 _LOGGED_CHARACTERS = 4000
+_NOT_SPACE = re.compile(r"\S")
 
 
 class Hook(NamedTuple):
@@ -51,7 +56,10 @@ class Shell:
         seconds = min(self.timeout, _CONFIG_SECONDS)
         with masking.in_errors(_environment_secrets(), but=path):
             text = processes.run([path, "--config"], seconds, self.cancelled)
-        return Hook(name, path, read_bindings(text, stages, path))
+        bindings, place = read_bindings(text, stages, path), f"{path} --config"
+        if programs := [watch.jq_filter for watch in bindings.watches if watch.jq_filter]:
+            self._confined(f"{place}: jqFilter", jq_filter.check, programs, place)
+        return Hook(name, path, bindings)
 
     def run_hook(self, hook: Hook, contexts: list[Json], inputs: Inputs) -> Patches:
         outputs = ["VALUES_JSON_PATCH_PATH", "CONFIG_VALUES_JSON_PATCH_PATH"]
@@ -78,18 +86,19 @@ class Shell:
     def jq(self, program: str, values: list[Any]) -> list[Any]:
         if not values:
             return []
-        with tempfile.NamedTemporaryFile("w+", prefix="moorage-") as file:
-            json.dump(values, file)
-            file.flush()
-            command = [
-                sys.executable,
-                "-P",
-                Path(__file__).with_name("jq_filter.py"),
-                program,
-                file.name,
-            ]
-            processes.run(command, self.timeout, self.cancelled)  # type: ignore[arg-type]
-            return list(json.loads(Path(file.name).read_text()))
+        return list(self._confined(f"jqFilter {program}", jq_filter.apply, program, values))
+
+    def render(
+        self, folder: Path, kinds: list[str], values: Json, global_values: Json
+    ) -> templates.Render:
+        if not templates.names_in(folder):
+            return templates.Render({}, {})
+        name, arguments = f"Rendering {folder}/templates", (kinds, values, global_values)
+        return templates.Render(*self._confined(name, templates.render, str(folder), *arguments))
+
+    def _confined(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        seconds = min(self.timeout, _CONFINED_SECONDS)
+        return confinement.call(name, function, arguments, seconds, self.cancelled)
 
     def _run(self, path: Path, inputs: Inputs, outputs: list[str], **more: Any) -> list[str]:
         """Gives the standard output, and then the text of each output file."""
@@ -101,9 +110,17 @@ class Shell:
                 file.touch(0o600)
                 file.write_text(json.dumps(given[name]) if name in given else "")
             environment = {name: str(file) for name, file in files.items()}
+
+            def check_outputs() -> None:
+                for name in outputs:
+                    _check_output(files[name], f"{path}: ${name}")
+
             with masking.in_errors(_sensitive(inputs), but=path):
-                said = processes.run([path], self.timeout, self.cancelled, environment)
-            return [said.strip(), *(_result(files[name], f"{path}: ${name}") for name in outputs)]
+                said = processes.run(
+                    [path], self.timeout, self.cancelled, environment, check=check_outputs
+                )
+            check_outputs()
+            return [said.strip(), *(documents.read_text(files[name]).strip() for name in outputs)]
 
 
 def _sensitive(inputs: Inputs) -> list[Json]:
@@ -121,22 +138,30 @@ def _log(path: Path, said: str, sensitive: Any) -> None:
         LOG.info("%s: %s", path, text[-_LOGGED_CHARACTERS:])
 
 
-def _result(file: Path, place: str) -> str:
-    if file.exists() and file.stat().st_size > _RESULT_BYTES:
+def _check_output(file: Path, place: str) -> None:
+    try:
+        found = file.stat()
+    except OSError:  # the hook may be replacing it; if it stays away, reading it will say so
+        return
+    if not stat.S_ISREG(found.st_mode):
+        raise ExecutableFailed(f"{place} is no longer a plain file")
+    if found.st_size > _RESULT_BYTES:
         raise ExecutableFailed(f"{place} is past the limit of 1 MiB")
-    return documents.read_text(file).strip()
 
 
 def _operations(text: str, hook: Path) -> list[Json]:
     """A JSON Patch, or operations and patches one after another, as shell hooks append them."""
     operations: list[Any] = []
+    decoder, end = json.JSONDecoder(), 0
     try:
-        while text:
-            value, end = json.JSONDecoder().raw_decode(text)
+        while found := _NOT_SPACE.search(text, end):
+            value, end = decoder.raw_decode(text, found.start())
             operations += value if isinstance(value, list) else [value]
-            text = text[end:].lstrip()
     except (ValueError, RecursionError) as error:
         raise ExecutableFailed(f"{hook} wrote a patch that is not JSON: {error}") from None
     if not all(isinstance(operation, dict) for operation in operations):
         raise ExecutableFailed(f"{hook} wrote a patch whose operations are not objects")
+    if len(operations) > patches.MOST_OPERATIONS or is_too_deep(operations):
+        limits = f"{patches.MOST_OPERATIONS:,} operations or {MAX_NESTING} levels of nesting"
+        raise ExecutableFailed(f"{hook} wrote a patch that is past the limit of {limits}")
     return operations

@@ -1,27 +1,40 @@
-"""Applies a jq program to each value of a JSON list: `python jq_filter.py PROGRAM FILE`.
-
-It is a program of its own because nothing can interrupt a jq program that never ends.
-"""
+"""Compiles and applies jq programs. Even compiling can explode, so both run in confinement."""
 
 import json
 import re
-import sys
-from pathlib import Path
+from typing import Any
 
 import jq
 
+from moorage_rpc.exceptions import InvalidRequest
 
-def main(program: str, file: str) -> None:
-    path = Path(file)
+_GROWTH_BYTES = 16 * 2**20
+
+
+def check(programs: list[str], place: str) -> None:
+    for program in programs:
+        try:
+            jq.compile(program)
+        except ValueError as error:
+            raise InvalidRequest(f"{place}: jqFilter: {error}") from None
+
+
+def apply(program: str, values: list[Any]) -> list[Any]:
+    """For each value, the program's one result, a list of several, or None."""
+    room = len(json.dumps(values)) + _GROWTH_BYTES  # the daemon will hold all of it
+    results: list[list[Any]] = []
     try:
         compiled = jq.compile(program)
-        results = [compiled.input_value(value).all() for value in json.loads(path.read_text())]
+        for value in values:
+            results.append([])
+            for result in compiled.input_value(value):
+                if (room := room - len(json.dumps(result)) - len(", ")) < 0:
+                    raise InvalidRequest(
+                        f"jqFilter {program}: it gives over 16 MiB more than it is given"
+                    )
+                results[-1].append(result)
     except ValueError as error:
         # jq quotes the values that it fails on, and a record may hold a secret.
         reason = re.sub(r"""(?s)[("'].*[)"']""", "(...)", str(error))
-        sys.exit(f"jqFilter {program}: {reason}")
-    path.write_text(json.dumps([each[0] if len(each) == 1 else each or None for each in results]))
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+        raise InvalidRequest(f"jqFilter {program}: {reason}") from None
+    return [each[0] if len(each) == 1 else each or None for each in results]

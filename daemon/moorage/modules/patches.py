@@ -12,6 +12,7 @@ from moorage.modules.records import Patch
 from moorage.records import Json
 from moorage_rpc.exceptions import InvalidRequest
 
+MOST_OPERATIONS = 10_000  # they are applied while the store is held
 _MOST_BYTES = 4 * 2**20
 
 
@@ -28,10 +29,10 @@ def after_run(
 ) -> tuple[Patch, ...]:
     """The patches that stand once `new` is written. `hooks` names those that still exist."""
     result = _compacted(base, _joined(base, old, new, is_replaced), hooks)
-    if len(msgspec.json.encode(result)) > _MOST_BYTES:
+    if len(result) > MOST_OPERATIONS or len(msgspec.json.encode(result)) > _MOST_BYTES:
         raise InvalidRequest(
-            "the values patches that stand are past the limit of 4 MiB; "
-            "set a whole list instead of adding to it at each run"
+            "the values patches that stand are past the limit of 4 MiB or "
+            f"{MOST_OPERATIONS:,} operations; set a whole list instead of adding to it at each run"
         )
     return result
 

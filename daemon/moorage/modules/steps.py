@@ -141,7 +141,7 @@ class Operator:
         given, kinds = self.inputs(unit).values, list(self.releases.resources)
         sources = {*unit.sources, *self.units[GLOBAL].sources}
         rendered, texts = yield functools.partial(
-            templates.render, unit.folder, kinds, given[unit.key], given[GLOBAL]
+            self.shell(run).render, unit.folder, kinds, given[unit.key], given[GLOBAL]
         )
         sources |= doubts.sources_of(texts, given[GLOBAL]["enabledModules"])
         lost = doubts.lost_since(unit.memory().sources, sources, texts, self.disabled_modules or ())

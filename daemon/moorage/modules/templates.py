@@ -1,5 +1,7 @@
 """Renders a module's templates to records."""
 
+import io
+import json
 import re
 import uuid
 from collections.abc import Collection
@@ -14,8 +16,12 @@ from moorage import documents
 from moorage.modules import masking
 from moorage.records import Json, parse
 from moorage_rpc.exceptions import InvalidRequest
+from moorage_rpc.targets import MAX_MESSAGE_BYTES
 
 Rendered = dict[str, list[Json]]
+
+_MOST_RECORDS = 20_000
+_RECORD_BYTES = 64 * 2**20
 
 
 class Render(NamedTuple):
@@ -76,11 +82,8 @@ class _Renderer(jinja2.sandbox.ImmutableSandboxedEnvironment):
         return data
 
 
-def render(
-    module_folder: Path, kinds: Collection[str], values: Json, global_values: Json
-) -> Render:
+def names_in(module_folder: Path) -> list[str]:
     folder = module_folder / "templates"
-    renderer = _Renderer(loader := _Loader(folder))
     try:
         # Listing the module's folder first tells a module without templates from a vanished one.
         names = (
@@ -88,8 +91,17 @@ def render(
         )
     except OSError as error:
         raise InvalidRequest(f"{error.filename}: {error.strerror}") from None
+    return sorted(n for n in names if n.endswith((".yaml", ".yml")) and n[0] not in "._")
+
+
+def render(
+    module_folder: str | Path, kinds: Collection[str], values: Json, global_values: Json
+) -> Render:
+    """It may never end, so the daemon calls it in confinement."""
+    folder = Path(module_folder, "templates")
+    renderer = _Renderer(loader := _Loader(folder))
     rendered: Rendered = {}
-    for name in sorted(n for n in names if n.endswith((".yaml", ".yml")) and n[0] not in "._"):
+    for name in names_in(folder.parent):
         path = folder / name
         with masking.in_errors([{"global": global_values}, values], but=path):
             text = _text(renderer, path, values=values, global_values=global_values)
@@ -99,15 +111,27 @@ def render(
                     if kind not in kinds:
                         raise InvalidRequest(f"{path}: {kind} is not one of {', '.join(kinds)}")
                     rendered.setdefault(kind, []).extend(records or ())
+    # The records are stored in one commit, for which all requests wait.
+    if sum(map(len, rendered.values())) > _MOST_RECORDS:
+        raise InvalidRequest(f"{folder}: it is past the limit of {_MOST_RECORDS:,} records")
+    if len(json.dumps(rendered)) > _RECORD_BYTES:
+        raise InvalidRequest(f"{folder}: its records are past the limit of 64 MiB")
     return Render(rendered, loader.texts)
 
 
 def _text(renderer: _Renderer, path: Path, **variables: Json) -> str:
+    text = io.StringIO()
     try:
-        return renderer.get_template(path.name).render(variables)
+        for part in renderer.get_template(path.name).generate(variables):
+            if text.tell() + len(part) > MAX_MESSAGE_BYTES:
+                raise ValueError("its text is past the limit of 16 MiB")
+            text.write(part)
     except jinja2.TemplateSyntaxError as error:
         raise InvalidRequest(f"{path}, line {error.lineno}: {error}") from None
     except jinja2.TemplateNotFound as error:
         raise InvalidRequest(f"{path}: the template {error.name} cannot be found") from None
+    except MemoryError:
+        raise
     except Exception as error:  # an expression can raise anything
         raise InvalidRequest(f"{path}: {error}") from None
+    return text.getvalue()

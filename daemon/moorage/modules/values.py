@@ -1,13 +1,13 @@
 """Layers of values, and the patches that hooks make to them."""
 
-import copy
 from collections.abc import Callable
 
 import jsonpatch
 import jsonpointer
 
-from moorage.records import Json
+from moorage.records import Json, plain
 from moorage_rpc.exceptions import InvalidRequest
+from moorage_rpc.targets import MAX_NESTING
 
 
 def merged(*layers: Json) -> Json:
@@ -16,7 +16,7 @@ def merged(*layers: Json) -> Json:
     for layer in layers:
         for key, value in layer.items():
             both_maps = isinstance(value, dict) and isinstance(result.get(key), dict)
-            result[key] = merged(result[key], value) if both_maps else copy.deepcopy(value)
+            result[key] = merged(result[key], value) if both_maps else plain(value)
     return result
 
 
@@ -29,6 +29,8 @@ def check_patch(operations: list[Json], may_touch: Callable[[str], bool]) -> Non
             )
         if not (isinstance(path, str) and path.startswith("/") and may_touch(path.split("/")[1])):
             raise InvalidRequest(f"a values patch may not touch {path}")
+        if path.count("/") > MAX_NESTING:
+            raise InvalidRequest(f"a patch's path is past the limit of {MAX_NESTING} levels")
 
 
 def check_flags(document: Json, own_key: str) -> None:
@@ -40,7 +42,7 @@ def check_flags(document: Json, own_key: str) -> None:
 
 def patched(values: Json, operations: list[Json], strict: bool) -> Json:
     """Removing what is absent is harmless. Unless `strict`, so is adding where nothing is."""
-    result = copy.deepcopy(values)
+    result: Json = plain(values)
     for operation in operations:
         if not _apply(result, operation) and strict and operation["op"] == "add":
             # Not the library's text, which quotes the values and so perhaps a secret.
@@ -50,13 +52,14 @@ def patched(values: Json, operations: list[Json], strict: bool) -> Json:
 
 def without_effect(values: Json, operations: list[Json]) -> set[int]:
     """The indexes of the operations that find nothing to act on."""
-    result = copy.deepcopy(values)
+    result = plain(values)
     return {index for index, each in enumerate(operations) if not _apply(result, each)}
 
 
 def _apply(values: Json, operation: Json) -> bool:
+    kind = jsonpatch.AddOperation if operation["op"] == "add" else jsonpatch.RemoveOperation
     try:
-        jsonpatch.apply_patch(values, [copy.deepcopy(operation)], in_place=True)
+        kind(plain(operation)).apply(values)
     except (jsonpatch.JsonPatchException, jsonpointer.JsonPointerException, TypeError):
         return False
     return True

@@ -11,6 +11,8 @@ from moorage.records import Json, Label, Name, Record
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
+_MOST_LISTED = 10_000  # each new port may have to look at every pool
+
 
 def parse_address(text: str, field: str) -> Address:
     try:
@@ -59,6 +61,11 @@ class NetworkSpec(Record, frozen=True, forbid_unknown_fields=True):
     external: bool = False
     project_id: Label = ""
     subnets: Annotated[tuple[SubnetSpec, ...], msgspec.Meta(max_length=1000)] = ()
+
+    def __post_init__(self) -> None:
+        for field in ("allocation_pools", "dns_nameservers"):
+            if sum(len(getattr(subnet, field)) for subnet in self.subnets) > _MOST_LISTED:
+                raise ValueError(f"its subnets are past the limit of {_MOST_LISTED:,} {field}")
 
 
 class Subnet(Record, frozen=True):

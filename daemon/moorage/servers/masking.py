@@ -14,6 +14,7 @@ MASK = "******"
 
 # A quote may be cut short, so any run of this many characters of a secret counts as a part of it.
 _RUN = 12
+_LONGEST_MESSAGE = 100_000  # masking takes memory for each character
 
 
 def texts_in(value: Any, with_keys: bool = False) -> set[str]:
@@ -60,7 +61,10 @@ def masking(secrets: Collection[str]) -> Iterator[None]:
     try:
         yield
     except MoorageError as error:
-        error.args = (masked(str(error), secrets),)
+        text = str(error)
+        if len(text) > _LONGEST_MESSAGE:  # cut at a space, so that no short secret is cut in two
+            text = f"{text[:_LONGEST_MESSAGE].rpartition(' ')[0]} ..."
+        error.args = (masked(text, secrets),)
         raise error from None  # its cause would show them in a traceback
 
 

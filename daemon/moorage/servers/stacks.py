@@ -16,6 +16,8 @@ from moorage.servers.room import Servers
 from moorage.servers.spec import ServerSpec
 from moorage_rpc.exceptions import Conflict
 
+_MOST_RESOURCES = 20_000
+
 
 class FloatingIpSpec(Record, frozen=True, forbid_unknown_fields=True):
     id: Name
@@ -36,6 +38,11 @@ class StackSpec(Record, frozen=True, forbid_unknown_fields=True):
     adopt: tuple[Name, ...] = ()  # servers of no stack or module that it may take over
     hidden_values: tuple[str, ...] = ()
     immutable: dict[Name, Name] = {}  # the digest of each immutable parameter's value
+
+    def __post_init__(self) -> None:
+        kinds = self.networks, self.ports, self.floating_ips, self.servers
+        if sum(len(kind) for kind in kinds) > _MOST_RESOURCES:
+            raise ValueError(f"it is past the limit of {_MOST_RESOURCES:,} resources")
 
     def origin(self, resource: str) -> Origin:
         return Origin(self.name, resource, self.template, self.immutable)

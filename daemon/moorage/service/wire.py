@@ -4,18 +4,20 @@ import dataclasses
 import datetime
 import json
 import uuid
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import msgspec
 
 from moorage.db.outbox import Cast, Notification
-from moorage.records import Json
+from moorage.records import Json, is_too_deep
 from moorage_rpc import targets
 from moorage_rpc.exceptions import InvalidRequest, MoorageError
 
 SUCCESS_WITHOUT_RESULT = '{"result":null,"failure":null}'
 TOO_LARGE = "The message is past the limit of 16 MiB"
 _TOO_DEEP = f"The message is past the limit of {targets.MAX_NESTING} levels of nesting"
+_ADDRESS_KEYS = ("oslo.message", "method", "_context_request_id", "_msg_id", "_reply_q")
+_Addressed = TypedDict("_Addressed", dict.fromkeys(_ADDRESS_KEYS, str | None), total=False)  # type: ignore[misc]
 
 
 @dataclasses.dataclass(slots=True)
@@ -52,10 +54,12 @@ def read_request(body: bytes) -> Incoming:
     problem = TOO_LARGE if len(body) > targets.MAX_MESSAGE_BYTES else None
     try:
         try:
-            text = _opened(body, msgspec.json.decode)
+            text = _opened(body, _without_arguments if problem else msgspec.json.decode)
         except ValueError as error:
+            if problem:
+                raise
             # Python callers can send NaN and half surrogates, which no database would take.
-            problem = problem or f"The message is not valid JSON: {error}"
+            problem = f"The message is not valid JSON: {error}"
             text = _opened(body, json.loads)
     except RecursionError:
         return unreadable(_TOO_DEEP)
@@ -67,7 +71,7 @@ def read_request(body: bytes) -> Incoming:
     arguments = text.get("args") or {}
     method = _word(text.get("method"))
     if not problem and body.count(b"[") + body.count(b"{") > targets.MAX_NESTING:
-        problem = _TOO_DEEP if _is_too_deep(arguments) else None
+        problem = _TOO_DEEP if is_too_deep(arguments) else None
     if method is None:
         problem = problem or "The message names no method"
     return Incoming(
@@ -90,22 +94,15 @@ def _opened(body: bytes, decode: Any) -> Any:
     return decode(inner) if isinstance(inner, str) else text
 
 
+def _without_arguments(text: bytes | str) -> Json:
+    """Enough of a message that is too large to answer it. The rest could take gigabytes."""
+    return dict(msgspec.json.decode(text, type=_Addressed))
+
+
 def _word(value: Any) -> str | None:
     """The value, if it is fit to be a key, a routing key and part of a log line."""
     is_fit = isinstance(value, str) and value.isprintable() and 0 < len(value.encode()) <= 255
     return value if is_fit else None
-
-
-def _is_too_deep(arguments: Any) -> bool:
-    level = [arguments] if isinstance(arguments, dict | list) else []
-    for _ in range(targets.MAX_NESTING):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-            if isinstance(child, dict | list)
-        ]
-    return bool(level)
 
 
 def success(result: Any) -> str:

@@ -107,7 +107,8 @@ def import_(session: Session, file: str) -> int:
     """Fill an empty database from an export."""
     from moorage.db import engine, transfer
 
-    with Path(file).open(encoding="utf-8-sig") as lines:
+    with Path(file).open(encoding="utf-8-sig") as text:
+        lines = iter(lambda: text.readline(transfer.LONGEST_LINE + 1), "")
         return transfer.import_lines(
             engine.create_engine(engine.database_url(session.conf)), lines, file
         )

@@ -9,9 +9,21 @@ from typing import Any
 
 from oslo_utils import strutils
 
-from moorage.records import Json
+from moorage.records import Json, is_too_deep
+from moorage.servers.errors import at
+from moorage.servers.heat.budget import Budget
 from moorage.servers.heat.template import Environment, Parameter, Template
 from moorage_rpc.exceptions import InvalidRequest
+
+_INVALID_RULE = (
+    ValueError,
+    TypeError,
+    AttributeError,
+    LookupError,
+    ArithmeticError,
+    RecursionError,
+    re.error,
+)
 
 
 def hidden_names(template: Template, environments: Sequence[Environment]) -> set[str]:
@@ -19,7 +31,9 @@ def hidden_names(template: Template, environments: Sequence[Environment]) -> set
     return encrypted | {name for name, each in template.parameters.items() if each.hidden}
 
 
-def parameter_values(template: Template, environments: Sequence[Environment], given: Json) -> Json:
+def parameter_values(
+    template: Template, environments: Sequence[Environment], given: Json, budget: Budget
+) -> Json:
     """A parameter with no value is left out. Later sources win."""
     for each in environments:
         if any(way != "overwrite" for way in (each.parameter_merge_strategies or {}).values()):
@@ -36,7 +50,7 @@ def parameter_values(template: Template, environments: Sequence[Environment], gi
     chosen = {name: v for source in sources for name, v in source.items() if v is not None}
     return {
         name: _checked(
-            parameter, chosen[name], f"{template.file}: parameter {name}", name in hidden
+            parameter, chosen[name], f"{template.file}: parameter {name}", name in hidden, budget
         )
         for name, parameter in template.parameters.items()
         if name in chosen
@@ -52,33 +66,35 @@ def immutable_digests(template: Template, values: Json) -> dict[str, str]:
     }
 
 
-def _checked(parameter: Parameter, given: Any, place: str, is_hidden: bool) -> Any:
+def _checked(parameter: Parameter, given: Any, place: str, is_hidden: bool, budget: Budget) -> Any:
     shown = "the value" if is_hidden else repr(given)
     convert = _TYPES[parameter.type]
     try:
         value = convert(given)
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, RecursionError):
         raise InvalidRequest(f"{place}: {shown} is not of the type {parameter.type}") from None
     for constraint in parameter.constraints or ():
         for kind, rule in constraint.items():
             named = kind if is_hidden else f"{kind} {rule}"  # the rule may list the secret
             try:
-                is_met = _meets(value, kind, rule, convert)
-            except (ValueError, TypeError, AttributeError, LookupError, ArithmeticError, re.error):
+                with at(place):
+                    is_met = _meets(value, kind, rule, convert, budget)
+            except _INVALID_RULE:
                 raise InvalidRequest(f"{place}: {named} is not a valid constraint") from None
             if not is_met:
                 raise InvalidRequest(f"{place}: {shown} breaks the constraint {named}")
     return value
 
 
-def _meets(value: Any, kind: str, rule: Any, convert: Callable[[Any], Any]) -> bool:
+def _meets(value: Any, kind: str, rule: Any, convert: Callable[[Any], Any], budget: Budget) -> bool:
     match kind:
         case "allowed_values" if isinstance(value, list):
             return set(value) <= set(convert(rule))
         case "allowed_values":
             return value in map(convert, rule)
         case "allowed_pattern":
-            return bool(re.fullmatch(rule, value))
+            with budget.matching():
+                return bool(re.fullmatch(rule, value))
         case "length" | "range":
             size = len(value) if kind == "length" else value
             return bool(float(rule.get("min", size)) <= size <= float(rule.get("max", size)))
@@ -106,7 +122,9 @@ def _boolean(value: Any) -> bool:
 
 
 def _json(value: Any) -> Any:
-    return json.loads(value or "{}") if isinstance(value, str) else value
+    if isinstance(value, str) and is_too_deep(value := json.loads(value or "{}")):
+        raise ValueError
+    return value
 
 
 def _list(value: Any) -> list[str]:

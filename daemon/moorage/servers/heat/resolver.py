@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from moorage.records import Json
+from moorage.servers.heat.budget import Budget, PastLimit
 from moorage.servers.heat.functions import PURE, follow
 from moorage.servers.heat.placeholders import Placeholder, first_placeholder
 from moorage.servers.heat.template import Template
@@ -49,8 +50,9 @@ class Resolver:
         ids: dict[str, str],
         read_file: Callable[[str], str],
         hidden: Hidden,
+        budget: Budget,
     ) -> None:
-        self._template, self._values = template, values
+        self._template, self._values, self._budget = template, values, budget
         self._ids, self._read_file = ids, read_file
         self._open_conditions: set[str] = set()
         self._needs = Needs(set(), set(), set())
@@ -60,7 +62,10 @@ class Resolver:
 
     def evaluate(self, value: Any) -> tuple[Any, Needs]:
         self._needs = Needs(set(), set(), set())
-        return self._resolve(value), self._needs
+        try:
+            return self._resolve(value), self._needs
+        except RecursionError:
+            raise PastLimit("its conditions and functions are nested too deeply") from None
 
     def _resolve(self, value: Any) -> Any:
         return None if (result := self._walk(value)) is _OMITTED else result
@@ -74,6 +79,7 @@ class Resolver:
             self._is_masked, self._hidden_reads = before
 
     def _verdict(self, condition: Any) -> bool | Placeholder:
+        self._budget.spend(1)
         match condition:
             case str(name):
                 return self._named_condition(name)
@@ -103,6 +109,7 @@ class Resolver:
             self._open_conditions.remove(name)
 
     def _walk(self, value: Any) -> Any:
+        self._budget.spend(1, len(value) if isinstance(value, str) else 0)
         if isinstance(value, list):
             return [each for each in map(self._walk, value) if each is not _OMITTED]
         if not isinstance(value, dict):
@@ -116,6 +123,7 @@ class Resolver:
             if name in PURE or name in ("get_param", "get_resource", "get_file"):
                 reads = self._hidden_reads
                 result = self._call(name, self._resolve(arguments))
+                self._budget.spend_on(result)
                 if self._hidden_reads > reads:  # all is secret but the template's own words
                     self._hidden.texts |= texts_in(result, True) - texts_in(arguments, True)
                 return result
@@ -144,7 +152,7 @@ class Resolver:
         if function not in PURE:
             raise InvalidRequest(f"{function}: {arguments!r} is not a name")
         try:
-            return PURE[function](arguments)
+            return PURE[function](arguments, self._budget)
         except (ValueError, LookupError, msgspec.ValidationError) as error:
             raise InvalidRequest(f"{function}: {error}") from None
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from moorage.records import Json
 from moorage.servers.errors import at
+from moorage.servers.heat.budget import PastLimit
 from moorage.servers.heat.resolver import Resolver, UnresolvableError
 from moorage.servers.masking import texts_in
 from moorage_rpc.exceptions import InvalidRequest
@@ -116,6 +117,8 @@ class Properties:
         """Whether an expression is known to give nothing, or to give `wanted`."""
         try:
             value, _ = self._resolver.evaluate(raw)
+        except PastLimit:
+            raise
         except InvalidRequest:
             return False
         if value in (None, "", [], {}):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from moorage.records import Json, joined
 from moorage.servers.errors import at
 from moorage.servers.heat import floating, omissions, resources, validation
+from moorage.servers.heat.budget import Budget, PastLimit
 from moorage.servers.heat.order import server_dependencies
 from moorage.servers.heat.parameters import hidden_names, immutable_digests, parameter_values
 from moorage.servers.heat.placeholders import Placeholder
@@ -55,11 +56,16 @@ def translate(
     types = resource_types(template, environments)
     hidden = Hidden(hidden_names(template, environments), is_masked)
     stack = Stack(template.file, stack_name, types, _ids(types, stack_name, identify), hidden.texts)
-    values = parameter_values(template, environments, parameters)
+    budget = Budget()
+    values = parameter_values(template, environments, parameters, budget)
     stack.immutable = immutable_digests(template, values)
     values |= {"OS::stack_name": stack_name, "OS::stack_id": stable_id(stack_name)}
     with masking(stack.secrets):
-        _read(stack, template, Resolver(template, values, stack.ids, read_file, hidden))
+        try:
+            _read(stack, template, Resolver(template, values, stack.ids, read_file, hidden, budget))
+        except PastLimit:
+            stack.secrets.clear()  # its message has none, and they may be too long to look for
+            raise
     stack.obstacles = list(dict.fromkeys(masked(each, stack.secrets) for each in stack.obstacles))
     return stack
 

@@ -1,5 +1,7 @@
 from collections.abc import Sequence
-from typing import Literal
+from typing import Annotated, Literal
+
+import msgspec
 
 from moorage.agents.records import COMPUTE, L3, Agent
 from moorage.db.transaction import Transaction
@@ -9,6 +11,8 @@ from moorage.routers.records import RouterSpec
 from moorage.service.cloud import Cloud
 from moorage.service.endpoints.paging import page
 from moorage.service.methods import heartbeat
+
+NewRouters = Annotated[list[RouterSpec], msgspec.Meta(max_length=100_000)]
 
 
 class RoutersEndpoint:
@@ -23,7 +27,7 @@ class RoutersEndpoint:
         self._origins = cloud.origins
         self._get, self._hosts = cloud.routers.get, cloud.routers.bindings.hosts
 
-    def create_routers(self, tx: Transaction, routers: list[RouterSpec]) -> list[Json]:
+    def create_routers(self, tx: Transaction, routers: NewRouters) -> list[Json]:
         """Stores and schedules routers, and gives `[{id, hosts}]`. A repeat is no error."""
         self._scheduling.create(tx, routers)
         return [{"id": each.id, "hosts": self._hosts(each.id)} for each in routers]
