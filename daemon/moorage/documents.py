@@ -1,5 +1,6 @@
 """Reads YAML as plain JSON data. An error gives a position, and quotes no value of the file."""
 
+import errno
 import json
 import math
 import re
@@ -18,6 +19,10 @@ _MOST_VALUES = 2_000_000
 _FAST_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # libyaml's is optional
 # Text that is pasted from a web page has these where YAML needs a plain space.
 _PASTED_SPACE = re.compile(r"^[ -]*\xa0|:\xa0", re.MULTILINE)
+
+
+class FileTooLarge(InvalidRequest):
+    pass
 
 
 def _mistake(node: yaml.Node, problem: str) -> yaml.MarkedYAMLError:
@@ -168,6 +173,7 @@ def read_text(path: Path) -> str:
     try:
         return inputs.read_text(path)
     except OSError as error:
-        raise InvalidRequest(f"{path}: {error.strerror}") from None
+        kind = FileTooLarge if error.errno == errno.EFBIG else InvalidRequest
+        raise kind(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         raise InvalidRequest(not_utf8(path, error)) from None

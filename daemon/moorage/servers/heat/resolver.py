@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from moorage.documents import FileTooLarge
 from moorage.records import Json
 from moorage.servers.heat.budget import Budget, PastLimit
 from moorage.servers.heat.functions import PURE, follow
@@ -178,6 +179,8 @@ class Resolver:
             raise UnresolvableError("get_file does not fetch URLs")
         try:
             return self._read_file(name)
+        except FileTooLarge:
+            raise PastLimit("get_file: the file is past the limit of 16 MiB") from None
         except InvalidRequest as error:
             raise UnresolvableError(f"get_file: {error}") from None
 
