@@ -120,7 +120,7 @@ def notifications():
 
 def metric_families():
     with empty_cloud() as (cloud, membership):
-        health = Health(membership, [], lambda: None)
+        health = Health(membership, cloud.agents, [], {})
         health.note_renewal()
         served = Metrics(cloud, membership, health)
         served.count_request("ping", "ok", 0)

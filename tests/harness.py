@@ -57,7 +57,15 @@ class StoppedClockDatabase(Database):
     now = 1000.0
 
     def head(self, lock):
-        return super().head(lock)._replace(now=self.now)
+        return super().head(lock)._replace(now=self.now, skew=0.0)
+
+
+class InlineStore(Store):
+    """Makes no snapshot, which would hide a plug-in's effects from its test."""
+
+    def on_snapshot(self, compute):
+        with self.reading():
+            return compute()
 
 
 class App:
@@ -66,7 +74,7 @@ class App:
         self.engine = engine.create_engine(url)
         schema.sync(self.engine)
         self.database = StoppedClockDatabase(self.engine)
-        self.store = Store(self.database)
+        self.store = InlineStore(self.database)
         self.cloud, self.runner = Cloud(self.store, self.conf, compute), None
         self.membership = Membership(self.store, uuid.uuid4().hex, "test")
         self.neutron_agents = NeutronAgents(self.conf, self.cloud)
@@ -79,6 +87,9 @@ class App:
         done = 0
         while done < len(jobs):
             done += self.dispatcher.apply(jobs[done:])
+        for job in jobs:
+            if job.is_long_read:
+                self.dispatcher.read(job)
         return [job.outcome for job in jobs]
 
     def call(self, method, /, **arguments):
@@ -136,7 +147,7 @@ class App:
 
     def forget_sent(self):
         with self.store.writing() as tx:
-            outbox.forget(self.database.connection, tx.sequence)
+            tx.execute(outbox.FORGET, through=tx.sequence)
 
     def events(self, event_type):
         return [m.payload for m in self.sent() if getattr(m, "event_type", None) == event_type]

@@ -39,6 +39,12 @@ groups:
         annotations:
           summary: Silence does not count, so nothing fails over. `moorage status` says why.
 
+      - alert: MoorageFailoverBlocked
+        expr: max by (reason) (moorage_failover_blocked) > 0
+        labels: {severity: page}
+        annotations:
+          summary: "Failover cannot act: {{ $labels.reason }}. `moorage status` says more."
+
       - alert: MoorageFailoverHeld
         expr: max(moorage_held_failovers) > 0
         for: 3m

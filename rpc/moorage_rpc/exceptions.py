@@ -25,6 +25,10 @@ class DaemonUnreachable(MoorageError):
     """No daemon answered."""
 
 
+class Busy(MoorageError):
+    """Too many long reads are waiting. The request may be sent again later."""
+
+
 class InternalError(MoorageError):
     """The daemon failed in a way that it did not foresee. Its log has the traceback."""
 

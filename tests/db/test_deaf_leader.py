@@ -24,4 +24,6 @@ def test_the_lease_goes_to_a_daemon_that_reaches_the_broker(app, seconds, others
         tx = Transaction(100 + tick, 1 + tick, 0)
         first.renew(tx, None)
         second.renew(tx, others_session)
+        for action in tx.on_committed:
+            action()
     assert [each.id for each in first.records.all() if each.epoch] == [leader]

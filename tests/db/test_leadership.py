@@ -19,6 +19,7 @@ def test_a_leader_that_wakes_up_late_can_write_nothing(make_app):
     if frozen.database.is_shared:
         assert renew(other) is None
     other.database.now += LEASE_SECONDS + 1
+    renew(other)  # the first shows only that it could commit
     assert renew(other) > term.epoch
     with pytest.raises(LeadershipLost), term.writing() as tx:
         tx.put(frozen.cloud.placement.aggregates, Aggregate("late"))

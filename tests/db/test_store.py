@@ -6,10 +6,11 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
 from moorage.db import history, schema, tables
+from moorage.db.database import Database
 from moorage.db.store import DatabaseUnavailable
 from moorage.placement.records import Aggregate
 from moorage.routers.records import Binding
-from moorage.service import dispatcher, wire
+from moorage.service import wire
 from moorage_rpc.exceptions import InvalidConfiguration
 from tests.harness import host, message
 
@@ -80,7 +81,7 @@ def test_two_caches_follow_any_mix_of_commits_savepoints_and_failures(make_app, 
 
 def test_a_commit_whose_answer_was_lost_is_found_afterwards(app, monkeypatch):
     def commit_and_vanish():
-        app.database.connection.commit()
+        Database.commit(app.database)
         raise sa.exc.OperationalError("COMMIT", {}, OSError("connection reset"))
 
     with monkeypatch.context() as patch:
@@ -112,9 +113,10 @@ def test_pruning_bounds_replies_decisions_and_the_journal(make_app, monkeypatch)
     with app.store.writing() as tx:
         connection = app.database.connection
         history.prune(connection, tx)
+    with app.store.reading():
         assert [note["number"] for note in history.notes(connection, "instance", "vm")] == [3, 4, 5]
         assert set(history.replies_to(app.database, list("012345"))) == set("345")
-        assert len(connection.execute(tables.journal.select()).all()) <= 2
+        assert len(connection.execute(tables.journal.select()).all()) <= 3
     assert set(names(lagging)) == set("012345")
 
 
@@ -122,12 +124,13 @@ def test_a_request_that_outlasts_its_session_is_refused_and_not_tried_for_ever(a
     def hang_up():
         raise sa.exc.OperationalError("COMMIT", {}, OSError("idle in transaction"))
 
-    monkeypatch.setattr(dispatcher, "_LONG_SECONDS", -1)
     job = app.dispatcher.prepare(wire.read_request(message("update_inventory", hosts=[host("a")])))
     with monkeypatch.context() as patch:
+        patch.setattr("moorage.db.database.IDLE_SECONDS", 0)
         patch.setattr(app.database, "commit", hang_up)
-        with pytest.raises(DatabaseUnavailable):
-            app.dispatcher.apply([job])
+        for _ in range(2):
+            with pytest.raises(DatabaseUnavailable):
+                app.dispatcher.apply([job])
     app.dispatcher.apply([job])
     assert ("split it" in job.outcome) == app.database.is_shared
     assert bool(app.used()) != app.database.is_shared

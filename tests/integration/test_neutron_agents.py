@@ -139,6 +139,18 @@ def test_the_agents_queues_are_bound_again_after_their_exchange_is_lost(serve):
     assert send(cloud, capture("get_router_ids")) == []
 
 
+def test_a_lost_binding_is_restored_and_begins_the_count_of_silence_again(serve):
+    cloud = serve(agent_down_time=6)
+    wait(lambda: logged(cloud, "Heartbeats are heard"))
+    send(cloud, report("net-1"))
+    with cloud.amqp.clone() as connection:
+        for _ in range(80):
+            connection.default_channel.queue_unbind(REPORTS, NEUTRON.name, REPORTS)
+            time.sleep(0.1)
+    assert is_alive(cloud)
+    wait(lambda: not is_alive(cloud))
+
+
 @pytest.mark.parametrize("quorum", [False, True], ids=["classic", "quorum"])
 def test_a_neutron_server_keeps_its_agents(serve, quorum):
     cloud = serve(quorum=quorum)

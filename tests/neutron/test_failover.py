@@ -4,6 +4,7 @@ from moorage.openstack.neutron.inspection import examine
 from moorage.openstack.neutron.ownership import refuse_other_owner
 from moorage_rpc.exceptions import InvalidConfiguration, InvalidRequest
 from tests.harness import configuration
+from tests.neutron.conftest import DOWN_TIME
 
 
 def away(method, host, act):
@@ -143,3 +144,15 @@ def test_the_doctor_warns_of_neutrons_own_failover(site, own_failover, verdict):
         ("Neutron", "ok"),
         ("Neutron's failover", verdict),
     ]
+
+
+@pytest.mark.parametrize("interval", [5, 7], ids=["half the down time", "more"])
+def test_agents_that_report_seldom_do_not_keep_a_failover_from_coming(site, interval):
+    def run(seconds, dead=""):
+        for second in range(seconds):
+            site.silent = set(dead) if second % interval == 0 else set(site.hosts)
+            site.run(1)
+
+    run(3 * interval)
+    run(DOWN_TIME + interval, dead="a")
+    assert site.loads() == [0, 3, 3]

@@ -6,7 +6,7 @@ import random
 
 import sqlalchemy as sa
 
-from moorage.agents.hearing import Ear
+from moorage.agents.probes import ConsumerState, Rounds
 from moorage.agents.records import L3, AgentState
 from moorage.agents.room import Agents
 from moorage.db.database import Head
@@ -22,7 +22,7 @@ from moorage.routers.room import Routers
 from moorage.routers.scheduling import Scheduling
 from moorage_rpc.exceptions import Conflict
 
-DOWN_TIME = 3
+DOWN_TIME = 4
 STATES = {host: AgentState(host, L3) for host in "abcd"}
 ROUTERS = [*(RouterSpec(f"plain{number}") for number in range(4)), RouterSpec("ha", ha=True)]
 # In a backlog messages are late. A thief is a stray consumer that swallows some.
@@ -34,6 +34,7 @@ class MemoryDatabase:
     """What a `Store` needs of a `Database`."""
 
     def __init__(self, on_commit):
+        self.head_read_at = 0
         self.now, self.is_up, self._on_commit = 1000.0, True, on_commit
         self._revision = self._sequence = 0
         self._tables, self._written = collections.defaultdict(dict), None
@@ -41,7 +42,7 @@ class MemoryDatabase:
     def head(self, lock):
         if not self.is_up:
             raise sa.exc.OperationalError("", None, OSError("the database is away"))
-        return Head(self._revision, self._sequence, "", self.now)
+        return Head(self._revision, self._sequence, "id", self.now)
 
     def records(self, table):
         rows = self._tables[table].items()
@@ -67,7 +68,7 @@ class MemoryDatabase:
 
 
 class Daemon:
-    def __init__(self, conf, database, fence, hearing):
+    def __init__(self, conf, database, fence):
         self.store = store = Store(database)
         self.agents = agents = Agents(store, conf)
         self.queues, networks = Queues(store, conf), Networks(store)
@@ -75,8 +76,8 @@ class Daemon:
         self.scheduling = Scheduling(conf, agents, routers)
         self.maintenance = Maintenance(agents, routers, self.queues)
         self.failover = Failover(store, conf, agents, routers, self.queues, fence)
-        self.runner, self.hearing, self.working = Runner(self.queues), hearing, []
-        self.listening_since, self.last_probe = database.now, 0.0
+        self.runner, self.rounds, self.working = Runner(self.queues), Rounds(0), []
+        self.listening_since = self.settled_at = database.now
         self._listening = store.listening(self.runner.notice)
         self._listening.__enter__()
 
@@ -93,8 +94,9 @@ class Daemon:
 class World:
     """One seeded run. It is also the fence, and checks every commit."""
 
-    def __init__(self, conf, seed, hearing_type):
-        self.conf, self.random, self.hearing_type = conf, random.Random(seed), hearing_type
+    def __init__(self, conf, seed):
+        self.conf, self.random = conf, random.Random(seed)
+        self.probes = []  # each with the time at which it expires
         self.database = MemoryDatabase(self._check_commit)
         self.outage, self.outage_ends, self.inbox = None, 0, []
         self.silent_until = dict.fromkeys(STATES, 0)
@@ -126,7 +128,8 @@ class World:
         self.fenced.add(agent["host"])
 
     def _start_daemon(self):
-        self.daemon = Daemon(self.conf, self.database, self, self.hearing_type(patience=2))
+        self.daemon = Daemon(self.conf, self.database, self)
+        self.probes = []
 
     def _upset(self):
         now, roll, host = self.database.now, self.random.random(), self.random.choice("abcd")
@@ -164,6 +167,10 @@ class World:
     def _end_outage(self):
         if self.outage == "daemon":
             self._start_daemon()
+        if self.outage in ("broker", "database"):  # it consumes again, on a new connection
+            self.daemon.listening_since = self.database.now
+        if self.outage == "database":
+            self.daemon.rounds, self.probes = Rounds(0), []
         if self.outage in ("broker", "daemon"):  # agents come back one by one
             for host, until in self.silent_until.items():
                 late = self.database.now + self.random.randrange(DOWN_TIME)
@@ -181,6 +188,7 @@ class World:
 
     def _lead(self, now):
         daemon = self.daemon
+        self._probe(now)
         with daemon.store.writing() as tx:
             if self.outage not in ("broker", "backlog"):
                 for host in self.inbox:
@@ -188,11 +196,22 @@ class World:
                     self.fenced.discard(host)
                     if not self.silence[host]:
                         self.was_dead.discard(host)
-                self.inbox, daemon.last_probe = [], now
-            ears = [Ear(daemon.listening_since, now, daemon.last_probe)]
-            daemon.hearing.observe(now, ears, {"broker": None, "thief": 2}.get(self.outage, 1))
-            daemon.agents.declare_deaths(tx, daemon.hearing)
-            daemon.failover.check(tx, daemon.hearing)
+                arrived = [number for number, expiry in self.probes if now < expiry]
+                daemon.rounds.note_applied(now, "daemon", arrived)
+                self.inbox, self.probes, daemon.settled_at = [], [], now
+            state = ConsumerState(daemon.listening_since, daemon.settled_at)
+            daemons = {} if self.outage == "broker" else {"daemon": state}
+            proof = daemon.rounds.judge(daemon.agents.proof("heartbeats", 1), now, daemons)
+            daemon.agents.declare_deaths(tx, tx.put(daemon.agents.proofs, proof))
+            daemon.failover.check(tx, proof)
+
+    def _probe(self, now):
+        if self.outage == "broker":
+            self.daemon.rounds.note_disconnection(None)
+            return
+        sent = self.daemon.rounds.begin(now, 2 if self.outage == "thief" else 1)
+        probes = [(n, now + 60) for n in sent.lasting] + [(n, now + 2) for n in sent.expiring]
+        self.probes += probes[:: sent.consumers]
 
     def _check_commit(self, tx):
         events = [each for each in tx.messages if getattr(each, "event_type", "") in BINDING_EVENTS]

@@ -184,3 +184,13 @@ def test_a_broken_driver_fails_the_task_and_not_the_check(watch, monkeypatch):
     monkeypatch.undo()
     watch.run(10)
     assert watch.loads() == [0, 3, 3]
+
+
+def test_agents_that_take_no_bindings_do_not_hide_an_outage_from_the_brake(watch):
+    for _ in range(12):
+        watch.silent.update("ab")
+        for number in range(10):
+            watch.app.agent(f"compute-{number}", agent_mode="dvr")
+        watch.run(1)
+    assert watch.loads() == [2, 2, 2]
+    assert all("the brake" in reason for reason in watch.waits())

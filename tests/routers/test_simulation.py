@@ -3,7 +3,7 @@ import logging
 
 import pytest
 
-from moorage.agents.hearing import Hearing
+from moorage.agents.silence import Proof
 from moorage.routers import ha_ports, room
 from tests.harness import configuration
 from tests.routers.simulation import DOWN_TIME, OUTAGES, World
@@ -25,30 +25,24 @@ def conf(monkeypatch, caplog):
     return conf
 
 
-def simulate(conf, hearing_type):
+def simulate(conf):
     """Gives how often each kind of outage and of move came about."""
     seen = collections.Counter()
     for seed in range(RUNS):
         try:
-            seen += World(conf, seed, hearing_type).run()
+            seen += World(conf, seed).run()
         except AssertionError as error:
             raise AssertionError(f"seed {seed}: {error}") from error
     return seen
 
 
 def test_routers_come_to_no_harm_and_all_end_hosted(conf):
-    seen = simulate(conf, Hearing)
+    seen = simulate(conf)
     rare = [n for n in (*OUTAGES, "failover", "drain", "restore", "rebalance") if seen[n] < 100]
     assert rare == []
 
 
-class CredulousHearing(Hearing):
-    """Takes its own deafness for the agents' silence."""
-
-    def silence(self, last_heartbeat):
-        return self.through - last_heartbeat
-
-
-def test_the_simulation_catches_a_failover_without_grace(conf):
+def test_the_simulation_catches_a_failover_without_grace(conf, monkeypatch):
+    monkeypatch.setattr(Proof, "dead_before", lambda proof, seconds: proof.checked_at - seconds)
     with pytest.raises(AssertionError, match="kept reporting"):
-        simulate(conf, CredulousHearing)
+        simulate(conf)

@@ -1,12 +1,12 @@
 """Heartbeats and the leader's periodic check, second by second, on an `App`'s stopped clock."""
 
-from moorage.agents.hearing import Ear, Hearing
+from moorage.agents.silence import Doubt
 from tests.harness import message
 
 
 class Watch:
     def __init__(self, app, hosts):
-        self.app, self.hearing = app, Hearing(patience=3)
+        self.app = app
         self.ids = {host: app.agent(host) for host in hosts}
         self.silent = set()
 
@@ -17,9 +17,14 @@ class Watch:
             states = [{"host": host, "agent_type": "L3 agent"} for host in beating]
             app.deliver(*(message("report_state", agent_state=state) for state in states))
             with app.store.writing() as tx:
-                self.hearing.observe(tx.now, [Ear(0, tx.now, tx.now)], 1 if is_broker_up else None)
-                app.cloud.agents.declare_deaths(tx, self.hearing)
-                app.cloud.failover.check(tx, self.hearing)
+                agents = app.cloud.agents
+                proof = agents.proof("heartbeats", 1)
+                if is_broker_up and tx.now - proof.checked_at <= 3:
+                    proof = proof.with_window(proof.checked_at, tx.now).checked(tx.now, None)
+                else:
+                    proof = proof.after_outage(tx.now).checked(tx.now, Doubt.BROKER_AWAY)
+                agents.declare_deaths(tx, tx.put(agents.proofs, proof))
+                app.cloud.failover.check(tx, proof)
             app.settle(1)
 
     def kill(self, hosts):

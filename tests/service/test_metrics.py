@@ -1,23 +1,76 @@
 import pytest
 
-from moorage.db.leadership import Term
+from moorage.agents.silence import Doubt
 from moorage.service.health import Health
 from moorage.service.metrics import Metrics
+from tests.routers.watch import Watch
 
 
-def note_check(app, doubt=None):
+def health(app):
     with app.store.writing() as tx:
-        term = Term(app.membership, app.membership.renew(tx, session=None))
-        term.note_check(tx, "heartbeats", 1, doubt)
+        app.membership.renew(tx, session=None)
+    found = Health(app.membership, app.cloud.agents, ["heartbeats"], {})
+    found.note_renewal()
+    return found
 
 
-def gauge(app, name):
-    health = Health(app.membership, [], lambda: None)
-    health.note_renewal()
-    return Metrics(app.cloud, app.membership, health).registry.get_sample_value(name)
+def blocked(app):
+    [family] = [
+        each
+        for each in Metrics(app.cloud, app.membership, health(app)).collect()
+        if each.name == "moorage_failover_blocked"
+    ]
+    return [sample.labels["reason"] for sample in family.samples if sample.value]
 
 
-@pytest.mark.parametrize(("doubt", "value"), [(None, 0), ("probes are not coming through", 1)])
-def test_a_check_that_can_declare_no_death_shows(app, doubt, value):
-    note_check(app, doubt)
-    assert gauge(app, "moorage_heartbeats_in_doubt") == value
+def stuck(app):
+    return str(app.call("show_status")["stuck"])
+
+
+@pytest.fixture
+def make_watch(make_app):
+    def make(**defaults):
+        watch = Watch(make_app(DEFAULT={"agent_down_time": 10} | defaults), "abc")
+        watch.app.routers(*"rst")
+        watch.run(12)
+        assert (blocked(watch.app), health(watch.app).problems()["failover"]) == ([], None)
+        return watch
+
+    return make
+
+
+def test_doubt_that_lasts_shows_in_status_the_metric_and_health(make_watch):
+    watch = make_watch()
+    watch.run(30, is_broker_up=False)
+    assert blocked(watch.app) == [Doubt.BROKER_AWAY]
+    assert "the broker is away" in stuck(watch.app)
+    assert "the broker is away" in health(watch.app).problems()["failover"]
+
+
+def test_a_forgotten_pause_shows_before_any_agent_dies(make_watch):
+    watch = make_watch()
+    watch.app.call("pause_failover")
+    watch.run(11)
+    assert (blocked(watch.app), "it is paused" in stuck(watch.app)) == (["pause"], True)
+
+
+@pytest.mark.parametrize(
+    ("options", "dead", "reason", "words"),
+    [
+        ({}, "ab", "brake", "the brake"),
+        ({"allow_automatic_l3agent_failover": False}, "a", "off", "allow_automatic"),
+    ],
+)
+def test_each_hold_is_named_and_is_no_fault_of_the_daemon(make_watch, options, dead, reason, words):
+    watch = make_watch(**options)
+    watch.kill(dead)
+    watch.run(2)
+    assert (blocked(watch.app), words in stuck(watch.app)) == ([reason], True)
+    assert health(watch.app).problems()["failover"] is None
+
+
+def test_a_check_that_has_stopped_shows(make_watch):
+    app = make_watch().app
+    app.database.now += 60
+    assert blocked(app) == [Doubt.NOT_CHECKED]
+    assert health(app).problems()["periodic_check"]

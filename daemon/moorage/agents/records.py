@@ -50,6 +50,7 @@ class Heartbeat(Record, frozen=True):
     id: str
     received_at: float
     stamp: str | None = None  # Neutron's, if it was Neutron that received it
+    gaps: tuple[float, ...] = ()  # between the last few of Neutron's stamps
 
 
 class AgentFilters(Record, frozen=True, forbid_unknown_fields=True):

@@ -4,10 +4,10 @@ import uuid
 from collections.abc import Callable, Collection
 from typing import Any, Literal
 
+import msgspec
 from oslo_config import cfg
 from oslo_log import log
 
-from moorage.agents.hearing import Hearing
 from moorage.agents.records import (
     COMPUTE,
     L3,
@@ -17,6 +17,7 @@ from moorage.agents.records import (
     Configurations,
     Heartbeat,
 )
+from moorage.agents.silence import Proof
 from moorage.db import tables
 from moorage.db.store import Store
 from moorage.db.transaction import Transaction
@@ -32,6 +33,8 @@ class Agents:
     def __init__(self, store: Store, conf: cfg.ConfigOpts) -> None:
         self.records = store.records(tables.agents, Agent)
         self._heartbeats = store.records(tables.heartbeats, Heartbeat)
+        self.proofs = store.records(tables.proofs, Proof)
+        self._store = store
         self._by_host = self.records.index(lambda agent: (agent.agent_type, agent.host))
         self._by_type = self.records.index(lambda agent: agent.agent_type)
         self._default_zone: str = conf.default_availability_zone
@@ -69,7 +72,7 @@ class Agents:
         return self._heartbeats.by_id[agent.id].received_at
 
     def view(self, agent: Agent) -> Json:
-        return {**plain(agent), "heartbeat_at": self.last_heard(agent)}
+        return {**plain(agent), "heartbeat_at": self.last_heard(agent) + self._store.skew}
 
     def report(
         self, tx: Transaction, state: AgentState, is_held: bool = False
@@ -107,14 +110,21 @@ class Agents:
         tx.delete(self.records, agent.id)
         tx.delete(self._heartbeats, agent.id)
 
-    def declare_deaths(self, tx: Transaction, hearing: Hearing) -> None:
-        for agent in [each for each in self.records.all() if each.enabled_in_neutron is None]:
-            silence = hearing.silence(self.last_heard(agent))
-            if agent.alive and silence >= self.down_time[agent.agent_type]:
-                LOG.warning(
-                    "%s on %s is dead: silent for %d s", agent.agent_type, agent.host, silence
-                )
-                self.change(tx, agent, alive=False)
+    def proof(self, name: str, interval: float) -> Proof:
+        """Gives the stored state of a periodic check, with the timers now in force."""
+        timers = {"interval": interval, "down_time": max(self.down_time.values())}
+        return msgspec.structs.replace(self.proofs.get(name) or Proof(name, 0, 0), **timers)
+
+    def declare_deaths(self, tx: Transaction, proof: Proof) -> None:
+        for agent_type, down_time in self.down_time.items():
+            dead_before = proof.dead_before(down_time)
+            for agent in [a for a in self.of_type(agent_type) if self.last_heard(a) <= dead_before]:
+                if agent.alive and agent.enabled_in_neutron is None:
+                    silence = tx.now - self.last_heard(agent)
+                    LOG.warning(
+                        "%s on %s is dead: silent for %d s", agent_type, agent.host, silence
+                    )
+                    self.change(tx, agent, alive=False)
 
     def _announce(self, tx: Transaction, old: Agent | None, new: Agent) -> None:
         if old is None or old.alive != new.alive:

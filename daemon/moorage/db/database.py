@@ -1,6 +1,9 @@
-"""The SQL behind the store, on one long-lived connection."""
+"""The SQL behind the store.
 
-import contextlib
+A commit takes two round trips, and one more each for the journal and for remembered replies.
+"""
+
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -8,8 +11,10 @@ from typing import Any, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from moorage.db import outbox, tables
+from moorage.db import clock, outbox, tables
 from moorage.db.collection import Change
+from moorage.db.dialects import IDLE_SECONDS, LOCK_WAIT_SECONDS, is_lock_timeout
+from moorage.db.session import Session
 from moorage.db.transaction import Transaction
 from moorage.records import Json
 from moorage_rpc.exceptions import InvalidRequest
@@ -17,19 +22,13 @@ from moorage_rpc.exceptions import InvalidRequest
 # (table, key, the record's JSON or None for a deletion)
 JournalEntry = tuple[str, str, str | None]
 
-_CLOCKS = {
-    "sqlite": "(julianday('now') - 2440587.5) * 86400",
-    "mysql": "UNIX_TIMESTAMP(SYSDATE(6))",
-    "postgresql": "EXTRACT(EPOCH FROM clock_timestamp())",
-}
 # MariaDB hangs up on a statement over 16 MiB, which would look like an outage that never ends.
 _MAX_ROW_BYTES = 15 * 2**20
 _JOURNAL_PART_BYTES = 2**20
-_KEYS_PER_STATEMENT = 1000
+_LOCK_SECONDS = IDLE_SECONDS + LOCK_WAIT_SECONDS  # by then a frozen holder has lost the lock
 
-_BEGIN_IMMEDIATE = sa.text("BEGIN IMMEDIATE")
 _ADVANCE = tables.revision.update().values(
-    revision=sa.bindparam("revision"), sequence=sa.bindparam("sequence")
+    {name: sa.bindparam(name) for name in ("revision", "sequence", "committed_at", "clock_skew")}
 )
 _journal = tables.journal.c
 _JOURNAL_BETWEEN = (
@@ -37,93 +36,72 @@ _JOURNAL_BETWEEN = (
     .where(_journal.revision > sa.bindparam("after"), _journal.revision <= sa.bindparam("through"))
     .order_by(_journal.revision, _journal.part)
 )
-
-
-class ByKey:
-    """A statement about the rows that have some keys."""
-
-    def __init__(self, statement: Any, column: sa.ColumnElement[Any]) -> None:
-        self.one = statement.where(column == sa.bindparam("key"))
-        self.many = statement.where(column.in_(sa.bindparam("keys", expanding=True)))
+_INSERTS = {table: table.insert() for table in tables.metadata.tables.values()}
+_DELETES = {t: t.delete().where(t.c.id == sa.bindparam("key")) for t in _INSERTS if "id" in t.c}
 
 
 class Head(NamedTuple):
     revision: int
     sequence: int
     database_id: str
-    now: float
+    now: float  # by the steady clock
+    skew: float = 0.0
 
 
 class Database:
     def __init__(self, engine: sa.Engine) -> None:
-        self._engine = engine
-        self._connection: sa.Connection | None = None
-        self._cursor: Any = None
+        self.engine, self.session = engine, Session(engine)
         # One daemon has an SQLite file to itself, so nobody would read a journal there.
-        self.is_shared = engine.dialect.name != "sqlite"
-        clock = sa.literal_column(_CLOCKS[engine.dialect.name], sa.Double)
-        head = tables.revision.c
-        self._head = sa.select(head.revision, head.sequence, head.database_id, clock)
-        self._locked_head = self._head.with_for_update()
-        self._inserts = {table: table.insert() for table in tables.metadata.tables.values()}
-        self._deletes = {t: ByKey(t.delete(), t.c.id) for t in self._inserts if "id" in t.c}
-        self._compiled: dict[sa.ClauseElement, str] = {}
+        self.is_shared = self.session.is_remote
+        self._reading: clock.Reading | None = None
+        self._is_locked = False
+        self.head_read_at = 0.0  # by the monotonic clock
 
     @property
     def connection(self) -> sa.Connection:
-        if self._connection is None:
-            self._connection = self._engine.connect()
-            self._cursor = self._connection.connection.cursor()
-        return self._connection
-
-    def run(self, statement: sa.ClauseElement, parameters: Json) -> Sequence[Any]:
-        """Runs a constant statement with plain parameters on the driver's own cursor.
-
-        A request needs eight small statements, and `Connection.execute` triples their cost.
-        """
-        if (sql := self._compiled.get(statement)) is None:
-            sql = self._compiled[statement] = str(statement.compile(self._engine))
-        if not self.connection.in_transaction():
-            self.connection.begin()
-        driver_error = self._engine.dialect.loaded_dbapi.Error
-        try:
-            self._cursor.execute(sql, parameters)
-            return list(self._cursor.fetchall()) if self._cursor.description else ()
-        except driver_error as error:
-            raise sa.exc.DBAPIError.instance(sql, None, error, driver_error) from error
-
-    def run_for(self, statement: ByKey, keys: Sequence[str]) -> Sequence[Any]:
-        if len(keys) == 1:
-            return self.run(statement.one, {"key": keys[0]})
-        rows: list[Any] = []
-        for start in range(0, len(keys), _KEYS_PER_STATEMENT):
-            part = keys[start : start + _KEYS_PER_STATEMENT]
-            result = self.connection.execute(statement.many, {"keys": part})
-            rows += result.all() if result.returns_rows else ()
-        return rows
+        return self.session.connection
 
     def head(self, lock: bool) -> Head:
-        """Where the database stands. With `lock`, no other writer can move it on."""
-        if lock and not self.is_shared and not self.connection.in_transaction():
-            self.run(_BEGIN_IMMEDIATE, {})
-        [(revision, sequence, database_id, now)] = self.run(
-            self._locked_head if lock else self._head, {}
+        """Gives the state of the database. With `lock`, no other writer can change it."""
+        asked_at = time.monotonic()
+        [row] = self._lock() if lock else self.session.run_together(*self.session.dialect.read_head)
+        revision, sequence, database_id, committed_at, skew, server_time = row
+        self.head_read_at, last_commit = time.monotonic(), (committed_at or 0.0, skew or 0.0)
+        self._reading = reading = clock.read(
+            float(server_time), last_commit, self._reading, asked_at, self.head_read_at
         )
-        return Head(revision, sequence, database_id, float(now))
+        return Head(revision, sequence, database_id, reading.now, reading.skew)
+
+    def _lock(self) -> Sequence[Any]:
+        session, deadline = self.session, time.monotonic() + _LOCK_SECONDS
+        while True:
+            try:
+                self._is_locked = True
+                rows = session.run_together(*session.dialect.lock_head)
+                session.longest_pause = 0.0
+                return rows
+            except sa.exc.DBAPIError as error:
+                if not is_lock_timeout(error) or time.monotonic() > deadline:
+                    raise
+            self.rollback()
+            if session.dialect.end_stalled_holder:
+                session.run_together(session.dialect.end_stalled_holder)
+
+    @property
+    def has_outstayed(self) -> bool:
+        """Whether this daemon left its last transaction idle for as long as the server allows."""
+        return self.is_shared and self.session.longest_pause >= IDLE_SECONDS
 
     def records(self, table: sa.Table) -> Iterator[Sequence[Any]]:
-        """Each id and record, in pages that bound both memory and the time spent idle."""
-        page = sa.select(table.c.id, table.c.record).order_by(table.c.id).limit(5000)
-        rows = self.connection.execute(page).all()
-        while rows:
-            yield from rows
-            rows = self.connection.execute(page.where(table.c.id > rows[-1][0])).all()
+        for page in pages(self.connection, table):
+            self.session.answered_at = time.monotonic()
+            yield from page
 
     def journal(self, after: int, through: int) -> list[JournalEntry] | None:
         """What changed between two revisions, or None if the journal no longer says."""
         parts: dict[int, list[bytes]] = defaultdict(list)
         between = {"after": after, "through": through}
-        for revision, part in self.run(_JOURNAL_BETWEEN, between):
+        for revision, part in self.session.run(_JOURNAL_BETWEEN, between):
             parts[revision].append(part)
         if len(parts) != through - after:
             return None
@@ -148,24 +126,43 @@ class Database:
         if self.is_shared:
             fresh[tables.journal] += _journal_rows(tx.revision, entries)
 
+        for statement, parameters in tx.statements:
+            self.session.add(statement, parameters)
         # Delete and insert, not update: both go in bulk on every driver, and records may swap
         # unique values within one commit.
         for table, keys in stale.items():
-            self.run_for(self._deletes[table], keys)
+            self._delete(table, keys)
         for table, rows in fresh.items():
             _refuse_oversize(table, rows)
-            if len(rows) == 1:
-                self.run(self._inserts[table], rows[0])
-            else:
-                self.connection.execute(self._inserts[table], rows)
-        self.run(_ADVANCE, {"revision": tx.revision, "sequence": tx.sequence})
+            self._insert(table, rows)
+        position = {"revision": tx.revision, "sequence": tx.sequence}
+        self.session.add(_ADVANCE, position | {"committed_at": tx.now, "clock_skew": tx.skew})
+
+    def _delete(self, table: sa.Table, keys: list[str]) -> None:
+        if self.session.is_remote:
+            head = f"DELETE FROM {table.name} WHERE id IN ("
+            self.session.add_for_each(head, "%s", [(key,) for key in keys], ")")
+        else:
+            self.session.run_for_each(_DELETES[table], [{"key": key} for key in keys])
+
+    def _insert(self, table: sa.Table, rows: list[Json]) -> None:
+        if self.session.is_remote:
+            names = ",".join(map(self.engine.dialect.identifier_preparer.quote, rows[0]))
+            values = ",".join(f"%({name})s" for name in rows[0])
+            head = f"INSERT INTO {table.name} ({names}) VALUES "
+            self.session.add_for_each(head, f"({values})", rows)
+        else:
+            self.session.run_for_each(_INSERTS[table], rows)
 
     def commit(self) -> None:
-        self.connection.commit()
+        self.session.flush("COMMIT")
+        self._is_locked = False
 
     def rollback(self) -> None:
-        if self._connection is not None:
-            self._connection.rollback()
+        self.session.discard()
+        if self._is_locked:
+            self._is_locked = False
+            self.session.flush("ROLLBACK")
 
     def abandon(self) -> None:
         """Ends the transaction after an error, which a second error must not hide."""
@@ -175,10 +172,17 @@ class Database:
             self.disconnect()
 
     def disconnect(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection is not None:
-            with contextlib.suppress(sa.exc.SQLAlchemyError):
-                connection.close()
+        self._is_locked = False
+        self.session.close()
+
+
+def pages(connection: sa.Connection, table: sa.Table) -> Iterator[Sequence[Any]]:
+    """Gives each id and record, in pages that bound both memory and the time spent idle."""
+    page = sa.select(table.c.id, table.c.record).order_by(table.c.id).limit(5000)
+    rows = connection.execute(page).all()
+    while rows:
+        yield rows
+        rows = connection.execute(page.where(table.c.id > rows[-1][0])).all()
 
 
 def _refuse_oversize(table: sa.Table, rows: list[Json]) -> None:

@@ -2,6 +2,7 @@
 
 import fcntl
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote, urlsplit
@@ -9,13 +10,14 @@ from urllib.parse import unquote, urlsplit
 import sqlalchemy as sa
 from oslo_config import cfg
 
+from moorage.db.dialects import IDLE_SECONDS
 from moorage_rpc import private_files
 from moorage_rpc.config import state_path
 from moorage_rpc.exceptions import InvalidConfiguration
 
-# The server ends a session that idles this long in a transaction, so a frozen daemon blocks nobody.
-IDLE_SECONDS = 10
-_NETWORK_SECONDS = 30
+SILENCE_SECONDS = 6  # a daemon's connection is given up when its server says nothing for this long
+_COMMAND_SECONDS = 3600  # a migration's statement may take long
+_CONNECT_SECONDS = 5
 _OPTION = "[moorage_database] connection"
 
 
@@ -47,7 +49,8 @@ def make_state_path(conf: cfg.ConfigOpts) -> Path:
     return folder
 
 
-def create_engine(url: sa.URL) -> sa.Engine:
+def create_engine(url: sa.URL, patience: float = _COMMAND_SECONDS) -> sa.Engine:
+    """`patience` is for how many seconds the server may be silent while an answer is due."""
     backend = url.get_backend_name().replace("mariadb", "mysql")
     if backend not in _BACKENDS:
         raise InvalidConfiguration(f"{_OPTION}: {backend} is not sqlite, mysql or postgresql")
@@ -57,15 +60,16 @@ def create_engine(url: sa.URL) -> sa.Engine:
     try:
         engine = sa.create_engine(
             url.set(drivername=f"{backend}+{driver}"),
-            connect_args=arguments,
+            connect_args=arguments(patience),
             poolclass=sa.NullPool,
             hide_parameters=True,
-            paramstyle="named" if backend == "sqlite" else "pyformat",  # see `Database.run`
+            paramstyle="named" if backend == "sqlite" else "pyformat",  # see `Session.run`
             **isolation,
         )
     except ImportError:
         raise InvalidConfiguration(f"{_OPTION} needs moorage's extra [{backend}]") from None
-    sa.event.listen(engine, "connect", lambda connection, _: prepare(connection))
+    if prepare:
+        sa.event.listen(engine, "connect", lambda connection, _: prepare(connection))
     if backend == "sqlite":
         sa.event.listen(engine, "do_connect", _protect_sqlite)
     return engine
@@ -103,38 +107,38 @@ def _prepare_sqlite(connection: Any) -> None:
 def _prepare_mysql(connection: Any) -> None:
     with connection.cursor() as cursor:
         cursor.execute("SET time_zone = '+00:00', sql_mode = 'TRADITIONAL'")
-        if "MariaDB" in connection.get_server_info():
-            cursor.execute(f"SET idle_transaction_timeout = {IDLE_SECONDS}")
-        else:  # MySQL limits only idle sessions, and a daemon speaks every second
-            cursor.execute(f"SET wait_timeout = {IDLE_SECONDS}")
 
 
-def _prepare_postgresql(connection: Any) -> None:
-    with connection, connection.cursor() as cursor:
-        cursor.execute(f"SET idle_in_transaction_session_timeout = '{IDLE_SECONDS}s'")
+def _sqlite_arguments(patience: float) -> dict[str, Any]:
+    return {"check_same_thread": False, "timeout": IDLE_SECONDS}
 
 
-_BACKENDS: dict[str, tuple[str, dict[str, Any], Any]] = {
-    "sqlite": ("pysqlite", {"check_same_thread": False, "timeout": IDLE_SECONDS}, _prepare_sqlite),
-    "mysql": (
-        "pymysql",
-        {
-            "charset": "utf8mb4",
-            "connect_timeout": 5,
-            "read_timeout": _NETWORK_SECONDS,
-            "write_timeout": _NETWORK_SECONDS,
-        },
-        _prepare_mysql,
-    ),
-    "postgresql": (
-        "psycopg2",
-        {
-            "client_encoding": "utf8",
-            "connect_timeout": 5,
-            "keepalives_idle": 5,
-            "keepalives_interval": 5,
-            "tcp_user_timeout": _NETWORK_SECONDS * 1000,
-        },
-        _prepare_postgresql,
-    ),
+def _mysql_arguments(patience: float) -> dict[str, Any]:
+    from pymysql.constants import CLIENT
+
+    return {
+        "charset": "utf8mb4",
+        "client_flag": CLIENT.MULTI_STATEMENTS | CLIENT.FOUND_ROWS,
+        "connect_timeout": _CONNECT_SECONDS,
+        "read_timeout": patience,
+        "write_timeout": patience,
+    }
+
+
+def _postgresql_arguments(patience: float) -> dict[str, Any]:
+    from moorage.db.postgresql import connection_class
+
+    return {
+        "client_encoding": "utf8",
+        "connection_factory": connection_class(patience),
+        "keepalives_idle": 5,
+        "keepalives_interval": 5,
+        "tcp_user_timeout": _CONNECT_SECONDS * 1000,  # so libpq goes on to the URL's next host
+    }
+
+
+_BACKENDS: dict[str, tuple[str, Callable[[float], dict[str, Any]], Any]] = {
+    "sqlite": ("pysqlite", _sqlite_arguments, _prepare_sqlite),
+    "mysql": ("pymysql", _mysql_arguments, _prepare_mysql),
+    "postgresql": ("psycopg2", _postgresql_arguments, None),
 }

@@ -1,12 +1,14 @@
 """What the daemon remembers for a while: replies, decisions and the journal."""
 
+import functools
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
 from moorage.db import tables
-from moorage.db.database import ByKey, Database
+from moorage.db.database import Database
 from moorage.db.transaction import Transaction
 from moorage.records import Json
 
@@ -16,11 +18,23 @@ JOURNAL_KEPT = 20_000
 _PRUNED_AT_ONCE = 20_000
 
 _replies, _history = tables.replies.c, tables.history.c
-_REPLIES_TO = ByKey(sa.select(_replies.unique_id, _replies.reply), _replies.unique_id)
+_DELETE_THROUGH = [
+    column.table.delete().where(column <= sa.bindparam("last"))
+    for column in (tables.journal.c.revision, _history.sequence, _replies.sequence)
+]
 
 
 def replies_to(database: Database, unique_ids: Sequence[str]) -> dict[str, str]:
-    return {row[0]: row[1] for row in database.run_for(_REPLIES_TO, unique_ids)}
+    if not unique_ids:
+        return {}
+    parameters = {f"id{number}": each for number, each in enumerate(unique_ids)}
+    return {row[0]: row[1] for row in database.session.run(_lookup(len(parameters)), parameters)}
+
+
+@functools.cache
+def _lookup(count: int) -> sa.ClauseElement:
+    ids: list[Any] = [sa.bindparam(f"id{number}") for number in range(count)]
+    return sa.select(_replies.unique_id, _replies.reply).where(_replies.unique_id.in_(ids))
 
 
 def remember_reply(tx: Transaction, unique_id: str, reply: str) -> None:
@@ -39,13 +53,7 @@ def notes(connection: sa.Connection, kind: str, subject: str) -> list[Json]:
 
 def prune(connection: sa.Connection, tx: Transaction) -> None:
     """Deletes what has outlived its use. One call does a bounded amount of work."""
-    journal = tables.journal
-    connection.execute(journal.delete().where(journal.c.revision < tx.revision - JOURNAL_KEPT))
-
     newest = sa.select(_history.sequence).order_by(_history.sequence.desc())
-    if too_old := connection.scalar(newest.offset(DECISIONS_KEPT).limit(1)):
-        connection.execute(tables.history.delete().where(_history.sequence <= too_old))
-
     oldest = (
         sa.select(_replies.sequence, _replies.stored_at)
         .order_by(_replies.sequence)
@@ -53,5 +61,12 @@ def prune(connection: sa.Connection, tx: Transaction) -> None:
         .subquery()
     )
     expired = oldest.c.stored_at < tx.now - REPLY_SECONDS
-    if too_old := connection.scalar(sa.select(sa.func.max(oldest.c.sequence)).where(expired)):
-        connection.execute(tables.replies.delete().where(_replies.sequence <= too_old))
+    decision, reply = connection.execute(
+        sa.select(
+            newest.offset(DECISIONS_KEPT).limit(1).scalar_subquery(),
+            sa.select(sa.func.max(oldest.c.sequence)).where(expired).scalar_subquery(),
+        )
+    ).one()
+    lasts = tx.revision - JOURNAL_KEPT, decision, reply
+    for statement, last in zip(_DELETE_THROUGH, lasts, strict=True):
+        tx.execute(statement, last=last or 0)

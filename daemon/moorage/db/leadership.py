@@ -13,17 +13,11 @@ from moorage.records import Record
 LEASE_SECONDS = 5.0
 GROUP_BITS = 62
 
+_UNFIT_SECONDS = 13.0  # longer than a frozen daemon can keep the others from renewing
+
 
 class LeadershipLost(Exception):
     """The term is over, so its work belongs to another daemon now."""
-
-
-class Check(Record, frozen=True):
-    """The leader's last periodic look at some heartbeats."""
-
-    at: float
-    interval: float
-    doubt: str | None  # why silence does not count
 
 
 class Daemon(Record, frozen=True):
@@ -33,8 +27,8 @@ class Daemon(Record, frozen=True):
     group: int = 0  # random, and shared by the daemons that work on this database together
     epoch: int | None = None  # the revision at which it became the leader
     listening_since: float | None = None  # None while it is not consuming
-    last_probe: float = 0.0
-    checks: dict[str, Check] = {}
+    settled_at: float = 0.0  # it has committed every message that the broker gave it before this
+    probes: tuple[int, ...] = ()  # the last few that it has applied
 
 
 class Membership:
@@ -44,51 +38,78 @@ class Membership:
         self.store, self.id, self._host = store, daemon_id, host
         self.records = store.records(tables.daemons, Daemon)
         self._session: object = None
-        self._consumed_at = float("-inf")
+        self._consumed_at = self._reported_at = float("-inf")
 
     @property
     def group(self) -> int | None:
         me = self.records.get(self.id)
         return me.group if me else None
 
-    def join(self, tx: Transaction) -> Daemon:
-        """Gives this daemon's record, and deletes those of the daemons that are gone."""
-        for other in list(self.records.all()):
-            is_gone = tx.now - other.seen_at > LEASE_SECONDS or not self.store.database.is_shared
-            if is_gone and other.id != self.id:
-                tx.delete(self.records, other.id)
-        if me := self.records.get(self.id):
-            return me
-        # A copy of a database has the original's identity, but does not stay in its group.
-        group = next((each.group for each in self.records.all()), secrets.randbits(GROUP_BITS))
-        return tx.put(self.records, Daemon(self.id, self._host, tx.now, group))
+    def has_peers(self) -> bool:
+        """Whether another daemon has been seen lately. Any thread may call it."""
+        seen_after = self.store.clock() - LEASE_SECONDS
+        return any(d.id != self.id and d.seen_at > seen_after for d in list(self.records.all()))
 
-    def renew(self, tx: Transaction, session: object, may_lead: bool = True) -> int | None:
-        """Gives the epoch if this daemon leads. `session` is its consumer's connection, if any."""
-        me = self.join(tx)
+    def is_consuming_since(self, time: float) -> bool:
+        me = self.records.get(self.id)
+        return bool(me and me.listening_since is not None and me.listening_since <= time)
+
+    def why_unfit(self) -> str | None:
+        """Gives the reason if this daemon should hold no message. Any thread may call it."""
+        is_late = self.store.clock() - self._reported_at > _UNFIT_SECONDS
+        return self.store.unfit or (f"no commit in {_UNFIT_SECONDS:g} s" if is_late else None)
+
+    def report(self, tx: Transaction, session: object, settled_at: float = 0.0) -> Daemon:
+        """Renews this daemon's record. `session` is its consumer's connection, if any."""
+        me = self._join(tx)
         since = me.listening_since if session is self._session else None
-        self._session = session
         if session is not None:
-            self._consumed_at = tx.now
+            self._consumed_at, since = tx.now, since or tx.now
+
+        def remember() -> None:
+            self._session, self._reported_at = session, tx.now
+
+        tx.after_commit(remember)
+        fields = {"listening_since": since, "settled_at": max(settled_at, since or 0)}
+        return tx.update(self.records, me, seen_at=tx.now, probes=(), **fields)
+
+    def renew(
+        self, tx: Transaction, session: object, may_lead: bool = True, settled_at: float = 0.0
+    ) -> int | None:
+        """Like `report`, but also takes or keeps the lease if it can, and then gives the epoch."""
+        me = self.report(tx, session, settled_at)
         epoch = me.epoch if self.leader() else tx.revision
-        me = tx.update(
-            self.records,
-            me,
-            seen_at=tx.now,
-            epoch=epoch if may_lead and not self._is_cut_off(tx.now) else None,
-            listening_since=None if session is None else since or tx.now,
-        )
-        return me.epoch
+        may_lead = may_lead and not self._is_cut_off(tx.now)
+        return tx.update(self.records, me, epoch=epoch if may_lead else None).epoch
 
     def leader(self) -> Daemon | None:
         return next((each for each in self.records.all() if each.epoch), None)
 
-    def heard_probe(self, tx: Transaction, sent_at: float) -> None:
-        if (me := self.records.get(self.id)) and me.last_probe < sent_at <= tx.now:
-            tx.update(self.records, me, last_probe=sent_at, seen_at=tx.now)
+    def leads(self) -> bool:
+        return bool((me := self.records.get(self.id)) and me.epoch)
+
+    def note_probe(self, tx: Transaction, number: int) -> None:
+        """The leader sees each commit, so a number need only stay until the next renewal."""
+        me = self.records.get(self.id) or self._join(tx)
+        tx.update(self.records, me, probes=(*me.probes, number), seen_at=tx.now)
 
     def leave(self, tx: Transaction) -> None:
         tx.delete(self.records, self.id)
+
+    def _join(self, tx: Transaction) -> Daemon:
+        """Gives this daemon's record, and deletes those of the daemons that are gone."""
+        me, gone_before = self.records.get(self.id), tx.now - LEASE_SECONDS
+        if me:  # a long transaction keeps all from renewing, so each first gets a turn
+            gone_before = min(gone_before, self._reported_at - 1)
+        for other in list(self.records.all()):
+            is_gone = other.seen_at < gone_before or not self.store.database.is_shared
+            if is_gone and other.id != self.id:
+                tx.delete(self.records, other.id)
+        if me:
+            return me
+        # A copy of a database has the original's identity, but does not stay in its group.
+        group = next((each.group for each in self.records.all()), secrets.randbits(GROUP_BITS))
+        return tx.put(self.records, Daemon(self.id, self._host, tx.now, group))
 
     def _is_cut_off(self, now: float) -> bool:
         """Without the broker a leader can neither send nor probe, so another should lead."""
@@ -117,12 +138,6 @@ class Term:
         with self.store.reading():
             self._check()
             yield
-
-    def note_check(self, tx: Transaction, name: str, interval: float, doubt: str | None) -> None:
-        """So that every daemon can say whether the checks go on."""
-        records = self._membership.records
-        me = records.by_id[self._membership.id]
-        tx.update(records, me, checks=me.checks | {name: Check(tx.now, interval, doubt)})
 
     def _check(self) -> None:
         me = self._membership.records.get(self._membership.id)

@@ -46,7 +46,7 @@ _FIRST_WITH_NOTIFICATION = (
     .order_by(_number)
     .limit(1)
 )
-_SENT = tables.outbox.delete().where(_number <= sa.bindparam("through"))
+FORGET = tables.outbox.delete().where(_number <= sa.bindparam("through"))
 
 
 def rows(messages: Sequence[Message]) -> Iterator[Json]:
@@ -73,19 +73,16 @@ def oldest(connection: sa.Connection, enough: int, after: int = 0) -> list[Messa
     return messages
 
 
-def span(connection: sa.Connection) -> int:
-    """How far the newest message's number is from the oldest's: no fewer than are waiting."""
-    first, last = (
-        connection.scalar(sa.select(end(_number))) or 0 for end in (sa.func.min, sa.func.max)
-    )
-    return int(last - first)
+def first_number(connection: sa.Connection) -> int | None:
+    number: int | None = connection.scalar(sa.select(sa.func.min(_number)))
+    return number
 
 
 def lag(connection: sa.Connection, now: float) -> float:
-    """For how long the oldest notification has waited. A cast goes out no later than they do."""
+    """For how long the oldest notification has waited, given the time of day.
+
+    A cast goes out no later than the notifications before it.
+    """
     messages = _decode(connection.scalar(_FIRST_WITH_NOTIFICATION) or "[]")
-    return now - next((each.at for each in messages if isinstance(each, Notification)), now)
-
-
-def forget(connection: sa.Connection, through: int) -> None:
-    connection.execute(_SENT, {"through": through})
+    sent_at = next((each.at for each in messages if isinstance(each, Notification)), now)
+    return max(0.0, now - sent_at)

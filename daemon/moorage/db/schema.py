@@ -76,6 +76,15 @@ def connect(engine: sa.Engine) -> Iterator[sa.Connection]:
         raise kind(f"Cannot use the database {engine.url.database}: {reason}") from None
 
 
+def begin_snapshot(connection: sa.Connection) -> None:
+    """Makes a new connection see the database as it is now, whatever others write later."""
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql("BEGIN")
+    else:
+        connection.execution_options(isolation_level="REPEATABLE READ")
+    connection.exec_driver_sql(f"SELECT * FROM {VERSION_TABLE}").all()  # the first read fixes it
+
+
 def _is_unreachable(error: sa.exc.DBAPIError) -> bool:
     """Whether waiting may help. It does not for a wrong password or an unknown database."""
     code = error.orig.args[0] if error.orig and error.orig.args else ""

@@ -2,26 +2,73 @@
 
 import collections
 import contextlib
+import functools
+import random
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import sqlalchemy as sa
 
 from moorage import request_ids
+from moorage.db import snapshots
 from moorage.db.collection import Change, R, Records
 from moorage.db.database import Database, Head
+from moorage.db.dialects import IDLE_SECONDS, is_conflict
 from moorage.db.transaction import Transaction
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+WORK_SECONDS = IDLE_SECONDS - 1  # for one request or task step, while it holds the store
+READ_SECONDS = 50  # for a long read, whose caller waits 60 s by default
+
+_CONFLICT_SECONDS = 5.0
 
 
 class DatabaseUnavailable(Exception):
     """A passing fault. The transaction may or may not have been committed."""
 
 
+class WriteConflict(DatabaseUnavailable):
+    """A daemon on another node of a Galera cluster has committed first. Nothing was committed."""
+
+
 def is_passing_fault(error: Exception) -> bool:
     """Whether the database is to blame, and not the data, which would be refused again."""
     is_about_data = isinstance(error, sa.exc.DataError | sa.exc.IntegrityError)
     return isinstance(error, sa.exc.DBAPIError) and not is_about_data
+
+
+@contextlib.contextmanager
+def as_unavailable() -> Iterator[None]:
+    """Turns the driver's errors into `DatabaseUnavailable`, unless they are about the data."""
+    try:
+        yield
+    except sa.exc.DBAPIError as error:
+        if not is_passing_fault(error):
+            raise
+        kind = WriteConflict if is_conflict(error) else DatabaseUnavailable
+        raise kind(str(error.orig).strip()) from error
+
+
+def retried_on_conflict(function: Callable[P, T]) -> Callable[P, T]:
+    """Makes a function that is one transaction run again at once after a `WriteConflict`."""
+
+    @functools.wraps(function)
+    def retrying(*arguments: P.args, **named: P.kwargs) -> T:
+        # A loop, because tenacity's bookkeeping would add to every request.
+        deadline = time.monotonic() + _CONFLICT_SECONDS
+        while True:
+            try:
+                return function(*arguments, **named)
+            except WriteConflict:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(random.uniform(0, 0.005))
+
+    return retrying
 
 
 class Store:
@@ -37,7 +84,11 @@ class Store:
         self.database_id = ""
         self.sequence = 0
         self.last_cast = 0  # the number of the newest cast that this daemon has committed
-        self.now = 0.0  # the database's time when the store was last taken
+        self.now = 0.0  # the steady time when the store was last taken
+        self.skew = 0.0  # add it to a steady time to get the time of day
+        self.unfit: str | None = None  # a reason for which this daemon must not write
+        self._clock_offset = 0.0
+        self._taken_at: float | None = None
 
     def records(self, table: sa.Table, kind: type[R]) -> Records[R]:
         """Declares a cached table. All are declared before the first read."""
@@ -47,6 +98,16 @@ class Store:
     @property
     def revision(self) -> int:
         return self._revision or 0
+
+    def clock(self) -> float:
+        """The steady time, without asking the database. Any thread may call it."""
+        return time.monotonic() + self._clock_offset
+
+    def stalled_for(self) -> float:
+        """For how long the thread that holds the store has had no answer from the database."""
+        taken_at = self._taken_at
+        answered_at = self.database.session.answered_at
+        return 0.0 if taken_at is None else time.monotonic() - max(taken_at, answered_at)
 
     @property
     def collections(self) -> Iterable[Records[Any]]:
@@ -68,18 +129,25 @@ class Store:
         with self._session():
             self._catch_up(lock=False)
             yield
-            self.database.rollback()
+
+    def on_snapshot(self, compute: Callable[[], T]) -> T:
+        """Runs a long read on the state of this moment. The store must not be held."""
+        with self.reading():
+            result = snapshots.start(compute, READ_SECONDS)
+        return result()
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[Transaction]:
         """Commits at the end, or changes nothing. No other daemon writes meanwhile."""
         with self._session(), request_ids.working_for(None):
+            if self.unfit:
+                raise DatabaseUnavailable(self.unfit)
             head = self._catch_up(lock=True)
-            tx = Transaction(head.now, head.revision + 1, head.sequence)
+            tx = Transaction(head.now, head.revision + 1, head.sequence, head.skew)
             try:
                 yield tx
                 changes = tx.changes()
-                if is_change := bool(changes) or tx.sequence != head.sequence:
+                if is_change := bool(changes or tx.statements) or tx.sequence != head.sequence:
                     self.database.write(tx, changes)
                 self.database.commit()
             except BaseException:
@@ -91,6 +159,8 @@ class Store:
                 self._advance(tx.revision, tx.sequence, changes)
                 for observer in self._commit_observers:
                     observer(tx)
+            for action in tx.on_committed:
+                action()
 
     def on_commit(self, observer: Callable[[Transaction], None]) -> None:
         """It gets each of this daemon's own commits, while the store is still held."""
@@ -108,18 +178,18 @@ class Store:
 
     @contextlib.contextmanager
     def _session(self) -> Iterator[None]:
-        with self._turns:
+        with self._turns, as_unavailable():
+            self._taken_at = time.monotonic()
             try:
-                try:
-                    yield
-                except BaseException:
+                yield
+            except BaseException as error:
+                if _needs_new_connection(error):
+                    self.database.disconnect()
+                else:
                     self.database.abandon()
-                    raise
-            except sa.exc.DBAPIError as error:
-                if not is_passing_fault(error):
-                    raise
-                self.database.disconnect()
-                raise DatabaseUnavailable(str(error.orig).strip()) from error
+                raise
+            finally:
+                self._taken_at = None
 
     def _catch_up(self, lock: bool) -> Head:
         head = self.database.head(lock)
@@ -130,11 +200,13 @@ class Store:
             if changes is not None:
                 self._advance(head.revision, head.sequence, changes)
             else:
+                self.database.rollback()  # a load is too long to hold the lock for
                 self._revision = None  # until the load is whole
                 self._advance(head.revision, head.sequence, self._reload())
                 # The tables were read one by one. Replaying what others wrote meanwhile mends that.
                 head = self.database.head(lock)
-        self.now = head.now
+        self.now, self.skew = head.now, head.skew
+        self._clock_offset = head.now - self.database.head_read_at
         return head
 
     def _replay(self, through: int) -> list[Change] | None:
@@ -164,6 +236,12 @@ class Store:
         self._revision, self.sequence = revision, sequence
         for listener in self._listeners:
             listener(changes)
+
+
+def _needs_new_connection(error: BaseException) -> bool:
+    if not isinstance(error, sa.exc.DBAPIError):
+        return False
+    return is_passing_fault(error) and not is_conflict(error)
 
 
 class _Turns:

@@ -41,6 +41,8 @@ revision = _table(
     sa.Column("revision", sa.BigInteger, nullable=False),
     sa.Column("sequence", sa.BigInteger, nullable=False),
     sa.Column("database_id", NAME),  # made with the schema, and carried along by an export
+    sa.Column("committed_at", sa.Double),  # this and the next are for `db.clock`
+    sa.Column("clock_skew", sa.Double),
 )
 
 # What each recent commit changed, from which other daemons bring their caches up to date.
@@ -75,6 +77,8 @@ replies = _table(
     sa.UniqueConstraint("unique_id", name="uq_replies_unique_id"),
 )
 
+unfinished_messages = _records("unfinished_messages")
+
 # Recent decisions and their reasons. It is short and seldom read, so it has no index to keep up.
 history = _table(
     "history",
@@ -95,6 +99,7 @@ agents = _records(
 )
 heartbeats = _records("heartbeats", sa.Column("received_at", sa.Double))
 agent_origins = _records("agent_origins")
+proofs = _records("proofs")
 
 hosts = _records("hosts", sa.Column("host", NAME), sa.Column("hypervisor_hostname", NAME))
 aggregates = _records("aggregates")

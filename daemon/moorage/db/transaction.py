@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from moorage import request_ids
+from moorage import deadlines, request_ids
 from moorage.db import tables
 from moorage.db.collection import Change, R, Records
 from moorage.db.outbox import Cast, Notification
@@ -18,14 +18,17 @@ from moorage.records import Json
 class Transaction:
     """Changes the cache at once, and remembers enough to write the changes or to undo them."""
 
-    def __init__(self, now: float, revision: int, sequence: int) -> None:
-        self.now = now  # by the database's clock, so that all daemons agree
+    def __init__(self, now: float, revision: int, sequence: int, skew: float = 0.0) -> None:
+        self.now = now  # by the steady clock, on which all daemons agree
+        self.skew = skew  # add it to a steady time to get the time of day
         self.revision = revision
         self.sequence = sequence
         self.last_cast = 0
         self._request_id: str | None = None
         self.messages: list[Notification | Cast] = []
         self.rows: list[tuple[sa.Table, Json]] = []
+        self.statements: list[tuple[sa.ClauseElement, Json]] = []
+        self.on_committed: list[Callable[[], None]] = []
         self._log: list[Change] = []
         self._lasting: list[Callable[[], None]] = []
 
@@ -45,6 +48,7 @@ class Transaction:
         return self.sequence
 
     def put(self, records: Records[R], record: R) -> R:
+        deadlines.check()  # every long loop of writes comes through here
         key = record.id
         self._log.append(Change(records, key, records.set(key, record), record))
         return record
@@ -61,10 +65,19 @@ class Transaction:
         row["sequence"] = self.next_sequence()
         self.rows.append((table, row))
 
+    def execute(self, statement: sa.ClauseElement, **parameters: Any) -> None:
+        """Sends a constant statement along with the commit. No savepoint takes it back."""
+        self.statements.append((statement, parameters))
+
+    def after_commit(self, action: Callable[[], None]) -> None:
+        """Runs the action once this is committed, while the store is still held."""
+        self.on_committed.append(action)
+
     def notify(self, event_type: str, payload: Json) -> None:
         sequence = self.next_sequence()
         marks = {"event_id": str(uuid.uuid4()), "sequence": sequence, "request_id": self.request_id}
-        self.messages.append(Notification(sequence, event_type, payload | marks, self.now))
+        at = self.now + self.skew
+        self.messages.append(Notification(sequence, event_type, payload | marks, at))
 
     def cast(self, topic: str, server: str, method: str, **arguments: Any) -> None:
         sequence = self.last_cast = self.next_sequence()
@@ -72,7 +85,8 @@ class Transaction:
 
     def note(self, kind: str, subject: str, record: Json) -> None:
         """Keeps the reason for a decision, for as long as the history has room."""
-        text = msgspec.json.encode({"at": self.now, "request_id": self.request_id} | record)
+        marks = {"at": self.now + self.skew, "request_id": self.request_id}
+        text = msgspec.json.encode(marks | record)
         self.append(tables.history, kind=kind, subject=subject, record=text.decode())
 
     def even_if_refused(self, report: Callable[[], None]) -> None:

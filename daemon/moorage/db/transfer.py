@@ -14,17 +14,16 @@ _FORMAT = "moorage-export"
 LONGEST_LINE = 128 * 2**20  # escapes can make a record several times as long
 _ROWS_AT_ONCE = 1000
 # They describe the daemons that use one database, and would mislead those of another.
-_LEFT_BEHIND = ("daemons", "journal")
+_LEFT_BEHIND = ("daemons", "journal", "proofs", "unfinished_messages")
 
 
 def export_lines(engine: sa.Engine) -> Iterator[str]:
     """One moment's state, even while daemons go on writing."""
     with schema.connect(engine) as connection:
-        if engine.dialect.name == "sqlite":
-            connection.exec_driver_sql("BEGIN")
-        else:
-            connection.execution_options(isolation_level="REPEATABLE READ")
-        yield json.dumps({"format": _FORMAT, "schema": schema.check(connection)})
+        version = schema.check(connection)
+        connection.rollback()
+        schema.begin_snapshot(connection)
+        yield json.dumps({"format": _FORMAT, "schema": version})
         count = 0
         for name, table in tables.metadata.tables.items():
             for row in () if name in _LEFT_BEHIND else _rows(connection, table):

@@ -46,7 +46,9 @@ class Triggers:
 
     def start_schedules(self, tx: Transaction, unit: Unit, hook: Hook) -> None:
         for index, schedule in enumerate(hook.bindings.schedules):
-            unit.ticks.setdefault((hook.name, index), schedule.next_after(tx.now))
+            unit.ticks.setdefault(
+                (hook.name, index), schedule.next_after(tx.now + tx.skew) - tx.skew
+            )
             self._queues.declare(tx, unit.hook_job(hook.name, schedule.queue, False)[0], unit.scope)
 
     def start_watches(self, tx: Transaction, unit: Unit, hook: Hook) -> None:
@@ -141,7 +143,7 @@ class Triggers:
                     self._queues.add_last(
                         tx, queue, _for(job, unit.hooks[name], schedule, {"schedule": index})
                     )
-                    due = unit.ticks[name, index] = schedule.next_after(tx.now)
+                    due = unit.ticks[name, index] = schedule.next_after(tx.now + tx.skew) - tx.skew
                 times.append(due)
         return min(times, default=None)
 

@@ -135,7 +135,7 @@ def _room(search: Search) -> Floats:
         return mask
 
     # A search by halves: each host has room for at least `low` and at most `high`.
-    monotonic = [each for each in rules if each.is_monotonic]
+    monotonic = [each for each in rules if not each.may_pass_again(search.request)]
     low, high = np.ones(len(rows)), np.full(len(rows), float(_MOST_PER_HOST))
     while len(which := (low < high).nonzero()[0]):
         middle = (low[which] + high[which]) // 2
@@ -144,7 +144,7 @@ def _room(search: Search) -> Floats:
         high[which[~takes_another]] = middle[~takes_another]
 
     # Any other filter may refuse at any count, so it is asked at each.
-    others = [each for each in rules if not each.is_monotonic]
+    others = [each for each in rules if each not in monotonic]
     placed = 1
     while others and len(which := (low > placed).nonzero()[0]):
         low[which[~passes(others, which, np.full(len(which), float(placed)))]] = placed

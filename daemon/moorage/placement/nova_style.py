@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from oslo_config import cfg
 
+from moorage.deadlines import in_time
 from moorage.placement.cluster import NUMBER_FIELDS
 from moorage.placement.hosts import Floats, Hosts, Mask
 from moorage.placement.request import Request
@@ -35,7 +36,7 @@ class NovaFilter(Filter):
         if filter_all := _own_method(self._wrapped, "filter_all"):
             passed = {id(state) for state in filter_all(list(states), spec) or ()}
             return np.array([id(state) in passed for state in states], bool)
-        return np.array([bool(self._wrapped.host_passes(s, spec)) for s in states], bool)
+        return np.array([bool(self._wrapped.host_passes(s, spec)) for s in in_time(states)], bool)
 
 
 class NovaWeigher(Weigher):
@@ -54,7 +55,7 @@ class NovaWeigher(Weigher):
         if weigh_objects := _own_method(self._wrapped, "weigh_objects"):
             weighed = [SimpleNamespace(obj=state, weight=0.0) for state in states]
             return np.array(list(weigh_objects(weighed, spec)), float)
-        return np.array([self._wrapped._weigh_object(s, spec) for s in states], float)
+        return np.array([self._wrapped._weigh_object(s, spec) for s in in_time(states)], float)
 
     def multiplier(self, hosts: Hosts) -> float | Floats:
         multiplier: Any = getattr(self._wrapped, "weight_multiplier", lambda: 1.0)
@@ -126,7 +127,7 @@ def _states(hosts: Hosts, siblings: Mapping[str, str]) -> list[SimpleNamespace]:
     for uuid, name in siblings.items():
         placed[name].append(uuid)
     states = []
-    for index in range(len(hosts)):
+    for index in in_time(range(len(hosts))):
         host = hosts.record(index)
         fields = plain(host) | {name: values[index] for name, values in columns.items()}
         instances = *hosts.cluster.use(hosts.row(index))["instances"], *placed[host.host]

@@ -38,6 +38,10 @@ class Filter(Rule):
         """Which hosts pass, or None if the filter has nothing to say about this request."""
         raise NotImplementedError
 
+    def may_pass_again(self, request: Request) -> bool:
+        """Whether a host that it refuses could pass by getting more instances of this request."""
+        return not self.is_monotonic
+
     def shortfall(self, hosts: Hosts, request: Request) -> Floats | None:
         """By how much each host misses, if that can be measured."""
         return None

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from moorage import deadlines
 from moorage.placement.cluster import Cluster
 from moorage.placement.hosts import Hosts, Mask
 from moorage.placement.request import Request
@@ -51,6 +52,7 @@ class Search:
 
     def place(self, index: int) -> None:
         """Puts an instance on a candidate, and judges again whatever that may have changed."""
+        deadlines.check()
         row = int(self.scores.rows[index])
         self.placed[row] = self.placed.get(row, 0) + 1
         changes_others = not all(rule.is_local for rule in (*self.repeated, *self._weighers))
@@ -88,6 +90,7 @@ class Search:
         for each in filters:
             if not count:
                 break
+            deadlines.check()
             before = count
             mask = self.verdict(each, hosts, left) if each.is_slow else each(hosts, self.request)
             if mask is not None:

@@ -7,9 +7,9 @@ import threading
 from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
-from moorage import request_ids
+from moorage import deadlines, request_ids
 from moorage.db.collection import Change
-from moorage.db.store import is_passing_fault
+from moorage.db.store import WORK_SECONDS, is_passing_fault
 from moorage.db.transaction import Transaction
 from moorage.queues import outcomes
 from moorage.queues.records import Outcome, Task
@@ -40,7 +40,7 @@ class Attempt:
 class Runner:
     """A queue runs one task at a time. An idle queue is not looked at.
 
-    After a failed commit its state is worthless: cancel its attempts, and make a new one.
+    After a commit whose fate is unknown, cancel its attempts and make a new one.
     """
 
     def __init__(self, queues: Queues, refused: dict[str, Exception] | None = None) -> None:
@@ -67,6 +67,13 @@ class Runner:
         if self._has_started and sum(each.notice(changes) for each in self._queues.sources):
             self._feed_at = 0.0
         return bool(self._stirred) or self._feed_at == 0
+
+    def forget_turn(self) -> None:
+        """Begins again after a turn that lost a race. Work that it did not touch goes on."""
+        for queue, attempt in list(self.attempts.items()):
+            if attempt.run.task.id in self.touched:
+                del self.attempts[queue]  # its handler has run past what is committed
+        self._has_started, self._feed_at = False, 0.0
 
     def next_turn_at(self) -> float | None:
         """By the database's clock. None: not until something is noticed or worked."""
@@ -129,7 +136,8 @@ class Runner:
             run.tx, run.task, tx.request_id = tx, task, task.request_id
             try:
                 with tx.savepoint():
-                    outcome = self._advance(attempt)
+                    with deadlines.limited_to(WORK_SECONDS):
+                        outcome = self._advance(attempt)
                     if outcome is None:
                         return True
                     if task := queues.records.get(task.id):  # unless it has cancelled itself

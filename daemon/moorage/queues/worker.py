@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from moorage.db.collection import Change
 from moorage.db.leadership import LeadershipLost, Term
-from moorage.db.store import DatabaseUnavailable
+from moorage.db.store import DatabaseUnavailable, WriteConflict
 from moorage.queues.room import Queues
 from moorage.queues.runner import Attempt, Runner
 
@@ -36,7 +36,7 @@ class Worker:
                     for attempt in self._turn(term, runner):
                         threads.start(attempt)
                     at = runner.next_turn_at()
-                    stirred.wait(None if at is None else max(0.0, at - term.store.now))
+                    stirred.wait(None if at is None else max(0.0, at - term.store.clock()))
                     stirred.clear()  # before the look at `over`, or its signal could be lost
         finally:
             for attempt in runner.attempts.values():
@@ -44,11 +44,15 @@ class Worker:
             threads.join()
 
     def _turn(self, term: Term, runner: Runner) -> list[Attempt]:
+        runner.touched = []
         try:
             with term.writing() as tx:
                 # After a refused commit, steps go one to a commit until the culprit shows.
                 deadline = time.monotonic() + (0 if self._suspects else _TURN_SECONDS)
                 attempts = runner.turn(tx, lambda: time.monotonic() < deadline)
+        except WriteConflict:
+            runner.forget_turn()
+            return []
         except (DatabaseUnavailable, LeadershipLost):
             raise
         except Exception as error:

@@ -12,12 +12,16 @@ from moorage_rpc.exceptions import (
 Objection = tuple[type[Conflict], str]
 
 
+def takes_bindings(agent: Agent) -> bool:
+    return agent.configurations.agent_mode not in ("dvr", "dvr_no_external")
+
+
 def mismatch(router: Router, agent: Agent) -> Objection | None:
     """Why the agent, as it is configured, can never host the router."""
     settings, network_id = agent.configurations, router.external_network_id
     if agent.agent_type != L3:
         return InvalidL3Agent, "is no L3 agent"
-    if settings.agent_mode in ("dvr", "dvr_no_external"):
+    if not takes_bindings(agent):
         return (
             DVRL3CannotAssignToDvrAgent,
             f"is in mode {settings.agent_mode}, which takes no bindings",

@@ -1,15 +1,16 @@
 """Moves the routers of a dead agent, unless there is any reason to doubt that it should."""
 
+import enum
 import itertools
-from collections.abc import Generator, Iterator
-from typing import Any, Protocol
+from collections.abc import Generator, Iterator, Set
+from typing import Any, NamedTuple, Protocol
 
 from oslo_config import cfg
 from oslo_log import log
 
-from moorage.agents.hearing import Hearing
 from moorage.agents.records import L3, Agent
 from moorage.agents.room import Agents
+from moorage.agents.silence import Proof
 from moorage.conf.given import is_set
 from moorage.db import tables
 from moorage.db.store import Store
@@ -18,6 +19,7 @@ from moorage.queues.records import Done, Job, Keep, Task, Wait
 from moorage.queues.room import Queues, Run, Steps, Work
 from moorage.records import Json, joined
 from moorage.routers.bindings import FAILOVER
+from moorage.routers.eligibility import takes_bindings
 from moorage.routers.lineups import Lineups
 from moorage.routers.movers import MOVES_PER_COMMIT as MOVES_PER_COMMIT
 from moorage.routers.movers import InStore, Mover
@@ -29,8 +31,33 @@ LOG = log.getLogger(__name__)
 
 _TASK = "Failover"
 _PAUSE = "pause"
-_NOWHERE = "an agent that can take its routers"
-_UNPROVEN = "one down time in which heartbeats could be heard"
+
+
+class Cause(enum.StrEnum):
+    UNPROVEN = "unproven"
+    PAUSE = "pause"
+    BRAKE = "brake"
+    OBSERVE = "observe"
+    FENCE = "fence"
+    NO_TARGET = "no_target"
+    OFF = "off"
+    SKIPPED = "skipped"
+    FAILING = "failing"
+
+
+class Hold(NamedTuple):
+    """Why a dead agent's routers stay where they are."""
+
+    cause: Cause
+    waiting_for: str
+
+
+_NOWHERE = Hold(Cause.NO_TARGET, "an agent that can take its routers")
+_UNPROVEN = Hold(Cause.UNPROVEN, "one down time in which heartbeats could be heard")
+_PAUSED = Hold(Cause.PAUSE, "the end of the pause")
+_OBSERVING = Hold(Cause.OBSERVE, "mode = act; it only observes, and would move them now")
+_SKIPPED = Hold(Cause.SKIPPED, "a resume, since it was skipped")
+_OFF = Hold(Cause.OFF, "allow_automatic_l3agent_failover = true")
 
 
 class Fence(Protocol):
@@ -68,18 +95,17 @@ class Failover:
         self._mode = mode_of(conf)
         self._max_down_fraction: float = conf.failover.max_down_fraction
         self._stays = store.records(tables.failover_stays, Stay)
-        self._hearing: Hearing | None = None
-        self._announced: dict[str, list[str]] = {}
-        self._hold: tuple[Transaction | None, str | None] = None, None
+        self._proof: Proof | None = None  # that of this daemon's own last check
+        self._announced: dict[Hold, list[str]] = {}
+        self._hold: tuple[Transaction | None, Hold | None] = None, None
         queues.register(_TASK, self._fail_over, on_skip=self._call_off)
         agents.on_change(self._stop_if_back)
 
-    def check(self, tx: Transaction, hearing: Hearing) -> None:
+    def check(self, tx: Transaction, proof: Proof) -> None:
         """The leader's periodic step: starts the tasks, and wakes those whose wait has ended."""
-        if hearing is not self._hearing:  # the last check failed, and may have announced nothing
-            self._hearing, self._announced = hearing, {}
+        self._proof = proof
         planner: Planner | None = None
-        held: dict[str, list[str]] = {}
+        held: dict[Hold, list[str]] = {}
         for agent in self._dead():
             queue, job = _task_of(agent.host)
             task = self._queues.find(queue, job)
@@ -88,15 +114,15 @@ class Failover:
                 continue
             task = task or self._queues.add_last(tx, queue, job)
             planner = planner or self._routers.planner()
-            reason = self._reason_to_wait(tx, agent) or self._lack_of_room(planner, agent.host)
-            if reason != task.waiting_for:
+            hold = self._reason_to_wait(tx, agent) or self._lack_of_room(planner, agent.host)
+            if hold is None or hold != _hold_of(task):
                 self._queues.wake(tx, task.id)
-            if reason:
-                held.setdefault(reason, []).append(agent.host)
+            if hold:
+                held.setdefault(hold, []).append(agent.host)
         self._announce(tx, held)
 
     def pause(self, tx: Transaction, seconds: float | None) -> None:
-        tx.put(self._stays, Stay(_PAUSE, None if seconds is None else tx.now + seconds))
+        tx.put(self._stays, Stay(_PAUSE, None if seconds is None else tx.now + seconds, tx.now))
 
     def resume(self, tx: Transaction) -> None:
         """Also lets the failovers go on that were skipped."""
@@ -116,9 +142,7 @@ class Failover:
                 {
                     "host": host,
                     "routers": len(self._routers.bindings.on_host[host]),
-                    "waiting_for": "a resume, since it was skipped"
-                    if self._is_skipped(host)
-                    else state,
+                    "waiting_for": _SKIPPED.waiting_for if self._is_skipped(host) else state,
                     "moves": [move.view() for move in self._moves(planner, host)],
                 }
             )
@@ -131,18 +155,39 @@ class Failover:
             "dead": dead,
         }
 
-    def _announce(self, tx: Transaction, held: dict[str, list[str]]) -> None:
-        for reason, hosts in held.items():
-            if hosts != self._announced.get(reason):
-                LOG.warning("The failover of %s waits for %s", ", ".join(hosts), reason)
-                tx.notify("failover.held", {"hosts": hosts, "reason": f"waiting for {reason}"})
-        self._announced = held
+    def holds(self) -> dict[str, Hold]:
+        """Gives what keeps each dead agent's routers on it, by host. Any daemon can tell."""
+        holds = {}
+        for host in (a.host for a in self._dead() if self._routers.bindings.on_host[a.host]):
+            task = self._queues.find(*_task_of(host))
+            if self._mode == "off":
+                holds[host] = _OFF
+            elif self._is_skipped(host):
+                holds[host] = _SKIPPED
+            elif task and (hold := _hold_of(task)):
+                holds[host] = hold
+            elif task and task.last_error:
+                holds[host] = Hold(Cause.FAILING, task.last_error)
+        return holds
+
+    def long_pause(self) -> float | None:
+        """Gives for how many seconds failover has been paused, if that is over a down time."""
+        seconds = self._store.now - pause.since if (pause := self._pause()) else 0
+        return seconds if seconds > self._agents.down_time[L3] else None
+
+    def _announce(self, tx: Transaction, held: dict[Hold, list[str]]) -> None:
+        for hold, hosts in held.items():
+            if hosts != self._announced.get(hold):
+                reason = f"waiting for {hold.waiting_for}"
+                LOG.warning("The failover of %s is %s", ", ".join(hosts), reason)
+                tx.notify("failover.held", {"hosts": hosts, "reason": reason})
+        tx.after_commit(lambda: setattr(self, "_announced", held))
 
     def _dead(self) -> list[Agent]:
         dead = (agent for agent in self._agents.of_type(L3) if not agent.alive)
         return sorted(dead, key=lambda agent: agent.host)
 
-    def _lack_of_room(self, planner: Planner, host: str) -> str | None:
+    def _lack_of_room(self, planner: Planner, host: str) -> Hold | None:
         try:
             can_go_on = self._has_moves(host) or any(self._moves(planner, host))
             return None if can_go_on else _NOWHERE
@@ -155,13 +200,14 @@ class Failover:
         is_inspected = False
         while (agent := self._agents.find(L3, host)) and not agent.alive and self._is_due(host):
             state = {"is_fenced": is_fenced}
-            if reason := self._reason_to_wait(run.tx, agent):
-                return Wait(reason, state=state)
+            if hold := self._reason_to_wait(run.tx, agent):
+                return Wait(hold.waiting_for, state=state | {"cause": hold.cause})
             room, plan = self._mover.room(run), self._moves(self._routers.planner(), host)
             if not (moves := list(itertools.islice(plan, room))):
                 # And so no fence: the machine may still be forwarding packets.
-                wait = self._mover.unfinished(run) or Wait(_NOWHERE)
-                return Wait(wait.reason, wait.seconds, state)
+                if wait := self._mover.unfinished(run):
+                    return Wait(wait.reason, wait.seconds, state)
+                return Wait(_NOWHERE.waiting_for, state=state | {"cause": _NOWHERE.cause})
             if is_fenced:
                 self._mover.start(run, moves, FAILOVER)
                 return Keep(state)
@@ -189,29 +235,35 @@ class Failover:
     def _is_skipped(self, host: str) -> bool:
         return self._stays.get(joined("skipped", host)) is not None
 
-    def _reason_to_wait(self, tx: Transaction, agent: Agent) -> str | None:
-        hearing = self._hearing
-        if not hearing or not hearing.is_current(tx.now):
+    def _reason_to_wait(self, tx: Transaction, agent: Agent) -> Hold | None:
+        proof = self._proof
+        if not proof or not proof.is_current(tx.now):
             return _UNPROVEN
-        if hearing.silence(self._agents.last_heard(agent)) < self._agents.down_time[L3]:
+        if self._agents.last_heard(agent) > proof.dead_before(self._agents.down_time[L3]):
             return _UNPROVEN
         if self._hold[0] is not tx:  # once for all hosts, since it looks at every agent
             self._hold = tx, self._reason_to_hold_all()
         return self._hold[1]
 
-    def _reason_to_hold_all(self) -> str | None:
+    def _reason_to_hold_all(self) -> Hold | None:
         if self._pause():
-            return "the end of the pause"
+            return _PAUSED
         if self.is_braking():
             share = f"{self._max_down_fraction:.0%}"
-            return f"the brake: more than {share} of the open L3 agents look dead"
+            return Hold(
+                Cause.BRAKE, f"the brake: more than {share} of the open L3 agents look dead"
+            )
         if self._mode == "observe":
-            return "mode = act; it only observes, and would move them now"
-        return self._fence.obstacle()
+            return _OBSERVING
+        return Hold(Cause.FENCE, obstacle) if (obstacle := self._fence.obstacle()) else None
 
     def is_braking(self) -> bool:
-        hosts = {agent.host for agent in self._agents.of_type(L3) if agent.admin_state_up}
-        return len(hosts & self._routers.quiet_hosts()) > self._max_down_fraction * len(hosts)
+        return self.would_brake(self._routers.quiet_hosts())
+
+    def would_brake(self, quiet: Set[str]) -> bool:
+        """Agents that take no bindings are left out, or many of them would hide an outage."""
+        hosts = {a.host for a in self._agents.of_type(L3) if a.admin_state_up and takes_bindings(a)}
+        return len(hosts & quiet) > self._max_down_fraction * len(hosts)
 
     def _pause(self) -> Stay | None:
         pause = self._stays.get(_PAUSE)
@@ -227,3 +279,8 @@ class Failover:
 
 def _task_of(host: str) -> tuple[str, Job]:
     return f"failover/{host}", Job(_TASK, host)
+
+
+def _hold_of(task: Task) -> Hold | None:
+    cause = task.state.get("cause")
+    return Hold(Cause(cause), task.waiting_for) if cause and task.waiting_for else None

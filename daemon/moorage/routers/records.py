@@ -97,6 +97,7 @@ class Stay(Record, frozen=True):
 
     id: str
     until: float | None = None
+    since: float = 0.0
 
 
 class Move(NamedTuple):

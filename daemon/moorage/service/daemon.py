@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import gc
+import os
 import threading
 import time
 import uuid
@@ -13,9 +14,9 @@ from typing import TYPE_CHECKING
 from oslo_config import cfg
 from oslo_log import log
 
-from moorage.db import engine, schema
+from moorage.db import engine, history, schema
 from moorage.db.database import Database
-from moorage.db.leadership import Membership
+from moorage.db.leadership import Membership, Term
 from moorage.db.store import DatabaseUnavailable, Store
 from moorage.openstack.neutron.ownership import refuse_other_owner
 from moorage.placement.rules import Weigher
@@ -45,7 +46,10 @@ if TYPE_CHECKING:
 
 LOG = log.getLogger(__name__)
 
-_STOP_SECONDS = 30.0
+_STOP_SECONDS = 12.0
+_PRUNE_SECONDS = 10.0
+_UNSETTLED_SECONDS = 15.0
+_STUCK_SECONDS = 60
 _EXCLUDED_SECONDS = 12.0  # long enough for the broker to drop the connection of a dead daemon
 
 
@@ -56,12 +60,13 @@ class Daemon:
         layout = layout_for(conf)
         self._locks = contextlib.ExitStack()
         self._engine = engine.create_engine(engine.database_url(conf))
-        self.store = Store(Database(self._engine))
+        impatient = engine.create_engine(self._engine.url, engine.SILENCE_SECONDS)
+        self.store = Store(Database(impatient))
         self.cloud = Cloud(self.store, conf)
         membership = Membership(self.store, f"{conf.host}.{uuid.uuid4().hex[:8]}", conf.host)
         neutron_agents = NeutronAgents(conf, self.cloud)
         methods = endpoints.methods(self.cloud, membership)
-        dispatcher = Dispatcher(self.store, methods, neutron_agents.apis)
+        self._dispatcher = dispatcher = Dispatcher(self.store, methods, neutron_agents.apis)
 
         self._hub: Hub | None = None
         self._inlet: Inlet
@@ -81,16 +86,20 @@ class Daemon:
             "sender": Sender(conf, new_outlet, self.cloud.kept_notifications).run,
             "queue worker": Worker(self.cloud.queues).run,
             "liveness check": LivenessCheck(conf, self.cloud, membership, new_outlet, layout).run,
+            "pruner": self._prune,
         }
         if self.cloud.neutron_watch:
             duties["Neutron watch"] = self.cloud.neutron_watch.run
         if neutron_agents.is_enabled:
             duties["router keeper"] = neutron_agents.keep_routers_current
         checks = [each.NAME for each in (LivenessCheck, self.cloud.neutron_watch) if each]
-        health = Health(membership, checks, functools.partial(self._broker_problem, dispatcher))
+        self._nova = _nova_service(conf, self.store)
+        parts = {"broker": self._broker_problem, "duties": self._duties_problem}
+        if self._nova:
+            parts["placement"] = self._nova.placement_problem
+        health = Health(membership, self.cloud.agents, checks, parts)
         mind_outbox = functools.partial(dispatcher.mind_outbox, conf.limits.outbox)
         self._leader = Leader(membership, self._inlet, duties, mind_outbox, health.note_renewal)
-        self._nova = _nova_service(conf, self.store)
         self._http: HttpServer | None = None
         if conf.http.bind:
             metrics = Metrics(self.cloud, membership, health)
@@ -119,7 +128,7 @@ class Daemon:
     def _await_schema(self) -> None:
         while not self._stop_serving.is_set():
             try:
-                with schema.connect(self._engine) as connection:
+                with schema.connect(self.store.database.engine) as connection:
                     schema.check(connection)
                 return
             except schema.Unreachable as error:
@@ -136,8 +145,12 @@ class Daemon:
             self._beside = [
                 _start("Nova server", self._nova.run, self._stop_serving),
                 _start("Nova cache", self._nova.scheduler.keep_fresh, self._stop_serving),
+                _start("Placement check", self._nova.check_placement, self._stop_serving),
             ]
         self._leading = _start("lease", self._leader.run, self._stop_leading)
+        if self.store.database.is_shared:
+            _start("poller", self._leader.follow_others, self._stop_leading)
+        _start("watchdog", self._exit_if_stuck, self._stop_leading)
 
     def wait_until_serving(self) -> None:
         """Raises beside a daemon with another database, whose restart would let this one in."""
@@ -154,31 +167,59 @@ class Daemon:
             self._nova.scheduler.ranking.policy.weigh_with(weighers)
 
     def stop(self) -> None:
-        """Finishes the messages that it holds, and then sends what they caused."""
+        """Finishes the messages that it holds and sends what they caused, unless that hangs."""
+        stopping = threading.Thread(target=self._stop_in_order, name="stop", daemon=True)
+        stopping.start()
+        stopping.join(_STOP_SECONDS)
+        LOG.info("Stopped, with work left for another daemon" if stopping.is_alive() else "Stopped")
+
+    def _stop_in_order(self) -> None:
         self._stop_serving.set()
-        for each in self._beside:
-            each.join(_STOP_SECONDS)
-        if self._serving:
-            self._serving.join(_STOP_SECONDS)
+        for each in filter(None, [*self._beside, self._serving]):
+            each.join()
         self._stop_leading.set()
         if self._leading:
-            self._leading.join(_STOP_SECONDS)
+            self._leading.join()
             with contextlib.suppress(DatabaseUnavailable):
                 self._leader.resign()
             self.store.close()
         if self._hub and self._serving:
             self._hub.flush()
         self._locks.close()
-        LOG.info("Stopped")
 
-    def _broker_problem(self, dispatcher: Dispatcher) -> str | None:
+    def _prune(self, term: Term) -> None:
+        while not term.over.wait(_PRUNE_SECONDS):
+            with term.writing() as tx:
+                history.prune(term.store.database.connection, tx)
+                self._dispatcher.tries.prune(tx)
+
+    def _exit_if_stuck(self, stop: threading.Event) -> None:
+        """Ends a daemon whose plug-in hangs, since no thread can be made to give the store up."""
+        job, seconds = None, 0
+        while not stop.wait(1):  # counted in waits, so that a freeze of the daemon adds only one
+            running = self._dispatcher.running
+            job, seconds = running, seconds + 1 if running and running is job else 0
+            if seconds > _STUCK_SECONDS:
+                LOG.critical("One request has run for %d s, so the daemon exits", seconds)
+                stop.wait(1)  # for the log
+                os._exit(os.EX_SOFTWARE)
+
+    def _duties_problem(self) -> str | None:
+        failing = self._leader.failing_duties()
+        return f"the {' and the '.join(failing)} keeps failing; see the log" if failing else None
+
+    def _broker_problem(self) -> str | None:
         if self._inlet.excluded_since:
             return str(OtherDatabase())
+        if self._dispatcher.held_back_by:
+            return self._dispatcher.held_back_by
         if not self._inlet.session:
             return "the daemon is not consuming its queue"
+        if (lag := self.store.clock() - self._inlet.settled_at) > _UNSETTLED_SECONDS:
+            return f"the daemon has held messages for {lag:.0f} s"
         if self._nova and not self._nova.has_hosts:
             return "the daemon takes no request of Nova's until it has read Nova's databases"
-        return dispatcher.held_back_by
+        return None
 
 
 def _start(

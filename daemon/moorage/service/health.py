@@ -1,42 +1,53 @@
 """Whether this daemon can do its job, answered without waiting for what may be hanging."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 
+from moorage.agents.records import L3
+from moorage.agents.room import Agents
+from moorage.agents.silence import Doubt
 from moorage.db.leadership import LEASE_SECONDS, Membership
 
+Verdict = Callable[[], str | None]  # what is wrong, or None
+
 _CHECK_PATIENCE_SECONDS = 20  # a change of leader may take 15
+# A stranger, a stalled peer or Neutron's outage is no fault of the leader's.
+_LEADERS_DOUBTS = (Doubt.BROKER_AWAY, Doubt.NO_CONSUMER, Doubt.PROBES_LATE, Doubt.REPEATED_OUTAGES)
 
 
 class Health:
     def __init__(
         self,
         membership: Membership,
+        agents: Agents,
         checks: Collection[str],
-        broker_problem: Callable[[], str | None],
+        parts: Mapping[str, Verdict],
     ) -> None:
         """`checks` names the periodic checks that the leader should be making."""
-        self._membership, self._broker_problem = membership, broker_problem
+        self._membership, self._agents, self._parts = membership, agents, parts
         self._renewed_at = float("-inf")
         self._good_until = dict.fromkeys(checks, float("-inf"))
+        self._failover_problem: str | None = None
 
     def note_renewal(self) -> None:
         """Called once the lease's renewal is committed. The store must be held."""
-        self._renewed_at = time.monotonic()
-        offset, leader = self._renewed_at - self._membership.store.now, self._membership.leader()
+        self._renewed_at, now = time.monotonic(), self._membership.store.now
+        self._failover_problem = None
         for name in self._good_until:
-            if check := leader and leader.checks.get(name):
-                good_until = check.at + check.interval + _CHECK_PATIENCE_SECONDS + offset
-                # A daemon that leads again still has the checks of its earlier term.
-                self._good_until[name] = max(good_until, self._good_until[name])
+            if proof := self._agents.proofs.get(name):
+                seconds_left = proof.checked_at + proof.interval + _CHECK_PATIENCE_SECONDS - now
+                self._good_until[name] = self._renewed_at + seconds_left
+                doubt = proof.obstacle(now, self._agents.down_time[L3])
+                if doubt and doubt in _LEADERS_DOUBTS and self._membership.leads():
+                    self._failover_problem = f"no death can be proven: {doubt.describe()}"
 
     def problems(self) -> dict[str, str | None]:
         """By part: what is wrong, or None."""
         now = time.monotonic()
         is_away = now - self._renewed_at > LEASE_SECONDS
         late = [name for name, good_until in self._good_until.items() if now > good_until]
-        return {
-            "broker": self._broker_problem(),
+        return {part: verdict() for part, verdict in self._parts.items()} | {
             "database": f"no commit in the last {LEASE_SECONDS:g} s" if is_away else None,
             "periodic_check": f"no leader has checked {' or '.join(late)} lately" if late else None,
+            "failover": self._failover_problem,
         }

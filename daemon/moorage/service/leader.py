@@ -1,5 +1,7 @@
-"""Keeps this daemon's row fresh, and runs the duties for as long as it leads."""
+"""Keeps this daemon's row and cache fresh, and runs the duties for as long as it leads."""
 
+import collections
+import contextlib
 import functools
 import threading
 import time
@@ -7,8 +9,9 @@ from collections.abc import Callable, Mapping
 
 from oslo_log import log
 
-from moorage.db import history
+from moorage.db.database import Database
 from moorage.db.leadership import Membership, Term
+from moorage.db.store import as_unavailable, retried_on_conflict
 from moorage.service import threads
 from moorage.service.bus import Inlet
 
@@ -17,9 +20,10 @@ LOG = log.getLogger(__name__)
 Duty = Callable[[Term], None]
 
 _RENEW_SECONDS = 1.0
-_WATCH_SECONDS = 0.05
-_PRUNE_SECONDS = 5.0
-_HANDOVER_SECONDS = 10.0
+_LEADER_POLL_SECONDS = 0.05
+_FOLLOWER_POLL_SECONDS = 0.5
+_SLOW_SECONDS = 1.0  # for one round trip, of which a commit needs up to four
+_HANDOVER_SECONDS = 5.0
 _RUSH_NUMBERS = 150  # between two renewals; a changing request takes about three
 
 
@@ -30,38 +34,49 @@ class Leader:
         inlet: Inlet,
         duties: Mapping[str, Duty],
         on_renewal: Callable[[], None],
-        after_renewal: Callable[[], None] = lambda: None,
+        after_renewal: Callable[[], None],
     ) -> None:
         """Both run with the store held: one inside each renewal, and one once it is committed."""
         self._membership, self._store, self._inlet = membership, membership.store, inlet
-        self._duties: dict[str, Duty] = {**duties, "pruner": _prune}
+        self._duties = duties
         self._on_renewal, self._after_renewal = on_renewal, after_renewal
         self._term: Term | None = None
-        self._threads: list[threading.Thread] = []
+        self._threads: list[threads.Thread] = []
 
     def run(self, stop: threading.Event) -> None:
         earlier: int | None = None
         while not stop.is_set():
-            may_lead = self._inlet.may_lead(wait=_RENEW_SECONDS)
-            with self._store.writing() as tx:
-                epoch = self._membership.renew(tx, self._inlet.session, may_lead)
-                self._on_renewal()
+            epoch, sequence = self._renew(self._inlet.may_lead(wait=_RENEW_SECONDS))
             # Writers take turns, so sharing a rush of writes would only split its commits.
-            is_rush = earlier is not None and tx.sequence - earlier > _RUSH_NUMBERS
+            is_rush = earlier is not None and sequence - earlier > _RUSH_NUMBERS
             self._inlet.give_way(is_rush and epoch is None)
-            earlier = tx.sequence
+            earlier = sequence
             if epoch != (self._term.epoch if self._term else None):
                 self._change_term(epoch)
-            renew_at = time.monotonic() + _RENEW_SECONDS
-            with self._store.reading():
-                self._after_renewal()
-            # The revision is the one thing that is polled: it tells of the other daemons' work.
-            is_watching = self._term and self._store.database.is_shared
-            while not stop.wait(_WATCH_SECONDS if is_watching else _RENEW_SECONDS):
-                with self._store.reading():  # so the renewal has little to replay under the lock
-                    pass
-                if time.monotonic() >= renew_at:
-                    break
+            stop.wait(_RENEW_SECONDS)
+
+    def follow_others(self, stop: threading.Event) -> None:
+        """Polls the revision, which tells of the other daemons' work, on a connection of its own.
+
+        So a poll holds no request up, and a renewal has little to replay under the lock.
+        """
+        store, delays = self._store, collections.deque([0.0], 3)
+        with contextlib.ExitStack() as cleanups, as_unavailable():
+            poller = Database(store.database.engine)
+            cleanups.callback(poller.disconnect)
+            while not stop.wait(_LEADER_POLL_SECONDS if self._term else _FOLLOWER_POLL_SECONDS):
+                asked_at = time.monotonic()
+                revision = poller.head(lock=False).revision
+                delays.append(time.monotonic() - asked_at)
+                if revision > store.revision:
+                    with store.reading():
+                        pass
+                # On so slow a link it would hold the lock nearly always, and starve the others.
+                is_slow = min(delays) > _SLOW_SECONDS and self._membership.has_peers()
+                store.unfit = f"it takes {min(delays):.1f} s to answer" if is_slow else None
+
+    def failing_duties(self) -> list[str]:
+        return [each.name for each in self._threads if each.keeps_failing]
 
     def resign(self) -> None:
         """Lets the duties finish, and frees the lease at once."""
@@ -72,6 +87,15 @@ class Leader:
             thread.join(max(0.0, deadline - time.monotonic()))
         with self._store.writing() as tx:
             self._membership.leave(tx)
+
+    @retried_on_conflict
+    def _renew(self, may_lead: bool) -> tuple[int | None, int]:
+        with self._store.writing() as tx:
+            inlet = self._inlet
+            epoch = self._membership.renew(tx, inlet.session, may_lead, inlet.settled_at)
+            self._on_renewal()
+            tx.after_commit(self._after_renewal)
+        return epoch, tx.sequence
 
     def _change_term(self, epoch: int | None) -> None:
         if self._term:
@@ -86,9 +110,3 @@ class Leader:
                 threads.start(name, functools.partial(duty, term), term.over)
                 for name, duty in self._duties.items()
             ]
-
-
-def _prune(term: Term) -> None:
-    while not term.over.wait(_PRUNE_SECONDS):
-        with term.writing() as tx:
-            history.prune(term.store.database.connection, tx)

@@ -1,22 +1,33 @@
 """The leader's periodic check: it probes, declares deaths, and starts failovers."""
 
 import contextlib
-from collections.abc import Callable
+import secrets
+import threading
+import time
+from collections.abc import Callable, Sequence
 
+import amqp
 from oslo_config import cfg
 from oslo_log import log
 
-from moorage.agents.hearing import Ear, Hearing
+from moorage.agents import probes
+from moorage.agents.probes import ConsumerState, Round, Rounds
+from moorage.agents.silence import Proof
+from moorage.db.collection import Change
 from moorage.db.leadership import Membership, Term
-from moorage.service import wire
+from moorage.db.store import retried_on_conflict
+from moorage.service import threads, wire
 from moorage.service.bus import Outlet
-from moorage.service.bus.layout import OWN_QUEUE, Layout
+from moorage.service.bus.layout import Layout
+from moorage.service.bus.publisher import Refused
 from moorage.service.cloud import Cloud
 from moorage_rpc.rabbit import link
 
 LOG = log.getLogger(__name__)
 
-_PROBE_SECONDS = 0.04  # a probe usually needs less; one that needs more counts in the next check
+_ARRIVAL_SECONDS = 0.04  # a probe usually needs less; one that needs more counts in the next check
+_LONGEST_PROBE_INTERVAL = 1.0
+_REFUSAL_SECONDS = 3.0  # a broker that takes this long to confirm is in alarm, or has no quorum
 
 
 class LivenessCheck:
@@ -28,51 +39,100 @@ class LivenessCheck:
         cloud: Cloud,
         membership: Membership,
         new_outlet: Callable[[], Outlet],
-        layout: Layout = OWN_QUEUE,
+        layout: Layout,
     ) -> None:
-        self._exchange, self._route = layout.probe_route
         self._interval: float = conf.failover.check_interval
-        self._cloud, self._membership, self._new_outlet = cloud, membership, new_outlet
+        self._cloud, self._membership = cloud, membership
+        self._new_outlet, self._route = new_outlet, layout.probe_route
 
     def run(self, term: Term) -> None:
-        """An error ends the run, and the next one begins with no silence on record."""
-        hearing = Hearing(patience=3 * max(1.0, self._interval))
-        with contextlib.closing(self._new_outlet()) as outlet:
+        """The probes leave from a thread of their own, which a busy store does not hold up."""
+        interval = min(self._interval, _LONGEST_PROBE_INTERVAL)
+        prober, stop = _Prober(term, self._membership, self._route, interval), threading.Event()
+        with term.store.listening(prober.notice), contextlib.ExitStack() as cleanups:
+            cleanups.callback(stop.set)
+            threads.start("prober", lambda: prober.run(self._new_outlet(), stop), stop)
             while not term.over.is_set():
-                consumers = self._probe(term, outlet, hearing.patience)
-                term.over.wait(_PROBE_SECONDS)
-                self._judge(term, hearing, consumers)
-                # The connection must hear from us more often than a long interval would allow.
-                left = self._interval - _PROBE_SECONDS
-                while not term.over.wait(min(left, 1.0)) and (left := left - 1.0) > 0:
-                    outlet.publish([])
+                prober.has_sent.clear()
+                prober.has_sent.wait(interval + _ARRIVAL_SECONDS)
+                term.over.wait(_ARRIVAL_SECONDS)
+                self._check(term, prober)
+                term.over.wait(self._interval - interval)
 
-    def _probe(self, term: Term, outlet: Outlet, patience: float) -> int | None:
-        with term.reading():
-            text = wire.request_text("probe", {"sent_at": term.store.now})
-        try:
-            outlet.publish([wire.Outgoing(self._exchange, self._route, text, expires_in=patience)])
-            return outlet.consumers()
-        except link.ERRORS as error:
-            LOG.debug("The probe was not sent: %s", error)
-            return None
-
-    def _judge(self, term: Term, hearing: Hearing, consumers: int | None) -> None:
+    @retried_on_conflict
+    def _check(self, term: Term, prober: "_Prober") -> None:
+        agents = self._cloud.agents
         with term.writing() as tx:
             tx.request_id = f"check-{tx.revision}"
-            ears = [
-                Ear(each.listening_since, each.seen_at, each.last_probe)
+            daemons = {
+                each.id: ConsumerState(each.listening_since, each.settled_at)
                 for each in self._membership.records.all()
                 if each.listening_since is not None
-            ]
-            earlier_doubt = hearing.doubt
-            hearing.observe(tx.now, ears, consumers)
-            if hearing.doubt != earlier_doubt:
-                LOG.info(
-                    "Heartbeats %s",
-                    f"are in doubt: {hearing.doubt}" if hearing.doubt else "are heard",
-                )
-            term.note_check(tx, self.NAME, self._interval, hearing.doubt)
-            self._cloud.agents.declare_deaths(tx, hearing)
-            if not self._cloud.neutron_watch:  # which has a hearing of its own
-                self._cloud.failover.check(tx, hearing)
+            }
+            stored = agents.proof(self.NAME, self._interval)
+            with prober.guard:
+                # From the copy in memory, which a failed commit has not taken back.
+                prober.proof = proof = prober.rounds.judge(prober.proof or stored, tx.now, daemons)
+            tx.put(agents.proofs, proof)
+            agents.declare_deaths(tx, proof)
+            if not self._cloud.neutron_watch:  # which has a proof of its own
+                self._cloud.failover.check(tx, proof)
+        if proof.doubt and proof.doubt != stored.doubt:
+            LOG.info("Heartbeats are in doubt: %s", proof.doubt.describe())
+        elif stored.doubt and not proof.doubt:
+            LOG.info("Heartbeats are heard")
+
+
+class _Prober:
+    def __init__(
+        self, term: Term, membership: Membership, route: tuple[str, str], interval: float
+    ) -> None:
+        self._store, self._membership = term.store, membership
+        self._route, self._interval = route, interval
+        self.rounds = Rounds(secrets.randbits(48))
+        self.proof: Proof | None = None
+        self._timeouts = 0
+        self.guard, self.has_sent = threading.Lock(), threading.Event()
+
+    def notice(self, changes: Sequence[Change]) -> None:
+        for records, key, _, new in changes:
+            if new and records is self._membership.records:
+                with self.guard:
+                    self.rounds.note_applied(self._store.clock(), key, new.probes)
+
+    def run(self, outlet: Outlet, stop: threading.Event) -> None:
+        with contextlib.closing(outlet):
+            while not stop.is_set():
+                began = time.monotonic()
+                self._send_round(outlet)
+                self.has_sent.set()
+                stop.wait(began + self._interval - time.monotonic())
+
+    def _send_round(self, outlet: Outlet) -> None:
+        sent: Round | None = None
+        began = self._store.clock()
+        try:
+            consumers = outlet.consumers()
+            with self.guard:
+                sent = self.rounds.begin(self._store.clock(), consumers)
+                messages = [self._probe(number, False) for number in sent.lasting]
+                messages += [self._probe(number, True) for number in sent.expiring]
+            outlet.publish(messages)
+            self._timeouts = 0
+            is_refused = self._store.clock() - sent.sent_at > _REFUSAL_SECONDS
+        except link.ERRORS as error:
+            LOG.debug("The probes were not sent: %s", error)
+            self._timeouts = self._timeouts + 1 if isinstance(error, TimeoutError) else 0
+            # One timeout may be a silent connection. Two, beside a working one, are the broker's.
+            is_refused = self._timeouts > 1 and self._membership.is_consuming_since(began)
+            is_refused |= isinstance(error, Refused | link.QueueOutOfReach | amqp.NotFound)
+            with self.guard:
+                self.rounds.note_disconnection(sent)
+        if is_refused:
+            with self.guard:
+                self.rounds.note_refusal(self._store.clock())
+
+    def _probe(self, number: int, expires: bool) -> wire.Outgoing:
+        text = wire.request_text("probe", {"number": number})
+        seconds = probes.EXPIRING_SECONDS if expires else probes.LASTING_SECONDS
+        return wire.Outgoing(*self._route, text, needs_queue=True, expires_in=seconds)

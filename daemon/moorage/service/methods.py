@@ -7,10 +7,14 @@ from typing import Any
 
 import msgspec
 
+from moorage.db.store import Store
 from moorage.db.transaction import Transaction
 from moorage.records import parse
 
 Function = typing.TypeVar("Function", bound=Callable[..., Any])
+
+_LARGE_STORE = 10_000  # records
+_SMALL_PAGE = 1000
 
 
 def heartbeat(function: Function) -> Function:
@@ -19,10 +23,25 @@ def heartbeat(function: Function) -> Function:
     return function
 
 
-def first_in_commit(function: Function) -> Function:
-    """Marks a method that reads rows, which other requests write only at their commit's end."""
-    function.goes_first = True  # type: ignore[attr-defined]
+def long_read(function: Function) -> Function:
+    """Marks a read that may take long, and so is answered from a snapshot.
+
+    A method that has `dry_run` is such a read only with that set, and then gets no transaction.
+    """
+    function.length = "long"  # type: ignore[attr-defined]
     return function
+
+
+def listing(function: Function) -> Function:
+    """Marks a read that is long only if the store is large, and no small `limit` is given."""
+    function.length = "listing"  # type: ignore[attr-defined]
+    return function
+
+
+def own_snapshot(function: Function) -> Function:
+    """Marks a long read that takes its snapshots itself. It runs without the store held."""
+    function.takes_snapshot = True  # type: ignore[attr-defined]
+    return long_read(function)
 
 
 def relayed(function: Function) -> Function:
@@ -39,7 +58,8 @@ class Method:
         parameters = dict(inspect.signature(function).parameters)
         self.writes = parameters.pop("tx", None) is not None
         self.is_heartbeat: bool = getattr(function, "is_heartbeat", False)
-        self.goes_first: bool = getattr(function, "goes_first", False)
+        self.takes_snapshot: bool = getattr(function, "takes_snapshot", False)
+        self._length: str | None = getattr(function, "length", None)
         self.is_relayed: bool = getattr(function, "is_relayed", False)
         fields: list[Any] = [
             (p.name, p.annotation) if p.default is p.empty else (p.name, p.annotation, p.default)
@@ -52,6 +72,15 @@ class Method:
 
     def named(self, arguments: tuple[Any, ...]) -> dict[str, Any]:
         return dict(zip(self._schema.__struct_fields__, arguments, strict=True))
+
+    def is_long_read(self, arguments: tuple[Any, ...], store: Store) -> bool:
+        if self._length is None:
+            return False
+        given = self.named(arguments)
+        if self._length == "long":
+            return bool(given.get("dry_run", True))
+        size = sum(len(records.by_id) for records in store.collections)
+        return size > _LARGE_STORE and (given.get("limit") or size) > _SMALL_PAGE
 
     def __call__(self, tx: Transaction | None, arguments: tuple[Any, ...]) -> Any:
         return self.function(tx, *arguments) if self.writes else self.function(*arguments)

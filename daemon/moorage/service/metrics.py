@@ -9,11 +9,13 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from moorage.agents.records import COMPUTE, L3
+from moorage.agents.silence import Doubt
 from moorage.db import outbox
 from moorage.db.leadership import Membership
 from moorage.db.store import DatabaseUnavailable
 from moorage.db.transaction import Transaction
 from moorage.queues.records import Task
+from moorage.routers.failover import Cause
 from moorage.service.cloud import Cloud
 from moorage.service.health import Health
 from moorage_rpc.events import EVENTS
@@ -66,7 +68,8 @@ class Metrics(Collector):
             "part",
         )
         gauges = []
-        if not problems["database"]:  # else the scrape could hang, and lose the counters too
+        # A scrape that hung would lose the counters too.
+        if not (problems["database"] or self._cloud.store.stalled_for() > 1):
             with contextlib.suppress(DatabaseUnavailable), self._cloud.store.reading():
                 gauges = [*self._of_agents(), *self._of_work()]
         yield from gauges
@@ -87,18 +90,28 @@ class Metrics(Collector):
         yield _gauge("dead_agents", "Agents that have been declared dead.", counts, "agent_type")
         held = sum(not a.alive and bool(cloud.routers.bindings.on_host[a.host]) for a in agents[L3])
         yield _number("held_failovers", "Dead L3 agents that still have routers.", held)
+        causes = {hold.cause for hold in cloud.failover.holds().values()}
+        causes |= {Cause.PAUSE} if cloud.failover.long_pause() else set()
+        down_time = cloud.agents.down_time[L3]
+        doubts = {proof.obstacle(cloud.store.now, down_time) for proof in cloud.agents.proofs.all()}
+        yield _gauge(
+            "failover_blocked",
+            "1 for each reason that holds a dead agent's routers, or that has kept failover from "
+            "acting for a down time.",
+            {reason: reason in causes | doubts for reason in (*Cause, *Doubt)},
+            "reason",
+        )
         foreign = len(cloud.origins.held_hosts())
         yield _number("foreign_agents", "L3 agents that run another database's routers.", foreign)
         unbound = len(cloud.routers.waiting)
         yield _number("unbound_routers", "Routers that wait for an agent.", unbound)
 
     def _of_work(self) -> Iterator[GaugeMetricFamily]:
-        store, leader = self._cloud.store, self._membership.leader()
-        is_leader = bool(leader and leader.id == self._membership.id)
-        yield _number("leader", "1 if this daemon leads.", is_leader)
-        is_in_doubt = bool(leader and any(check.doubt for check in leader.checks.values()))
+        store, proofs = self._cloud.store, self._cloud.agents.proofs.all()
+        yield _number("leader", "1 if this daemon leads.", self._membership.leads())
+        is_in_doubt = any(proof.doubt for proof in proofs)
         yield _number("heartbeats_in_doubt", "1 while silence is no proof of death.", is_in_doubt)
-        lag = outbox.lag(store.database.connection, store.now)
+        lag = outbox.lag(store.database.connection, store.now + store.skew)
         yield _number("outbox_lag_seconds", "The age of the oldest unsent notification.", lag)
         queues = self._cloud.kept_notifications.queues.all()
         yield _gauge(

@@ -3,6 +3,7 @@
 import contextlib
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterator
 
 import oslo_messaging
@@ -11,7 +12,8 @@ from oslo_log import log
 
 from moorage.db.store import Store
 from moorage.openstack.findings import Finding
-from moorage.openstack.nova import scheduler
+from moorage.openstack.nova import placement_api, scheduler
+from moorage.openstack.nova.placement_api import PlacementApi
 from moorage.openstack.nova.shadow import Shadow
 from moorage.service import wire
 from moorage.service.bus.messages import request_in
@@ -22,6 +24,8 @@ from moorage_rpc.transport import get_rpc_transport
 
 LOG = log.getLogger(__name__)
 
+_PLACEMENT_SECONDS = 3.0
+_NOBODY = str(uuid.UUID(int=0))
 _SHADOW_QUEUE = "scheduler.moorage-shadow"
 # It must never weigh on Nova's broker: the oldest copies are dropped, and so is a forgotten queue.
 _SHADOW_LIMITS = {"x-max-length": 1000, "x-message-ttl": 10_000, "x-expires": 60_000}
@@ -36,6 +40,18 @@ class NovaService:
         self._shadow = Shadow(self.scheduler, store)
         self.on_answer: Callable[[str, float], None] = lambda verdict, seconds: None
         self.has_hosts = False
+        self._placement = PlacementApi(placement_api.connect(conf))
+        self._placement_answered_at = float("-inf")
+
+    def check_placement(self, stop: threading.Event) -> None:
+        while not stop.is_set():
+            self._placement.allocations(_NOBODY)
+            self._placement_answered_at = time.monotonic()
+            stop.wait(_PLACEMENT_SECONDS)
+
+    def placement_problem(self) -> str | None:
+        is_away = time.monotonic() - self._placement_answered_at > 3 * _PLACEMENT_SECONDS
+        return "Placement does not answer; see the log" if is_away else None
 
     def run(self, stop: threading.Event) -> None:
         self.has_hosts = False

@@ -14,6 +14,7 @@ from moorage.db import outbox
 from moorage.db.kept_notifications import KeptNotifications
 from moorage.db.leadership import LEASE_SECONDS, Term
 from moorage.db.outbox import Cast, Message, Notification
+from moorage.db.store import retried_on_conflict
 from moorage.service import threads, wire
 from moorage.service.bus import Outlet
 from moorage.service.bus.notification_queue import QueueDelivery
@@ -66,6 +67,8 @@ class Sender:
         self._new_outlet = new_outlet
         self._own_broker: broker.Broker | None = None
         self._casts_through = 0
+        # How far the store had got at the last fruitless search for casts (True) or anything.
+        self._found_nothing: dict[bool, tuple[str, int]] = {}
         self._hurry = threading.Event()  # an agent is waiting
         self._casts_sent = threading.Event()
         self._threads: dict[Term, threading.Thread] = {}
@@ -184,11 +187,17 @@ class Sender:
             for each in notifications:
                 getattr(notifier, wire.priority(each))({}, each.event_type, each.payload)
         if messages:
-            with term.writing() as tx:
-                outbox.forget(term.store.database.connection, messages[-1].sequence)
-                for queue, sent, dropped in to_keep:
-                    self._kept.keep(tx, queue, sent, dropped)
+            self._forget(term, messages[-1].sequence, to_keep)
         return bool(is_resending)
+
+    @retried_on_conflict
+    def _forget(
+        self, term: Term, through: int, to_keep: Sequence[tuple[str, Sequence[Notification], int]]
+    ) -> None:
+        with term.writing() as tx:
+            tx.execute(outbox.FORGET, through=through)
+            for queue, sent, dropped in to_keep:
+                self._kept.keep(tx, queue, sent, dropped)
 
     def _pause_after(self, messages: Sequence[Message]) -> bool:
         if 0 < len(messages) < _BATCH:
@@ -196,10 +205,15 @@ class Sender:
         return bool(messages)
 
     def _fetch(self, term: Term, after: int) -> list[Message]:
+        store = term.store
+        if self._found_nothing.get(after > 0) == (store.database_id, store.sequence):
+            return []  # most commits, such as heartbeats, send nothing
         while True:
             began = time.monotonic()
             with term.reading():
-                messages = outbox.oldest(term.store.database.connection, _BATCH, after)
+                messages = outbox.oldest(store.database.connection, _BATCH, after)
+                if not messages:
+                    self._found_nothing[after > 0] = store.database_id, store.sequence
             # After a freeze, another daemon may have sent these, and newer ones.
             if time.monotonic() - began < LEASE_SECONDS:
                 return messages

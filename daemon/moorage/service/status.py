@@ -10,18 +10,21 @@ from moorage.db.leadership import Membership
 from moorage.placement import capacity
 from moorage.queues.records import Task
 from moorage.records import Json
+from moorage.routers.failover import Cause
 from moorage.routers.origins import HELD
 from moorage.service.bus.notification_queue import describe_backlog
 from moorage.service.cloud import Cloud
 
 _PATIENCE_SECONDS = 10  # a wait that is shorter is work in progress
 _LISTED = 20  # of each kind of trouble
+_TASKLESS = (Cause.OFF, Cause.SKIPPED)  # any other hold shows as a task that waits
 
 
 def daemons(membership: Membership) -> list[Json]:
+    skew = membership.store.skew
     return [
         {"id": each.id, "host": each.host, "leader": each.epoch is not None}
-        | {"consuming": each.listening_since is not None, "seen_at": each.seen_at}
+        | {"consuming": each.listening_since is not None, "seen_at": each.seen_at + skew}
         for each in sorted(membership.records.all(), key=lambda each: each.id)
     ]
 
@@ -44,14 +47,21 @@ def status(cloud: Cloud, membership: Membership) -> Json:
 
 def _stuck(cloud: Cloud, membership: Membership) -> Iterator[tuple[str, str]]:
     now = cloud.store.now
-    if not (leader := membership.leader()):
+    if not membership.leader():
         yield "queues and failover", "no daemon leads"
-    for name, check in leader.checks.items() if leader else ():
-        if now - check.at > _PATIENCE_SECONDS + check.interval:
-            yield f"the check of {name}", f"it last succeeded {now - check.at:.0f} s ago"
-        elif check.doubt:
-            yield f"the check of {name}", f"silence does not count now: {check.doubt}"
-    if (lag := outbox.lag(cloud.store.database.connection, now)) > _PATIENCE_SECONDS:
+    for proof in cloud.agents.proofs.all():
+        doubt = proof.obstacle(now, cloud.agents.down_time[L3]) or proof.doubt
+        if (age := now - proof.checked_at) > _PATIENCE_SECONDS + proof.interval:
+            yield f"the check of {proof.id}", f"it last succeeded {age:.0f} s ago"
+        elif doubt:
+            yield f"the check of {proof.id}", f"silence does not count: {doubt.describe()}"
+    if cloud.failover.long_pause():
+        yield "failover", "it is paused; `moorage failover resume` ends that"
+    taskless = [(h, w) for h, w in cloud.failover.holds().items() if w.cause in _TASKLESS]
+    for host, hold in taskless[:_LISTED]:
+        yield f"failover/{host}", f"waits for {hold.waiting_for}"
+    lag = outbox.lag(cloud.store.database.connection, now + cloud.store.skew)
+    if lag > _PATIENCE_SECONDS:
         yield "notifications", f"the oldest has waited {lag:.0f} s for the broker"
 
     for queue in cloud.kept_notifications.queues.all():

@@ -33,6 +33,8 @@ class Incoming:
     is_monitored: bool = False  # the caller wants signs of life; any other would choke on them
     error: MoorageError | None = None  # set if it cannot even be read
     topic: str = targets.TOPIC
+    is_redelivered: bool = False
+    digest: str | None = None  # of a redelivered message that has no unique id
 
 
 class Outgoing(NamedTuple):

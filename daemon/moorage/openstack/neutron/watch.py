@@ -5,18 +5,23 @@ failover also needs a whole down time of silence in which the API answered and o
 """
 
 import datetime
+import statistics
 from collections.abc import Sequence
 
 from oslo_config import cfg
 
-from moorage.agents.hearing import Hearing
 from moorage.agents.records import L3, Agent, Heartbeat
+from moorage.agents.silence import Doubt, Proof
 from moorage.db.leadership import Term
+from moorage.db.store import retried_on_conflict
 from moorage.db.transaction import Transaction
 from moorage.openstack.neutron.api import NeutronApi, Sighting
 from moorage.openstack.neutron.mirror import Mirror
 from moorage.openstack.neutron.moves import NeutronMover
 from moorage.routers.failover import Failover
+from moorage_rpc.exceptions import CloudUnreachable
+
+_JITTER = 1.1
 
 
 class Watch:
@@ -33,7 +38,9 @@ class Watch:
         self._api, self._mirror, self._agents, self._failover = api, mirror, mirror.agents, failover
         self._survey, self._switch = mover.survey, mover.switch
         self._options, self._default_zone = conf.neutron_scheduler, conf.default_availability_zone
-        self.hearing = Hearing(max(3 * self._options.poll_interval, conf.agent_down_time / 4))
+        self._down_time: float = conf.agent_down_time
+        self._longest_gap: float = max(3 * self._options.poll_interval, self._down_time / 4)
+        self._has_failed = True  # since the last reading; a start counts as a failure
         self._surveyed_at = float("-inf")
         self._signs: dict[str, object] = {}  # by agent: what hints at a change of its routers
 
@@ -46,26 +53,60 @@ class Watch:
         with term.reading():
             asked_at, unsure = term.store.now, set(self._switch.untold())
             before = {agent.host: agent for agent in self._agents.of_type(L3)}
-        sightings = self._api.agents()
+        try:
+            sightings = self._api.agents()
+        except CloudUnreachable:
+            self._has_failed = True
+            raise
+        self._judge(term, sightings, asked_at, unsure, before)
+        self._has_failed = False
+
+    @retried_on_conflict
+    def _judge(
+        self,
+        term: Term,
+        sightings: Sequence[Sighting],
+        asked_at: float,
+        unsure: set[str],
+        before: dict[str, Agent],
+    ) -> None:
         with term.writing() as tx:
             tx.request_id = f"check-{tx.revision}"
+            proof = self._agents.proof(self.NAME, self._options.poll_interval)
             # What moorage has itself changed since it asked is newer than the answer.
-            unsure |= {a.host for a in self._agents.of_type(L3) if a is not before.get(a.host)}
-            was_deaf = self._is_deaf()
-            self._take_in(tx, sightings, unsure)
-            # After an outage the agents come back one by one, and the late ones are not dead.
-            is_recovering = was_deaf and not self._is_deaf()
-            doubt = "Neutron has only just heard most agents again" if is_recovering else None
-            self.hearing.witness(tx.now, asked_at, doubt)
-            self._queue_surveys(tx, sightings)
-            self._failover.check(tx, self.hearing)
-            term.note_check(tx, self.NAME, self._options.poll_interval, self.hearing.doubt)
+            changed = {a.host for a in self._agents.of_type(L3) if a is not before.get(a.host)}
+            is_prompt = asked_at - proof.checked_at <= self._longest_gap
+            was_deaf = self._is_deaf(proof.through)
+            self._take_in(tx, sightings, unsure | changed, proof.through if is_prompt else 0)
+            doubt = None
+            if self._has_failed and not is_prompt:
+                doubt = Doubt.STARTING
+            elif was_deaf and not self._is_deaf(asked_at):
+                # After an outage the agents come back one by one, and the late ones are not dead.
+                doubt = Doubt.NEUTRON_OUTAGE
+            # A check that is only slow counts for no more than a prompt one could.
+            start = proof.through if is_prompt else asked_at - self._longest_gap
+            proof = proof.after_outage(tx.now) if doubt else proof.with_window(start, asked_at)
+            proof = tx.put(self._agents.proofs, proof.checked(tx.now, doubt))
+            self._queue_surveys(tx, sightings, proof)
+            self._failover.check(tx, proof)
 
-    def _is_deaf(self) -> bool:
-        everyone = len(self._agents.of_type(L3))
-        return self._failover.is_braking() or len(self._mirror.routers.quiet_hosts()) == everyone
+    def _is_deaf(self, as_of: float) -> bool:
+        """Whether Neutron has missed reports from all agents, or from enough for the brake."""
+        agents = self._agents.of_type(L3)
+        overdue = {agent.host for agent in agents if self._is_overdue(agent, as_of)}
+        return len(overdue) == len(agents) or self._failover.would_brake(overdue)
 
-    def _take_in(self, tx: Transaction, sightings: Sequence[Sighting], unsure: set[str]) -> None:
+    def _is_overdue(self, agent: Agent, as_of: float) -> bool:
+        """With OpenStack-Ansible's timers, a live agent is silent for half the down time."""
+        heartbeat, half = self._agents.heartbeat(agent), self._down_time / 2
+        usual_gap = statistics.median_low(heartbeat.gaps or [half])
+        allowed = max(half, usual_gap * _JITTER + self._options.poll_interval)
+        return not agent.alive or as_of - heartbeat.received_at > allowed
+
+    def _take_in(
+        self, tx: Transaction, sightings: Sequence[Sighting], unsure: set[str], last_read: float
+    ) -> None:
         ids = {each.id for each in sightings}
         for agent in [each for each in self._agents.of_type(L3) if each.id not in ids]:
             self._failover.forget(tx, agent.host)
@@ -76,9 +117,9 @@ class Watch:
             if old is None or self._agents.heartbeat(old).stamp != seen.heartbeat_timestamp:
                 # Neutron's clock only says by how much this one is older than the newest.
                 heard_at = tx.now - (newest - _stamp(seen)).total_seconds()
-                if old and self.hearing.is_current(tx.now):
-                    heard_at = max(heard_at, self.hearing.through)
-                self._agents.hear(tx, Heartbeat(seen.id, heard_at, seen.heartbeat_timestamp))
+                gaps = _gaps(self._agents.heartbeat(old), seen) if old else ()
+                heard_at = max(heard_at, last_read) if old else heard_at
+                self._agents.hear(tx, Heartbeat(seen.id, heard_at, seen.heartbeat_timestamp, gaps))
             self._agents.keep(tx, self._updated(old, seen, seen.host in unsure))
 
     def _updated(self, old: Agent | None, seen: Sighting, is_unsure: bool) -> Agent:
@@ -88,8 +129,8 @@ class Watch:
         zone = seen.availability_zone or self._default_zone
         return Agent(seen.id, seen.host, L3, zone, seen.settings, seen.alive, is_open, is_enabled)
 
-    def _queue_surveys(self, tx: Transaction, sightings: Sequence[Sighting]) -> None:
-        if self.hearing.doubt or tx.now - self._surveyed_at >= self._options.survey_interval:
+    def _queue_surveys(self, tx: Transaction, sightings: Sequence[Sighting], proof: Proof) -> None:
+        if proof.doubt or tx.now - self._surveyed_at >= self._options.survey_interval:
             self._surveyed_at, self._signs = tx.now, {}
             self._survey.queue(tx)
         signs = {each.id: (each.alive, each.configurations.routers) for each in sightings}
@@ -101,3 +142,10 @@ class Watch:
 
 def _stamp(seen: Sighting) -> datetime.datetime:
     return datetime.datetime.fromisoformat(seen.heartbeat_timestamp)
+
+
+def _gaps(last: Heartbeat, seen: Sighting) -> tuple[float, ...]:
+    if not last.stamp:
+        return ()
+    gap = _stamp(seen) - datetime.datetime.fromisoformat(last.stamp)
+    return (*last.gaps[-4:], gap.total_seconds())

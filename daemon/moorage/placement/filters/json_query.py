@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from moorage import deadlines
 from moorage.placement import facts
 from moorage.placement.cluster import NUMBER_FIELDS
 from moorage.placement.hosts import Hosts, Mask
@@ -32,7 +33,11 @@ _OPERATORS = (*_COMPARISONS, "in", "not", "or", "and")
 
 class JsonFilter(Filter):
     reason = "does not match the query"
-    is_monotonic = False
+
+    def may_pass_again(self, request: Request) -> bool:
+        """Only the numbers change with an instance."""
+        text = request.hint("query")
+        return bool(text) and any(name[1:] in NUMBER_FIELDS for name in _parsed(text)[1])
 
     def __call__(self, hosts: Hosts, request: Request) -> Mask | None:
         if not (text := request.hint("query")):
@@ -103,6 +108,7 @@ def _matching(query: list[Any], columns: Mapping[str, NDArray[Any]], size: int) 
 def _evaluate(query: list[Any], columns: Mapping[str, NDArray[Any]]) -> Any:
     if not query:
         return True
+    deadlines.check()
     values = [value for each in query[1:] if (value := _argument(each, columns)) is not None]
     match query[0]:
         case "not":

@@ -22,6 +22,10 @@ class Inlet(Protocol):
         """False beside a daemon with another database. It waits for the first try to connect."""
 
     @property
+    def settled_at(self) -> float:
+        """The steady time before which every message that it was given has been committed."""
+
+    @property
     def session(self) -> object:
         """An object that stays the same for as long as no message can have been missed, or None."""
 

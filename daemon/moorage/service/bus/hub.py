@@ -47,6 +47,7 @@ class Hub:
         self._inbox = collections.OrderedDict[int, tuple[Job, Connection | None]]()
         self._held: list[tuple[Job, Connection | None]] = []
         self.session: object = self
+        self.settled_at = 0.0
         self.excluded_since: float | None = None
 
     def open(self) -> None:
@@ -61,15 +62,19 @@ class Hub:
         LOG.info("Listening on %s", self._folder / SOCKET_NAME)
 
     def serve(self, stop: threading.Event) -> None:
+        self._begin_session()  # it begins again only after an outage of the database
         while not stop.is_set() or self._held:
+            began = self._dispatcher.store.clock()
             self._fill_batch()
-            if self._held:
-                jobs = [job for job, _ in self._held]
-                count = self._dispatcher.apply(jobs)
-                for job, caller in self._held[:count]:
+            count = self._dispatcher.apply([job for job, _ in self._held]) if self._held else 0
+            for job, caller in self._held[:count]:
+                if job.is_long_read:
+                    self._dispatcher.read_later(job, functools.partial(self._answer, job, caller))
+                else:
                     self._answer(job, caller)
-                del self._held[:count]
-                self._dispatcher.log(jobs[:count])
+            self._dispatcher.log([job for job, _ in self._held[:count] if not job.is_long_read])
+            del self._held[:count]
+            self.settled_at = began
 
     def give_way(self, gives_way: bool) -> None:
         """There is no other daemon to give way to."""
@@ -100,6 +105,11 @@ class Hub:
 
     def _answer(self, job: Job, caller: Connection | None) -> None:
         """Any thread may call it, and it does not wait."""
+        if not job.outcome:  # a long read that could not reach the database
+            self._put(job, caller)
+            return
+        if job.is_long_read:
+            self._dispatcher.log([job])
         if caller:
             text = job.outcome.encode() + b"\n" if job.request.msg_id else _DONE
             self._server.soon(caller.finish, text)

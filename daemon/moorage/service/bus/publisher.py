@@ -17,6 +17,10 @@ LOG = log.getLogger(__name__)
 _RESTORE_SECONDS = 10.0  # an agent that has no queue is looked for no more often than this
 
 
+class Refused(ConnectionError):
+    """The broker is there, but no queue has taken a message that needs one."""
+
+
 class Publisher:
     def __init__(self, broker: Broker, layout: Layout = OWN_QUEUE) -> None:
         self._broker, self._layout = broker, layout
@@ -26,7 +30,7 @@ class Publisher:
     def publish(self, messages: Sequence[wire.Outgoing]) -> None:
         """Raises if a queue refuses a message, unless that is a cast to an agent."""
         if refused := self.publish_or_refused(messages):
-            raise ConnectionError(f"A queue has refused a message for {min(refused)}")
+            raise Refused(f"A queue has refused a message for {min(refused)}")
 
     def publish_or_refused(self, messages: Sequence[wire.Outgoing]) -> set[str]:
         """Gives the routes on which one of the queues refused, as it does if its node is down."""
@@ -34,7 +38,7 @@ class Publisher:
             _send(link, messages)
             others = {each.route for each in messages if not each.is_cast}
             if gone := others & link.returned:
-                raise ConnectionError(f"The queue {min(gone)} or its binding is gone")
+                raise Refused(f"The queue {min(gone)} or its binding is gone")
             refused, failed = others & link.refused, (link.returned | link.refused) - others
             if failed:
                 self._cast_again(link, [each for each in messages if each.route in failed])

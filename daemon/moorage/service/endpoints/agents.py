@@ -2,7 +2,7 @@ from moorage.agents.records import AgentFilters, AgentState
 from moorage.db.transaction import Transaction
 from moorage.records import Json
 from moorage.service.cloud import Cloud
-from moorage.service.methods import heartbeat
+from moorage.service.methods import heartbeat, listing
 
 
 class AgentsEndpoint:
@@ -18,6 +18,7 @@ class AgentsEndpoint:
         """A heartbeat. Gives `new`, `alive` or `revived`. The agent's own `time` is ignored."""
         return self._agents.report(tx, agent_state)
 
+    @listing
     def list_agents(
         self, active: bool | None = None, filters: AgentFilters | None = None
     ) -> list[Json]:

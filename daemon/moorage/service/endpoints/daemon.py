@@ -2,8 +2,9 @@ from moorage.db.leadership import Membership
 from moorage.db.transaction import Transaction
 from moorage.records import Json
 from moorage.service import audit, status
+from moorage.service.audit.cache import stale_records
 from moorage.service.cloud import Cloud
-from moorage.service.methods import first_in_commit, heartbeat
+from moorage.service.methods import heartbeat, own_snapshot
 
 
 class DaemonEndpoint:
@@ -24,12 +25,13 @@ class DaemonEndpoint:
         """`{daemons, zones, agents, tasks, stuck: [{what, why}]}`"""
         return status.status(self._cloud, self._membership)
 
-    @first_in_commit
-    def audit(self, tx: Transaction) -> list[Json]:
-        """`[{rule, breach}]`, with this daemon's cache checked too. Other requests wait."""
-        return [*audit.stale_records(self._cloud.store), *audit.breaches(self._cloud)]
+    @own_snapshot
+    def audit(self) -> list[Json]:
+        """`[{rule, breach}]`, with this daemon's cache checked too."""
+        store = self._cloud.store
+        return stale_records(store) + store.on_snapshot(lambda: audit.breaches(self._cloud))
 
     @heartbeat
-    def probe(self, tx: Transaction, sent_at: float) -> None:
+    def probe(self, tx: Transaction, number: int) -> None:
         """The leader's proof that heartbeats come through. Not for callers."""
-        self._membership.heard_probe(tx, sent_at)
+        self._membership.note_probe(tx, number)

@@ -6,6 +6,7 @@ from moorage.agents.records import L3
 from moorage.db.transaction import Transaction
 from moorage.records import Json
 from moorage.service.cloud import Cloud
+from moorage.service.methods import listing, long_read
 
 AboveZero = Annotated[float, msgspec.Meta(ge=1e-6, le=1e9)]
 
@@ -33,6 +34,7 @@ class MaintenanceEndpoint:
         """Lets these agents, or all, drop the routers of another database. Gives their hosts."""
         return self._origins.accept(tx, hosts)
 
+    @long_read
     def drain_agent(
         self, tx: Transaction, host: str, rate: AboveZero | None = None, dry_run: bool = False
     ) -> list[Json]:
@@ -46,6 +48,7 @@ class MaintenanceEndpoint:
         """Stops a drain or a restore. What has moved stays moved, and the agent stays as it is."""
         self._maintenance.cancel(tx, self._agents.on_host(L3, host).host)
 
+    @long_read
     def restore_agent(
         self, tx: Transaction, host: str, rate: AboveZero | None = None, dry_run: bool = False
     ) -> list[Json]:
@@ -55,6 +58,7 @@ class MaintenanceEndpoint:
             self._maintenance.restore(tx, agent, rate)
         return [move.view() for move in self._maintenance.plan_restore(host)]
 
+    @long_read
     def rebalance_routers(
         self, tx: Transaction, dry_run: bool = False, rate: AboveZero | None = None
     ) -> list[Json]:
@@ -72,6 +76,7 @@ class MaintenanceEndpoint:
         """Ends a pause, and lets skipped failovers begin again."""
         self._failover.resume(tx)
 
+    @listing
     def show_failover(self) -> Json:
         """`{mode, paused, brake, quiet, dead: [{host, routers, waiting_for, moves}]}`"""
         return self._failover.status()

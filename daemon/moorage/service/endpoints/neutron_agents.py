@@ -44,7 +44,7 @@ class ReportsEndpoint:
 
     @heartbeat
     @relayed
-    def probe(self, tx: Transaction, sent_at: float) -> None:
+    def probe(self, tx: Transaction, number: int) -> None:
         """The leader's probe counts once it has passed this queue and then the daemons' own."""
 
     def _tally(self, host: str) -> Tally:

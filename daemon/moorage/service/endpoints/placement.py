@@ -10,6 +10,7 @@ from moorage.placement.records import Aggregate, Host, Inventory, ServerGroup
 from moorage.placement.request import FilterProperties, Flavor, Request, RequestSpec
 from moorage.records import Count, Json, Name, Positive
 from moorage.service.cloud import Cloud
+from moorage.service.methods import listing, long_read
 from moorage_rpc.exceptions import InvalidRequest
 
 
@@ -34,6 +35,7 @@ class PlacementEndpoint:
             raise InvalidRequest(str(error)) from None
         self._room.update_inventory(tx, inventory)
 
+    @listing
     def list_hosts(
         self, limit: Positive | None = None, marker: tuple[str, str] | None = None
     ) -> list[Json]:
@@ -57,6 +59,7 @@ class PlacementEndpoint:
         """Drops their claims and group memberships. Unknown ids are ignored."""
         self._room.release_instances(tx, instance_uuids)
 
+    @long_read
     def explain(
         self, request_spec: RequestSpec, filter_properties: FilterProperties | None = None
     ) -> Json:
@@ -64,6 +67,7 @@ class PlacementEndpoint:
         request = Request(request_spec, filter_properties)
         return explain.explain(self._room.scheduler, self._cluster, request)
 
+    @long_read
     def count_capacity(
         self, request_spec: RequestSpec, filter_properties: FilterProperties | None = None
     ) -> Json:
@@ -71,6 +75,7 @@ class PlacementEndpoint:
         request = Request(request_spec, filter_properties)
         return {"count": capacity.count_capacity(self._room.scheduler, self._cluster, request)}
 
+    @long_read
     def report_capacity(
         self, flavors: Annotated[list[Flavor], msgspec.Meta(max_length=100)], hosts_lost: Count = 0
     ) -> list[Json]:

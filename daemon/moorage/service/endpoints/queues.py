@@ -1,6 +1,7 @@
 from moorage.db.transaction import Transaction
 from moorage.records import Json, Name, Positive
 from moorage.service.cloud import Cloud
+from moorage.service.methods import listing
 
 
 class QueuesEndpoint:
@@ -9,6 +10,7 @@ class QueuesEndpoint:
     def __init__(self, cloud: Cloud) -> None:
         self._queues, self._modules = cloud.queues, cloud.modules
 
+    @listing
     def list_queues(self, limit: Positive = 10_000) -> list[Json]:
         """`[{name, length, tasks}]`, empty queues included, with up to `limit` tasks of each."""
         return self._queues.listing(limit)

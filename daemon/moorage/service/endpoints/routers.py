@@ -10,7 +10,7 @@ from moorage.routers.origins import Origin
 from moorage.routers.records import RouterSpec
 from moorage.service.cloud import Cloud
 from moorage.service.endpoints.paging import page
-from moorage.service.methods import heartbeat
+from moorage.service.methods import heartbeat, listing
 
 NewRouters = Annotated[list[RouterSpec], msgspec.Meta(max_length=100_000)]
 
@@ -32,6 +32,7 @@ class RoutersEndpoint:
         self._scheduling.create(tx, routers)
         return [{"id": each.id, "hosts": self._hosts(each.id)} for each in routers]
 
+    @listing
     def list_routers(self, limit: Positive | None = None, marker: str | None = None) -> list[Json]:
         """The routers by id, each with its `hosts`. `marker` is the id to follow."""
         return [
@@ -112,6 +113,7 @@ class RoutersEndpoint:
         """`{"agents": [...]}`, each with its `binding_index`, `ha_port` and `ha_state`."""
         return {"agents": self._routers.hosting(self._get(router_id))}
 
+    @listing
     def list_routers_on_l3_agent(self, agent_id: str) -> Json:
         """`{"routers": [...]}`"""
         agent = self._agents.get(agent_id)

@@ -5,6 +5,7 @@ from moorage.servers.spec import ServerSpec
 from moorage.servers.stacks import StackSpec
 from moorage.service.cloud import Cloud
 from moorage.service.endpoints.paging import page
+from moorage.service.methods import listing
 
 
 class ServersEndpoint:
@@ -22,6 +23,7 @@ class ServersEndpoint:
         """Deletes a network by id or name. Refused while it is in use."""
         self._networks.delete(tx, self._networks.get(network))
 
+    @listing
     def list_networks(self) -> list[Json]:
         """The networks by name, with their subnets."""
         networks = sorted(self._networks.records.all(), key=lambda each: (each.name, each.id))
@@ -35,6 +37,7 @@ class ServersEndpoint:
         """Deletes a port by id or name. Refused while it is in use."""
         self._ports.delete(tx, self._ports.get(port))
 
+    @listing
     def list_ports(self, limit: Positive | None = None, marker: int | None = None) -> list[Json]:
         """The ports, oldest first. `marker` is the `serial` to follow."""
         ports = page(self._ports.records.all(), lambda port: port.serial, limit, marker)
@@ -48,6 +51,7 @@ class ServersEndpoint:
         """Gives the address back. Refused while it is in use."""
         self._ports.delete_floating_ip(tx, id)
 
+    @listing
     def list_floating_ips(
         self, limit: Positive | None = None, marker: str | None = None
     ) -> list[Json]:
@@ -71,6 +75,7 @@ class ServersEndpoint:
         """`{id, name, status, host, fault, stack, nics}`"""
         return self._servers.view(self._servers.get(name))
 
+    @listing
     def list_servers(self, limit: Positive | None = None, marker: str | None = None) -> list[Json]:
         """The servers by name. `marker` is the name to follow."""
         servers = page(self._servers.records.all(), lambda server: server.id, limit, marker)

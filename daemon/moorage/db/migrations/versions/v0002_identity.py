@@ -1,4 +1,4 @@
-"""Gives the database an identity, and adds the tables for agents' origins and sent events."""
+"""Gives the database an identity and a steady clock, and adds the tables that came with them."""
 
 import uuid
 
@@ -12,15 +12,16 @@ down_revision = "0001"
 
 
 def upgrade() -> None:
-    # MariaDB commits each statement, so a run that was cut short may have added the column.
+    # MariaDB commits each statement, so a run that was cut short may have added some.
     present = {column["name"] for column in sa.inspect(op.get_bind()).get_columns("revision")}
-    if "database_id" not in present:
-        op.add_column("revision", sa.Column("database_id", NAME))
+    for name, kind in ("database_id", NAME), ("committed_at", sa.Double), ("clock_skew", sa.Double):
+        if name not in present:
+            op.add_column("revision", sa.Column(name, kind))
     head = sa.table("revision", sa.column("database_id"))
     op.execute(head.update().values(database_id=uuid.uuid4().hex))
 
-    create_records("agent_origins")
-    create_records("notification_queues")
+    for table in ("agent_origins", "proofs", "unfinished_messages", "notification_queues"):
+        create_records(table)
     create_table(
         "kept_notifications",
         serial("sequence"),

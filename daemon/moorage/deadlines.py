@@ -1,0 +1,42 @@
+"""A wall-clock limit on the work of one thread, which each long loop checks."""
+
+import contextlib
+import contextvars
+import time
+from collections.abc import Iterable, Iterator
+from typing import Self, TypeVar
+
+from moorage_rpc.exceptions import InvalidRequest
+
+T = TypeVar("T")
+
+_current = contextvars.ContextVar[tuple[float, float] | None]("deadline", default=None)
+
+
+class DeadlinePassed(InvalidRequest):
+    """The work has taken as long as it may."""
+
+    @classmethod
+    def after(cls, seconds: float) -> Self:
+        return cls(f"The request is past the limit of {seconds:g} s; split it")
+
+
+@contextlib.contextmanager
+def limited_to(seconds: float) -> Iterator[None]:
+    token = _current.set((time.monotonic() + seconds, seconds))
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def check() -> None:
+    if (limit := _current.get()) and time.monotonic() > limit[0]:
+        raise DeadlinePassed.after(limit[1])
+
+
+def in_time(items: Iterable[T]) -> Iterator[T]:
+    """Gives the items, and checks the deadline before each."""
+    for item in items:
+        check()
+        yield item
