@@ -17,6 +17,8 @@ from moorage.records import joined
 from moorage.routers.records import Router
 
 Slow = Generator[Work, Any, None]
+# What hints at a change of an agent's routers: whether it is alive, and how many it reports.
+Sign = tuple[bool, int | None]
 
 _QUEUE, _TASK = "neutron/survey", "Survey"
 
@@ -27,11 +29,26 @@ class Survey:
     ) -> None:
         self._api, self._mirror, self._queues, self._moving = api, mirror, queues, moving
         self._bindings = mirror.routers.bindings
+        self._bound_at_sign: dict[str, int] = {}  # by host
         queues.register(_TASK, self._run)
 
     def queue(self, tx: Transaction, host: str = "") -> None:
         """Of one agent's routers or, without a host, of which routers there are."""
         self._queues.add_last(tx, _QUEUE, Job(_TASK, host, steps_aside=True))
+
+    def follow(self, tx: Transaction, host: str, old: Sign | None, new: Sign) -> None:
+        """Queues a survey of the host, unless its count only follows moves that still go on.
+
+        A listing at each report would make a paced move cost more, the more routers there are.
+        """
+        bound = len(self._bindings.on_host[host])
+        is_moving = self._bound_at_sign.get(host, bound) != bound
+        self._bound_at_sign[host] = bound
+        if is_moving and old and old[0] == new[0]:
+            before, now = old[1] or 0, new[1] or 0
+            if min(before, bound) <= now <= max(before, bound):
+                return
+        self.queue(tx, host)
 
     def of_host(self, run: Run, host: str) -> Slow:
         if not (agent := self._mirror.agent(host)):

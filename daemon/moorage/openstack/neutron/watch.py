@@ -18,6 +18,7 @@ from moorage.db.transaction import Transaction
 from moorage.openstack.neutron.api import NeutronApi, Sighting
 from moorage.openstack.neutron.mirror import Mirror
 from moorage.openstack.neutron.moves import NeutronMover
+from moorage.openstack.neutron.survey import Sign
 from moorage.routers.failover import Failover
 from moorage_rpc.exceptions import CloudUnreachable
 
@@ -42,7 +43,7 @@ class Watch:
         self._longest_gap: float = max(3 * self._options.poll_interval, self._down_time / 4)
         self._has_failed = True  # since the last reading; a start counts as a failure
         self._surveyed_at = float("-inf")
-        self._signs: dict[str, object] = {}  # by agent: what hints at a change of its routers
+        self._signs: dict[str, Sign] = {}  # by agent
 
     def run(self, term: Term) -> None:
         while not term.over.is_set():
@@ -135,8 +136,8 @@ class Watch:
             self._survey.queue(tx)
         signs = {each.id: (each.alive, each.configurations.routers) for each in sightings}
         for seen in sightings:
-            if signs[seen.id] != self._signs.get(seen.id):
-                self._survey.queue(tx, seen.host)
+            if signs[seen.id] != (earlier := self._signs.get(seen.id)):
+                self._survey.follow(tx, seen.host, earlier, signs[seen.id])
         self._signs = {**signs}
 
 
