@@ -1,8 +1,10 @@
-"""A network link that a test can cut."""
+"""A network link that a test can cut, silence or slow down."""
 
 import contextlib
+import queue
 import socket
 import threading
+import time
 
 
 class Link:
@@ -11,6 +13,8 @@ class Link:
     def __init__(self, port, host="127.0.0.1"):
         self._target, self._is_up = (host, port), True
         self._sockets, self._lock = [], threading.Lock()
+        self._delay, self._forwarding = 0.0, threading.Event()
+        self._forwarding.set()
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
@@ -23,7 +27,29 @@ class Link:
         finally:
             self._is_up = True
 
+    @contextlib.contextmanager
+    def silenced(self):
+        """Hold back all data, and the news of a hang-up, while every connection stays open.
+
+        New connections are accepted, and are silent too. What was held arrives afterwards.
+        """
+        self._forwarding.clear()
+        try:
+            yield
+        finally:
+            self._forwarding.set()
+
+    @contextlib.contextmanager
+    def delayed(self, seconds):
+        """Deliver all data that many seconds late, in each direction, at full bandwidth."""
+        self._delay = seconds
+        try:
+            yield
+        finally:
+            self._delay = 0.0
+
     def close(self):
+        self._forwarding.set()
         _hang_up(self._listener)
         self._listener.close()
         self._drop_connections()
@@ -51,14 +77,27 @@ class Link:
             self._sockets += [near, far]
             for source, sink in ((near, far), (far, near)):
                 source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                threading.Thread(target=_pump, args=(source, sink), daemon=True).start()
+                in_flight = queue.Queue(maxsize=256)  # bounded, so that a sender can be held up
+                threading.Thread(target=self._read, args=(source, in_flight), daemon=True).start()
+                threading.Thread(target=self._write, args=(in_flight, sink), daemon=True).start()
 
+    def _read(self, source, in_flight):
+        with contextlib.suppress(OSError):
+            while data := source.recv(65536):
+                in_flight.put((time.monotonic() + self._delay, data))
+        in_flight.put((time.monotonic() + self._delay, b""))
 
-def _pump(source, sink):
-    with contextlib.suppress(OSError):
-        while data := source.recv(65536):
-            sink.sendall(data)
-    _hang_up(sink)
+    def _write(self, in_flight, sink):
+        while True:
+            due, data = in_flight.get()
+            if (early := due - time.monotonic()) > 0:
+                time.sleep(early)
+            self._forwarding.wait()
+            if not data:
+                break
+            with contextlib.suppress(OSError):  # the other direction passes the hang-up on
+                sink.sendall(data)
+        _hang_up(sink)
 
 
 def _hang_up(end):
