@@ -21,7 +21,7 @@ def main():
     cluster, scheduler = Cluster.of(conf, parse(inventory, Inventory)), Scheduler(Policy(conf))
 
     def decide(query):
-        return scheduler.plan(cluster, Request(query.request_spec, query.filter_properties))
+        return scheduler.plan(cluster, Request.of(query.request_spec, query.filter_properties))
 
     command = [rig.peer_python("nova"), "-Wignore", rig.ROOT / "benchmarks/peers/nova_filters.py"]
     novas, ours, agreed = [], [], 0

@@ -32,6 +32,8 @@ def test_weights_and_destinations_are_novas(name):
     assert len(case["requests"]) == 50
     for asked, expected in zip(case["requests"], case["expected"], strict=True):
         query = parse(asked, Query)
-        answer = explain(scheduler, cluster, Request(query.request_spec, query.filter_properties))
+        answer = explain(
+            scheduler, cluster, Request.of(query.request_spec, query.filter_properties)
+        )
         assert weights(answer) == pytest.approx(weights(expected), rel=0, abs=1e-6), asked
         assert answer["destinations"] == expected["destinations"], asked

@@ -39,7 +39,7 @@ def test_packing_prefers(hosts, size, expected):
     conf = packing.configurations()["packing.conf"]
     flavor = Flavor(vcpus=size[0], memory_mb=size[1] * 1024, root_gb=0)
     spec = RequestSpec(instance_uuids=list("1234"[: len(expected)]), instance_type=flavor)
-    plan = Scheduler(Policy(conf)).plan(Cluster.of(conf, Inventory(hosts=hosts)), Request(spec))
+    plan = Scheduler(Policy(conf)).plan(Cluster.of(conf, Inventory(hosts=hosts)), Request.of(spec))
     assert "".join(claim.host for claim in plan.claims) == expected
 
 

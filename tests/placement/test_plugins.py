@@ -40,7 +40,7 @@ def ask(tmp_path, monkeypatch):
 
     def answer(**asked):
         query = parse(request(**asked), Query)
-        return explain(scheduler, cluster, Request(query.request_spec, query.filter_properties))
+        return explain(scheduler, cluster, Request.of(query.request_spec, query.filter_properties))
 
     yield answer
     del sys.modules["site_rules"]
@@ -120,7 +120,7 @@ def test_a_nova_style_plugins_own_methods_for_all_hosts_decide():
     conf = configuration(filter_scheduler={"enabled_filters": path, "weight_classes": path})
     cluster = Cluster.of(conf, parse({"hosts": HOSTS}, Inventory))
     query = parse(request(), Query)
-    asked = Request(query.request_spec, query.filter_properties)
+    asked = Request.of(query.request_spec, query.filter_properties)
     ranking = explain(Scheduler(Policy(conf)), cluster, asked)["ranking"]
     assert [name for name, *_ in ranking] == ["c", "b"]
 

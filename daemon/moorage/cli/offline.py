@@ -34,4 +34,4 @@ class OfflinePlacement:
 
 def _request(arguments: Json) -> Request:
     query = parse(arguments, Query)
-    return Request(query.request_spec, query.filter_properties)
+    return Request.of(query.request_spec, query.filter_properties)

@@ -24,7 +24,7 @@ def count_capacity(scheduler: Scheduler, cluster: Cluster, request: Request) -> 
     if (retry := request.properties.retry) and retry.num_attempts > scheduler.policy.max_attempts:
         return 0
     rows, room = search.scores.rows, _room(search)
-    group = request.group
+    group = search.request.group
     is_enforced = group and any(each.enforces == group.policy for each in search.repeated)
     if not (group and is_enforced and len(rows)):
         return int(room.sum())
@@ -51,7 +51,7 @@ def report_capacity(
     zone_of = everyone.metadata.map(object, _zone, default_zone)
     report = []
     for flavor in flavors:
-        search = scheduler.search(cluster, Request(RequestSpec(["capacity"], flavor)))
+        search = scheduler.search(cluster, Request.of(RequestSpec(["capacity"], flavor)))
         room = np.zeros(len(everyone))
         room[search.scores.rows] = _room(search)
         for zone in sorted(set(zone_of[present])):

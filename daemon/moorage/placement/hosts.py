@@ -1,6 +1,6 @@
 """What filters and weighers see: some hosts, with one read-only array for each field."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -116,6 +116,10 @@ class Hosts:
         mask = np.zeros(self._size, bool)
         mask[list(rows)] = True
         return self.pick(mask)
+
+    def with_ids(self, host_ids: Iterable[str]) -> Mask:
+        rows = map(self.cluster.table.row_of.get, host_ids)
+        return self.among([row for row in rows if row is not None])
 
     def running(self, instances: Sequence[str]) -> Mask:
         """Whether the host runs, or has a claim for, any of the instances."""

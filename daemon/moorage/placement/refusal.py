@@ -25,7 +25,7 @@ class Refusal(NamedTuple):
         return f"No valid host was found. {self.summary}{nearest}"
 
 
-def explain_refusal(search: Search, filters: Sequence[Filter], wanted: int) -> Refusal:
+def explain_refusal(search: Search, wanted: int) -> Refusal:
     if search.last_filter is None:
         return Refusal(None, "The inventory has no hosts.")
     name = search.last_filter.name
@@ -34,12 +34,12 @@ def explain_refusal(search: Search, filters: Sequence[Filter], wanted: int) -> R
         summary = f"Only {fitted} of {wanted} instances fit; {name} removed the last host."
     else:
         summary = f"{name} removed the last {search.steps[-1][1]} of {len(search.cluster)} hosts."
-    return Refusal(name, summary, _nearest_misses(search, filters))
+    return Refusal(name, summary, _nearest_misses(search))
 
 
-def _nearest_misses(search: Search, filters: Sequence[Filter]) -> list[str]:
+def _nearest_misses(search: Search) -> list[str]:
     """Of the hosts that fail the fewest filters, the closest for each filter in turn."""
-    untouched = Hosts(search.cluster)
+    untouched, filters = Hosts(search.cluster), search.all_filters
     filled = search.hosts(np.arange(len(untouched))) if search.placed else untouched
     present = untouched.pick(search.cluster.table.present)
     failures = np.where(present, 0, len(filters) + 1)

@@ -1,8 +1,7 @@
 """A request for hosts: what the caller sends, and what filters and weighers read."""
 
-import dataclasses
-from collections.abc import Collection
-from typing import Annotated, Any
+from collections.abc import Collection, Mapping
+from typing import Annotated, Any, Self
 
 import msgspec
 import numpy as np
@@ -108,34 +107,62 @@ class Query(Record, frozen=True, forbid_unknown_fields=True):
     filter_properties: FilterProperties | None = None
 
 
-@dataclasses.dataclass(slots=True)
-class Group:
-    """The request's server group. Placing an instance adds to it."""
+_NO_PROPERTIES, _NO_IMAGE, _NO_OWNER = FilterProperties(), Image(), InstanceProperties()
+
+
+class GroupSpec(Record, frozen=True):
+    """The server group that a request's instances join."""
+
+    uuid: str
+    policy: GroupPolicy
+    max_per_host: int = 1
+    member_ids: Collection[str] = ()
+    hosts: Collection[str] = ()  # where the caller knows the group to run
+
+
+class Group(msgspec.Struct, frozen=True):
+    """A server group with the places of its members, as filters and weighers read it."""
 
     uuid: str
     policy: GroupPolicy
     max_per_host: int
+    member_ids: Collection[str]
     members: NDArray[np.float64]  # how many run on the host of each row; see `Hosts.pick`
     is_placed: bool  # whether any member has a host
-    member_ids: Collection[str] = ()
 
 
-_NO_PROPERTIES, _NO_IMAGE, _NO_OWNER = FilterProperties(), Image(), InstanceProperties()
-
-
-class Request:
+class Request(msgspec.Struct, frozen=True):
     """What a filter or weigher knows about the instance that is being placed."""
 
-    def __init__(self, spec: RequestSpec, properties: FilterProperties | None = None) -> None:
-        self.spec = spec
-        self.properties = properties or _NO_PROPERTIES
-        self.flavor = spec.instance_type
-        self.image = spec.image or _NO_IMAGE
-        self.owner = spec.instance_properties or _NO_OWNER
-        self.hints = self.properties.scheduler_hints or {}
-        self.instance_uuid = spec.instance_uuids[0]
-        self.group: Group | None = None
-        self.siblings: dict[str, str] = {}  # the host of each instance that it has placed so far
+    spec: RequestSpec
+    properties: FilterProperties
+    flavor: Flavor
+    image: Image
+    owner: InstanceProperties
+    hints: Json
+    instance_uuid: str
+    requested_host: str | None = None  # unlike a forced host, it must pass the filters
+    requested_node: str | None = None
+    is_rebuild: bool = False  # the instance stays on its host, and only its image changes
+    checks_forced_hosts: bool = False
+    group_spec: GroupSpec | None = None  # None: the hint `group` may name a stored group
+    siblings: Mapping[str, str] = {}  # the host of each of its instances that is placed so far
+    group: Group | None = None  # set by a `Search`, in a copy of its own
+
+    @classmethod
+    def of(
+        cls, spec: RequestSpec, properties: FilterProperties | None = None, **fields: Any
+    ) -> Self:
+        properties = properties or _NO_PROPERTIES
+        image, owner = spec.image or _NO_IMAGE, spec.instance_properties or _NO_OWNER
+        hints, first = properties.scheduler_hints or {}, spec.instance_uuids[0]
+        return cls(spec, properties, spec.instance_type, image, owner, hints, first, **fields)
+
+    @property
+    def is_forced(self) -> bool:
+        """Whether the request names its hosts, and so skips the filters."""
+        names_hosts = bool(self.properties.force_hosts or self.properties.force_nodes)
+        return names_hosts and not self.checks_forced_hosts
 
     def hint_list(self, name: str) -> list[str]:
         hint = self.hints.get(name) or []

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +14,9 @@ from moorage.placement.filters import named
 from moorage.placement.filters.resources import ResourceFilter
 from moorage.placement.hosts import Hosts
 from moorage.placement.policy import Policy
-from moorage.placement.records import Claim
+from moorage.placement.records import Claim, Host
 from moorage.placement.refusal import Refusal, explain_refusal
-from moorage.placement.request import MAX_INSTANCES_TIMES_HOSTS, Group, Request
+from moorage.placement.request import MAX_INSTANCES_TIMES_HOSTS, GroupSpec, Request
 from moorage.placement.rules import Filter
 from moorage.placement.search import Search
 from moorage.placement.unsupported import refuse_unsupported
@@ -26,7 +27,6 @@ from moorage_rpc.exceptions import InvalidRequest, ServerGroupNotFound
 @dataclasses.dataclass
 class Plan:
     search: Search | None  # None if no instance needed a host
-    filters: Sequence[Filter]
     claims: list[Claim]  # one for each instance, old or new; empty if refused
     choices: dict[str, Json]  # for each new claim, why its host won
     wanted: int = 0
@@ -39,7 +39,7 @@ class Plan:
             return None
         if self.problem or self.search is None:
             return Refusal(None, self.problem or "")
-        return explain_refusal(self.search, self.filters, self.wanted)
+        return explain_refusal(self.search, self.wanted)
 
     @property
     def steps(self) -> list[Json]:
@@ -47,11 +47,14 @@ class Plan:
 
 
 class Scheduler:
-    def __init__(self, policy: Policy) -> None:
-        self.policy = policy
+    """Decides for moorage's own requests and for Nova's."""
+
+    def __init__(self, policy: Policy, filters: Sequence[Filter] | None = None) -> None:
+        """`filters` replaces the policy's."""
+        self.policy, self.filters = policy, policy.filters if filters is None else filters
 
     def plan(self, cluster: Cluster, request: Request) -> Plan:
-        """Hosts for all of the instances or for none. One that has a claim keeps its host."""
+        """Finds hosts for all of the instances or for none. One that has a claim keeps its host."""
         uuids, properties = request.spec.instance_uuids, request.properties
         if len(uuids) * len(cluster) > MAX_INSTANCES_TIMES_HOSTS:
             raise InvalidRequest(
@@ -63,68 +66,64 @@ class Scheduler:
         for uuid in moving:
             del held[uuid]
         wanted = [uuid for uuid in uuids if uuid not in held]
-        filters = self._filters_for(request, is_move=bool(moving))
-        self._prepare(cluster, request, wanted)
+        refuse_unsupported(request)
+        group = self._group_of(cluster, request)
         if not wanted:
-            return Plan(None, filters, list(held.values()), {})
+            return Plan(None, list(held.values()), {})
         if properties.retry and properties.retry.num_attempts > self.policy.max_attempts:
             problem = f"retry.num_attempts exceeds max_attempts ({self.policy.max_attempts})."
-            return Plan(None, filters, [], {}, problem=problem)
-
-        request.instance_uuid = wanted[0]
-        search = Search(cluster, request, filters, self.policy.active_weighers)
+            return Plan(None, [], {}, problem=problem)
+        filters = self._filters_for(request, (), is_move=bool(moving))
+        search = Search(cluster, request, filters, self.policy.active_weighers, wanted, group)
         new, choices = self._place(search, wanted)
         held |= new
-        return Plan(search, filters, [held[u] for u in uuids] if new else [], choices, len(wanted))
+        return Plan(search, [held[u] for u in uuids] if new else [], choices, len(wanted))
 
-    def search(self, cluster: Cluster, request: Request) -> Search:
-        """The candidates for the request's first instance, as if it had no claim."""
-        filters = self._filters_for(request)
-        self._prepare(cluster, request, request.spec.instance_uuids)
-        request.instance_uuid = request.spec.instance_uuids[0]
-        return Search(cluster, request, filters, self.policy.active_weighers)
+    def search(self, cluster: Cluster, request: Request, limits: Sequence[Filter] = ()) -> Search:
+        """Finds the candidates for the request's first instance, as if it had no claim."""
+        refuse_unsupported(request)
+        filters, group = self._filters_for(request, limits), self._group_of(cluster, request)
+        uuids = request.spec.instance_uuids
+        return Search(cluster, request, filters, self.policy.active_weighers, uuids, group)
 
-    def _filters_for(self, request: Request, is_move: bool = False) -> Sequence[Filter]:
-        properties = request.properties
-        chosen = self._configured(request)
-        first: list[Filter] = [named.IgnoreHosts()] if properties.ignore_hosts else []
-        if properties.force_hosts:
-            first.append(named.ForceHosts())
-        if properties.force_nodes:
-            first.append(named.ForceNodes())
-        if properties.force_hosts or properties.force_nodes:
+    def choose(self, search: Search) -> tuple[int, Json]:
+        """Gives the index of the candidate that wins, and the reasons why."""
+        scores = search.scores
+        index = self.policy.driver.choose(scores)
+        weights = {"weight": scores.weight(index), "weighers": scores.shares(index)}
+        return index, {"candidates": len(scores), **weights}
+
+    def _filters_for(
+        self, request: Request, limits: Sequence[Filter], is_move: bool = False
+    ) -> Sequence[Filter]:
+        first, chosen = [*limits, *named.limits_of(request)], self._configured(request)
+        if request.is_rebuild:
+            chosen = [each for each in chosen if each.runs_on_rebuild]
+        elif request.is_forced:
             chosen = []
         if is_move and not any(each.name == "RetryFilter" for each in chosen):
-            first.append(self.policy.own_filters(["RetryFilter"])[0])
+            first += self.policy.named(["RetryFilter"])
         return [*first, *chosen] if first else chosen
 
-    def _prepare(self, cluster: Cluster, request: Request, wanted: Collection[str]) -> None:
-        """Refuses what cannot be honoured, and finds where the request's group runs."""
-        refuse_unsupported(request)
-        if not (group_id := request.hint("group")):
-            return
+    def _group_of(self, cluster: Cluster, request: Request) -> GroupSpec | None:
+        """Gives the request's group, and refuses a stored one whose policy nothing enforces."""
+        if request.group_spec or not (group_id := request.hint("group")):
+            return request.group_spec
         if not (group := cluster.groups.get(group_id)):
             raise ServerGroupNotFound(f"scheduler_hints.group: no server group is {group_id}")
-        if all(
-            r.enforces != group.policy
-            for r in (*self._configured(request), *self.policy.active_weighers)
-        ):
+        in_use = (*self._configured(request), *self.policy.active_weighers)
+        if all(rule.enforces != group.policy for rule in in_use):
             rules = (*built_in.BUILT_IN.values(), *built_in_weighers.NOVAS)
             needed = next(rule.__name__ for rule in rules if rule.enforces == group.policy)
             raise InvalidRequest(
                 f"Server group {group_id} has the policy {group.policy}, but {needed} is not in use"
             )
-        # An instance that moves is no obstacle to itself.
-        member_ids = cluster.members(group)
-        rows = cluster.rows_running(member_ids.difference(wanted))
-        members = np.zeros(len(cluster.table.records))
-        np.add.at(members, rows, 1)
         limit = group.rules.max_server_per_host
-        request.group = Group(group.uuid, group.policy, limit, members, bool(rows), member_ids)
+        return GroupSpec(group.uuid, group.policy, limit, cluster.members(group))
 
     def destinations(self, cluster: Cluster, plan: Plan) -> list[Json]:
         """The answer to `select_destinations`."""
-        overridden = _overridden_ratios(plan.filters or self.policy.filters)
+        overridden = _overridden_ratios(plan.search.all_filters if plan.search else self.filters)
         described: dict[str, Json] = {}
 
         def describe(host_id: str) -> Json:
@@ -140,50 +139,42 @@ class Scheduler:
 
     def limits(self, cluster: Cluster, host_id: str) -> Json:
         row = cluster.table.row_of[host_id]
-        return dict(_describe(cluster, row, _overridden_ratios(self.policy.filters))["limits"])
+        return dict(_describe(cluster, row, _overridden_ratios(self.filters))["limits"])
 
     def _configured(self, request: Request) -> Sequence[Filter]:
         names = request.properties.filter_class_names
-        return self.policy.filters if names is None else self.policy.own_filters(names)
+        return self.filters if names is None else self.policy.own_filters(names)
 
     def _place(self, search: Search, wanted: list[str]) -> tuple[dict[str, Claim], dict[str, Json]]:
         request, table = search.request, search.cluster.table
         rows: list[int] = []
         choices: dict[str, Json] = {}
-        for number, uuid in enumerate(wanted, 1):
-            scores = search.scores
-            if not len(scores):
+        for uuid in wanted:
+            if not len(search.scores):
                 return {}, {}
-            index = self.policy.driver.choose(scores)
-            rows.append(int(scores.rows[index]))
-            choices[uuid] = {
-                "candidates": len(scores),
-                "weight": scores.weight(index),
-                "weighers": scores.shares(index),
-            }
+            index, choices[uuid] = self.choose(search)
+            rows.append(int(search.scores.rows[index]))
             if len(wanted) > 1:
-                request.instance_uuid = wanted[min(number, len(wanted) - 1)]
-                request.siblings[uuid] = table.host(rows[-1]).host
                 search.place(index)
 
         scores = search.scores
         taken = np.isin(scores.rows, rows).nonzero()[0] if len(wanted) > 1 else [index]
         spare = scores.best(self.policy.max_attempts - 1, without=taken) if len(scores) else []
         alternates = tuple(table.ids[scores.rows[each]] for each in spare)
-        flavor, group = request.flavor, request.group.uuid if request.group else None
-        size = flavor.vcpus, flavor.memory_mb, flavor.disk_gb
-        image = self._image_to_keep(request)
-        forced, claims = bool(request.properties.force_hosts or request.properties.force_nodes), {}
-        for uuid, host in zip(wanted, map(table.host, rows), strict=True):
-            claims[uuid] = Claim(
-                uuid, host.host, host.nodename, *size, group, True, alternates, image, forced
-            )
-        return claims, choices
+        fields = {"alternates": alternates, "image_properties": self._image_to_keep(request)}
+        hosts = zip(wanted, map(table.host, rows), strict=True)
+        return {uuid: claim_for(uuid, host, request, **fields) for uuid, host in hosts}, choices
 
     def _image_to_keep(self, request: Request) -> tuple[tuple[str, str], ...]:
         properties, reader = request.image.properties, built_in_weighers.ImagePropertiesWeigher
         is_read = properties and any(isinstance(w, reader) for w in self.policy.active_weighers)
         return tuple(properties.items()) if is_read else ()
+
+
+def claim_for(uuid: str, host: Host, request: Request, **fields: Any) -> Claim:
+    flavor, group = request.flavor, request.group.uuid if request.group else None
+    size = flavor.vcpus, flavor.memory_mb, flavor.disk_gb
+    return Claim(uuid, host.host, host.nodename, *size, group, forced=request.is_forced, **fields)
 
 
 _LIMITS = (

@@ -1,13 +1,14 @@
 """One request's way through the filters and weighers, instance by instance."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from moorage import deadlines
 from moorage.placement.cluster import Cluster
 from moorage.placement.hosts import Hosts, Mask
-from moorage.placement.request import Request
+from moorage.placement.request import Group, GroupSpec, Request
 from moorage.placement.rules import Filter, Weigher
 from moorage.placement.scores import Scores
 from moorage.placement.table import Rows
@@ -25,9 +26,20 @@ class Search:
         request: Request,
         filters: Sequence[Filter],
         weighers: Sequence[Weigher],
+        uuids: Sequence[str],
+        group: GroupSpec | None,
     ) -> None:
-        self.cluster, self.request, self._weighers = cluster, request, weighers
-        self.placed: dict[int, int] = {}
+        """`uuids` are the instances to place, in order."""
+        self.cluster, self.all_filters, self._weighers = cluster, filters, weighers
+        self._uuids, self._siblings = uuids, dict(request.siblings)
+        self.request = request = replace(
+            request,
+            instance_uuid=uuids[0],
+            siblings=self._siblings,
+            group=group and _locate(group, cluster, uuids, request.siblings),
+        )
+        self.placed: dict[int, int] = {}  # how many instances, by row
+        self._count = 0
         self.filters: list[Filter] = []  # those that have a say in this request
         everyone = Hosts(cluster)
         self.steps, rows = self._filter(everyone, everyone.pick(cluster.table.present), filters)
@@ -56,11 +68,16 @@ class Search:
         row = int(self.scores.rows[index])
         self.placed[row] = self.placed.get(row, 0) + 1
         changes_others = not all(rule.is_local for rule in (*self.repeated, *self._weighers))
-        if group := self.request.group:
-            nodes = self.cluster.by_host[self.cluster.table.host(row).host]
+        host, group = self.cluster.table.host(row).host, self.request.group
+        self._siblings[self.request.instance_uuid] = host
+        if group:
+            nodes = self.cluster.by_host[host]
             group.members[list(nodes)] += 1
             changes_others |= len(nodes) > 1 or not group.is_placed
-            group.is_placed = True
+            group = replace(group, is_placed=True)
+        self._count += 1
+        next_uuid = self._uuids[min(self._count, len(self._uuids) - 1)]
+        self.request = replace(self.request, instance_uuid=next_uuid, group=group)
         if changes_others:
             self._judge_all()
         else:
@@ -110,3 +127,17 @@ class Search:
         mask = np.ones(len(hosts), bool)
         mask[rows] = verdicts
         return mask
+
+
+def _locate(
+    group: GroupSpec, cluster: Cluster, uuids: Sequence[str], siblings: Mapping[str, str]
+) -> Group:
+    """Counts the group's members on each host. An instance is no obstacle to itself."""
+    others = set(group.member_ids).difference(uuids, siblings)
+    rows = [*cluster.rows_running(others), *cluster.by_host.of(siblings.values())]
+    if group.policy == "affinity":  # Nova's list also has the host of an instance that moves
+        rows += cluster.by_host.of(group.hosts)
+    members = np.zeros(len(cluster.table.records))
+    np.add.at(members, rows, 1)
+    is_placed = bool(rows or group.hosts)
+    return Group(group.uuid, group.policy, group.max_per_host, group.member_ids, members, is_placed)

@@ -100,7 +100,7 @@ class Simulation:
     def _place(self, vm: Vm) -> Claim | None:
         flavor = Flavor(vcpus=vm.vcpus, memory_mb=vm.memory_mb, root_gb=vm.root_gb)
         spec = RequestSpec(instance_uuids=[next(self._ids)], instance_type=flavor)
-        plan = self._scheduler.plan(self._cluster, Request(spec))
+        plan = self._scheduler.plan(self._cluster, Request.of(spec))
         if not plan.claims:
             # `plan.refusal` names the same filter, but also looks for the nearest misses.
             last = plan.search.last_filter if plan.search else None

@@ -56,7 +56,7 @@ def placement_request(
     # All nodes of a tried host are out, or a late termination there could hit the next attempt.
     hosts = [host for host, _ in tried]
     properties = FilterProperties(spec.scheduler_hints, ignore_hosts=hosts, retry=retry)
-    return Request(RequestSpec([instance_id], spec.flavor, owner, image), properties)
+    return Request.of(RequestSpec([instance_id], spec.flavor, owner, image), properties)
 
 
 def _call(secrets: Collection[str], method: Callable[..., None], *arguments: Any) -> None:

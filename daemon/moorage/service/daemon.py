@@ -164,7 +164,7 @@ class Daemon:
     def weigh_with(self, weighers: list[Weigher]) -> None:
         self.cloud.placement.scheduler.policy.weigh_with(weighers)
         if self._nova:
-            self._nova.scheduler.ranking.policy.weigh_with(weighers)
+            self._nova.scheduler.policy.weigh_with(weighers)
 
     def stop(self) -> None:
         """Finishes the messages that it holds and sends what they caused, unless that hangs."""

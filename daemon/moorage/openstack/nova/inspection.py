@@ -52,8 +52,8 @@ def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
     except MoorageError as error:
         yield "configuration", "unsupported", str(error)
         return
-    yield "filters", "ok", ", ".join(each.name for each in scheduler.ranking.filters)
-    for rule in scheduler.ranking.filters:
+    yield "filters", "ok", ", ".join(each.name for each in scheduler.filters)
+    for rule in scheduler.filters:
         if getattr(rule, "does_nothing", False):
             yield "filters", "note", f"{rule.name} does nothing; a request that needs it is refused"
     if conf.filter_scheduler.image_props_weight_multiplier:
@@ -105,7 +105,7 @@ def _flavors(api: Source) -> Iterator[Finding]:
     for name, extra_specs in sorted(specs.items()):
         try:
             refuse_unsupported(
-                Request(RequestSpec(["any"], Flavor(1, 1, 1, extra_specs=extra_specs)))
+                Request.of(RequestSpec(["any"], Flavor(1, 1, 1, extra_specs=extra_specs)))
             )
         except InvalidRequest as error:
             yield f"flavor {name}", "unsupported", str(error)

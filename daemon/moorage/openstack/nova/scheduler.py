@@ -9,12 +9,14 @@ import oslo_messaging
 from oslo_config import cfg
 from oslo_log import log
 
+from moorage.conf.given import is_set
 from moorage.db.store import DatabaseUnavailable, Store
 from moorage.openstack.nova import objects, placement_api
 from moorage.openstack.nova.host_state import HostState
-from moorage.openstack.nova.ranking import Ranking
 from moorage.openstack.nova.selection import PLACEMENT, Filtered, Selection
 from moorage.openstack.nova.spec import NovaSpec, read_spec
+from moorage.placement.policy import Policy
+from moorage.placement.scheduler import Scheduler
 from moorage.records import Json
 from moorage_rpc.exceptions import InvalidConfiguration, InvalidRequest, MoorageError
 from moorage_rpc.text import mask_urls
@@ -23,6 +25,13 @@ LOG = log.getLogger(__name__)
 
 TOPIC = "scheduler"
 
+_DEFAULT_FILTERS = (
+    "ComputeFilter",
+    "ComputeCapabilitiesFilter",
+    "ImagePropertiesFilter",
+    "ServerGroupAntiAffinityFilter",
+    "ServerGroupAffinityFilter",
+)
 _REFRESH_SECONDS = 1.0
 _EVENT = "scheduler.select_destinations"
 
@@ -42,13 +51,16 @@ class NovaScheduler:
             option = "[scheduler] query_placement_for_routed_network_aggregates"
             raise InvalidConfiguration(f"{option} is not supported")
         self._conf, self._adapter = conf, placement_api.connect(conf)
-        self.state, self.ranking = HostState(conf), Ranking(conf)
+        self.state, self.policy = HostState(conf), Policy(conf)
+        is_stated = is_set(conf, "enabled_filters", "filter_scheduler")
+        self.filters = self.policy.enabled if is_stated else self.policy.named(_DEFAULT_FILTERS)
+        self._scheduler = Scheduler(self.policy, self.filters)
 
     def api(self, request_id: str | None = None) -> placement_api.PlacementApi:
         return placement_api.PlacementApi(self._adapter, request_id)
 
     def selection(self, spec: NovaSpec, request_id: str | None) -> Selection:
-        return Selection(self._conf, self.state, self.ranking, self.api(request_id), spec)
+        return Selection(self._conf, self.state, self._scheduler, self.api(request_id), spec)
 
     def keep_fresh(self, stop: threading.Event) -> None:
         while not stop.wait(_REFRESH_SECONDS):
@@ -82,7 +94,7 @@ class SchedulerEndpoint:
             if not (return_objects and uuids):
                 raise InvalidRequest("moorage serves select_destinations as of scheduler RPC 4.5")
             selection = self._scheduler.selection(read_spec(spec_obj), request_id)
-            alternates = self._scheduler.ranking.policy.max_attempts - 1 if return_alternates else 0
+            alternates = self._scheduler.policy.max_attempts - 1 if return_alternates else 0
             answer = selection.claim(uuids, alternates)
         except Exception as error:
             self._record_refusal(request_id, uuids, error)

@@ -16,13 +16,14 @@ from moorage.openstack.nova import objects
 from moorage.openstack.nova.host_state import HostState, Node
 from moorage.openstack.nova.placement_api import MICROVERSION, PlacementApi
 from moorage.openstack.nova.query import build_query
-from moorage.openstack.nova.ranking import Only, Ranking, among
 from moorage.openstack.nova.spec import NovaSpec
 from moorage.placement.filters.aggregates import zones
+from moorage.placement.filters.named import Limit
 from moorage.placement.hosts import Hosts, Mask
-from moorage.placement.records import Claim, Host
+from moorage.placement.records import Host
 from moorage.placement.refusal import explain_refusal
 from moorage.placement.rules import Filter
+from moorage.placement.scheduler import Scheduler, claim_for
 from moorage.placement.search import Search
 from moorage.records import Json
 from moorage_rpc.exceptions import CloudUnreachable, NoValidHost
@@ -58,11 +59,11 @@ class Selection:
         self,
         conf: cfg.ConfigOpts,
         state: HostState,
-        ranking: Ranking,
+        scheduler: Scheduler,
         api: PlacementApi,
         spec: NovaSpec,
     ) -> None:
-        self._conf, self._state, self._ranking = conf, state, ranking
+        self._conf, self._state, self._scheduler = conf, state, scheduler
         self._api, self._spec = api, spec
         self._owner = {"project_id": spec.project_id, "user_id": spec.user_id}
         self._candidates: dict[str, Json] | None = None  # Placement's full answer, once asked
@@ -107,7 +108,7 @@ class Selection:
     def _may_need_a_new_aggregate(self) -> bool:
         """An unknown zone sets no limit, and an unknown project may be refused outright."""
         zone = self._spec.availability_zone
-        is_known = zone in (None, self._ranking.policy.default_zone, *self._known_zones())
+        is_known = zone in (None, self._scheduler.policy.default_zone, *self._known_zones())
         return not is_known or bool(self._conf.scheduler.limit_tenants_to_placement_aggregate)
 
     def _known_zones(self) -> set[str]:
@@ -161,10 +162,10 @@ class Selection:
         siblings = {choice.instance_uuid: choice.host.host for choice in self.choices}
         with self._state.lock:  # until the choice is reserved, so that the next request sees it
             with self._state.knowing(self._locations) as cluster:
-                filters = self._ranking.filters_for(self._spec, self._limits())
-                search = self._ranking.search(cluster, self._spec, uuid, filters, siblings)
+                request = self._spec.request(uuid, siblings)
+                search = self._scheduler.search(cluster, request, self._limits())
                 if not len(search.scores) and not self._can_widen():
-                    refusal = explain_refusal(search, filters, 1)
+                    refusal = explain_refusal(search, 1)
                     reason = self._placed_so_far() + refusal.reason.removeprefix(_REFUSED)
                     raise Filtered(reason, refusal.filter)
             if len(search.scores):
@@ -194,39 +195,44 @@ class Selection:
         def at(index: int) -> tuple[Host, Node]:
             return (host := table.host(scores.rows[index])), self._state.node_at[host.id]
 
-        index = self._ranking.policy.driver.choose(scores)
+        index, reasons = self._scheduler.choose(search)
         host, node = at(index)
-        best = scores.best(_SPARE_SHARE * self._ranking.policy.max_attempts + len(self.choices))
+        best = scores.best(_SPARE_SHARE * self._scheduler.policy.max_attempts + len(self.choices))
         self._runners_up = [at(each) for each in best]
-        why = {
-            "host": host.host,
-            "nodename": host.nodename,
-            "filters": search.view_steps(),
-            "candidates": len(scores),
-            "weight": scores.weight(index),
-            "weighers": scores.shares(index),
-        }
+        why = {"host": host.host, "nodename": host.nodename, "filters": search.view_steps()}
         rivals = (*best, *scores.equal_best()) if self._is_dry else ()
         weights = {at(each)[1].uuid: scores.weight(each) for each in rivals}
-        flavor = self._spec.flavor
-        self._state.reserve(
-            Claim(uuid, host.host, host.nodename, flavor.vcpus, flavor.memory_mb, flavor.disk_gb)
-        )
-        return Choice(uuid, host, node, why, weights)
+        self._state.reserve(claim_for(uuid, host, search.request))
+        return Choice(uuid, host, node, why | reasons, weights)
 
     def _limits(self) -> list[Filter]:
         limits: list[Filter] = [self._cell_limit()]
-        if self._rejected:
-            limits.append(
-                among("Placement's claim", "was refused by Placement", self._rejected, keep=False)
-            )
+        if rejected := self._rejected:
+            reason = "was refused by Placement"
+            limits += [Limit("Placement's claim", reason, lambda hosts: ~hosts.with_ids(rejected))]
         if self._spec.is_rebuild:
             return limits
         if self._candidates is None:
-            return [*limits, *self._ranking.guesses(self._query, self._spec, self._zones)]
-        nodes = filter(None, map(self._state.nodes.get, self._candidates))
+            return [*limits, *self._limits_from_cache()]
+        ids = [node.host_id for node in filter(None, map(self._state.nodes.get, self._candidates))]
         reason = "lacks the resources, traits or aggregates in Placement"
-        return [*limits, among(PLACEMENT, reason, [node.host_id for node in nodes])]
+        return [*limits, Limit(PLACEMENT, reason, lambda hosts: hosts.with_ids(ids))]
+
+    def _limits_from_cache(self) -> list[Filter]:
+        """Gives what the cache can say in place of Placement's list of candidates."""
+
+        def has_room(hosts: Hosts) -> Mask:
+            disk_gb = hosts.total_usable_disk_gb * hosts.disk_allocation_ratio
+            return (
+                (hosts.usable_vcpus >= self._query.amount("VCPU"))
+                & (hosts.usable_ram_mb >= self._query.amount("MEMORY_MB"))
+                & (disk_gb - hosts.disk_mb_used / 1024 >= self._query.amount("DISK_GB"))
+            )
+
+        # Nova sets no limit for a zone that no aggregate has, such as the default one.
+        zone = ["AvailabilityZoneFilter"] if self._spec.availability_zone in self._zones else []
+        room = Limit("cached room", "seems to be full", has_room)
+        return [room, *self._scheduler.policy.named(zone)]
 
     def _cell_limit(self) -> Filter:
         """A move stays in its cell if it must, and otherwise while that has room."""
@@ -243,7 +249,7 @@ class Selection:
                 hosts.derived("cell", lambda host: hash(node_at[host.id].cell), np.int64), usable
             )
 
-        return Only("cells", "is in a cell that is down, disabled or not the one asked for", mask)
+        return Limit("cells", "is in a cell that is down, disabled or not the one asked for", mask)
 
     def _ask_in_full(self) -> None:
         self._state.refresh(full=True)
@@ -301,7 +307,9 @@ class Selection:
 
     def _selected(self, host: Host, node: Node, allocation: Json | None) -> Json:
         with self._state.lock:
-            zone = min(zones(self._state.cluster.metadata(host), self._ranking.policy.default_zone))
+            zone = min(
+                zones(self._state.cluster.metadata(host), self._scheduler.policy.default_zone)
+            )
         fields = {
             "compute_node_uuid": node.uuid,
             "service_host": host.host,

@@ -1,5 +1,6 @@
 """The parts of Nova's RequestSpec that scheduling reads."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -29,6 +30,11 @@ class InstanceGroup(Record, frozen=True):
     def __post_init__(self) -> None:
         if self.policies and not self.policy:
             force_setattr(self, "policy", self.policies[0])
+
+    def as_spec(self) -> own.GroupSpec | None:
+        limit = (self.rules or {}).get("max_server_per_host", 1)
+        where = self.members or (), self.hosts or ()
+        return own.GroupSpec(self.uuid, self.policy, limit, *where) if self.policy else None
 
 
 class Cell(Record, frozen=True):
@@ -99,8 +105,8 @@ class NovaSpec(Record, frozen=True):
         members = self.instance_group.members if self.instance_group else None
         return {*(members or ()), *self.hint("same_host"), *self.hint("different_host")}
 
-    def request(self, instance_uuid: str) -> own.Request:
-        """The same request, as moorage's filters and weighers read it."""
+    def request(self, instance_uuid: str, siblings: Mapping[str, str]) -> own.Request:
+        """Gives one instance's request. `siblings` has the hosts of the earlier instances."""
         # As Nova's filters would print them: True, not true.
         properties = {
             key: str(value) for key, value in self.image_properties.items() if value is not None
@@ -114,11 +120,23 @@ class NovaSpec(Record, frozen=True):
             self.pci_requests,
         )
         named = self.ignore_hosts, self.force_hosts, self.force_nodes
-        return own.Request(spec, own.FilterProperties(self.scheduler_hints, *named))
+        group = self.instance_group.as_spec() if self.instance_group else None
+        # The hint is only the API's way to name the group, which may have been deleted since.
+        hints = {k: v for k, v in (self.scheduler_hints or {}).items() if group or k != "group"}
+        return own.Request.of(
+            spec,
+            own.FilterProperties(hints, *named),
+            requested_host=self.destination.host,
+            requested_node=self.destination.node,
+            is_rebuild=self.is_rebuild,
+            checks_forced_hosts=bool(self.hint("_nova_check_type")),
+            group_spec=group,
+            siblings=siblings,
+        )
 
 
 def read_spec(primitive: Any) -> NovaSpec:
     """Raises `InvalidRequest` for what moorage cannot honour."""
     spec = parse(objects.unwrapped(primitive), NovaSpec, "spec_obj")
-    refuse_unsupported(spec.request(spec.instance_uuid))
+    refuse_unsupported(spec.request(spec.instance_uuid, {}))
     return spec

@@ -1,5 +1,7 @@
 """The hosts that a request names. These are not configured: they run whenever it names any."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from moorage.placement.hosts import Hosts, Mask
@@ -7,37 +9,34 @@ from moorage.placement.request import Request
 from moorage.placement.rules import Filter
 
 
-class IgnoreHosts(Filter):
-    reason = "is in ignore_hosts"
+class Limit(Filter):
+    """A filter that comes with the request, and not with the configuration."""
+
     once_per_request = True
 
-    def __init__(self) -> None:
-        self.name = "ignore_hosts"
+    def __init__(self, name: str, reason: str, mask: Callable[[Hosts], Mask]) -> None:
+        self.name, self.reason, self._mask = name, reason, mask
 
     def __call__(self, hosts: Hosts, request: Request) -> Mask:
-        return ~_called(hosts, request.properties.ignore_hosts or [])
+        return self._mask(hosts)
 
 
-class ForceHosts(Filter):
-    reason = "is not in force_hosts"
-    once_per_request = True
-
-    def __init__(self) -> None:
-        self.name = "force_hosts"
-
-    def __call__(self, hosts: Hosts, request: Request) -> Mask:
-        return _called(hosts, request.properties.force_hosts or [])
-
-
-class ForceNodes(Filter):
-    reason = "is not in force_nodes"
-    once_per_request = True
-
-    def __init__(self) -> None:
-        self.name = "force_nodes"
-
-    def __call__(self, hosts: Hosts, request: Request) -> Mask:
-        return hosts.among(hosts.cluster.by_node.of(request.properties.force_nodes or []))
+def limits_of(request: Request) -> list[Filter]:
+    """Gives a filter for each way in which the request names hosts."""
+    limits: list[Filter] = []
+    other = "is not the one requested"
+    if host := request.requested_host:
+        limits += [Limit("requested host", other, lambda h: h.among(h.cluster.by_host[host]))]
+    if node := request.requested_node:
+        limits += [Limit("requested node", other, lambda h: h.among(h.cluster.by_node[node]))]
+    if ignored := request.properties.ignore_hosts:
+        limits += [Limit("ignore_hosts", "is in ignore_hosts", lambda h: ~_called(h, ignored))]
+    if forced := request.properties.force_hosts:
+        limits += [Limit("force_hosts", "is not in force_hosts", lambda h: _called(h, forced))]
+    if nodes := request.properties.force_nodes:
+        reason = "is not in force_nodes"
+        limits += [Limit("force_nodes", reason, lambda h: h.among(h.cluster.by_node.of(nodes)))]
+    return limits
 
 
 def _called(hosts: Hosts, names: list[str]) -> Mask:

@@ -44,8 +44,7 @@ class RetryFilter(Filter):
     def __call__(self, hosts: Hosts, request: Request) -> Mask | None:
         if not (retry := request.properties.retry):
             return None
-        rows = map(hosts.cluster.table.row_of.get, (joined(*pair) for pair in retry.hosts))
-        return ~hosts.among([row for row in rows if row is not None])
+        return ~hosts.with_ids(joined(*pair) for pair in retry.hosts)
 
 
 class MetricsFilter(Filter):

@@ -53,7 +53,7 @@ class PlacementEndpoint:
         filter_properties: FilterProperties | None = None,
     ) -> list[Json]:
         """`[{host, nodename, limits, alternates}]`, claimed for all instances or for none."""
-        return self._room.select_destinations(tx, Request(request_spec, filter_properties))
+        return self._room.select_destinations(tx, Request.of(request_spec, filter_properties))
 
     def release_instances(self, tx: Transaction, instance_uuids: list[str]) -> None:
         """Drops their claims and group memberships. Unknown ids are ignored."""
@@ -64,7 +64,7 @@ class PlacementEndpoint:
         self, request_spec: RequestSpec, filter_properties: FilterProperties | None = None
     ) -> Json:
         """`{ranking, destinations, filters, weighers, reason, nearest_misses}`. Claims nothing."""
-        request = Request(request_spec, filter_properties)
+        request = Request.of(request_spec, filter_properties)
         return explain.explain(self._room.scheduler, self._cluster, request)
 
     @long_read
@@ -72,7 +72,7 @@ class PlacementEndpoint:
         self, request_spec: RequestSpec, filter_properties: FilterProperties | None = None
     ) -> Json:
         """`{count}`: how many more such instances would be placed."""
-        request = Request(request_spec, filter_properties)
+        request = Request.of(request_spec, filter_properties)
         return {"count": capacity.count_capacity(self._room.scheduler, self._cluster, request)}
 
     @long_read
