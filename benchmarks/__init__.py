@@ -1,1 +1,1 @@
-"""Each module is one command: `python -m benchmarks.NAME`. See `docs/performance.md`."""
+"""Each module is one command: `python -m benchmarks.NAME`. See `docs/reference/performance.md`."""

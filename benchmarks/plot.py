@@ -1,4 +1,4 @@
-"""Draws docs/performance.png from what the other benchmarks last measured."""
+"""Draws docs/reference/performance.png from what the other benchmarks last measured."""
 
 import json
 
@@ -35,7 +35,7 @@ def main():
     )
     axes.margins(x=0.22)
     axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(rig.ROOT / "docs/performance.png", dpi=100)
+    figure.savefig(rig.ROOT / "docs/reference/performance.png", dpi=100)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ from moorage.service.metrics import Metrics
 from moorage_rpc import exceptions
 from moorage_rpc.events import COMMON_FIELDS, EVENTS
 
+REFERENCE = Path(__file__).with_name("reference")
 NOTICE = "<!-- Written by `make docs` from the code. -->\n"
 COMMANDS = """\
 # Commands
@@ -39,13 +40,13 @@ OPTIONS = """\
 # Options
 
 Later files win, and a variable such as `OS_FAILOVER__MODE` wins over them. The
-[sample file](../etc/moorage.conf.sample) has older names too. oslo.log's options apply, and so do
-[some of oslo.messaging's](rabbitmq.md)."""
+[sample file](../../etc/moorage.conf.sample) has older names too. oslo.log's options apply, and so
+do [some of oslo.messaging's](../operations/rabbitmq.md)."""
 METRICS = """\
 # Metrics
 
-[Monitoring](monitoring.md) says how to use them. Counters and the histogram are each daemon's own.
-The gauges are the whole cloud's, but for `healthy` and `leader`.
+[Monitoring](../operations/monitoring.md) says how to use them. Counters and the histogram are each
+daemon's own. The gauges are the whole cloud's, but for `healthy` and `leader`.
 
 | Metric | Type | Labels | Meaning |
 |---|---|---|---|"""
@@ -69,7 +70,7 @@ def empty_cloud():
 def methods():
     with empty_cloud() as parts:
         served = endpoints.methods(*parts).values()
-    yield "# RPC methods\n\n[Calling moorage](rpc.md) says how to reach them."
+    yield "# RPC methods\n\n[Calling moorage](../extending/rpc.md) says how to reach them."
     for endpoint, group in itertools.groupby(served, lambda method: method.function.__self__):
         yield f"\n## {inspect.getdoc(endpoint)}\n\n| Method | What it does |\n|---|---|"
         for method in group:
@@ -111,7 +112,8 @@ def options():
 
 
 def notifications():
-    yield "# Notifications\n\n[Calling moorage](rpc.md#notifications) says how they are sent."
+    yield "# Notifications\n"
+    yield "[Calling moorage](../extending/rpc.md#notifications) says how they are sent."
     yield f"Every payload also has {listed(COMMON_FIELDS)}.\n"
     yield "| Event | Meaning | Payload |\n|---|---|---|"
     for name, event in EVENTS.items():
@@ -143,7 +145,7 @@ def listed(names):
 
 def pages():
     for page in (methods, commands, options, notifications, metrics):
-        yield Path(__file__).with_name(f"{page.__name__}.md"), NOTICE + "\n".join(page()) + "\n"
+        yield REFERENCE / f"{page.__name__}.md", NOTICE + "\n".join(page()) + "\n"
 
 
 if __name__ == "__main__":

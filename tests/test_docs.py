@@ -23,7 +23,7 @@ from moorage.service import logs
 from tests.integration.programs import BIN
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -86,7 +86,7 @@ def test_configuration_names_options_that_exist(page, tmp_path):
 
 
 def test_the_inventory_and_the_request_of_the_placement_page_work(app):
-    inventory, request = map(yaml.safe_load, blocks(ROOT / "docs/placement.md", "yaml"))
+    inventory, request = map(yaml.safe_load, blocks(ROOT / "docs/guides/placement.md", "yaml"))
     app.call("update_inventory", **inventory)
     assert [each["host"] for each in app.call("select_destinations", **request)] == ["cmp-01"] * 2
 
@@ -111,9 +111,9 @@ def shell():
 
 
 def test_the_tutorial_and_the_readme_print_what_they_show(tmp_path):
-    steps = transcript(ROOT / "docs/tutorial.md")
+    steps = transcript(ROOT / "docs/start/tutorial.md")
     assert set(transcript(ROOT / "README.md")) <= set(steps)
-    (client := tmp_path / "client.py").write_text(*blocks(ROOT / "docs/rpc.md", "python"))
+    (client := tmp_path / "client.py").write_text(*blocks(ROOT / "docs/extending/rpc.md", "python"))
     steps.insert(-1, (f"{sys.executable} {client}; moorage why vm-1", "...Placed on ...\n"))
 
     def is_as_shown(shown, printed):

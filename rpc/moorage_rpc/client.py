@@ -1,4 +1,4 @@
-"""A typed client for every RPC method. `docs/rpc.md` describes the records and errors."""
+"""A typed client for every RPC method. `docs/extending/rpc.md` describes the records and errors."""
 
 import concurrent.futures
 import json

@@ -1,4 +1,4 @@
-"""Runs the examples of docs/plugins.md."""
+"""Runs the examples of docs/extending/plugins.md."""
 
 import re
 import sys
@@ -17,7 +17,7 @@ from moorage.records import parse
 from moorage_rpc.exceptions import InvalidConfiguration, InvalidRequest
 from tests.harness import configuration, host, request
 
-PAGE = Path(__file__).parents[2] / "docs" / "plugins.md"
+PAGE = Path(__file__).parents[2] / "docs/extending/plugins.md"
 HOSTS = [
     host("a", memory_mb=10240, stats={"rack": "r1"}, metrics={"inlet.celsius": 30}),
     host("b", memory_mb=5120, stats={"rack": "r2"}, metrics={"inlet.celsius": 20}),

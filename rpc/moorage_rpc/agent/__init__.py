@@ -1,1 +1,1 @@
-"""The reference L3 and compute agent. `docs/agent.md` is its manual."""
+"""The reference L3 and compute agent. `docs/extending/agent.md` is its manual."""
