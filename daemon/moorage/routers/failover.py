@@ -20,7 +20,7 @@ from moorage.queues.room import Queues, Run, Steps, Work
 from moorage.records import Json, joined
 from moorage.routers.bindings import FAILOVER
 from moorage.routers.eligibility import takes_bindings
-from moorage.routers.lineups import Lineups
+from moorage.routers.move_order import Lineups
 from moorage.routers.movers import MOVES_PER_COMMIT as MOVES_PER_COMMIT
 from moorage.routers.movers import InStore, Mover
 from moorage.routers.planner import Planner

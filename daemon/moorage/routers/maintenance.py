@@ -10,7 +10,7 @@ from moorage.queues.records import Done, Job, Keep, Outcome, Wait
 from moorage.queues.room import Queues, Run, Steps
 from moorage.records import joined
 from moorage.routers.bindings import DRAIN
-from moorage.routers.lineups import Lineups
+from moorage.routers.move_order import Lineups
 from moorage.routers.movers import InStore, Mover
 from moorage.routers.rebalancing import Rebalancing
 from moorage.routers.records import Move, Router

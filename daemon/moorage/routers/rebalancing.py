@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from moorage.routers.drivers import Candidate
-from moorage.routers.lineups import Kind, Lineups, kind_of
+from moorage.routers.move_order import Kind, Lineups, kind_of
 from moorage.routers.records import Move, Router
 from moorage.routers.room import Routers
 
