@@ -35,12 +35,12 @@ def test_the_shadow_compares_and_claims_nothing(cloud, placement, clock, name):
     cloud.sql(CELL, "UPDATE compute_nodes SET free_ram_mb = 8192 WHERE host = 'compute-2'")
     cloud.refresh()
     watcher = shadow.Shadow(cloud.scheduler, cloud.app.store)
-    watcher.see(message["args"], "req-1")
+    watcher.add_request(message["args"], "req-1")
     if novas:
         placement.held["vm"] = {NODES[novas]: {"resources": {"VCPU": 1}}}
     for _ in range(10):
         clock.now += 60
-        watcher.look()
+        watcher.compare_next()
 
     with cloud.app.store.reading():
         report = agreement.report(cloud.app.store)

@@ -46,7 +46,11 @@ class Records(Generic[R]):
 
     def index(self, key_of: Callable[[R], Hashable | None]) -> "Index[R]":
         """The records by a key. A record whose key is None is left out."""
-        index = Index(key_of)
+        return self.multi_index(lambda record: () if (key := key_of(record)) is None else (key,))
+
+    def multi_index(self, keys_of: Callable[[R], Iterable[Hashable]]) -> "Index[R]":
+        """Indexes each record under several keys, which must be distinct."""
+        index = Index(keys_of)
         self.observe(index.update)
         return index
 
@@ -69,17 +73,19 @@ class Records(Generic[R]):
 
 
 class Index(Generic[R]):
-    def __init__(self, key_of: Callable[[R], Hashable | None]) -> None:
-        self._key_of = key_of
+    def __init__(self, keys_of: Callable[[R], Iterable[Hashable]]) -> None:
+        self._keys_of = keys_of
         self._groups: dict[Any, dict[str, R]] = {}
 
     def update(self, old: R | None, new: R | None) -> None:
-        if old is not None and (key := self._key_of(old)) is not None:
-            del self._groups[key][old.id]
-            if not self._groups[key]:
-                del self._groups[key]
-        if new is not None and (key := self._key_of(new)) is not None:
-            self._groups.setdefault(key, {})[new.id] = new
+        if old is not None:
+            for key in self._keys_of(old):
+                del self._groups[key][old.id]
+                if not self._groups[key]:
+                    del self._groups[key]
+        if new is not None:
+            for key in self._keys_of(new):
+                self._groups.setdefault(key, {})[new.id] = new
 
     def __getitem__(self, key: Hashable) -> Collection[R]:
         """A live view: copy it before changing the records in it."""

@@ -40,8 +40,7 @@ class Placement:
         self.groups.observe(self.cluster.set_group)
         self.hosts.observe(self.cluster.set_host)
         self.claims.observe(self.cluster.set_claim)
-        self._declared_in: dict[str, set[str]] = {}
-        self.groups.observe(self._index_members)
+        self._groups_of = self.groups.multi_index(lambda group: set(group.members))
         agents.records.observe(self._follow_agent)
         self._group_checks: list[Callable[[list[ServerGroup]], None]] = []
 
@@ -127,11 +126,9 @@ class Placement:
         released = set(uuids)
         for uuid in released:
             tx.delete(self.claims, uuid)
-        for group_id in {each for uuid in released for each in self._declared_in.get(uuid, ())}:
-            group = self.groups.by_id[group_id]
-            tx.update(
-                self.groups, group, members=tuple(m for m in group.members if m not in released)
-            )
+        for group in {g.id: g for uuid in released for g in self._groups_of[uuid]}.values():
+            members = tuple(member for member in group.members if member not in released)
+            tx.update(self.groups, group, members=members)
 
     def decisions(self, uuid: str) -> list[Json]:
         if notes := history.notes(self._store.database.connection, "instance", uuid):
@@ -148,16 +145,6 @@ class Placement:
                 tx.note("instance", uuid, why)
 
         tx.even_if_refused(record)
-
-    def _index_members(self, old: ServerGroup | None, new: ServerGroup | None) -> None:
-        if old is not None:
-            for member in set(old.members):
-                self._declared_in[member].remove(old.id)
-                if not self._declared_in[member]:
-                    del self._declared_in[member]
-        if new is not None:
-            for member in new.members:
-                self._declared_in.setdefault(member, set()).add(new.id)
 
     def _follow_agent(self, old: Agent | None, new: Agent | None) -> None:
         if (agent := new or old) and agent.agent_type == COMPUTE:

@@ -20,9 +20,9 @@ from moorage.queues.room import Queues, Run, Steps, Work
 from moorage.records import Json, joined
 from moorage.routers.bindings import FAILOVER
 from moorage.routers.eligibility import takes_bindings
-from moorage.routers.move_order import Lineups
+from moorage.routers.move_order import MoveOrders
 from moorage.routers.movers import MOVES_PER_COMMIT as MOVES_PER_COMMIT
-from moorage.routers.movers import InStore, Mover
+from moorage.routers.movers import Mover, StoreMover
 from moorage.routers.planner import Planner
 from moorage.routers.records import Move, Stay
 from moorage.routers.room import Routers
@@ -90,8 +90,8 @@ class Failover:
         mover: Mover | None = None,
     ) -> None:
         self._store, self._agents, self._routers, self._queues = store, agents, routers, queues
-        self._fence, self._mover = fence, mover or InStore(routers.bindings)
-        self._lineups = Lineups(routers, lambda router, _: bool(router.ha))  # plain ones go first
+        self._fence, self._mover = fence, mover or StoreMover(routers.bindings)
+        self._order = MoveOrders(routers, lambda router, _: bool(router.ha))  # HA routers go last
         self._mode = mode_of(conf)
         self._max_down_fraction: float = conf.failover.max_down_fraction
         self._stays = store.records(tables.failover_stays, Stay)
@@ -151,7 +151,7 @@ class Failover:
             "paused": pause is not None,
             "paused_for": pause.until - self._store.now if pause and pause.until else None,
             "brake": self.is_braking(),
-            "quiet": sorted(self._routers.quiet_hosts()),
+            "quiet": sorted(self._routers.suspect_hosts()),
             "dead": dead,
         }
 
@@ -202,8 +202,8 @@ class Failover:
             state = {"is_fenced": is_fenced}
             if hold := self._reason_to_wait(run.tx, agent):
                 return Wait(hold.waiting_for, state=state | {"cause": hold.cause})
-            room, plan = self._mover.room(run), self._moves(self._routers.planner(), host)
-            if not (moves := list(itertools.islice(plan, room))):
+            plan = self._moves(self._routers.planner(), host)
+            if not (moves := list(itertools.islice(plan, self._mover.free_slots(run)))):
                 # And so no fence: the machine may still be forwarding packets.
                 if wait := self._mover.unfinished(run):
                     return Wait(wait.reason, wait.seconds, state)
@@ -220,7 +220,7 @@ class Failover:
         return Done()
 
     def _moves(self, planner: Planner, host: str) -> Iterator[Move]:
-        return self._lineups.moves(host, planner, planner.move, self._mover.is_free)
+        return self._order.moves(host, planner, planner.move, self._mover.is_free)
 
     def _is_due(self, host: str) -> bool:
         return (
@@ -258,7 +258,7 @@ class Failover:
         return Hold(Cause.FENCE, obstacle) if (obstacle := self._fence.obstacle()) else None
 
     def is_braking(self) -> bool:
-        return self.would_brake(self._routers.quiet_hosts())
+        return self.would_brake(self._routers.suspect_hosts())
 
     def would_brake(self, quiet: Set[str]) -> bool:
         """Agents that take no bindings are left out, or many of them would hide an outage."""

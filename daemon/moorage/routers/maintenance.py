@@ -10,8 +10,8 @@ from moorage.queues.records import Done, Job, Keep, Outcome, Wait
 from moorage.queues.room import Queues, Run, Steps
 from moorage.records import joined
 from moorage.routers.bindings import DRAIN
-from moorage.routers.move_order import Lineups
-from moorage.routers.movers import InStore, Mover
+from moorage.routers.move_order import MoveOrders
+from moorage.routers.movers import Mover, StoreMover
 from moorage.routers.rebalancing import Rebalancing
 from moorage.routers.records import Move, Router
 from moorage.routers.room import Routers
@@ -28,9 +28,9 @@ class Maintenance:
         self, agents: Agents, routers: Routers, queues: Queues, mover: Mover | None = None
     ) -> None:
         self._agents, self._routers, self._queues = agents, routers, queues
-        self._bindings, self._mover = routers.bindings, mover or InStore(routers.bindings)
-        self._bound = Lineups(routers, self._rank)
-        self._departed = Lineups(routers, of_departures=True)
+        self._bindings, self._mover = routers.bindings, mover or StoreMover(routers.bindings)
+        self._bound = MoveOrders(routers, self._rank)
+        self._departed = MoveOrders(routers, of_departures=True)
         queues.register("Drain", self._drain)
         queues.register("Restore", self._restore)
         queues.register("Rebalance", self._rebalance)
@@ -84,7 +84,7 @@ class Maintenance:
 
     def _drain(self, run: Run) -> Steps:
         host = run.task.target
-        yield from self._mover.look(run, [host])
+        yield from self._mover.refresh(run, [host])
         if outcome := self._batch(run, self.plan_drain(host), DRAIN):
             return outcome
         if left := len(self._bindings.on_host[host]):
@@ -92,21 +92,21 @@ class Maintenance:
             is_resting = not any(map(self._mover.is_free, ids))
             lack = "the end of their rest, to move" if is_resting else "an agent that can take"
             return Wait(f"{lack} {left} more routers", _LOOK_AGAIN_SECONDS)
-        return (yield from self._mover.retire(run, host))
+        return (yield from self._mover.finish_drain(run, host))
 
     def _restore(self, run: Run) -> Outcome:
         host = run.task.target
-        if host in self._routers.quiet_hosts():
+        if host in self._routers.suspect_hosts():
             return Wait("the agent's return", _LOOK_AGAIN_SECONDS)
         return self._batch(run, self.plan_restore(host), "restore") or Done()
 
     def _rebalance(self, run: Run) -> Steps:
-        yield from self._mover.look(run, [agent.host for agent in self._agents.of_type(L3)])
+        yield from self._mover.refresh(run, [agent.host for agent in self._agents.of_type(L3)])
         return self._batch(run, self.plan_rebalance(), _REBALANCE) or Done()
 
     def _batch(self, run: Run, plan: Iterator[Move], reason: str) -> Outcome | None:
         """None if there was nothing to move, and nothing is on its way."""
-        rate, size = run.task.job.payload["rate"], self._mover.room(run)
+        rate, size = run.task.job.payload["rate"], self._mover.free_slots(run)
         if rate:
             size = min(size, max(1, int(rate / _BATCHES_A_SECOND)))
         if not (moves := list(itertools.islice(plan, size))):

@@ -20,7 +20,7 @@ def kind_of(router: Router, hosts: list[str]) -> Kind:
     return router.ha, router.parked, *needs, *sorted(hosts)
 
 
-class Lineup:
+class MoveOrder:
     """Routers by rank and then by id. They are kept by kind, so that a kind can be passed over."""
 
     def __init__(self) -> None:
@@ -69,7 +69,7 @@ class Lineup:
                 heapq.heappush(waiting, (alike[index + 1], kind, index + 1))
 
 
-class Lineups:
+class MoveOrders:
     """A host's lineup is made when it is first asked for, and then follows the records."""
 
     def __init__(
@@ -84,17 +84,17 @@ class Lineups:
         self._of_router: Index[Any] = (
             bindings.departures_of if of_departures else bindings.of_router
         )
-        self._lineups: dict[str, Lineup] = {}
+        self._lineups: dict[str, MoveOrder] = {}
         self._changed: dict[str, set[str]] = {}  # by host: the routers that it must look at again
         routers.records.observe(self._notice)
         bindings.records.observe(self._notice)
         if of_departures:
             bindings.departures.observe(self._notice)
 
-    def of(self, host: str) -> Lineup:
+    def of(self, host: str) -> MoveOrder:
         """It is current until the records next change."""
         if host not in self._lineups:
-            self._lineups[host] = Lineup()
+            self._lineups[host] = MoveOrder()
             self._changed[host] = {each.router_id for each in self._of_host[host]}
         lineup, changed, self._changed[host] = self._lineups[host], self._changed[host], set()
         for router_id in sorted(changed):

@@ -12,13 +12,13 @@ MOVES_PER_COMMIT = 250
 
 
 class Mover(Protocol):
-    def look(self, run: Run, hosts: Collection[str]) -> Generator[Work, Any, None]:
+    def refresh(self, run: Run, hosts: Collection[str]) -> Generator[Work, Any, None]:
         """Makes sure, once for each task, that these hosts' bindings are current."""
 
     def is_free(self, router_id: str) -> bool:
         """Whether the router may be part of a plan."""
 
-    def room(self, run: Run) -> int:
+    def free_slots(self, run: Run) -> int:
         """How many moves the task may start now."""
 
     def start(self, run: Run, moves: Sequence[Move], reason: str) -> None:
@@ -30,23 +30,23 @@ class Mover(Protocol):
     def unfinished(self, run: Run) -> Wait | None:
         """What the task must wait for, if it has no room or has started something that goes on."""
 
-    def retire(self, run: Run, host: str) -> Steps:
+    def finish_drain(self, run: Run, host: str) -> Steps:
         """The last step of a drain, once the agent seems empty."""
 
 
-class InStore:
+class StoreMover:
     """For moorage's own routers, where a move is part of the task's transaction."""
 
     def __init__(self, bindings: Bindings) -> None:
         self._bindings = bindings
 
-    def look(self, run: Run, hosts: Collection[str]) -> Generator[Work, Any, None]:
+    def refresh(self, run: Run, hosts: Collection[str]) -> Generator[Work, Any, None]:
         yield from ()
 
     def is_free(self, router_id: str) -> bool:
         return True
 
-    def room(self, run: Run) -> int:
+    def free_slots(self, run: Run) -> int:
         return MOVES_PER_COMMIT
 
     def start(self, run: Run, moves: Sequence[Move], reason: str) -> None:
@@ -58,6 +58,6 @@ class InStore:
     def unfinished(self, run: Run) -> Wait | None:
         return None
 
-    def retire(self, run: Run, host: str) -> Steps:
+    def finish_drain(self, run: Run, host: str) -> Steps:
         yield from ()
         return Done()

@@ -52,8 +52,7 @@ class RouterPorts:
         self._with_vr_id = self._records.index(
             lambda router: (router.project_id, router.ha_vr_id) if router.ha_vr_id else None
         )
-        self._naming: dict[str, set[str]] = {}  # router ids, by each name that the router holds
-        self._records.observe(self._index_names)
+        self._referring_to = self._records.multi_index(_references)
         networks.on_change(self._follow_network)
 
     def interfaces(self, router_id: str) -> list[Port]:
@@ -186,13 +185,10 @@ class RouterPorts:
         return self._naming_any([port.subnet_id, self._networks.subnet(port.subnet_id).name])
 
     def _naming_any(self, names: Iterable[str]) -> list[str]:
-        return sorted({router_id for name in names for router_id in self._naming.get(name, ())})
+        return sorted({router.id for name in names for router in self._referring_to[name]})
 
-    def _index_names(self, old: Router | None, new: Router | None) -> None:
-        for router in filter(None, [old, new]):
-            names = {need.name for need in needs(router) if need.kind != _VR_ID}
-            for name in names.union(each.id for each in router.translations):
-                holders = self._naming.setdefault(name, set())
-                holders ^= {router.id}  # the old record's entries go, and the new one's come
-                if not holders:
-                    del self._naming[name]
+
+def _references(router: Router) -> set[str]:
+    """Returns the names and ids of the subnets, network and floating IPs that a router uses."""
+    names = {need.name for need in needs(router) if need.kind != _VR_ID}
+    return names.union(each.id for each in router.translations)

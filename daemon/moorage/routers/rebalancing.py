@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from moorage.routers.drivers import Candidate
-from moorage.routers.move_order import Kind, Lineups, kind_of
+from moorage.routers.move_order import Kind, MoveOrders, kind_of
 from moorage.routers.records import Move, Router
 from moorage.routers.room import Routers
 
@@ -16,7 +16,9 @@ class Rebalancing:
     lineup only when it is needed, so the first moves cost the same in a cloud of any size.
     """
 
-    def __init__(self, routers: Routers, lineups: Lineups, is_free: Callable[[str], bool]) -> None:
+    def __init__(
+        self, routers: Routers, lineups: MoveOrders, is_free: Callable[[str], bool]
+    ) -> None:
         self._routers, self._lineups, self._is_free = routers, lineups, is_free
         self._planner = routers.planner()
         self._agents = self._planner.working()

@@ -59,7 +59,7 @@ class Routers:
         fields: Json = plain(router)
         return {name: fields[name] for name in RouterSpec.__struct_fields__}
 
-    def quiet_hosts(self) -> set[str]:
+    def suspect_hosts(self) -> set[str]:
         """Those whose agents look dead: declared so, or silent for half the down time."""
         heard_after = self.store.now - self._agents.down_time[L3] / 2
         agents = self._agents.of_type(L3)
@@ -72,7 +72,7 @@ class Routers:
             for agent in self._agents.of_type(L3)
         ]
         loads = {agent.host: len(self.bindings.on_host[agent.host]) for agent in agents}
-        return Planner(self._rules, agents, loads, self.quiet_hosts())
+        return Planner(self._rules, agents, loads, self.suspect_hosts())
 
     def lacking_agents(self, router_ids: Collection[str] | None = None) -> list[Router]:
         """The unbound routers, and the HA routers that have room for another replica."""

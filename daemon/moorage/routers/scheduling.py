@@ -150,7 +150,7 @@ class Scheduling:
 
     def _keep_one_replica(self, tx: Transaction, router: Router) -> None:
         """The active one, unless its agent looks dead and so cannot have taken that back."""
-        quiet = self._routers.quiet_hosts()
+        quiet = self._routers.suspect_hosts()
         replicas = sorted(
             self._bindings.in_order(router.id),
             key=lambda each: (each.host in quiet, each.ha_state != "active"),

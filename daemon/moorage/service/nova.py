@@ -99,10 +99,10 @@ class NovaService:
                     link.bind(_SHADOW_QUEUE, self._exchange, scheduler.TOPIC)
                     bound_at = time.monotonic()
                 if not seen:
-                    self._shadow.look()
+                    self._shadow.compare_next()
                 elif (request := seen.pop(0)).method == "select_destinations" and not request.error:
                     self.scheduler.state.read_aggregates()  # their casts go to real schedulers only
-                    self._shadow.see(request.arguments, request.request_id)
+                    self._shadow.add_request(request.arguments, request.request_id)
 
 
 def examine_broker(conf: cfg.ConfigOpts) -> Iterator[Finding]:

@@ -22,7 +22,7 @@ class Mirror:
     def runs_routers(self, host: str | None) -> bool:
         """Whether it is heard from, and not disabled in Neutron. It may be closed in moorage."""
         agent = self.agent(host)
-        return bool(agent and agent.enabled_in_neutron and host not in self.routers.quiet_hosts())
+        return bool(agent and agent.enabled_in_neutron and host not in self.routers.suspect_hosts())
 
     def hosting(self, router_id: str) -> Hosting:
         return {each.host: each.ha_state for each in self._bindings.in_order(router_id)}

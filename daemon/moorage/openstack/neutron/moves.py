@@ -48,7 +48,7 @@ class NeutronMover:
         queues.register(_TASK, self._move, wait=lambda failures: min(failures, 5.0))
         mirror.agents.on_change(self._end_rests_if_dead)
 
-    def look(self, run: Run, hosts: Collection[str]) -> Slow:
+    def refresh(self, run: Run, hosts: Collection[str]) -> Slow:
         if not run.task.state:
             for host in hosts:
                 yield from self.survey.of_host(run, host)
@@ -59,7 +59,7 @@ class NeutronMover:
     def is_free(self, router_id: str) -> bool:
         return not self._of_router[router_id]
 
-    def room(self, run: Run) -> int:
+    def free_slots(self, run: Run) -> int:
         """A move that keeps failing keeps its place, so that a sick API unbinds no more routers."""
         if run.task.target in self.switch.untold():  # it would refuse what a restore brings
             return 0
@@ -88,9 +88,13 @@ class NeutronMover:
         # Another task's move may yet end on this one's host.
         orders = [task.job.payload for task in self._under_way[True]]
         is_touched = any(run.task.target in (order["from"], order["to"]) for order in orders)
-        return _BUSY if is_touched or self.has_moves(run.task.queue) or not self.room(run) else None
+        return (
+            _BUSY
+            if is_touched or self.has_moves(run.task.queue) or not self.free_slots(run)
+            else None
+        )
 
-    def retire(self, run: Run, host: str) -> Steps:
+    def finish_drain(self, run: Run, host: str) -> Steps:
         """Neutron may have given it routers up to the moment at which it was disabled."""
         yield from self.survey.of_host(run, host)
         if self._mirror.routers.bindings.on_host[host] or self.unfinished(run):

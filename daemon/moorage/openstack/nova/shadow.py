@@ -34,7 +34,7 @@ class Shadow:
         self._scheduler, self._store = scheduler, store
         self._cases: list[_Case] = []
 
-    def see(self, arguments: Json, request_id: str | None) -> None:
+    def add_request(self, arguments: Json, request_id: str | None) -> None:
         uuids, state = arguments.get("instance_uuids") or [], self._scheduler.state
         state.refresh()  # Nova reads its hosts anew for each request
         choices: Sequence[Choice | None] = [None] * len(uuids)
@@ -53,7 +53,7 @@ class Shadow:
             source, later = sources.get(uuid), uuids[number:]
             self._cases.append(_Case(uuid, request_id, choice, refusal, source, looks, later))
 
-    def look(self) -> None:
+    def compare_next(self) -> None:
         """Settles one case that is due, so that new requests are never kept waiting for long."""
         due = min(self._cases, key=lambda case: case.looks[0], default=None)
         if due is None or due.looks[0] > time.monotonic():
