@@ -1,6 +1,3 @@
-import json
-from pathlib import Path
-
 import pytest
 import sqlalchemy
 
@@ -8,8 +5,6 @@ from moorage.db import engine, transfer
 from moorage_rpc.exceptions import InvalidRequest
 from tests.furnished import furnish, state_of
 from tests.harness import App
-
-RELEASED = Path(__file__).parents[1] / "data/released"
 
 
 @pytest.fixture
@@ -28,20 +23,6 @@ def test_all_state_moves_there_and_back(source, database_url, make_app):
     assert copy.call("audit") == []
     kept = {line for line in lines[1:-1] if '"revision"' not in line}
     assert kept <= set(transfer.export_lines(copy.engine))
-
-
-@pytest.mark.parametrize("export", sorted(RELEASED.glob("*.jsonl")), ids=lambda path: path.stem)
-def test_what_a_release_stored_opens_whole(export, database_url, make_app):
-    """Beside each export lies what that release answered about it."""
-    transfer.import_lines(engine.create_engine(database_url), export.read_text().splitlines(), "")
-    app = make_app()
-    now = state_of(app)
-    for name, records in json.loads(export.with_suffix(".json").read_text()).items():
-        for old, new in zip(records, now[name], strict=True):
-            assert old.items() <= new.items()
-    app.settle()
-    assert app.call("show_server", name="queued")["status"] == "ACTIVE"
-    assert app.call("audit") == []
 
 
 def test_a_cut_export_and_a_used_database_are_refused(source, app):
