@@ -9,7 +9,7 @@ from moorage.modules import ordering
 from moorage.modules.bindings import MAIN
 from moorage.modules.folders import GLOBAL
 from moorage.modules.global_hooks import GlobalHooks
-from moorage.modules.lifecycle import Lifecycle
+from moorage.modules.module_tasks import Lifecycle
 from moorage.modules.steps import Operator
 from moorage.queues.records import Done, Job, Keep, Outcome, Wait
 from moorage.queues.room import Queues, Run, Steps

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from moorage import documents
-from moorage.modules import doubts
+from moorage.modules import missing_inputs
 from moorage.modules.versions import Version, parse_version, satisfies
 from moorage.records import Count, Json, Name, Record, parse
 from moorage_rpc.exceptions import InvalidRequest
@@ -124,7 +124,7 @@ def read_module(folder: Path, name: str | None = None) -> Module:
         requires,
         own,
         enabled,
-        sources=frozenset(() if stated_values is None else [doubts.VALUES]),
+        sources=frozenset(() if stated_values is None else [missing_inputs.VALUES]),
         is_bare=files.isdisjoint(_PARTS),
     )
 

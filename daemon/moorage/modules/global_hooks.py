@@ -10,10 +10,10 @@ from moorage.modules import hook_checks, hook_files
 from moorage.modules.bindings import GLOBAL_STAGES, MAIN
 from moorage.modules.contexts import Contexts
 from moorage.modules.folders import GLOBAL
+from moorage.modules.hook_owner import Unit
 from moorage.modules.hooks import Hook, Shell
 from moorage.modules.steps import Operator, Slow
 from moorage.modules.triggers import Triggers
-from moorage.modules.units import Unit
 from moorage.queues.records import Done, Job, Outcome, Wait
 from moorage.queues.room import Queues, Run, Steps
 from moorage.records import Json

@@ -8,8 +8,8 @@ import msgspec
 
 from moorage.db.transaction import Transaction
 from moorage.modules import hook_files
+from moorage.modules.hook_owner import Unit
 from moorage.modules.steps import Operator
-from moorage.modules.units import Unit
 from moorage.queues.records import Done, Job, Outcome, Task, Wait
 from moorage.queues.room import Queues, Run, Steps
 from moorage_rpc.exceptions import InvalidRequest, MoorageError

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from oslo_log import log
 
 from moorage import documents
-from moorage.modules import confinement, hook_files, jq_filter, masking, patches, templates
+from moorage.modules import hook_files, jq_filter, masking, patches, sandbox, templates
 from moorage.modules.bindings import Bindings, read_bindings
 from moorage.records import Json, is_too_deep
 from moorage_rpc import processes
@@ -98,7 +98,7 @@ class Shell:
 
     def _confined(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
         seconds = min(self.timeout, _CONFINED_SECONDS)
-        return confinement.call(name, function, arguments, seconds, self.cancelled)
+        return sandbox.call(name, function, arguments, seconds, self.cancelled)
 
     def _run(self, path: Path, inputs: Inputs, outputs: list[str], **more: Any) -> list[str]:
         """Gives the standard output, and then the text of each output file."""

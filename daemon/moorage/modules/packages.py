@@ -10,11 +10,11 @@ from oslo_log import log
 from moorage.db import tables
 from moorage.db.store import Store
 from moorage.db.transaction import Transaction
-from moorage.modules import doubts, folders
+from moorage.modules import folders, missing_inputs
+from moorage.modules.hook_owner import Unit
 from moorage.modules.records import Memory, Package
 from moorage.modules.steps import Operator, Slow, rerun
 from moorage.modules.triggers import Triggers
-from moorage.modules.units import Unit
 from moorage.queues import backoff
 from moorage.queues.records import Done, Job, Outcome, Wait
 from moorage.queues.room import Handler, Queues, Run, Steps
@@ -70,7 +70,9 @@ class Packages:
         memory = old.memory if old else Memory()
         if old and old.version != version and memory.sources is not None:
             # Another version may well have other files.
-            memory = msgspec.structs.replace(memory, sources=doubts.outside_folder(memory.sources))
+            memory = msgspec.structs.replace(
+                memory, sources=missing_inputs.outside_folder(memory.sources)
+            )
         settings = kept if settings is None else settings
         tx.put(self.records, Package(name, version, settings, memory=memory))
         if old and old.version == version and old.status == "ready":

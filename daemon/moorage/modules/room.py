@@ -9,19 +9,19 @@ from oslo_config import cfg
 from moorage.db.collection import Change
 from moorage.db.store import Store
 from moorage.db.transaction import Transaction
-from moorage.modules import global_hooks, lifecycle, packages
+from moorage.modules import global_hooks, module_tasks, packages
 from moorage.modules.bindings import MAIN
 from moorage.modules.contexts import Watched
 from moorage.modules.converge import CONVERGE, Converge
 from moorage.modules.folders import GLOBAL, read_modules
 from moorage.modules.hook_checks import HookChecks
+from moorage.modules.hook_owner import Unit
 from moorage.modules.records import ModuleConfig
 from moorage.modules.releases import Releases
 from moorage.modules.resources import Resource
+from moorage.modules.scan import Survey
 from moorage.modules.steps import Operator
-from moorage.modules.survey import Survey
 from moorage.modules.triggers import Triggers
-from moorage.modules.units import Unit
 from moorage.queues.records import Job
 from moorage.queues.room import Queues
 from moorage.records import Json, plain
@@ -53,14 +53,14 @@ class Modules:
             checks,
             lambda: self._lifecycle.folders_in_use() | self.packages.folders_in_use(),
         )
-        self._lifecycle: lifecycle.Lifecycle = lifecycle.Lifecycle(
+        self._lifecycle: module_tasks.Lifecycle = module_tasks.Lifecycle(
             _path(options.modules_dir), store, queues, operator, triggers
         )
         self._converge = Converge(queues, operator, self.global_hooks, self._lifecycle)
         self.packages: packages.Packages = packages.Packages(
             _path(options.packages_dir), conf, store, queues, operator, triggers
         )
-        queues.standing |= {MAIN, *lifecycle.PARALLEL_QUEUES}
+        queues.standing |= {MAIN, *module_tasks.PARALLEL_QUEUES}
         queues.sources.append(self)
 
     def configure(
@@ -97,7 +97,7 @@ class Modules:
 
     def start(self, tx: Transaction) -> None:
         """Start-up does again whatever the last leader's tasks were for, so those are dropped."""
-        prefixes = (GLOBAL, lifecycle.SCOPE_PREFIX, packages.SCOPE_PREFIX)
+        prefixes = (GLOBAL, module_tasks.SCOPE_PREFIX, packages.SCOPE_PREFIX)
         for scope in self._queues.scopes():
             if scope.startswith(prefixes):
                 self._triggers.cancel_but_hold_events(tx, scope)

@@ -8,13 +8,13 @@ from typing import Any
 from oslo_config import cfg
 from oslo_log import log
 
-from moorage.modules import doubts, folders, hook_files, masking, templates
+from moorage.modules import folders, hook_files, masking, missing_inputs, templates
 from moorage.modules.bindings import MODULE_STAGES, Watch
 from moorage.modules.contexts import Contexts, Watched
 from moorage.modules.folders import GLOBAL
+from moorage.modules.hook_owner import Unit
 from moorage.modules.hooks import Hook, Inputs, Patches, Shell
 from moorage.modules.releases import Releases
-from moorage.modules.units import Unit
 from moorage.queues.records import Keep
 from moorage.queues.room import Run, Work
 from moorage.records import Json
@@ -63,7 +63,7 @@ class Operator:
             shared = yield functools.partial(folders.read_values, folder)
             unit = self.units[GLOBAL]
             unit.static_values = folders.section(shared or {}, GLOBAL, folder)[0]
-            unit.sources = frozenset(() if shared is None else [doubts.SHARED_VALUES])
+            unit.sources = frozenset(() if shared is None else [missing_inputs.SHARED_VALUES])
 
     def load_hooks(self, run: Run, unit: Unit) -> Slow:
         """Asks the hooks that are new or have moved for their bindings. Gives all hooks' names."""
@@ -143,8 +143,10 @@ class Operator:
         rendered, texts = yield functools.partial(
             self.shell(run).render, unit.folder, kinds, given[unit.key], given[GLOBAL]
         )
-        sources |= doubts.sources_of(texts, given[GLOBAL]["enabledModules"])
-        lost = doubts.lost_since(unit.memory().sources, sources, texts, self.disabled_modules or ())
+        sources |= missing_inputs.sources_of(texts, given[GLOBAL]["enabledModules"])
+        lost = missing_inputs.lost_since(
+            unit.memory().sources, sources, texts, self.disabled_modules or ()
+        )
         with masking.in_errors(given, only_secrets=True):
             self.refuse_harm(unit, lost, rendered)
             self.releases.apply(run.tx, unit.scope, rendered)
@@ -154,13 +156,15 @@ class Operator:
     def refuse_harm(self, unit: Unit, lost: Collection[str], rendered: templates.Rendered) -> None:
         """Raises if a record would be changed or removed for what may only be a lack of input."""
         assert unit.folder is not None
-        found = list(doubts.about_lost(lost, unit.folder, bool(self.releases.servers(unit.scope))))
+        found = list(
+            missing_inputs.about_lost(lost, unit.folder, bool(self.releases.servers(unit.scope)))
+        )
         if unit.memory().sources is None:  # made by a version that stored no patches
             unread = ["any global hook"] if self.disabled_modules is None else []
             unheard = *unit.unheard(), *self.units[GLOBAL].unheard(), *unread
-            found += map(doubts.about_unheard, unheard)
+            found += map(missing_inputs.about_unheard, unheard)
         if found:
-            doubts.refuse_harm(found, self.releases.changes(unit.scope, rendered))
+            missing_inputs.refuse_harm(found, self.releases.changes(unit.scope, rendered))
 
     def load_hooks_to_uninstall(self, run: Run, unit: Unit) -> Slow:
         """A hook that cannot be loaded may be the one that saves data before the records go."""

@@ -10,9 +10,9 @@ from moorage.db.transaction import Transaction
 from moorage.modules.bindings import MAIN, Binding, Watch
 from moorage.modules.contexts import Watched
 from moorage.modules.hook_checks import HookChecks, queue_of
+from moorage.modules.hook_owner import Unit
 from moorage.modules.hooks import Hook
 from moorage.modules.steps import Operator, Slow
-from moorage.modules.units import Unit
 from moorage.queues.records import Done, Job, Outcome, Task, Wait
 from moorage.queues.room import Queues, Run, Steps
 from moorage.records import Json

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 
-from moorage.modules import doubts, folders, hook_files, ordering, values
+from moorage.modules import folders, hook_files, missing_inputs, ordering, values
 from moorage.modules.folders import GLOBAL, Module
 from moorage.modules.hooks import Inputs, Shell
 from moorage.modules.records import ModuleConfig
@@ -43,7 +43,7 @@ def read_with_shared_values(folder: Path) -> dict[str, Module]:
             module,
             values=values.merged(shared_values, module.values),
             enabled=shared_flag if module.enabled is None else module.enabled,
-            sources=module.sources.union(() if shared is None else [doubts.SHARED_VALUES]),
+            sources=module.sources.union(() if shared is None else [missing_inputs.SHARED_VALUES]),
         )
     return modules
 

@@ -8,14 +8,14 @@ from pathlib import Path
 from moorage.db import tables
 from moorage.db.store import Store
 from moorage.db.transaction import Transaction
-from moorage.modules import doubts, ordering, releases
+from moorage.modules import missing_inputs, ordering, releases
 from moorage.modules.bindings import MAIN
 from moorage.modules.folders import GLOBAL, Module, read_modules
+from moorage.modules.hook_owner import Unit
 from moorage.modules.records import Memory, ModuleConfig, ModuleStatus
+from moorage.modules.scan import Survey, read_with_shared_values, take_survey
 from moorage.modules.steps import Operator, Slow, rerun
-from moorage.modules.survey import Survey, read_with_shared_values, take_survey
 from moorage.modules.triggers import Triggers
-from moorage.modules.units import Unit
 from moorage.queues.records import Done, Job, Outcome, Task, Wait
 from moorage.queues.room import Queues, Run, Steps
 from moorage.records import Json
@@ -231,7 +231,9 @@ class Lifecycle:
             return Done()
         unit = self._unit(self.survey.modules[name])
         if not self._is_disabled_by_hand(name):
-            lost = {doubts.VALUES, doubts.SHARED_VALUES}.intersection(unit.memory().sources or ())
+            lost = {missing_inputs.VALUES, missing_inputs.SHARED_VALUES}.intersection(
+                unit.memory().sources or ()
+            )
             self._operator.refuse_harm(unit, lost - unit.sources, {})
         # A script's verdict or an unmet requirement may only mean that something else is away.
         if name not in self.survey.switched_off and self._operator.releases.servers(scope):
