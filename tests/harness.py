@@ -99,7 +99,7 @@ class App:
         """One turn of the queues. Gives the attempts that have slow work to do."""
         if self.runner is None:
             self.runner = Runner(self.cloud.queues)
-            self._listening = self.store.listening(self.runner.notice)
+            self._listening = self.store.listening(self.runner.on_commit)
             self._listening.__enter__()
         with self.store.writing() as tx:
             return self.runner.turn(tx, has_time=lambda: False)
@@ -110,7 +110,7 @@ class App:
         for _ in range(turns):
             for attempt in self.turn():
                 attempt.do_work()
-                self.runner.worked.append(attempt)
+                self.runner.resumable.append(attempt)
             if (at := self.runner.next_turn_at()) is None or at > end:
                 self.database.now = end
                 return

@@ -20,7 +20,7 @@ print("all logged", file=sys.stderr, flush=True)
 while not log_queue.flush():
     pass
 logging.error("last")
-log_queue.leave(0)
+log_queue.exit_process(0)
 """
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from moorage.db import engine, schema
 from moorage_rpc import private_files, safe_logging
-from moorage_rpc.agent.memory import RouterMemory
+from moorage_rpc.agent.memory import RouterStore
 from tests.harness import configuration
 
 
@@ -48,7 +48,7 @@ def test_the_database_and_its_lock(folder, connection, is_upgrade):
 
 
 def test_the_agents_state(folder):
-    with contextlib.closing(RouterMemory(folder / "state", "net-1")) as memory:
+    with contextlib.closing(RouterStore(folder / "state", "net-1")) as memory:
         memory.remember([{"id": "r"}], None)
         found = modes(folder)
     assert (found.pop("state"), found.pop("agents")) == (0o700, 0o700)

@@ -95,7 +95,7 @@ def paused() -> Iterator[None]:
             _queue.changed.notify_all()
 
 
-def leave(status: int, last_words: str | None = None) -> NoReturn:
+def exit_process(status: int, last_words: str | None = None) -> NoReturn:
     """Ends the process. Python's own way would wait for a blocked log, and for other threads."""
     try:
         flush()

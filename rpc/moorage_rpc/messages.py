@@ -7,7 +7,7 @@ from typing import Any
 
 from oslo_messaging._drivers import base, common
 
-Text = dict[str, Any]
+Payload = dict[str, Any]
 
 _CONTEXT = "_context_"
 
@@ -18,17 +18,17 @@ def route_of(topic: str, server: str | None = None, fanout: bool = False) -> str
     return f"{topic}.{server}" if server else topic
 
 
-def request_text(context: Any, message: Mapping[str, Any], is_call: bool) -> Text:
+def request_payload(context: Any, message: Mapping[str, Any], is_call: bool) -> Payload:
     """The context is a mapping, or an oslo.context that no serializer has turned into one."""
     fields = context if isinstance(context, Mapping) else context.to_dict()
-    text = {**message, **{_CONTEXT + key: value for key, value in fields.items()}}
-    text["_unique_id"] = uuid.uuid4().hex
+    payload = {**message, **{_CONTEXT + key: value for key, value in fields.items()}}
+    payload["_unique_id"] = uuid.uuid4().hex
     if is_call:
-        text["_msg_id"] = uuid.uuid4().hex
-    return text
+        payload["_msg_id"] = uuid.uuid4().hex
+    return payload
 
 
-def result_of(reply: Text, allowed_modules: Sequence[str]) -> Any:
+def result_of(reply: Payload, allowed_modules: Sequence[str]) -> Any:
     """Gives a reply's result, or raises the error that it carries."""
     if reply.get("failure"):
         raise common.deserialize_remote_exception(reply["failure"], allowed_modules)
@@ -39,12 +39,17 @@ class Incoming(base.RpcIncomingMessage):  # type: ignore[misc]
     """A call, cast or notification for a stock server or listener."""
 
     def __init__(
-        self, text: Text, send_reply: Callable[[Text], None], settle: Callable[[bool], None]
+        self,
+        payload: Payload,
+        send_reply: Callable[[Payload], None],
+        settle: Callable[[bool], None],
     ) -> None:
         """`settle` is told whether the message is done with, or should be delivered again."""
-        context = {k.removeprefix(_CONTEXT): v for k, v in text.items() if k.startswith(_CONTEXT)}
-        super().__init__(context, text, text.get("_msg_id"))
-        self.client_timeout = text.get("_timeout")  # if set, the server calls `heartbeat`
+        context = {
+            k.removeprefix(_CONTEXT): v for k, v in payload.items() if k.startswith(_CONTEXT)
+        }
+        super().__init__(context, payload, payload.get("_msg_id"))
+        self.client_timeout = payload.get("_timeout")  # if set, the server calls `heartbeat`
         self._send_reply, self._settle = send_reply, settle
 
     def reply(self, reply: Any = None, failure: Any = None, ending: bool = True) -> None:

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from moorage_rpc.agent.memory import RouterMemory
+from moorage_rpc.agent.memory import RouterStore
 from moorage_rpc.agent.reporter import Reporter
-from moorage_rpc.agent.routers import RouterKeeper
+from moorage_rpc.agent.routers import RouterSync
 from moorage_rpc.agent.settings import Settings
 from moorage_rpc.exceptions import ExecutableFailed, InvalidConfiguration
 
@@ -17,11 +17,11 @@ class World:
     def __init__(self, folder):
         self.bound, self.machine, self.broken = {}, {}, set()
         self.calls, self.runs, self.now, self.away = [], [], 0, False
-        self.memory = RouterMemory(folder, "net-1")
+        self.memory = RouterStore(folder, "net-1")
         self.restart()
 
     def restart(self):
-        self.keeper = RouterKeeper(SETTINGS, self, self, self.memory, lambda: self.now)
+        self.keeper = RouterSync(SETTINGS, self, self, self.memory, lambda: self.now)
         self.keeper.resync(True)
 
     def bind(self, *ids, **fields):
@@ -102,7 +102,7 @@ def test_a_failure_is_retried_after_growing_pauses(world):
 
 def test_a_second_agent_for_the_host_is_refused(world, tmp_path):
     with pytest.raises(InvalidConfiguration, match="another agent for net-1"):
-        RouterMemory(tmp_path, "net-1")
+        RouterStore(tmp_path, "net-1")
 
 
 EVENTS = st.sampled_from(["bind", "unbind", "hint", "break", "mend", "outage", "restart"])

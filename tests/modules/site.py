@@ -113,7 +113,7 @@ def step_until(app, condition):
     for _ in range(1000):
         for attempt in app.turn():
             attempt.do_work()
-            app.runner.worked.append(attempt)
+            app.runner.resumable.append(attempt)
         if condition():
             return
     raise AssertionError(f"It never held. Tasks: {app.tasks()}")

@@ -28,7 +28,7 @@ def test_a_template_ends_at_a_limit(boot, words, template):
 def test_a_template_ends_as_soon_as_its_module_is_disabled(boot):
     def renderers():
         children = psutil.Process().children()
-        return [each for each in children if "confinement" in " ".join(each.cmdline())]
+        return [each for each in children if "sandbox" in " ".join(each.cmdline())]
 
     app = boot({"modules/m/templates/t.yaml": ENDLESS}, settled=False)
     running = threading.Thread()
@@ -38,7 +38,7 @@ def test_a_template_ends_as_soon_as_its_module_is_disabled(boot):
             running.start()
             wait(lambda thread=running: not thread.is_alive() or renderers())
             if not running.is_alive():
-                app.runner.worked.append(attempt)
+                app.runner.resumable.append(attempt)
     app.call("configure_module", name="m", enabled=False)
     running.join(5)
     assert (running.is_alive(), renderers()) == (False, [])

@@ -268,6 +268,6 @@ def test_a_disabled_modules_tick_cannot_get_ahead_of_its_deletion(boot, site):
     app.call("configure_module", name="a", enabled=False)
     app.database.now += 60
     app.turn()  # the tick is queued while `main` is still busy
-    app.runner.worked.append(slow)
+    app.runner.resumable.append(slow)
     app.settle()
     assert (statuses(app), app.tasks()) == ({"a": "disabled"}, [])

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from moorage.modules import patches
-from moorage.modules.records import Memory, Patch
+from moorage.modules.records import Patch, SavedState
 from moorage_rpc.exceptions import InvalidRequest
 from tests.harness import host
 from tests.modules.site import add, call, failures, patching, server, servers, skip, stuck
@@ -76,10 +76,10 @@ def test_a_vanished_hook_runs_again_once_it_is_back(asked, boot, site):
 
 def test_an_upgrade_from_a_version_that_stored_no_patches_waits_for_the_hook(asked, boot):
     app, _ = asked
-    before, configs = servers(app), app.cloud.modules._lifecycle.configs
+    before, configs = servers(app), app.cloud.modules._modules.configs
     with app.store.writing() as tx:
         for config in list(configs.all()):
-            tx.update(configs, config, memory=Memory())
+            tx.update(configs, config, memory=SavedState())
     app = boot()
     assert "has not run since the upgrade" in failures(app)["a"]
     app.settle(120)

@@ -170,7 +170,7 @@ def test_under_any_faults_every_router_ends_on_a_live_agent(make_site, seed):
         for _ in range(chance.randrange(12)):
             for attempt in site.app.turn():
                 attempt.do_work()
-                site.app.runner.worked.append(attempt)
+                site.app.runner.resumable.append(attempt)
             assert sum(not hosts for hosts in neutron.hosting.values()) <= 4
         if chance.random() < 0.15:
             site.restart()
@@ -218,12 +218,12 @@ def test_an_agent_is_not_disabled_while_another_tasks_move_may_end_on_it(make_si
     while not (slow := [each for each in site.app.turn() if each.began.type == "Move"]):
         for attempt in site.app.runner.attempts.values():
             attempt.do_work()
-            site.app.runner.worked.append(attempt)
+            site.app.runner.resumable.append(attempt)
     drain(site, seconds=3)
     assert site.loads() == [1, 1]
     assert site.neutron.agents["a"]["admin_state_up"]
     slow[0].do_work()
-    site.app.runner.worked.append(slow[0])
+    site.app.runner.resumable.append(slow[0])
     site.run(1)
     assert site.neutron.changes[-1] == ("enable", "a", False)
 

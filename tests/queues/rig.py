@@ -56,7 +56,7 @@ class Script:
 
     def end(self, attempt):
         attempt.do_work()
-        self.app.runner.worked.append(attempt)
+        self.app.runner.resumable.append(attempt)
         self.app.turn()
 
 

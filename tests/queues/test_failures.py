@@ -126,7 +126,7 @@ def test_retry_runs_a_task_now_and_keeps_its_count(app, step, failures):
 
 def test_skip_drops_a_task_tells_its_kind_and_frees_the_queue(app):
     script, skipped = Script(app, T=[failing]), []
-    handler = script.queues.kinds["Test"].handler
+    handler = script.queues.types["Test"].handler
     script.queues.register("Test", handler, on_skip=lambda tx, task: skipped.append(task.target))
     script.add("TX")
     app.settle()

@@ -128,7 +128,7 @@ class Engine(stateful.RuleBasedStateMachine):
             "wait": Wait("rain"),
             "sleep": Wait("dawn", 2),
         }.get(how)
-        self.app.runner.worked.append(self.attempts.pop(queue))
+        self.app.runner.resumable.append(self.attempts.pop(queue))
         if any(each is entry for each in line):
             self.conclude(line, entry, how, *added)
 

@@ -78,14 +78,14 @@ class Daemon:
         self.failover = Failover(store, conf, agents, routers, self.queues, fence)
         self.runner, self.rounds, self.working = Runner(self.queues), Rounds(0), []
         self.listening_since = self.settled_at = database.now
-        self._listening = store.listening(self.runner.notice)
+        self._listening = store.listening(self.runner.on_commit)
         self._listening.__enter__()
 
     def work(self, now):
         """Slow work takes a tick, so that things can happen while a fence runs."""
         while self.working:
             self.working[-1].do_work()
-            self.runner.worked.append(self.working.pop())
+            self.runner.resumable.append(self.working.pop())
         while (at := self.runner.next_turn_at()) is not None and at <= now:
             with self.store.writing() as tx:
                 self.working += self.runner.turn(tx, has_time=lambda: False)

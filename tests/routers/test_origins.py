@@ -6,8 +6,8 @@ import shutil
 import pytest
 import sqlalchemy
 
-from moorage_rpc.agent.memory import RouterMemory
-from moorage_rpc.agent.routers import RouterKeeper
+from moorage_rpc.agent.memory import RouterStore
+from moorage_rpc.agent.routers import RouterSync
 from moorage_rpc.agent.settings import Settings
 from moorage_rpc.client import Client
 from moorage_rpc.exceptions import InvalidRequest, WrongDatabase
@@ -20,7 +20,7 @@ class Machine(Client):
     """Runs the agent's keeper, with its calls going straight to an `App`."""
 
     def __init__(self, folder):
-        self.routers, self.memory, self.lacks = set(), RouterMemory(folder, "net-1"), None
+        self.routers, self.memory, self.lacks = set(), RouterStore(folder, "net-1"), None
 
     def call(self, method, /, **arguments):
         if method == self.lacks:
@@ -31,7 +31,7 @@ class Machine(Client):
         (self.routers.add if action == "apply_router" else self.routers.discard)(record["id"])
 
     def sync_with(self, app):
-        self.app, keeper = app, RouterKeeper(SETTINGS, self, self, self.memory)
+        self.app, keeper = app, RouterSync(SETTINGS, self, self, self.memory)
         app.agent("net-1")
         keeper.resync(True)
         for _ in range(5):

@@ -75,7 +75,7 @@ class Site:
         """One commit of the queues, and then the calls to compute agents that follow it."""
         for attempt in self.app.turn():
             attempt.do_work()
-            self.app.runner.worked.append(attempt)
+            self.app.runner.resumable.append(attempt)
 
     def ask(self, *words, **fields):
         return self.call("apply_server", server=spec(*words, **fields))

@@ -6,7 +6,7 @@ from typing import Any
 
 from moorage.db.collection import Records
 from moorage.modules.bindings import Binding, Bindings, Watch
-from moorage.modules.hooks import Shell
+from moorage.modules.hooks import Executor
 from moorage.records import Json, plain
 
 
@@ -27,8 +27,10 @@ class Watched:
 class Contexts:
     """Made while the store is held, which fixes the snapshots; used by the hook's thread."""
 
-    def __init__(self, bindings: Bindings, watched: Mapping[str, Watched], shell: Shell) -> None:
-        self._bindings, self._watched, self._shell = bindings, watched, shell
+    def __init__(
+        self, bindings: Bindings, watched: Mapping[str, Watched], executor: Executor
+    ) -> None:
+        self._bindings, self._watched, self._executor = bindings, watched, executor
         self._records = {w.kind: list(watched[w.kind].records.all()) for w in bindings.watches}
 
     def stage(self, name: str, more: Json | None = None) -> list[Json]:
@@ -78,7 +80,7 @@ class Contexts:
     def _entries(self, watch: Watch, objects: list[Json]) -> list[Json]:
         if not watch.jq_filter:
             return [{"object": each} for each in objects]
-        results = self._shell.jq(watch.jq_filter, objects)
+        results = self._executor.jq(watch.jq_filter, objects)
         if not watch.keep_full_objects_in_memory:
             return [{"filterResult": result} for result in results]
         return [{"object": o, "filterResult": r} for o, r in zip(objects, results, strict=True)]

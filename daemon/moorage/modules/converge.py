@@ -9,8 +9,8 @@ from moorage.modules import ordering
 from moorage.modules.bindings import MAIN
 from moorage.modules.folders import GLOBAL
 from moorage.modules.global_hooks import GlobalHooks
-from moorage.modules.module_tasks import Lifecycle
-from moorage.modules.steps import Operator
+from moorage.modules.module_tasks import ModuleTasks
+from moorage.modules.steps import ModuleSteps
 from moorage.queues.records import Done, Job, Keep, Outcome, Wait
 from moorage.queues.room import Queues, Run, Steps
 from moorage.records import Json
@@ -20,7 +20,7 @@ _DISCOVER_RELEASES = Job("DiscoverHelmReleases", scope=GLOBAL)
 _QUICK_ROUNDS, _SLOW_ROUND_SECONDS = 5, 60.0
 
 
-def _again(rounds: int) -> Outcome:
+def _next_round(rounds: int) -> Outcome:
     """Hooks that change the global values at every round must not keep all modules running."""
     state = {"rounds": rounds + 1}
     if rounds < _QUICK_ROUNDS:
@@ -30,10 +30,10 @@ def _again(rounds: int) -> Outcome:
 
 class Converge:
     def __init__(
-        self, queues: Queues, operator: Operator, hooks: GlobalHooks, lifecycle: Lifecycle
+        self, queues: Queues, steps: ModuleSteps, hooks: GlobalHooks, modules: ModuleTasks
     ) -> None:
-        self._queues, self._operator = queues, operator
-        self._hooks, self._modules = hooks, lifecycle
+        self._queues, self._steps = queues, steps
+        self._hooks, self._modules = hooks, modules
         queues.register("ReadGlobalValues", self._read_global_values)
         queues.register(CONVERGE.type, self._converge)
         queues.register("ParallelModuleRun", self._run_in_parallel)
@@ -52,7 +52,7 @@ class Converge:
             self._queues.retry(tx, old)
 
     def _read_global_values(self, run: Run) -> Steps:
-        yield from self._operator.read_global_values()
+        yield from self._steps.read_global_values()
         return Done()
 
     def _converge(self, run: Run) -> Steps:
@@ -66,26 +66,26 @@ class Converge:
                 )
             case "survey":
                 # The folder may have come or gone while the beforeAll hooks ran.
-                yield from self._operator.read_global_values()
-                survey = yield from self._modules.look(run)
-                deletions = self._modules.adopt(run.tx, survey)
-                for name in survey.doubts:
+                yield from self._steps.read_global_values()
+                scan = yield from self._modules.read_scan(run)
+                deletions = self._modules.apply_scan(run.tx, scan)
+                for name in scan.errors:
                     self._modules.queue_run(run.tx, name, alone=False)
-                groups = ordering.critical_groups(survey.modules[name] for name in survey.enabled)
+                groups = ordering.critical_groups(scan.modules[name] for name in scan.enabled)
                 state = state | {"phase": "critical", "groups": groups, "running": []}
                 return Keep(state, head=deletions)
             case "critical":
                 return self._run_critical(run, state)
             case "functional":
                 return self._run_functional(run, state)
-        return Done() if self._digest() == state["values"] else _again(state.get("rounds", 1))
+        return Done() if self._digest() == state["values"] else _next_round(state.get("rounds", 1))
 
     def _run_critical(self, run: Run, state: Json) -> Outcome:
         if unfinished := self._unfinished(run, state["running"]):
             return Wait(unfinished)
-        survey = self._modules.survey
+        scan = self._modules.scan
         if not state["groups"]:
-            left = [name for name in survey.enabled if not survey.modules[name].critical]
+            left = [name for name in scan.enabled if not scan.modules[name].critical]
             return Keep(state | {"phase": "functional", "left": left, "running": []})
         group, *later = state["groups"]
         state = state | {"groups": later, "running": group}
@@ -102,11 +102,11 @@ class Converge:
         return Keep(state)
 
     def _run_functional(self, run: Run, state: Json) -> Outcome:
-        survey = self._modules.survey
+        scan = self._modules.scan
         running = [name for name in state["running"] if self._modules.pending_run(name)]
         unready = {*running, *state["left"]}
         startable = [
-            name for name in state["left"] if unready.isdisjoint(survey.modules[name].requires)
+            name for name in state["left"] if unready.isdisjoint(scan.modules[name].requires)
         ]
         for name in startable:
             self._modules.queue_run(run.tx, name, run.task.id)
@@ -125,7 +125,7 @@ class Converge:
 
     def _run_in_parallel(self, run: Run) -> Outcome:
         names = [
-            name for name in run.task.job.payload["modules"] if name in self._modules.survey.enabled
+            name for name in run.task.job.payload["modules"] if name in self._modules.scan.enabled
         ]
         if not run.task.state:
             for name in names:
@@ -139,25 +139,25 @@ class Converge:
 
     def _unfinished(self, run: Run, names: list[str]) -> str:
         """Names the modules whose runs are still queued, and has those runs wake this task."""
-        words = []
+        descriptions = []
         for task in filter(None, map(self._modules.pending_run, names)):
             if task.job.parent != run.task.id:
                 job = msgspec.structs.replace(task.job, parent=run.task.id)
                 run.tx.update(self._queues.records, task, job=job)
-            words.append(
+            descriptions.append(
                 f"{task.target} ({task.last_error[-200:]})" if task.last_error else task.target
             )
-        return ", ".join(words)
+        return ", ".join(descriptions)
 
     def _apply_settings(self, run: Run) -> Outcome:
-        name, survey = run.task.target, self._modules.survey
+        name, scan = run.task.target, self._modules.scan
         config = self._modules.configs.by_id[name]
         if config.enabled is False:  # or its next tick or event could hold `main` up again
             self._modules.stop(run.tx, name)
         if pending := self._modules.pending_run(name):
             self._queues.retry(run.tx, pending)
-        stays_enabled = name in survey.enabled and config.enabled is not False
-        may_change_the_set = not stays_enabled or (survey.modules[name].folder / "enabled").exists()
+        stays_enabled = name in scan.enabled and config.enabled is not False
+        may_change_the_set = not stays_enabled or (scan.modules[name].folder / "enabled").exists()
         # While a converge is under way, it may be that the module's turn has not come yet.
         if may_change_the_set or (
             not pending and self._modules.statuses.by_id[name].status != "ready"
@@ -168,15 +168,15 @@ class Converge:
         return Done()
 
     def _discover_releases(self, run: Run) -> Outcome:
-        survey = self._modules.survey
+        scan = self._modules.scan
         # A module.yaml that cannot be read may be hiding the name that a release goes by.
-        if survey.is_empty or any(module.problem for module in survey.modules.values()):
+        if scan.is_empty or any(module.problem for module in scan.modules.values()):
             return Done()
-        gone = sorted(self._modules.with_records() - survey.modules.keys())
+        gone = sorted(self._modules.with_records() - scan.modules.keys())
         return Done(
             after=[Job("ModulePurge", name, scope=GLOBAL, allow_failure=True) for name in gone]
         )
 
     def _digest(self) -> str:
-        text = msgspec.json.encode(self._operator.units[GLOBAL].document(), order="sorted")
+        text = msgspec.json.encode(self._steps.owners[GLOBAL].document(), order="sorted")
         return hashlib.sha256(text).hexdigest()

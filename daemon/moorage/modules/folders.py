@@ -49,7 +49,7 @@ class Module:
     enabled: bool | None = None  # as its values say
     problem: str | None = None  # why the folder cannot be read
     sources: frozenset[str] = frozenset()  # the files of values that have any text
-    is_bare: bool = False  # it has none of a module's files, like a mount point without its volume
+    is_empty: bool = False  # it has none of a module's files, like a mount point without its volume
 
     @property
     def key(self) -> str:
@@ -79,9 +79,9 @@ def read_modules(folder: Path) -> dict[str, Module]:
             module = read_module(path)
         except InvalidRequest as error:
             module = Module(_named(path)[0], path, problem=str(error))
-        if twin := modules.get(module.name):
-            problem = f"{twin.folder} and {path} are both the module {module.name}"
-            module = dataclasses.replace(twin, problem=problem)
+        if duplicate := modules.get(module.name):
+            problem = f"{duplicate.folder} and {path} are both the module {module.name}"
+            module = dataclasses.replace(duplicate, problem=problem)
         modules[module.name] = module
     return modules
 
@@ -110,9 +110,9 @@ def read_module(folder: Path, name: str | None = None) -> Module:
         raise InvalidRequest(f"{path}: {error}") from None
     stated_values, key = read_values(folder), values_key(name)
     values = stated_values or {}
-    if strays := values.keys() - {name, key, f"{key}Enabled"}:
+    if unknown := values.keys() - {name, key, f"{key}Enabled"}:
         raise InvalidRequest(
-            f"{folder / 'values.yaml'}: {min(strays)} must stand under the key {key}"
+            f"{folder / 'values.yaml'}: {min(unknown)} must stand under the key {key}"
         )
     own, enabled = section(values, name, folder)
     return Module(
@@ -125,7 +125,7 @@ def read_module(folder: Path, name: str | None = None) -> Module:
         own,
         enabled,
         sources=frozenset(() if stated_values is None else [missing_inputs.VALUES]),
-        is_bare=files.isdisjoint(_PARTS),
+        is_empty=files.isdisjoint(_PARTS),
     )
 
 

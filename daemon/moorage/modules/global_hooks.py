@@ -10,9 +10,9 @@ from moorage.modules import hook_checks, hook_files
 from moorage.modules.bindings import GLOBAL_STAGES, MAIN
 from moorage.modules.contexts import Contexts
 from moorage.modules.folders import GLOBAL
-from moorage.modules.hook_owner import Unit
-from moorage.modules.hooks import Hook, Shell
-from moorage.modules.steps import Operator, Slow
+from moorage.modules.hook_owner import HookOwner
+from moorage.modules.hooks import Executor, Hook
+from moorage.modules.steps import ModuleSteps, Substeps
 from moorage.modules.triggers import Triggers
 from moorage.queues.records import Done, Job, Outcome, Wait
 from moorage.queues.room import Queues, Run, Steps
@@ -29,14 +29,14 @@ class GlobalHooks:
         self,
         folder: Path | None,
         queues: Queues,
-        operator: Operator,
+        steps: ModuleSteps,
         triggers: Triggers,
         checks: hook_checks.HookChecks,
         module_folders: Callable[[], dict[str, Path]],
     ) -> None:
         """`module_folders` gives those of the modules and packages in use, by scope."""
         self.folder, self._module_folders = folder, module_folders
-        self._queues, self._operator, self._triggers = queues, operator, triggers
+        self._queues, self._steps, self._triggers = queues, steps, triggers
         self._checks = checks
         queues.register(_CHECK_FOLDER.type, self._check_folder)
         queues.register(DISCOVER.type, self._discover)
@@ -47,32 +47,32 @@ class GlobalHooks:
         queues.register("GlobalHookWaitKubernetesSynchronization", self._wait_for_watches)
 
     @property
-    def _unit(self) -> Unit:
-        return self._operator.units[GLOBAL]
+    def _owner(self) -> HookOwner:
+        return self._steps.owners[GLOBAL]
 
     def jobs_at(self, stage: str, parent: str | None = None) -> list[Job]:
-        return [_stage_job(hook, stage, parent) for hook in self._unit.at_stage(stage)]
+        return [_stage_job(hook, stage, parent) for hook in self._owner.at_stage(stage)]
 
     def start(self, tx: Transaction) -> None:
         if self.folder:
             self._queues.add_last(tx, MAIN, DISCOVER)
         else:
-            self._checks.report_missing(tx, self._unit, ())
+            self._checks.report_missing(tx, self._owner, ())
 
     def obstacle(self) -> str | None:
         """What failover must wait for: the hooks that are unread, gone or unable to run."""
         types = DISCOVER.type, _CHECK_FOLDER.type, _CONFIGURE, hook_checks.CHECK
         scopes = GLOBAL, *self._module_folders()
         tasks = [t for scope in scopes for t in self._queues.in_scope(scope) if t.type in types]
-        if GLOBAL in self._operator.units:
-            tasks += self._checks.missing_fences(self._unit)
-        words = [
+        if GLOBAL in self._steps.owners:
+            tasks += self._checks.missing_fences(self._owner)
+        descriptions = [
             (task.target or str(self.folder)) + (f" ({task.last_error})" if task.failures else "")
             for task in tasks
         ]
-        return f"hooks to be read or mended: {', '.join(words)}" if words else None
+        return f"hooks to be read or mended: {', '.join(descriptions)}" if descriptions else None
 
-    def inspect(self, run: Run) -> Slow:
+    def inspect(self, run: Run) -> Substeps:
         """Looks for hooks that have come, gone or broken since they were read.
 
         Each gets a task, which is an `obstacle`. So skipping such a task lets no router move.
@@ -86,38 +86,36 @@ class GlobalHooks:
         except InvalidRequest:
             self._queues.add_last(run.tx, hook_checks.queue_of(GLOBAL), _CHECK_FOLDER)
             return
-        self._checks.report_missing(run.tx, self._unit, runnable)
+        self._checks.report_missing(run.tx, self._owner, runnable)
         for name, can_run in runnable.items():
-            if not can_run or name not in self._unit.hooks:
+            if not can_run or name not in self._owner.hooks:
                 self.queue_configuration(run.tx, name)
 
     def queue_configuration(self, tx: Transaction, name: str) -> None:
         self._queues.add_last(tx, hook_checks.queue_of(name), Job(_CONFIGURE, name, scope=GLOBAL))
 
-    def fence(self, run: Run, agent: Json) -> Slow:
-        if (
-            yield from self._operator.run_stage(run, self._unit, "beforeFailover", {"agent": agent})
-        ):
-            self._unit.on_new_values(run.tx)
+    def fence(self, run: Run, agent: Json) -> Substeps:
+        if (yield from self._steps.run_stage(run, self._owner, "beforeFailover", {"agent": agent})):
+            self._owner.on_new_values(run.tx)
 
     def _discover(self, run: Run) -> Steps:
         assert self.folder is not None
-        hooks = yield functools.partial(_configure_all, self._operator.shell(run), self.folder)
+        hooks = yield functools.partial(_configure_all, self._steps.executor(run), self.folder)
         for name, hook in hooks.items():
             if hook:
                 self._add(run.tx, hook)
             else:  # it fails again in a queue of its own, where it holds nothing else up
                 self.queue_configuration(run.tx, name)
-        self._checks.report_missing(run.tx, self._unit, hooks)
-        hooks = list(self._unit.hooks.values())
-        return Done(after=[*self.jobs_at("onStartup"), *_enabling(hooks)])
+        self._checks.report_missing(run.tx, self._owner, hooks)
+        hooks = list(self._owner.hooks.values())
+        return Done(after=[*self.jobs_at("onStartup"), *_enable_jobs(hooks)])
 
     def _add(self, tx: Transaction, hook: Hook) -> None:
-        self._unit.hooks[hook.name] = hook
-        fences = set(self._unit.memory().fences) - {hook.name}
+        self._owner.hooks[hook.name] = hook
+        fences = set(self._owner.memory().fences) - {hook.name}
         if "beforeFailover" in hook.bindings.stages:
             fences.add(hook.name)
-        self._unit.remember(tx, fences=tuple(sorted(fences)))
+        self._owner.remember(tx, fences=tuple(sorted(fences)))
 
     def _check_folder(self, run: Run) -> Steps:
         assert self.folder is not None
@@ -126,39 +124,39 @@ class GlobalHooks:
 
     def _configure_again(self, run: Run) -> Steps:
         assert self.folder is not None
-        name, shell = run.task.target, self._operator.shell(run)
+        name, executor = run.task.target, self._steps.executor(run)
         paths = yield functools.partial(hook_files.find_hooks, self.folder)
         if name not in paths:
-            self._checks.report_missing(run.tx, self._unit, paths)
+            self._checks.report_missing(run.tx, self._owner, paths)
             return Done()
-        hook = yield functools.partial(shell.configure, name, paths[name], GLOBAL_STAGES)
-        if name in self._unit.hooks:  # it is mended, and keeps the bindings that it began with
+        hook = yield functools.partial(executor.configure, name, paths[name], GLOBAL_STAGES)
+        if name in self._owner.hooks:  # it is mended, and keeps the bindings that it began with
             return Done()
         self._add(run.tx, hook)
         first = [_stage_job(hook, "onStartup")] if "onStartup" in hook.bindings.stages else []
-        for job in (*first, *_enabling([hook])):
+        for job in (*first, *_enable_jobs([hook])):
             self._queues.add_last(run.tx, MAIN, job)
-        self._unit.on_new_values(run.tx)
+        self._owner.on_new_values(run.tx)
         return Done()
 
     def _run(self, run: Run) -> Steps:
         if not (stage := run.task.job.payload.get("stage")):
             return (yield from self._triggers.run_triggered(run))
-        if hook := self._unit.hooks.get(run.task.target):
+        if hook := self._owner.hooks.get(run.task.target):
             build = functools.partial(Contexts.stage, name=stage)
-            yield from self._operator.run_hook(run, self._unit, hook, stage, build)
+            yield from self._steps.run_hook(run, self._owner, hook, stage, build)
         return Done()
 
     def _enable_schedules(self, run: Run) -> Outcome:
-        self._triggers.start_schedules(run.tx, self._unit, self._unit.hooks[run.task.target])
+        self._triggers.start_schedules(run.tx, self._owner, self._owner.hooks[run.task.target])
         return Done()
 
     def _enable_watches(self, run: Run) -> Outcome:
-        hook, head = self._unit.hooks[run.task.target], []
-        self._triggers.start_watches(run.tx, self._unit, hook)
+        hook, head = self._owner.hooks[run.task.target], []
+        self._triggers.start_watches(run.tx, self._owner, hook)
         for index, watch in enumerate(hook.bindings.watches):
             if watch.execute_hook_on_synchronization:
-                queue, job = self._triggers.synchronization(self._unit, hook, index)
+                queue, job = self._triggers.synchronization(self._owner, hook, index)
                 if queue == MAIN:
                     head.append(job)
                 else:
@@ -166,7 +164,7 @@ class GlobalHooks:
         return Done(head=head)
 
     def _wait_for_watches(self, run: Run) -> Outcome:
-        if awaited := self._triggers.awaited(run, self._unit):
+        if awaited := self._triggers.awaited(run, self._owner):
             return Wait(f"the Synchronization of {', '.join(task.target for task in awaited)}")
         return Done()
 
@@ -179,7 +177,7 @@ def _stage_job(hook: Hook, stage: str, parent: str | None = None) -> Job:
     return Job("GlobalHookRun", hook.name, {"stage": stage}, scope=GLOBAL, parent=parent)
 
 
-def _enabling(hooks: list[Hook]) -> list[Job]:
+def _enable_jobs(hooks: list[Hook]) -> list[Job]:
     scheduled = [hook.name for hook in hooks if hook.bindings.schedules]
     watching = [hook.name for hook in hooks if hook.bindings.watches]
     return [
@@ -194,10 +192,10 @@ def _can_run(folder: Path) -> dict[str, bool]:
     return {name: not hook_files.why_unrunnable(path) for name, path in paths.items()}
 
 
-def _configure_all(shell: Shell, folder: Path) -> dict[str, Hook | None]:
+def _configure_all(executor: Executor, folder: Path) -> dict[str, Hook | None]:
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
         asked = {
-            n: pool.submit(shell.configure, n, p, GLOBAL_STAGES)
+            n: pool.submit(executor.configure, n, p, GLOBAL_STAGES)
             for n, p in hook_files.find_hooks(folder).items()
         }
     return {name: None if each.exception() else each.result() for name, each in asked.items()}

@@ -11,22 +11,22 @@ from moorage.db.transaction import Transaction
 from moorage.modules import folders, patches, values
 from moorage.modules.folders import GLOBAL
 from moorage.modules.hooks import Hook
-from moorage.modules.records import Memory, Patch
+from moorage.modules.records import Patch, SavedState
 from moorage.queues.records import Job
 from moorage.records import Json
 from moorage_rpc.exceptions import InvalidRequest
 
 
 @dataclasses.dataclass(eq=False)
-class Unit:
+class HookOwner:
     """It lives in the leader's process, and a new leader builds it anew. `memory` is stored."""
 
     scope: str  # of its tasks, and the owner of its release
     key: str  # of its values
     settings: Callable[[], Json]
     save_settings: Callable[[Transaction, Json], None]
-    memory: Callable[[], Memory]
-    save_memory: Callable[[Transaction, Memory], None]
+    memory: Callable[[], SavedState]
+    save_memory: Callable[[Transaction, SavedState], None]
     on_new_values: Callable[[Transaction], None]
     on_hook_back: Callable[[Transaction, str], None]
     hook_job: Callable[[str, str, bool], tuple[str, Job]]  # from a hook, its queue, and "is a sync"
@@ -36,7 +36,7 @@ class Unit:
     sources: frozenset[str] = frozenset()  # of its static values
     hooks: dict[str, Hook] = dataclasses.field(default_factory=dict)
     watching: set[str] = dataclasses.field(default_factory=set)  # names of hooks
-    ticks: dict[tuple[str, int], float] = dataclasses.field(default_factory=dict)
+    next_ticks: dict[tuple[str, int], float] = dataclasses.field(default_factory=dict)
     finished: set[str] = dataclasses.field(default_factory=set)  # what start-up need not repeat
     has_run: set[tuple[str, str]] = dataclasses.field(default_factory=set)  # hook and binding
 
@@ -57,7 +57,7 @@ class Unit:
         )
         self.hooks.pop(hook, None)
         self.watching.discard(hook)
-        self.ticks = {key: due for key, due in self.ticks.items() if key[0] != hook}
+        self.next_ticks = {key: due for key, due in self.next_ticks.items() if key[0] != hook}
 
     def unpatched(self) -> Json:
         return {self.key: values.merged(self.static_values, self.settings())}
@@ -74,7 +74,7 @@ class Unit:
         hooks = [hook for hook in self.hooks.values() if stage in hook.bindings.stages]
         return sorted(hooks, key=lambda hook: (hook.bindings.stages[stage], hook.name))
 
-    def unheard(self) -> Iterator[str]:
+    def unrun_hooks(self) -> Iterator[str]:
         """The hooks with a schedule or watch that has yet to run under this leader."""
         for name, hook in self.hooks.items():
             if any((name, b) not in self.has_run for b in hook.bindings.labels_after_start_up()):
@@ -98,12 +98,12 @@ class Unit:
             operations, lambda key: key == self.key or (is_global and key.endswith("Enabled"))
         )
         others = hook.bindings.labels() - {binding}
-        standing = patches.after_run(
+        in_force = patches.after_run(
             self.unpatched(),
             self.memory().patches,
             [Patch(hook.name, binding, operation) for operation in operations],
             lambda old: replaces and old.hook == hook.name and old.binding not in others,
             self.hooks,
         )
-        values.check_flags(patches.applied(self.unpatched(), standing), self.key)
-        self.remember(tx, patches=standing)
+        values.check_flags(patches.applied(self.unpatched(), in_force), self.key)
+        self.remember(tx, patches=in_force)

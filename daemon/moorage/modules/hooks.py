@@ -24,7 +24,7 @@ from moorage_rpc.targets import MAX_NESTING
 LOG = log.getLogger(__name__)
 
 _CONFIG_SECONDS = 10.0
-_CONFINED_SECONDS = 60.0
+_SANDBOX_SECONDS = 60.0
 _RESULT_BYTES = 2**20
 _LOGGED_CHARACTERS = 4000
 _NOT_SPACE = re.compile(r"\S")
@@ -47,7 +47,7 @@ class Patches(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Shell:
+class Executor:
     timeout: float
     cancelled: threading.Event
 
@@ -58,23 +58,23 @@ class Shell:
             text = processes.run([path, "--config"], seconds, self.cancelled)
         bindings, place = read_bindings(text, stages, path), f"{path} --config"
         if programs := [watch.jq_filter for watch in bindings.watches if watch.jq_filter]:
-            self._confined(f"{place}: jqFilter", jq_filter.check, programs, place)
+            self._sandboxed(f"{place}: jqFilter", jq_filter.check, programs, place)
         return Hook(name, path, bindings)
 
     def run_hook(self, hook: Hook, contexts: list[Json], inputs: Inputs) -> Patches:
         outputs = ["VALUES_JSON_PATCH_PATH", "CONFIG_VALUES_JSON_PATCH_PATH"]
-        said, *texts = self._run(hook.path, inputs, outputs, BINDING_CONTEXT_PATH=contexts)
+        stdout, *texts = self._run(hook.path, inputs, outputs, BINDING_CONTEXT_PATH=contexts)
         values, settings = (_operations(text, hook.path) for text in texts)
         written = {str(each.get("path")): each.get("value") for each in (*values, *settings)}
-        _log(hook.path, said, [_sensitive(inputs), written])
+        _log(hook.path, stdout, [_sensitive(inputs), written])
         return Patches(values if texts[0] else None, settings)
 
     def ask_enabled(self, script: Path, inputs: Inputs) -> tuple[bool, str]:
         """The verdict of a module's `enabled` script, and its reason."""
-        said, result, reason = self._run(
+        stdout, result, reason = self._run(
             script, inputs, ["MODULE_ENABLED_RESULT", "MODULE_ENABLED_REASON"]
         )
-        _log(script, said, _sensitive(inputs))
+        _log(script, stdout, _sensitive(inputs))
         if result not in ("true", "false"):
             raise ExecutableFailed(
                 f"{script} wrote neither true nor false to $MODULE_ENABLED_RESULT"
@@ -86,7 +86,7 @@ class Shell:
     def jq(self, program: str, values: list[Any]) -> list[Any]:
         if not values:
             return []
-        return list(self._confined(f"jqFilter {program}", jq_filter.apply, program, values))
+        return list(self._sandboxed(f"jqFilter {program}", jq_filter.apply, program, values))
 
     def render(
         self, folder: Path, kinds: list[str], values: Json, global_values: Json
@@ -94,10 +94,10 @@ class Shell:
         if not templates.names_in(folder):
             return templates.Render({}, {})
         name, arguments = f"Rendering {folder}/templates", (kinds, values, global_values)
-        return templates.Render(*self._confined(name, templates.render, str(folder), *arguments))
+        return templates.Render(*self._sandboxed(name, templates.render, str(folder), *arguments))
 
-    def _confined(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
-        seconds = min(self.timeout, _CONFINED_SECONDS)
+    def _sandboxed(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        seconds = min(self.timeout, _SANDBOX_SECONDS)
         return sandbox.call(name, function, arguments, seconds, self.cancelled)
 
     def _run(self, path: Path, inputs: Inputs, outputs: list[str], **more: Any) -> list[str]:
@@ -116,11 +116,11 @@ class Shell:
                     _check_output(files[name], f"{path}: ${name}")
 
             with masking.in_errors(_sensitive(inputs), but=path):
-                said = processes.run(
+                stdout = processes.run(
                     [path], self.timeout, self.cancelled, environment, check=check_outputs
                 )
             check_outputs()
-            return [said.strip(), *(documents.read_text(files[name]).strip() for name in outputs)]
+            return [stdout.strip(), *(documents.read_text(files[name]).strip() for name in outputs)]
 
 
 def _sensitive(inputs: Inputs) -> list[Json]:
@@ -132,9 +132,9 @@ def _environment_secrets() -> Json:
     return {name: value for name, value in os.environ.items() if masking.is_secret(name)}
 
 
-def _log(path: Path, said: str, sensitive: Any) -> None:
-    if said:  # masked before it is cut, or a part of a secret could be left
-        text = masking.masked(said[-16 * _LOGGED_CHARACTERS :], masking.values_in(sensitive))
+def _log(path: Path, stdout: str, sensitive: Any) -> None:
+    if stdout:  # masked before it is cut, or a part of a secret could be left
+        text = masking.masked(stdout[-16 * _LOGGED_CHARACTERS :], masking.values_in(sensitive))
         LOG.info("%s: %s", path, text[-_LOGGED_CHARACTERS:])
 
 
@@ -161,7 +161,7 @@ def _operations(text: str, hook: Path) -> list[Json]:
         raise ExecutableFailed(f"{hook} wrote a patch that is not JSON: {error}") from None
     if not all(isinstance(operation, dict) for operation in operations):
         raise ExecutableFailed(f"{hook} wrote a patch whose operations are not objects")
-    if len(operations) > patches.MOST_OPERATIONS or is_too_deep(operations):
-        limits = f"{patches.MOST_OPERATIONS:,} operations or {MAX_NESTING} levels of nesting"
+    if len(operations) > patches.MAX_OPERATIONS or is_too_deep(operations):
+        limits = f"{patches.MAX_OPERATIONS:,} operations or {MAX_NESTING} levels of nesting"
         raise ExecutableFailed(f"{hook} wrote a patch that is past the limit of {limits}")
     return operations

@@ -21,14 +21,14 @@ def check(programs: list[str], place: str) -> None:
 
 def apply(program: str, values: list[Any]) -> list[Any]:
     """For each value, the program's one result, a list of several, or None."""
-    room = len(json.dumps(values)) + _GROWTH_BYTES  # the daemon will hold all of it
+    bytes_left = len(json.dumps(values)) + _GROWTH_BYTES  # the daemon will hold all of it
     results: list[list[Any]] = []
     try:
         compiled = jq.compile(program)
         for value in values:
             results.append([])
             for result in compiled.input_value(value):
-                if (room := room - len(json.dumps(result)) - len(", ")) < 0:
+                if (bytes_left := bytes_left - len(json.dumps(result)) - len(", ")) < 0:
                     raise InvalidRequest(
                         f"jqFilter {program}: it gives over 16 MiB more than it is given"
                     )

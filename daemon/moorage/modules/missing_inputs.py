@@ -19,7 +19,7 @@ _UNDER_SERVERS = ("servers", "networks", "hosts", "server_groups", "aggregates")
 _RESTORE = "Restore it, or write {} in it if it is meant to be empty"
 
 
-class Doubt(NamedTuple):
+class MissingInput(NamedTuple):
     reason: str
     remedy: str
     kinds: Collection[str] | None = None  # of the records in doubt; None is all
@@ -60,31 +60,31 @@ def _reads_enabled_modules(templates: Mapping[str, str]) -> bool:
     return any("enabledModules" in text for text in templates.values())
 
 
-def about_lost(sources: Collection[str], folder: Path, has_servers: bool) -> Iterator[Doubt]:
+def about_lost(sources: Collection[str], folder: Path, has_servers: bool) -> Iterator[MissingInput]:
     for source in sorted(sources):
         if source == TEMPLATES:
             remedy = "Restore them, or add one that holds {} if none is meant to be left"
-            yield Doubt(f"The templates in {folder / source} are missing or empty", remedy)
+            yield MissingInput(f"The templates in {folder / source} are missing or empty", remedy)
         elif source.startswith(_MODULE_PREFIX):
             reason = f"The {source} has dropped out of enabledModules without being disabled"
-            yield Doubt(reason, "Restore it, or delete the record by hand", _RUNNING)
+            yield MissingInput(reason, "Restore it, or delete the record by hand", _RUNNING)
         elif source.startswith(f"{TEMPLATES}/"):
             # As when one of several modules vanishes: its routers go, and servers stay.
             kinds = _UNDER_SERVERS if has_servers else ()
-            yield Doubt(f"{folder / source} is missing or empty", _RESTORE, kinds)
+            yield MissingInput(f"{folder / source} is missing or empty", _RESTORE, kinds)
         else:
             path = source if source == SHARED_VALUES else folder / source
-            yield Doubt(f"{path} is missing or empty", _RESTORE)
+            yield MissingInput(f"{path} is missing or empty", _RESTORE)
 
 
-def about_unheard(hook: str) -> Doubt:
+def about_unrun_hook(hook: str) -> MissingInput:
     reason = f"No patches are stored yet for {hook}, which has not run since the upgrade"
-    return Doubt(reason, "Wait for that run, or delete the record by hand", _RUNNING)
+    return MissingInput(reason, "Wait for that run, or delete the record by hand", _RUNNING)
 
 
-def refuse_harm(doubts: Iterable[Doubt], changes: Collection[tuple[str, str]]) -> None:
+def check_changes(errors: Iterable[MissingInput], changes: Collection[tuple[str, str]]) -> None:
     """`changes` has the kind and name of each record that would be changed or removed."""
-    for reason, remedy, kinds in doubts:
+    for reason, remedy, kinds in errors:
         for kind, name in changes:
             if kinds is None or kind in kinds:
                 raise Conflict(

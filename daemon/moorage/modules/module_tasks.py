@@ -11,10 +11,10 @@ from moorage.db.transaction import Transaction
 from moorage.modules import missing_inputs, ordering, releases
 from moorage.modules.bindings import MAIN
 from moorage.modules.folders import GLOBAL, Module, read_modules
-from moorage.modules.hook_owner import Unit
-from moorage.modules.records import Memory, ModuleConfig, ModuleStatus
-from moorage.modules.scan import Survey, read_with_shared_values, take_survey
-from moorage.modules.steps import Operator, Slow, rerun
+from moorage.modules.hook_owner import HookOwner
+from moorage.modules.records import ModuleConfig, ModuleStatus, SavedState
+from moorage.modules.scan import ModuleScan, read_with_shared_values, scan_modules
+from moorage.modules.steps import ModuleSteps, Substeps, rerun
 from moorage.modules.triggers import Triggers
 from moorage.queues.records import Done, Job, Outcome, Task, Wait
 from moorage.queues.room import Queues, Run, Steps
@@ -30,20 +30,20 @@ def scope_of(name: str) -> str:
     return SCOPE_PREFIX + name
 
 
-class Lifecycle:
+class ModuleTasks:
     def __init__(
         self,
         folder: Path | None,
         store: Store,
         queues: Queues,
-        operator: Operator,
+        steps: ModuleSteps,
         triggers: Triggers,
     ) -> None:
         self.folder = folder
-        self._queues, self._operator, self._triggers = queues, operator, triggers
+        self._queues, self._steps, self._triggers = queues, steps, triggers
         self.configs = store.records(tables.module_configs, ModuleConfig)
         self.statuses = store.records(tables.modules, ModuleStatus)
-        self.survey = Survey()
+        self.scan = ModuleScan()
         self._next_parallel_queue = itertools.cycle(PARALLEL_QUEUES)
         queues.register("ModuleRun", self._run)
         queues.register("ModuleHookRun", triggers.run_triggered)
@@ -57,22 +57,22 @@ class Lifecycle:
     def save_settings(self, name: str, tx: Transaction, settings: Json) -> None:
         tx.update(self.configs, self.configs.get(name) or ModuleConfig(name), settings=settings)
 
-    def memory(self, name: str) -> Memory:
-        return config.memory if (config := self.configs.get(name)) else Memory()
+    def memory(self, name: str) -> SavedState:
+        return config.memory if (config := self.configs.get(name)) else SavedState()
 
-    def save_memory(self, name: str, tx: Transaction, memory: Memory) -> None:
+    def save_memory(self, name: str, tx: Transaction, memory: SavedState) -> None:
         tx.update(self.configs, self.configs.get(name) or ModuleConfig(name), memory=memory)
 
     def with_records(self) -> set[str]:
         """The names of the modules that own records, whether or not their folders are there."""
-        owners = self._operator.releases.owners()
+        owners = self._steps.releases.owners()
         return {each.removeprefix(SCOPE_PREFIX) for each in owners if each.startswith(SCOPE_PREFIX)}
 
     def folders_in_use(self) -> dict[str, Path]:
         return {
             scope_of(name): module.folder
-            for name, module in self.survey.modules.items()
-            if name not in self.survey.disabled and not self._is_disabled_by_hand(name)
+            for name, module in self.scan.modules.items()
+            if name not in self.scan.disabled and not self._is_disabled_by_hand(name)
         }
 
     def left_behind(self) -> Iterator[tuple[str, str]]:
@@ -81,19 +81,19 @@ class Lifecycle:
             status = self.statuses.get(name)
             if (status and status.enabled) or self._queues.find(MAIN, _deletion(name)):
                 continue
-            servers = self._operator.releases.servers(scope_of(name))
+            servers = self._steps.releases.servers(scope_of(name))
             if servers or (status and not self._is_disabled_by_hand(name)):
                 cause = f"it is disabled ({status.reason})" if status else "its folder is gone"
                 kept = f"servers ({', '.join(servers)[:200]})" if servers else "records"
                 remedy = f"`moorage module disable {name}`"
                 yield scope_of(name), f"{cause}; its {kept} stay until {remedy}"
 
-    def refuse_empty(self) -> Slow:
+    def refuse_empty(self) -> Substeps:
         """An empty folder may be a volume that is not mounted yet, so the converge tries again."""
         if self.folder is None:
             return
-        survey = Survey((yield functools.partial(read_modules, self.folder)))
-        if survey.is_empty and (gone := sorted(self.with_records() - survey.modules.keys())):
+        scan = ModuleScan((yield functools.partial(read_modules, self.folder)))
+        if scan.is_empty and (gone := sorted(self.with_records() - scan.modules.keys())):
             raise InvalidRequest(
                 f"{self.folder} has no module. The records of {', '.join(gone)} stay; "
                 "`moorage module disable` removes them"
@@ -106,50 +106,50 @@ class Lifecycle:
             # With no scope, a new leader keeps the task.
             self._queues.add_last(tx, releases.QUEUE, Job(_DELETE_GONE, name, steps_aside=True))
 
-    def look(self, run: Run) -> Slow:
+    def read_scan(self, run: Run) -> Substeps:
         """Gives a new survey, which `adopt` may put in force."""
         if self.folder is None:
-            return Survey()
-        document, shell = self._operator.units[GLOBAL].document(), self._operator.shell(run)
+            return ModuleScan()
+        document, executor = self._steps.owners[GLOBAL].document(), self._steps.executor(run)
         return (
             yield functools.partial(
-                take_survey, self.folder, shell, dict(self.configs.by_id), document
+                scan_modules, self.folder, executor, dict(self.configs.by_id), document
             )
         )
 
-    def adopt(self, tx: Transaction, survey: Survey) -> list[Job]:
+    def apply_scan(self, tx: Transaction, scan: ModuleScan) -> list[Job]:
         """Gives the deletions that the survey calls for, dependants first."""
-        earlier, self.survey = self.survey, survey
-        self._operator.enabled_modules = survey.enabled
-        self._operator.disabled_modules = survey.disabled.keys() - survey.stranded
-        for name in self.statuses.by_id.keys() - survey.modules.keys():
+        earlier, self.scan = self.scan, scan
+        self._steps.enabled_modules = scan.enabled
+        self._steps.disabled_modules = scan.disabled.keys() - scan.requirement_absent
+        for name in self.statuses.by_id.keys() - scan.modules.keys():
             tx.delete(self.statuses, name)
-        for name in earlier.modules.keys() - survey.modules.keys():
+        for name in earlier.modules.keys() - scan.modules.keys():
             self.stop(tx, name)
-            self._operator.units.pop(scope_of(name), None)
-        for module in survey.modules.values():
-            tx.put(self.statuses, _status(module, survey))
-        for name in survey.enabled:
+            self._steps.owners.pop(scope_of(name), None)
+        for module in scan.modules.values():
+            tx.put(self.statuses, _status(module, scan))
+        for name in scan.enabled:
             self._queues.remove(tx, filter(None, [self._queues.find(MAIN, _deletion(name))]))
-            self._unit(survey.modules[name])
-        present = {*self._operator.units, *self._operator.releases.owners()}
-        order = ordering.by_requirements(survey.modules)[0]
-        doomed = [name for name in reversed(order) if name in survey.disabled]
-        for name in doomed:
+            self._owner(scan.modules[name])
+        present = {*self._steps.owners, *self._steps.releases.owners()}
+        order = ordering.by_requirements(scan.modules)[0]
+        disabled = [name for name in reversed(order) if name in scan.disabled]
+        for name in disabled:
             self.stop(tx, name)
         return [
             _deletion(name)
-            for name in doomed
-            if scope_of(name) in present and name not in survey.stranded
+            for name in disabled
+            if scope_of(name) in present and name not in scan.requirement_absent
         ]
 
     def stop(self, tx: Transaction, name: str) -> None:
         """Removes the module's tasks, and stops its watches and schedules."""
         self._queues.cancel(tx, scope_of(name))
-        if unit := self._operator.units.get(scope_of(name)):
-            unit.watching.clear()
-            unit.ticks.clear()
-            unit.finished.clear()
+        if owner := self._steps.owners.get(scope_of(name)):
+            owner.watching.clear()
+            owner.next_ticks.clear()
+            owner.finished.clear()
 
     def pending_run(self, name: str) -> Task | None:
         tasks = self._queues.in_scope(scope_of(name))
@@ -160,18 +160,18 @@ class Lifecycle:
     ) -> Task:
         """A module never runs twice at once: a run that is queued already is asked again."""
         pending = self.pending_run(name)
-        is_alone = self.survey.modules[name].critical if alone is None else alone
+        is_alone = self.scan.modules[name].critical if alone is None else alone
         queue = pending.queue if pending else MAIN if is_alone else next(self._next_parallel_queue)
         parent = parent or (pending.job.parent if pending else None)
         job = Job("ModuleRun", name, scope=scope_of(name), parent=parent, steps_aside=True)
-        tx.put(self.statuses, _status(self.survey.modules[name], self.survey))
+        tx.put(self.statuses, _status(self.scan.modules[name], self.scan))
         return self._queues.add_last(tx, queue, job)
 
-    def _unit(self, module: Module) -> Unit:
+    def _owner(self, module: Module) -> HookOwner:
         name, scope = module.name, scope_of(module.name)
-        unit = self._operator.units.get(scope)
-        if unit is None:
-            unit = self._operator.units[scope] = Unit(
+        owner = self._steps.owners.get(scope)
+        if owner is None:
+            owner = self._steps.owners[scope] = HookOwner(
                 scope,
                 module.key,
                 functools.partial(self.settings, name),
@@ -182,32 +182,32 @@ class Lifecycle:
                 lambda tx, _: self._on_new_values(name, tx),
                 lambda hook, queue, _: (queue, Job("ModuleHookRun", f"{name}/{hook}", scope=scope)),
             )
-        unit.use(module)
-        return unit
+        owner.use(module)
+        return owner
 
     def _is_disabled_by_hand(self, name: str) -> bool:
         return (config := self.configs.get(name)) is not None and config.enabled is False
 
     def _on_new_values(self, name: str, tx: Transaction) -> None:
-        if name in self.survey.enabled:
+        if name in self.scan.enabled:
             self.queue_run(tx, name)
 
     def _run(self, run: Run) -> Steps:
         name = run.task.target
-        if name in self.survey.doubts:
-            survey = (yield from self.look(run)) if run.task.failures else self.survey
-            if name in survey.doubts:
-                raise InvalidRequest(survey.doubts[name])
-            self._operator.units[GLOBAL].on_new_values(run.tx)
-        if name not in self.survey.enabled:
+        if name in self.scan.errors:
+            scan = (yield from self.read_scan(run)) if run.task.failures else self.scan
+            if name in scan.errors:
+                raise InvalidRequest(scan.errors[name])
+            self._steps.owners[GLOBAL].on_new_values(run.tx)
+        if name not in self.scan.enabled:
             return Done()
         if run.task.failures and (yield from self._has_changed(name)):
-            self._operator.units[GLOBAL].on_new_values(run.tx)  # the converge runs it again
+            self._steps.owners[GLOBAL].on_new_values(run.tx)  # the converge runs it again
             return Done()
-        unit = self._operator.units[scope_of(name)]
-        if awaited := (yield from self._triggers.start_up(run, unit)):
+        owner = self._steps.owners[scope_of(name)]
+        if awaited := (yield from self._triggers.start_up(run, owner)):
             return Wait(f"the Synchronization of {', '.join(task.target for task in awaited)}")
-        if (yield from self._operator.install(run, unit)):
+        if (yield from self._steps.install(run, owner)):
             return rerun(run)
         if not run.task.again:
             status = run.tx.update(self.statuses, self.statuses.by_id[name], status="ready")
@@ -216,32 +216,32 @@ class Lifecycle:
             )
         return Done()
 
-    def _has_changed(self, name: str) -> Slow:
+    def _has_changed(self, name: str) -> Substeps:
         """Gives whether the module's folder has been mended, or moved, since the survey."""
         assert self.folder is not None
         modules = yield functools.partial(read_with_shared_values, self.folder)
-        return name in modules and modules[name] != self.survey.modules.get(name)
+        return name in modules and modules[name] != self.scan.modules.get(name)
 
     def _delete(self, run: Run) -> Steps:
         name, scope = run.task.target, scope_of(run.task.target)
         if run.task.failures and (yield from self._has_changed(name)):
-            self._operator.units[GLOBAL].on_new_values(run.tx)
+            self._steps.owners[GLOBAL].on_new_values(run.tx)
             return Done()
-        if name not in self.survey.disabled or name in self.survey.stranded:
+        if name not in self.scan.disabled or name in self.scan.requirement_absent:
             return Done()
-        unit = self._unit(self.survey.modules[name])
+        owner = self._owner(self.scan.modules[name])
         if not self._is_disabled_by_hand(name):
             lost = {missing_inputs.VALUES, missing_inputs.SHARED_VALUES}.intersection(
-                unit.memory().sources or ()
+                owner.memory().sources or ()
             )
-            self._operator.refuse_harm(unit, lost - unit.sources, {})
+            self._steps.check_changes(owner, lost - owner.sources, {})
         # A script's verdict or an unmet requirement may only mean that something else is away.
-        if name not in self.survey.switched_off and self._operator.releases.servers(scope):
-            self._operator.releases.purge(run.tx, scope)
+        if name not in self.scan.disabled_by_flag and self._steps.releases.servers(scope):
+            self._steps.releases.purge(run.tx, scope)
         else:
-            yield from self._operator.load_hooks_to_uninstall(run, unit)
-            yield from self._operator.uninstall(run, unit)
-        self._operator.units.pop(scope, None)
+            yield from self._steps.load_hooks_to_uninstall(run, owner)
+            yield from self._steps.uninstall(run, owner)
+        self._steps.owners.pop(scope, None)
         return Done()
 
     def _delete_gone(self, run: Run) -> Steps:
@@ -249,15 +249,15 @@ class Lifecycle:
         name = run.task.target
         is_there = yield functools.partial(_has_module, self.folder, name)
         if not is_there and self._is_disabled_by_hand(name):
-            self._operator.releases.apply(run.tx, scope_of(name), {})
-            self.save_memory(name, run.tx, Memory())
+            self._steps.releases.apply(run.tx, scope_of(name), {})
+            self.save_memory(name, run.tx, SavedState())
         return Done()
 
     def _purge(self, run: Run) -> Outcome:
-        if (name := run.task.target) not in self.survey.modules:
-            self._operator.releases.purge(run.tx, scope_of(name))
+        if (name := run.task.target) not in self.scan.modules:
+            self._steps.releases.purge(run.tx, scope_of(name))
             if name not in self.with_records():
-                self.save_memory(name, run.tx, Memory())
+                self.save_memory(name, run.tx, SavedState())
         return Done()
 
 
@@ -269,10 +269,10 @@ def _deletion(name: str) -> Job:
     return Job("ModuleDelete", name, scope=GLOBAL, steps_aside=True)
 
 
-def _status(module: Module, survey: Survey) -> ModuleStatus:
+def _status(module: Module, scan: ModuleScan) -> ModuleStatus:
     name = module.name
     facts = module.weight, module.critical, ".".join(map(str, module.version))
-    if name in survey.disabled:
-        return ModuleStatus(name, False, "disabled", survey.disabled[name], *facts)
-    doubt = survey.doubts.get(name)
-    return ModuleStatus(name, True, "error" if doubt else "pending", doubt, *facts)
+    if name in scan.disabled:
+        return ModuleStatus(name, False, "disabled", scan.disabled[name], *facts)
+    error = scan.errors.get(name)
+    return ModuleStatus(name, True, "error" if error else "pending", error, *facts)

@@ -11,9 +11,9 @@ from moorage.db import tables
 from moorage.db.store import Store
 from moorage.db.transaction import Transaction
 from moorage.modules import folders, missing_inputs
-from moorage.modules.hook_owner import Unit
-from moorage.modules.records import Memory, Package
-from moorage.modules.steps import Operator, Slow, rerun
+from moorage.modules.hook_owner import HookOwner
+from moorage.modules.records import Package, SavedState
+from moorage.modules.steps import ModuleSteps, Substeps, rerun
 from moorage.modules.triggers import Triggers
 from moorage.queues import backoff
 from moorage.queues.records import Done, Job, Outcome, Wait
@@ -34,11 +34,11 @@ class Packages:
         conf: cfg.ConfigOpts,
         store: Store,
         queues: Queues,
-        operator: Operator,
+        steps: ModuleSteps,
         triggers: Triggers,
     ) -> None:
         self._folder = folder
-        self._queues, self._operator, self._triggers = queues, operator, triggers
+        self._queues, self._steps, self._triggers = queues, steps, triggers
         self.records = store.records(tables.packages, Package)
         self._applied: dict[str, Json] = {}  # the settings that `Configure` has put in force
         handlers: dict[str, Handler] = {
@@ -59,7 +59,7 @@ class Packages:
         for field, part in (("name", name), ("version", version)):
             if part in (".", "..") or "/" in part or "\\" in part:
                 raise InvalidRequest(f"{field} must be one path component, and {part} is not")
-        if name in self._queues.standing or name == folders.GLOBAL:
+        if name in self._queues.always_listed or name == folders.GLOBAL:
             raise InvalidRequest(f"name: {name} is reserved")
         if self._folder is None:
             raise InvalidRequest("[modules] packages_dir is not set")
@@ -67,7 +67,7 @@ class Packages:
             raise PackageNotFound(f"{self._folder / name / version} is no folder")
         old = self.records.get(name)
         kept = old.settings if old and old.status != "removing" else {}
-        memory = old.memory if old else Memory()
+        memory = old.memory if old else SavedState()
         if old and old.version != version and memory.sources is not None:
             # Another version may well have other files.
             memory = msgspec.structs.replace(
@@ -114,32 +114,32 @@ class Packages:
             raise InvalidRequest("[modules] packages_dir is not set")
         return self._folder / name / self.records.by_id[name].version
 
-    def _unit(self, run: Run) -> Unit:
-        if unit := self._operator.units.get(SCOPE_PREFIX + run.task.target):
-            return unit
+    def _owner(self, run: Run) -> HookOwner:
+        if owner := self._steps.owners.get(SCOPE_PREFIX + run.task.target):
+            return owner
         raise InvalidRequest(f"The package {run.task.target} was not loaded; install it again")
 
     def _deploy(self, run: Run) -> Steps:
         path = self._path(run.task.target)
         if not (yield path.is_dir):
             raise PackageNotFound(f"{path} is no folder")
-        has_records = SCOPE_PREFIX + run.task.target in self._operator.releases.owners()
+        has_records = SCOPE_PREFIX + run.task.target in self._steps.releases.owners()
         if has_records and not (yield lambda: any(path.iterdir())):
             raise PackageNotFound(f"{path} is empty. The package's records stay")
         return Done()
 
     def _load(self, run: Run) -> Steps:
         name = run.task.target
-        unit = self._new_unit(
+        owner = self._new_owner(
             (yield functools.partial(folders.read_module, self._path(name), name))
         )
-        yield from self._operator.load_hooks(run, unit)
-        self._operator.units[unit.scope] = unit
+        yield from self._steps.load_hooks(run, owner)
+        self._steps.owners[owner.scope] = owner
         return Done()
 
-    def _new_unit(self, module: folders.Module) -> Unit:
+    def _new_owner(self, module: folders.Module) -> HookOwner:
         name = module.name
-        unit = Unit(
+        owner = HookOwner(
             SCOPE_PREFIX + name,
             module.key,
             # If `Configure` was skipped, the stored settings count, and not the defaults.
@@ -151,28 +151,28 @@ class Packages:
             lambda tx, _: self._run_again(name, tx, _INSTALL[3:]),
             functools.partial(_hook_job, name),
         )
-        unit.use(module)
-        return unit
+        owner.use(module)
+        return owner
 
     def _configure(self, run: Run) -> Steps:
-        if self._operator.disabled_modules is None:  # at start-up, `main` may not have got to them
-            yield from self._operator.read_global_values()
+        if self._steps.disabled_modules is None:  # at start-up, `main` may not have got to them
+            yield from self._steps.read_global_values()
         self._applied[run.task.target] = self.records.by_id[run.task.target].settings
         return Done()
 
     def _enable(self, run: Run) -> Steps:
-        if awaited := (yield from self._triggers.start_up(run, self._unit(run))):
+        if awaited := (yield from self._triggers.start_up(run, self._owner(run))):
             return Wait(f"the Synchronization of {', '.join(task.target for task in awaited)}")
         return Done()
 
     def _run(self, run: Run) -> Steps:
-        name, unit = run.task.target, self._unit(run)
+        name, owner = run.task.target, self._owner(run)
         if run.task.failures:  # a file that was missing may be back
-            unit.use((yield functools.partial(folders.read_module, self._path(name), name)))
-            yield from self._operator.read_global_values()
+            owner.use((yield functools.partial(folders.read_module, self._path(name), name)))
+            yield from self._steps.read_global_values()
             if isinstance(outcome := (yield from self._enable(run)), Wait):
                 return outcome
-        if (yield from self._operator.install(run, unit)):
+        if (yield from self._steps.install(run, owner)):
             return rerun(run)
         run.tx.update(self.records, self.records.by_id[run.task.target], status="ready")
         return Done()
@@ -180,22 +180,22 @@ class Packages:
     def _disable(self, run: Run) -> Steps:
         """Turns the hooks off. A new version keeps the release, and a removal deletes it."""
         name = run.task.target
-        scope, unit = SCOPE_PREFIX + name, self._operator.units.get(SCOPE_PREFIX + name)
-        if unit:
-            unit.watching.clear()
-            unit.ticks.clear()
+        scope, owner = SCOPE_PREFIX + name, self._steps.owners.get(SCOPE_PREFIX + name)
+        if owner:
+            owner.watching.clear()
+            owner.next_ticks.clear()
         self._queues.remove(run.tx, [t for t in self._queues.in_scope(scope) if t.queue != name])
         if self.records.by_id[name].status == "removing":
-            if unit := unit or (yield from self._read_for_removal(run)):
-                yield from self._operator.uninstall(run, unit)
-            self._operator.releases.apply(run.tx, scope, {})
-        self._operator.units.pop(scope, None)
+            if owner := owner or (yield from self._read_for_removal(run)):
+                yield from self._steps.uninstall(run, owner)
+            self._steps.releases.apply(run.tx, scope, {})
+        self._steps.owners.pop(scope, None)
         return Done()
 
-    def _read_for_removal(self, run: Run) -> Slow:
+    def _read_for_removal(self, run: Run) -> Substeps:
         """A release outlasts a restart, and is still owed its delete hooks."""
         name = run.task.target
-        if SCOPE_PREFIX + name not in self._operator.releases.owners():
+        if SCOPE_PREFIX + name not in self._steps.releases.owners():
             return None
         if self._folder is None or not (yield self._path(name).is_dir):
             LOG.warning("Removing %s without its hooks, since its folder is gone", name)
@@ -206,12 +206,12 @@ class Packages:
         except MoorageError as error:  # or a broken package could never be removed
             LOG.warning("Removing %s without its default values: %s", name, error)
             module = folders.Module(name, self._path(name))
-        yield from self._operator.load_hooks_to_uninstall(run, unit := self._new_unit(module))
-        return unit
+        yield from self._steps.load_hooks_to_uninstall(run, owner := self._new_owner(module))
+        return owner
 
     def _undeploy(self, run: Run) -> Outcome:
         name = run.task.target
-        self._operator.units.pop(SCOPE_PREFIX + name, None)
+        self._steps.owners.pop(SCOPE_PREFIX + name, None)
         self._applied.pop(name, None)
         run.tx.delete(self.records, name)
         self._queues.cancel(run.tx, SCOPE_PREFIX + name)
@@ -222,7 +222,7 @@ class Packages:
             self.records, self.records.by_id[name], settings=settings
         ).settings
 
-    def _save_memory(self, name: str, tx: Transaction, memory: Memory) -> None:
+    def _save_memory(self, name: str, tx: Transaction, memory: SavedState) -> None:
         tx.update(self.records, self.records.by_id[name], memory=memory)
 
     def _run_again(self, name: str, tx: Transaction, types: tuple[str, ...] = ("Run",)) -> None:

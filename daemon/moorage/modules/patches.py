@@ -12,8 +12,8 @@ from moorage.modules.records import Patch
 from moorage.records import Json
 from moorage_rpc.exceptions import InvalidRequest
 
-MOST_OPERATIONS = 10_000  # they are applied while the store is held
-_MOST_BYTES = 4 * 2**20
+MAX_OPERATIONS = 10_000  # they are applied while the store is held
+_MAX_BYTES = 4 * 2**20
 
 
 def applied(base: Json, patches: Iterable[Patch]) -> Json:
@@ -29,10 +29,10 @@ def after_run(
 ) -> tuple[Patch, ...]:
     """The patches that stand once `new` is written. `hooks` names those that still exist."""
     result = _compacted(base, _joined(base, old, new, is_replaced), hooks)
-    if len(result) > MOST_OPERATIONS or len(msgspec.json.encode(result)) > _MOST_BYTES:
+    if len(result) > MAX_OPERATIONS or len(msgspec.json.encode(result)) > _MAX_BYTES:
         raise InvalidRequest(
             "the values patches that stand are past the limit of 4 MiB or "
-            f"{MOST_OPERATIONS:,} operations; set a whole list instead of adding to it at each run"
+            f"{MAX_OPERATIONS:,} operations; set a whole list instead of adding to it at each run"
         )
     return result
 

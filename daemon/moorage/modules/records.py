@@ -13,7 +13,7 @@ class Patch(Record, frozen=True):
     operation: Json
 
 
-class Memory(Record, frozen=True, omit_defaults=True):
+class SavedState(Record, frozen=True, omit_defaults=True):
     """What a new leader must know of a module's, a package's or the global hooks' past."""
 
     patches: tuple[Patch, ...] = ()
@@ -27,7 +27,7 @@ class ModuleConfig(Record, frozen=True):
     id: str
     enabled: bool | None = None
     settings: Json = {}
-    memory: Memory = Memory()
+    memory: SavedState = SavedState()
 
 
 class ModuleStatus(Record, frozen=True):
@@ -45,4 +45,4 @@ class Package(Record, frozen=True):
     version: str
     settings: Json = {}
     status: Literal["pending", "ready", "removing"] = "pending"
-    memory: Memory = Memory()
+    memory: SavedState = SavedState()

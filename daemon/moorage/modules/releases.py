@@ -20,7 +20,7 @@ from moorage_rpc.exceptions import Conflict, InvalidRequest
 
 QUEUE = "releases"
 _CLEANUP = "ReleaseCleanup"
-_UNWANTED = ""  # the digest of a record that is yet to be removed
+_TO_REMOVE = ""  # the digest of a record that is yet to be removed
 
 
 class Owned(Record, frozen=True):
@@ -67,7 +67,7 @@ class Releases:
                 (kind, _shown(owned.key))
                 for owned in self._by_owner[owner]
                 if owned.kind == kind
-                and owned.digest not in (_UNWANTED, digests.get(owned.key))
+                and owned.digest not in (_TO_REMOVE, digests.get(owned.key))
                 and resource.exists(owned.key)
             ]
         return found
@@ -78,9 +78,9 @@ class Releases:
         has_servers = bool(self.servers(owner))
         for each in list(self._by_owner[owner]):
             if each.kind == "routers" or not has_servers:
-                tx.update(self._records, each, digest=_UNWANTED)
+                tx.update(self._records, each, digest=_TO_REMOVE)
         # A network that someone else still uses must not keep the routers from going.
-        if self._remove_unwanted(tx, owner, can_wait=True):
+        if self._remove_marked(tx, owner, can_wait=True):
             self._queues.add_last(tx, QUEUE, Job(_CLEANUP, owner, steps_aside=True))
 
     def apply(self, tx: Transaction, owner: str, rendered: Rendered) -> None:
@@ -89,24 +89,26 @@ class Releases:
         wanted = {kind: self._validated(kind, rendered) for kind in self.resources}
         for kind, resource in self.resources.items():
             changed = [
-                spec for key, spec in wanted[kind].items() if self._own(tx, owner, kind, key, spec)
+                spec
+                for key, spec in wanted[kind].items()
+                if self._take_ownership(tx, owner, kind, key, spec)
             ]
             if changed:
                 resource.apply(tx, changed)
         owned = list(self._by_owner[owner])
         for each in owned:
             if each.key not in wanted[each.kind]:
-                tx.update(self._records, each, digest=_UNWANTED)
+                tx.update(self._records, each, digest=_TO_REMOVE)
         # Servers change by tasks of their own, and hold on to their networks and hosts until then.
         can_wait = any(each.kind == "servers" for each in owned)
-        if self._remove_unwanted(tx, owner, can_wait):
+        if self._remove_marked(tx, owner, can_wait):
             self._queues.add_last(tx, QUEUE, Job(_CLEANUP, owner, steps_aside=True))
 
     def start(self, tx: Transaction) -> None:
         owned = self._records.all()
         self._deleted_by_hand = [o for o in owned if not self.resources[o.kind].exists(o.key)]
 
-    def notice(self, changes: Sequence[Change]) -> bool:
+    def on_commit(self, changes: Sequence[Change]) -> bool:
         """A record that is deleted by hand leaves its release: the next of that name is another."""
         for records, key, _, new in changes:
             kind = self._kind_of.get(records)
@@ -114,7 +116,7 @@ class Releases:
                 self._deleted_by_hand.append(owned)
         return bool(self._deleted_by_hand)
 
-    def feed(self, tx: Transaction) -> float | None:
+    def add_due_tasks(self, tx: Transaction) -> float | None:
         self._disown(tx)
         self._deleted_by_hand = []
         return None
@@ -129,12 +131,12 @@ class Releases:
             if self._records.get(owned.id) is owned:  # unless its release has made it again
                 tx.delete(self._records, owned.id)
 
-    def _remove_unwanted(self, tx: Transaction, owner: str, can_wait: bool) -> bool:
+    def _remove_marked(self, tx: Transaction, owner: str, can_wait: bool) -> bool:
         """Says whether some are left, because they are in use."""
         are_left = False
         for kind, resource in reversed(list(self.resources.items())):
             for owned in [
-                o for o in self._by_owner[owner] if (o.kind, o.digest) == (kind, _UNWANTED)
+                o for o in self._by_owner[owner] if (o.kind, o.digest) == (kind, _TO_REMOVE)
             ]:
                 try:
                     if resource.exists(owned.key):
@@ -148,7 +150,7 @@ class Releases:
 
     def _clean_up(self, run: Run) -> Outcome:
         self._disown(run.tx)
-        self._remove_unwanted(run.tx, run.task.target, can_wait=False)
+        self._remove_marked(run.tx, run.task.target, can_wait=False)
         return Done()
 
     def _validated(self, kind: str, rendered: Rendered) -> dict[str, Any]:
@@ -160,7 +162,7 @@ class Releases:
             specs[key] = spec
         return specs
 
-    def _own(self, tx: Transaction, owner: str, kind: str, key: str, spec: Any) -> bool:
+    def _take_ownership(self, tx: Transaction, owner: str, kind: str, key: str, spec: Any) -> bool:
         """Notes the ownership, and says whether the record has to be stored."""
         new = Owned(kind, key, owner, _digest(spec))
         old, exists = self._records.get(new.id), self.resources[kind].exists(key)

@@ -15,12 +15,12 @@ from moorage.modules.contexts import Watched
 from moorage.modules.converge import CONVERGE, Converge
 from moorage.modules.folders import GLOBAL, read_modules
 from moorage.modules.hook_checks import HookChecks
-from moorage.modules.hook_owner import Unit
+from moorage.modules.hook_owner import HookOwner
 from moorage.modules.records import ModuleConfig
 from moorage.modules.releases import Releases
 from moorage.modules.resources import Resource
-from moorage.modules.scan import Survey
-from moorage.modules.steps import Operator
+from moorage.modules.scan import ModuleScan
+from moorage.modules.steps import ModuleSteps
 from moorage.modules.triggers import Triggers
 from moorage.queues.records import Job
 from moorage.queues.room import Queues
@@ -40,38 +40,38 @@ class Modules:
         self._queues = queues
         options = conf.modules
         self.releases = Releases(store, queues, resources)
-        self._operator = operator = Operator(
+        self._steps = steps = ModuleSteps(
             conf, _path(options.modules_dir), {w.kind: w for w in watched}, self.releases
         )
-        checks = HookChecks(queues, operator)
-        self._triggers = triggers = Triggers(queues, operator, checks)
+        checks = HookChecks(queues, steps)
+        self._triggers = triggers = Triggers(queues, steps, checks)
         self.global_hooks = global_hooks.GlobalHooks(
             _path(options.global_hooks_dir),
             queues,
-            operator,
+            steps,
             triggers,
             checks,
-            lambda: self._lifecycle.folders_in_use() | self.packages.folders_in_use(),
+            lambda: self._modules.folders_in_use() | self.packages.folders_in_use(),
         )
-        self._lifecycle: module_tasks.Lifecycle = module_tasks.Lifecycle(
-            _path(options.modules_dir), store, queues, operator, triggers
+        self._modules: module_tasks.ModuleTasks = module_tasks.ModuleTasks(
+            _path(options.modules_dir), store, queues, steps, triggers
         )
-        self._converge = Converge(queues, operator, self.global_hooks, self._lifecycle)
+        self._converge = Converge(queues, steps, self.global_hooks, self._modules)
         self.packages: packages.Packages = packages.Packages(
-            _path(options.packages_dir), conf, store, queues, operator, triggers
+            _path(options.packages_dir), conf, store, queues, steps, triggers
         )
-        queues.standing |= {MAIN, *module_tasks.PARALLEL_QUEUES}
+        queues.always_listed |= {MAIN, *module_tasks.PARALLEL_QUEUES}
         queues.sources.append(self)
 
     def configure(
         self, tx: Transaction, name: str, enabled: bool | None, settings: Json | None
     ) -> None:
         """What is given replaces what was stored."""
-        folder, configs = self._lifecycle.folder, self._lifecycle.configs
+        folder, configs = self._modules.folder, self._modules.configs
         is_known = (
             name == GLOBAL
-            or self._lifecycle.statuses.get(name)
-            or name in self._lifecycle.with_records()
+            or self._modules.statuses.get(name)
+            or name in self._modules.with_records()
         )
         if not (is_known or (folder and name in read_modules(folder))):
             raise ModuleNotFound(f"No module is called {name}")
@@ -80,20 +80,20 @@ class Modules:
         settings = old.settings if settings is None else settings
         tx.update(configs, old, enabled=flag, settings=settings)
         if enabled is False:
-            self._lifecycle.disable(tx, name)
+            self._modules.disable(tx, name)
         self._queues.add_first(tx, MAIN, Job("ApplyKubeConfigValues", name, scope=GLOBAL))
 
     def listing(self) -> list[Json]:
         listed = []
-        for status in sorted(self._lifecycle.statuses.all(), key=lambda each: each.id):
+        for status in sorted(self._modules.statuses.all(), key=lambda each: each.id):
             view = {"name": status.id} | {k: v for k, v in plain(status).items() if k != "id"}
-            if (run := self._lifecycle.pending_run(status.id)) and run.failures:
+            if (run := self._modules.pending_run(status.id)) and run.failures:
                 view |= {"status": "error", "reason": run.last_error}
             listed.append(view)
         return listed
 
     def left_behind(self) -> Iterator[tuple[str, str]]:
-        return self._lifecycle.left_behind()
+        return self._modules.left_behind()
 
     def start(self, tx: Transaction) -> None:
         """Start-up does again whatever the last leader's tasks were for, so those are dropped."""
@@ -101,41 +101,41 @@ class Modules:
         for scope in self._queues.scopes():
             if scope.startswith(prefixes):
                 self._triggers.cancel_but_hold_events(tx, scope)
-        for status in list(self._lifecycle.statuses.all()):
-            if self._lifecycle.folder is None:
-                tx.delete(self._lifecycle.statuses, status.id)
+        for status in list(self._modules.statuses.all()):
+            if self._modules.folder is None:
+                tx.delete(self._modules.statuses, status.id)
             elif status.status == "ready":
-                tx.update(self._lifecycle.statuses, status, status="pending")
+                tx.update(self._modules.statuses, status, status="pending")
         self._triggers.reset()
-        self._lifecycle.survey = Survey()
-        self._operator.enabled_modules = []
-        self._operator.units = {GLOBAL: self._global_unit()}
-        if self._lifecycle.folder:
+        self._modules.scan = ModuleScan()
+        self._steps.enabled_modules = []
+        self._steps.owners = {GLOBAL: self._global_owner()}
+        if self._modules.folder:
             self._queues.add_last(
                 tx, MAIN, Job("ReadGlobalValues", scope=GLOBAL, allow_failure=True)
             )
         self.global_hooks.start(tx)
-        if self._lifecycle.folder or self.global_hooks.folder:
-            self._operator.disabled_modules = None
+        if self._modules.folder or self.global_hooks.folder:
+            self._steps.disabled_modules = None
             self._queues.add_last(tx, MAIN, CONVERGE)
         else:
-            self._operator.disabled_modules = set()
+            self._steps.disabled_modules = set()
         self.packages.resume(tx)
 
-    def notice(self, changes: Sequence[Change]) -> bool:
-        return self._triggers.notice(changes)
+    def on_commit(self, changes: Sequence[Change]) -> bool:
+        return self._triggers.on_commit(changes)
 
-    def feed(self, tx: Transaction) -> float | None:
-        return self._triggers.feed(tx)
+    def add_due_tasks(self, tx: Transaction) -> float | None:
+        return self._triggers.add_due_tasks(tx)
 
-    def _global_unit(self) -> Unit:
-        return Unit(
+    def _global_owner(self) -> HookOwner:
+        return HookOwner(
             GLOBAL,
             GLOBAL,
-            functools.partial(self._lifecycle.settings, GLOBAL),
-            functools.partial(self._lifecycle.save_settings, GLOBAL),
-            functools.partial(self._lifecycle.memory, GLOBAL),
-            functools.partial(self._lifecycle.save_memory, GLOBAL),
+            functools.partial(self._modules.settings, GLOBAL),
+            functools.partial(self._modules.save_settings, GLOBAL),
+            functools.partial(self._modules.memory, GLOBAL),
+            functools.partial(self._modules.save_memory, GLOBAL),
             self._converge.restart,
             self.global_hooks.queue_configuration,
             global_hooks.hook_job,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from moorage.modules import folders, hook_files, missing_inputs, ordering, values
 from moorage.modules.folders import GLOBAL, Module
-from moorage.modules.hooks import Inputs, Shell
+from moorage.modules.hooks import Executor, Inputs
 from moorage.modules.records import ModuleConfig
 from moorage.modules.versions import satisfies
 from moorage.records import Json
@@ -14,20 +14,20 @@ from moorage_rpc.exceptions import MoorageError
 
 
 @dataclasses.dataclass
-class Survey:
+class ModuleScan:
     """A module is enabled, disabled or in doubt. In doubt, it neither runs nor is deleted."""
 
     modules: dict[str, Module] = dataclasses.field(default_factory=dict)
     enabled: list[str] = dataclasses.field(default_factory=list)  # each after those it requires
     disabled: dict[str, str] = dataclasses.field(default_factory=dict)  # with the reason
-    doubts: dict[str, str] = dataclasses.field(default_factory=dict)
+    errors: dict[str, str] = dataclasses.field(default_factory=dict)
     # Of the disabled ones: those with a flag that says so, and those whose requirement is absent.
-    switched_off: set[str] = dataclasses.field(default_factory=set)
-    stranded: set[str] = dataclasses.field(default_factory=set)
+    disabled_by_flag: set[str] = dataclasses.field(default_factory=set)
+    requirement_absent: set[str] = dataclasses.field(default_factory=set)
 
     @property
     def is_empty(self) -> bool:
-        return all(module.is_bare for module in self.modules.values())
+        return all(module.is_empty for module in self.modules.values())
 
 
 def read_with_shared_values(folder: Path) -> dict[str, Module]:
@@ -48,12 +48,12 @@ def read_with_shared_values(folder: Path) -> dict[str, Module]:
     return modules
 
 
-def take_survey(
-    folder: Path, shell: Shell, configs: Mapping[str, ModuleConfig], global_document: Json
-) -> Survey:
+def scan_modules(
+    folder: Path, executor: Executor, configs: Mapping[str, ModuleConfig], global_document: Json
+) -> ModuleScan:
     """`global_document` has the global values, and the `...Enabled` keys that hooks have set."""
-    survey, wanted = Survey(read_with_shared_values(folder)), {}
-    for name, module in survey.modules.items():
+    scan, wanted = ModuleScan(read_with_shared_values(folder)), {}
+    for name, module in scan.modules.items():
         configured = configs[name].enabled if name in configs else None
         # An unreadable values.yaml may be hiding the flag that overrides the shared one.
         stated = None if module.problem else module.enabled
@@ -61,66 +61,66 @@ def take_survey(
         if next((flag for flag in flags if flag is not None), True):
             wanted[name] = module
         else:
-            survey.disabled[name] = "by its settings"
-            survey.switched_off.add(name)
+            scan.disabled[name] = "by its settings"
+            scan.disabled_by_flag.add(name)
     names, cycles = ordering.by_requirements(wanted)  # so disabling a member opens a cycle
     for module in (wanted[name] for name in names):
-        if doubt := module.problem or cycles.get(module.name) or _inherited_doubt(survey, module):
-            survey.doubts[module.name] = doubt
+        if error := module.problem or cycles.get(module.name) or _inherited_error(scan, module):
+            scan.errors[module.name] = error
         else:
-            _admit(survey, module, shell, _inputs(survey, module, configs, global_document))
-    return survey
+            _decide(scan, module, executor, _inputs(scan, module, configs, global_document))
+    return scan
 
 
-def _admit(survey: Survey, module: Module, shell: Shell, inputs: Inputs) -> None:
+def _decide(scan: ModuleScan, module: Module, executor: Executor, inputs: Inputs) -> None:
     try:
-        unmet = ordering.unmet(module, survey.modules, survey.enabled)
-        if reason := unmet or _veto(shell, module, inputs):
-            survey.disabled[module.name] = reason
-            if unmet and _lacks_requirement(survey, module):
-                survey.stranded.add(module.name)
+        unmet = ordering.unmet(module, scan.modules, scan.enabled)
+        if reason := unmet or _ask_script(executor, module, inputs):
+            scan.disabled[module.name] = reason
+            if unmet and _lacks_requirement(scan, module):
+                scan.requirement_absent.add(module.name)
         else:
-            survey.enabled.append(module.name)
+            scan.enabled.append(module.name)
     except MoorageError as error:
-        survey.doubts[module.name] = str(error)
+        scan.errors[module.name] = str(error)
 
 
-def _lacks_requirement(survey: Survey, module: Module) -> bool:
+def _lacks_requirement(scan: ModuleScan, module: Module) -> bool:
     """Whether a required module is absent, or may have lost the file that states its version."""
     for name, (constraint, is_optional) in module.requires.items():
-        if name in survey.enabled:
-            version = survey.modules[name].version
+        if name in scan.enabled:
+            version = scan.modules[name].version
             if not any(version) and not satisfies(version, constraint):
                 return True
-        elif not is_optional and (name not in survey.modules or name in survey.stranded):
+        elif not is_optional and (name not in scan.modules or name in scan.requirement_absent):
             return True
     return False
 
 
-def _inherited_doubt(survey: Survey, module: Module) -> str | None:
+def _inherited_error(scan: ModuleScan, module: Module) -> str | None:
     for name, requirement in module.requires.items():
         # An unreadable module.yaml may be hiding the name that is sought.
-        is_hidden = name not in survey.modules and any(m.problem for m in survey.modules.values())
-        if not requirement.is_optional and (name in survey.doubts or is_hidden):
+        is_hidden = name not in scan.modules and any(m.problem for m in scan.modules.values())
+        if not requirement.is_optional and (name in scan.errors or is_hidden):
             return f"{module.name} requires {name}, which cannot be loaded"
     return None
 
 
 def _inputs(
-    survey: Survey, module: Module, configs: Mapping[str, ModuleConfig], global_document: Json
+    scan: ModuleScan, module: Module, configs: Mapping[str, ModuleConfig], global_document: Json
 ) -> Inputs:
     settings = {
         name: configs[name].settings if name in configs else {} for name in (GLOBAL, module.name)
     }
-    global_values = global_document.get(GLOBAL, {}) | {"enabledModules": list(survey.enabled)}
+    global_values = global_document.get(GLOBAL, {}) | {"enabledModules": list(scan.enabled)}
     return Inputs(
         {GLOBAL: global_values, module.key: values.merged(module.values, settings[module.name])},
         {GLOBAL: settings[GLOBAL], module.key: settings[module.name]},
     )
 
 
-def _veto(shell: Shell, module: Module, inputs: Inputs) -> str | None:
+def _ask_script(executor: Executor, module: Module, inputs: Inputs) -> str | None:
     if not (script := hook_files.enabled_script(module.folder)):
         return None
-    is_enabled, reason = shell.ask_enabled(script, inputs)
+    is_enabled, reason = executor.ask_enabled(script, inputs)
     return None if is_enabled else reason or "by its enabled script"

@@ -20,7 +20,7 @@ from moorage_rpc.targets import MAX_MESSAGE_BYTES
 
 Rendered = dict[str, list[Json]]
 
-_MOST_RECORDS = 20_000
+_MAX_RECORDS = 20_000
 _RECORD_BYTES = 64 * 2**20
 
 
@@ -112,8 +112,8 @@ def render(
                         raise InvalidRequest(f"{path}: {kind} is not one of {', '.join(kinds)}")
                     rendered.setdefault(kind, []).extend(records or ())
     # The records are stored in one commit, for which all requests wait.
-    if sum(map(len, rendered.values())) > _MOST_RECORDS:
-        raise InvalidRequest(f"{folder}: it is past the limit of {_MOST_RECORDS:,} records")
+    if sum(map(len, rendered.values())) > _MAX_RECORDS:
+        raise InvalidRequest(f"{folder}: it is past the limit of {_MAX_RECORDS:,} records")
     if len(json.dumps(rendered)) > _RECORD_BYTES:
         raise InvalidRequest(f"{folder}: its records are past the limit of 64 MiB")
     return Render(rendered, loader.texts)

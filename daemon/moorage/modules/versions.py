@@ -7,7 +7,7 @@ from typing import Any
 
 Version = tuple[int, ...]
 
-_LONGEST = 1000
+_MAX_LENGTH = 1000
 _VERSION = r"v?((?:\d+|[xX*])(?:\.(?:\d+|[xX*])){0,2})(?:[-+][\w.+-]*)?"
 _TERM = re.compile(rf"\s*(>=|<=|=>|=<|!=|==|~>|[=<>~^])?\s*{_VERSION}\s*,?")
 _RANGE = re.compile(r"(\S+)\s+-\s+(\S+)")
@@ -30,8 +30,8 @@ def parse_version(text: str) -> Version:
 
 def satisfies(version: Version, constraint: str) -> bool:
     """`||` parts alternatives. In one, terms such as `>= 1.2`, `~1.2` and `^1` must all hold."""
-    if len(constraint) > _LONGEST:  # the patterns take quadratic time
-        raise ValueError(f"a version constraint is past the limit of {_LONGEST:,} characters")
+    if len(constraint) > _MAX_LENGTH:  # the patterns take quadratic time
+        raise ValueError(f"a version constraint is past the limit of {_MAX_LENGTH:,} characters")
     alternatives = _RANGE.sub(r">=\1 <=\2", constraint).split("||")
     if any(_TERM.sub("", each).strip() for each in alternatives):
         raise ValueError(f"{constraint!r} is not a version constraint")

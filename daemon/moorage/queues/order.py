@@ -14,7 +14,7 @@ def _is_aside(task: Task, now: float) -> bool:
     return task.job.steps_aside and not is_due(task, now)
 
 
-class _Line:
+class _QueueOrder:
     """A heap by position. An entry whose task has gone or moved is dropped when it surfaces.
 
     A task that steps aside leaves the heap until it changes or its alarm rings, so that those
@@ -25,16 +25,16 @@ class _Line:
         self.tasks: dict[str, Task] = {}
         self._heap: list[tuple[int, str]] = []
         self._aside: set[str] = set()
-        self._alarms: list[tuple[float, str]] = []
+        self._timers: list[tuple[float, str]] = []
         self._last: tuple[int, str] | None = None
 
     def put(self, task: Task) -> None:
         old, self.tasks[task.id] = self.tasks.get(task.id), task
         if old is None or old.position != task.position or task.id in self._aside:
-            self._enter(task)
-        if len(self._heap) + len(self._alarms) > 2 * len(self.tasks) + 16:
+            self._push(task)
+        if len(self._heap) + len(self._timers) > 2 * len(self.tasks) + 16:
             self._heap = sorted((each.position, each.id) for each in self.tasks.values())
-            self._aside, self._alarms = set(), []
+            self._aside, self._timers = set(), []
 
     def remove(self, task: Task) -> None:
         del self.tasks[task.id]
@@ -44,8 +44,8 @@ class _Line:
         return self._at(self._last) if self._last else None
 
     def first(self, now: float) -> Task | None:
-        while (alarm := self.next_alarm()) is not None and alarm <= now:
-            self._enter(self.tasks[heapq.heappop(self._alarms)[1]])
+        while (timer := self.next_timer()) is not None and timer <= now:
+            self._push(self.tasks[heapq.heappop(self._timers)[1]])
         while self._heap:
             task = self._at(self._heap[0])
             if task and not _is_aside(task, now):
@@ -54,7 +54,7 @@ class _Line:
             if task:
                 self._aside.add(task.id)
                 if task.not_before is not None:
-                    heapq.heappush(self._alarms, (task.not_before, task.id))
+                    heapq.heappush(self._timers, (task.not_before, task.id))
         return None
 
     def before(self, position: int, now: float) -> list[Task]:
@@ -63,18 +63,18 @@ class _Line:
             heapq.heappop(self._heap)
             found[task.id] = task
         for task in found.values():
-            self._enter(task)
+            self._push(task)
         return list(found.values())
 
-    def next_alarm(self) -> float | None:
-        while self._alarms:
-            at, task_id = self._alarms[0]
+    def next_timer(self) -> float | None:
+        while self._timers:
+            at, task_id = self._timers[0]
             if task_id in self._aside and self.tasks[task_id].not_before == at:
                 return at
-            heapq.heappop(self._alarms)
+            heapq.heappop(self._timers)
         return None
 
-    def _enter(self, task: Task) -> None:
+    def _push(self, task: Task) -> None:
         self._aside.discard(task.id)
         heapq.heappush(self._heap, entry := (task.position, task.id))
         self._last = max(entry, self._last or entry)
@@ -84,46 +84,46 @@ class _Line:
         return task if task and task.position == entry[0] else None
 
 
-class Order:
+class TaskOrder:
     """Adding a task, and finding the next, cost the logarithm of the queue's length."""
 
     def __init__(self) -> None:
-        self._lines: dict[str, _Line] = {}
+        self._orders: dict[str, _QueueOrder] = {}
 
     def update(self, old: Task | None, new: Task | None) -> None:
         if new is not None:
-            if new.queue not in self._lines:
-                self._lines[new.queue] = _Line()
-            self._lines[new.queue].put(new)
+            if new.queue not in self._orders:
+                self._orders[new.queue] = _QueueOrder()
+            self._orders[new.queue].put(new)
         elif old is not None:
-            self._lines[old.queue].remove(old)
-            if not self._lines[old.queue].tasks:
-                del self._lines[old.queue]
+            self._orders[old.queue].remove(old)
+            if not self._orders[old.queue].tasks:
+                del self._orders[old.queue]
 
     def names(self) -> Iterable[str]:
-        return self._lines.keys()
+        return self._orders.keys()
 
     def tasks(self, queue: str) -> list[Task]:
-        line = self._lines.get(queue)
-        return sorted(line.tasks.values(), key=lambda task: task.position) if line else []
+        order = self._orders.get(queue)
+        return sorted(order.tasks.values(), key=lambda task: task.position) if order else []
 
     def last(self, queue: str) -> Task | None:
         """The task that was put at the tail last, if it is still there."""
-        return line.last() if (line := self._lines.get(queue)) else None
+        return order.last() if (order := self._orders.get(queue)) else None
 
     def due(self, queue: str, now: float) -> Task | None:
         """The task whose turn it is, unless it waits."""
-        first = line.first(now) if (line := self._lines.get(queue)) else None
+        first = order.first(now) if (order := self._orders.get(queue)) else None
         return first if first and is_due(first, now) else None
 
     def due_at(self, queue: str, now: float) -> float | None:
         """When to look again at a queue that has nothing due. None: not until it changes."""
-        if not (line := self._lines.get(queue)):
+        if not (order := self._orders.get(queue)):
             return None
-        first = line.first(now)
-        times = [first.not_before if first else None, line.next_alarm()]
+        first = order.first(now)
+        times = [first.not_before if first else None, order.next_timer()]
         return min((each for each in times if each is not None), default=None)
 
     def ahead_of(self, task: Task, now: float) -> list[Task]:
         """In order, and without those that have stepped aside."""
-        return self._lines[task.queue].before(task.position, now)
+        return self._orders[task.queue].before(task.position, now)

@@ -24,22 +24,24 @@ def conclude(queues: Queues, tx: Transaction, task: Task, outcome: Outcome, bega
             task = _with_state(task, state, began)
             tx.update(queues.records, task, not_before=until, waiting_for=reason)
         case Keep(state, head, after):
-            _surround(queues, tx, queues.retry(tx, _with_state(task, state, began)), head, after)
+            _insert_around(
+                queues, tx, queues.retry(tx, _with_state(task, state, began)), head, after
+            )
         case Done(head, after, tail):
-            _surround(queues, tx, task, head, after)
+            _insert_around(queues, tx, task, head, after)
             _finish(queues, tx, queues.get(task.id), began, task.position < began.position)
             for job in tail:
                 queues.add_last(tx, task.queue, job)
 
 
 def fail(queues: Queues, tx: Transaction, task: Task, error: Exception, began: Task) -> None:
-    is_foreseen = isinstance(error, MoorageError)
-    text = str(error) if is_foreseen else f"{type(error).__name__}: {error}"
+    is_expected = isinstance(error, MoorageError)
+    text = str(error) if is_expected else f"{type(error).__name__}: {error}"
     if len(text) > _ERROR_LENGTH:  # the start names the culprit, and the end has its last words
         text = f"{text[: _ERROR_LENGTH // 4]} ... {text[-_ERROR_LENGTH * 3 // 4 :]}"
     text = text.encode(errors="replace").decode()
     LOG.warning(
-        "%s %s failed: %s", task.type, task.target, text, exc_info=not is_foreseen and error
+        "%s %s failed: %s", task.type, task.target, text, exc_info=not is_expected and error
     )
     task = tx.update(
         queues.records,
@@ -66,7 +68,7 @@ def _with_state(task: Task, state: Json | None, began: Task) -> Task:
     return msgspec.structs.replace(task, state=state, events_seen=_events_seen(began))
 
 
-def _surround(
+def _insert_around(
     queues: Queues, tx: Transaction, task: Task, head: Sequence[Job], after: Sequence[Job]
 ) -> None:
     if head or after:

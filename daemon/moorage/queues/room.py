@@ -15,7 +15,7 @@ from moorage.db.collection import Change
 from moorage.db.store import Store
 from moorage.db.transaction import Transaction
 from moorage.queues import backoff
-from moorage.queues.order import Order, is_due
+from moorage.queues.order import TaskOrder, is_due
 from moorage.queues.records import Job, Outcome, Queue, Task, identity
 from moorage.records import Json
 from moorage_rpc.exceptions import TaskNotFound
@@ -41,7 +41,7 @@ Handler = Callable[[Run], Outcome | Steps]
 
 
 @dataclasses.dataclass(frozen=True)
-class Kind:
+class TaskType:
     handler: Handler  # it must be safe to run twice; an exception counts as a failure
     backoff: backoff.Backoff
     on_skip: Callable[[Transaction, Task], None] | None = None
@@ -52,10 +52,10 @@ class Source(Protocol):
 
     def start(self, tx: Transaction) -> None: ...
 
-    def notice(self, changes: Sequence[Change]) -> bool:
+    def on_commit(self, changes: Sequence[Change]) -> bool:
         """Sees each commit, and says whether it now has something to feed."""
 
-    def feed(self, tx: Transaction) -> float | None:
+    def add_due_tasks(self, tx: Transaction) -> float | None:
         """Adds what is due, and gives the time at which more will be."""
 
 
@@ -63,11 +63,11 @@ class Queues:
     def __init__(self, store: Store, conf: cfg.ConfigOpts) -> None:
         self._store = store
         self._backoff = backoff.for_tasks(conf)
-        self.kinds: dict[str, Kind] = {}
+        self.types: dict[str, TaskType] = {}
         self.sources: list[Source] = []
-        self.standing: set[str] = set()  # names that are always listed
+        self.always_listed: set[str] = set()  # names that are always listed
         self.records = store.records(tables.tasks, Task)
-        self.order = Order()
+        self.order = TaskOrder()
         self.records.observe(self.order.update)
         self._by_identity = self.records.index(
             lambda task: None if task.job.events else identity(task.queue, task.job)
@@ -83,11 +83,11 @@ class Queues:
         wait: backoff.Backoff | None = None,
         on_skip: Callable[[Transaction, Task], None] | None = None,
     ) -> None:
-        self.kinds[task_type] = Kind(handler, wait or self._backoff, on_skip)
+        self.types[task_type] = TaskType(handler, wait or self._backoff, on_skip)
 
     def backoff_of(self, task: Task) -> backoff.Backoff:
         """A task of an unknown type is retried too: the next leader may know it."""
-        return kind.backoff if (kind := self.kinds.get(task.type)) else self._backoff
+        return kind.backoff if (kind := self.types.get(task.type)) else self._backoff
 
     def declare(self, tx: Transaction, queue: str, scope: str | None = None) -> None:
         """Lists the queue while it is empty too, until its scope is cancelled."""
@@ -111,12 +111,16 @@ class Queues:
     def add_last(self, tx: Transaction, queue: str, job: Job) -> Task:
         """A job that is there already keeps its place. If it has begun, it runs once more."""
         last = self.order.last(queue) if job.events else None
-        if last and 0 < len(last.job.events) < _EVENTS_PER_TASK and _alike(last.job, job):
+        if (
+            last
+            and 0 < len(last.job.events) < _EVENTS_PER_TASK
+            and _same_but_for_events(last.job, job)
+        ):
             events = last.job.events + job.events
             return tx.update(self.records, last, job=msgspec.structs.replace(job, events=events))
-        if twin := None if job.events else self.find(queue, job):
-            job = msgspec.structs.replace(job, parent=job.parent or twin.job.parent)
-            return tx.update(self.records, twin, job=job, again=True)
+        if duplicate := None if job.events else self.find(queue, job):
+            job = msgspec.structs.replace(job, parent=job.parent or duplicate.job.parent)
+            return tx.update(self.records, duplicate, job=job, again=True)
         return self._add(tx, queue, job)
 
     def add_first(self, tx: Transaction, queue: str, job: Job) -> Task:
@@ -126,7 +130,7 @@ class Queues:
 
     def _add(self, tx: Transaction, queue: str, job: Job) -> Task:
         position = tx.next_sequence()
-        task = Task(_new_id(position), queue, job, position, tx.now, tx.request_id)
+        task = Task(_new_task_id(position), queue, job, position, tx.now, tx.request_id)
         return tx.put(self.records, task)
 
     def to_front(self, tx: Transaction, tasks: Sequence[Task]) -> None:
@@ -145,7 +149,7 @@ class Queues:
 
     def skip(self, tx: Transaction, task: Task) -> None:
         self.remove(tx, [task])
-        if (kind := self.kinds.get(task.type)) and kind.on_skip:
+        if (kind := self.types.get(task.type)) and kind.on_skip:
             kind.on_skip(tx, task)
 
     def cancel(self, tx: Transaction, scope: str) -> None:
@@ -161,7 +165,7 @@ class Queues:
 
     def listing(self, limit: int) -> list[Json]:
         """`main` first, then by name."""
-        names = {*self.standing, *self._declared.by_id, *self.order.names()}
+        names = {*self.always_listed, *self._declared.by_id, *self.order.names()}
         listed = []
         for name in sorted(names, key=lambda name: (name != "main", name)):
             tasks = self.order.tasks(name)
@@ -185,10 +189,10 @@ class Queues:
         }
 
 
-def _new_id(sequence: int) -> str:
+def _new_task_id(sequence: int) -> str:
     """Ids ascend, so that a commit touches few pages of the index however many tasks wait."""
     return str(uuid.UUID(int=sequence << 80 | secrets.randbits(80), version=4))
 
 
-def _alike(one: Job, other: Job) -> bool:
+def _same_but_for_events(one: Job, other: Job) -> bool:
     return msgspec.structs.replace(one, events=()) == msgspec.structs.replace(other, events=())

@@ -48,38 +48,38 @@ class Runner:
         self._queues, self._refused = queues, {} if refused is None else refused
         self._has_started = False
         # An ordered set of queues. Taking a plain dict's first key gets slower with each taken.
-        self._stirred: collections.OrderedDict[str, None] = collections.OrderedDict()
+        self._to_check: collections.OrderedDict[str, None] = collections.OrderedDict()
         self._timers: list[tuple[float, str]] = []
         self._timer_of: dict[str, float] = {}
-        self._feed_at: float | None = 0.0
+        self._sources_due_at: float | None = 0.0
         self.attempts: dict[str, Attempt] = {}  # by queue
-        self.worked: collections.deque[Attempt] = collections.deque()  # any thread may append
+        self.resumable: collections.deque[Attempt] = collections.deque()  # any thread may append
         self.touched: list[str] = []  # the tasks of the last turn
 
-    def notice(self, changes: Sequence[Change]) -> bool:
+    def on_commit(self, changes: Sequence[Change]) -> bool:
         """Takes in a commit, and says whether a turn is needed."""
         for records, _, old, new in changes:
             if records is self._queues.records and (task := new or old):
-                self._stirred[task.queue] = None
+                self._to_check[task.queue] = None
                 attempt = self.attempts.get(task.queue)
                 if attempt and new is None and attempt.run.task.id == task.id:
                     attempt.run.cancelled.set()
-        if self._has_started and sum(each.notice(changes) for each in self._queues.sources):
-            self._feed_at = 0.0
-        return bool(self._stirred) or self._feed_at == 0
+        if self._has_started and sum(each.on_commit(changes) for each in self._queues.sources):
+            self._sources_due_at = 0.0
+        return bool(self._to_check) or self._sources_due_at == 0
 
     def forget_turn(self) -> None:
         """Begins again after a turn that lost a race. Work that it did not touch goes on."""
         for queue, attempt in list(self.attempts.items()):
             if attempt.run.task.id in self.touched:
                 del self.attempts[queue]  # its handler has run past what is committed
-        self._has_started, self._feed_at = False, 0.0
+        self._has_started, self._sources_due_at = False, 0.0
 
     def next_turn_at(self) -> float | None:
         """By the database's clock. None: not until something is noticed or worked."""
-        if self._stirred or self.worked:
+        if self._to_check or self.resumable:
             return 0.0
-        times = [self._feed_at, self._timers[0][0] if self._timers else None]
+        times = [self._sources_due_at, self._timers[0][0] if self._timers else None]
         return min((each for each in times if each is not None), default=None)
 
     def turn(self, tx: Transaction, has_time: Callable[[], bool]) -> list[Attempt]:
@@ -89,31 +89,31 @@ class Runner:
             self._has_started = True
             for source in self._queues.sources:
                 source.start(tx)
-            self._stirred |= dict.fromkeys(self._queues.order.names())
-        self._ring(tx.now)
+            self._to_check |= dict.fromkeys(self._queues.order.names())
+        self._fire_timers(tx.now)
         to_work = []
-        while (self.worked or self._stirred) and (not self.touched or has_time()):
-            attempt = self.worked.popleft() if self.worked else self._begin(tx)
+        while (self.resumable or self._to_check) and (not self.touched or has_time()):
+            attempt = self.resumable.popleft() if self.resumable else self._begin(tx)
             if attempt and self._step(tx, attempt):
                 to_work.append(attempt)
         tx.request_id = None
-        times = [source.feed(tx) for source in self._queues.sources]
-        self._feed_at = min((each for each in times if each is not None), default=None)
+        times = [source.add_due_tasks(tx) for source in self._queues.sources]
+        self._sources_due_at = min((each for each in times if each is not None), default=None)
         for attempt in to_work:
             # No commit tells of a task that came and went within this turn.
             if not self._queues.records.get(attempt.began.id):
                 attempt.run.cancelled.set()
         return to_work
 
-    def _ring(self, now: float) -> None:
+    def _fire_timers(self, now: float) -> None:
         while self._timers and self._timers[0][0] <= now:
             at, queue = heapq.heappop(self._timers)
             if self._timer_of.get(queue) == at:
                 del self._timer_of[queue]
-                self._stirred[queue] = None
+                self._to_check[queue] = None
 
     def _begin(self, tx: Transaction) -> Attempt | None:
-        queue, _ = self._stirred.popitem(last=False)
+        queue, _ = self._to_check.popitem(last=False)
         if queue in self.attempts:
             return None
         if task := self._queues.order.due(queue, tx.now):
@@ -147,7 +147,7 @@ class Runner:
                     raise
                 outcomes.fail(queues, tx, run.task, error, attempt.began)
         del self.attempts[run.task.queue]
-        self._stirred[run.task.queue] = None
+        self._to_check[run.task.queue] = None
         return False
 
     def _advance(self, attempt: Attempt) -> Outcome | None:
@@ -166,9 +166,9 @@ class Runner:
     def _handle(self, run: Run, task: Task) -> Outcome | Steps:
         if error := self._refused.pop(task.id, None):
             raise error
-        if task.type not in self._queues.kinds:
+        if task.type not in self._queues.types:
             raise InternalError(f"This daemon knows no task of type {task.type}")
-        return self._queues.kinds[task.type].handler(run)
+        return self._queues.types[task.type].handler(run)
 
 
 def _checked(outcome: object) -> Outcome:

@@ -23,21 +23,21 @@ class Worker:
         self._refused: dict[str, Exception] = {}
 
     def run(self, term: Term) -> None:
-        runner, stirred = Runner(self._queues, self._refused), threading.Event()
-        threads = _Threads(runner, stirred)
+        runner, wakeup = Runner(self._queues, self._refused), threading.Event()
+        threads = _Threads(runner, wakeup)
 
-        def notice(changes: Sequence[Change]) -> None:
-            if runner.notice(changes) or term.over.is_set():
-                stirred.set()
+        def on_commit(changes: Sequence[Change]) -> None:
+            if runner.on_commit(changes) or term.over.is_set():
+                wakeup.set()
 
         try:
-            with term.store.listening(notice):
+            with term.store.listening(on_commit):
                 while not term.over.is_set():
                     for attempt in self._turn(term, runner):
                         threads.start(attempt)
                     at = runner.next_turn_at()
-                    stirred.wait(None if at is None else max(0.0, at - term.store.clock()))
-                    stirred.clear()  # before the look at `over`, or its signal could be lost
+                    wakeup.wait(None if at is None else max(0.0, at - term.store.clock()))
+                    wakeup.clear()  # before the look at `over`, or its signal could be lost
         finally:
             for attempt in runner.attempts.values():
                 attempt.run.cancelled.set()
@@ -74,8 +74,8 @@ class Worker:
 class _Threads:
     """A thread exists only while it has work."""
 
-    def __init__(self, runner: Runner, stirred: threading.Event) -> None:
-        self._runner, self._stirred = runner, stirred
+    def __init__(self, runner: Runner, wakeup: threading.Event) -> None:
+        self._runner, self._wakeup = runner, wakeup
         self._changed = threading.Condition()
         self._busy: collections.Counter[str] = collections.Counter()
         self._waiting: dict[str, collections.deque[Attempt]] = collections.defaultdict(
@@ -83,25 +83,27 @@ class _Threads:
         )
 
     def start(self, attempt: Attempt) -> None:
-        kind = attempt.run.task.type
+        task_type = attempt.run.task.type
         with self._changed:
-            self._waiting[kind].append(attempt)
-            if self._busy[kind] < _THREADS_PER_TYPE:
-                self._busy[kind] += 1
-                threading.Thread(target=self._work, args=[kind], name=kind, daemon=True).start()
+            self._waiting[task_type].append(attempt)
+            if self._busy[task_type] < _THREADS_PER_TYPE:
+                self._busy[task_type] += 1
+                threading.Thread(
+                    target=self._work, args=[task_type], name=task_type, daemon=True
+                ).start()
 
     def join(self) -> None:
         with self._changed:
             self._changed.wait_for(lambda: not self._busy.total(), _STOP_SECONDS)
 
-    def _work(self, kind: str) -> None:
+    def _work(self, task_type: str) -> None:
         while True:
             with self._changed:
-                if not self._waiting[kind]:
-                    self._busy[kind] -= 1
+                if not self._waiting[task_type]:
+                    self._busy[task_type] -= 1
                     self._changed.notify_all()
                     return
-                attempt = self._waiting[kind].popleft()
+                attempt = self._waiting[task_type].popleft()
             attempt.do_work()
-            self._runner.worked.append(attempt)
-            self._stirred.set()
+            self._runner.resumable.append(attempt)
+            self._wakeup.set()

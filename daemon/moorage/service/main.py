@@ -43,7 +43,7 @@ class Service(service.ServiceBase):  # type: ignore[misc]
             self._daemon.wait_until_serving()
         except MoorageError as error:
             self._daemon.stop()
-            log_queue.leave(1, f"moorage-server: {error}")
+            log_queue.exit_process(1, f"moorage-server: {error}")
 
     def stop(self) -> None:
         """The launcher ends the process as soon as this returns."""
@@ -51,7 +51,7 @@ class Service(service.ServiceBase):  # type: ignore[misc]
             self._daemon.stop()
         except Exception:
             LOG.exception("The daemon failed to stop")
-            log_queue.leave(1)
+            log_queue.exit_process(1)
         log_queue.flush()
 
     def wait(self) -> None:
@@ -97,7 +97,7 @@ def main() -> NoReturn:
     log_queue.start()
     # Until the launcher takes over.
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: log_queue.leave(0))
+        signal.signal(number, lambda *_: log_queue.exit_process(0))
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
         conf = _read_configuration()
@@ -105,7 +105,7 @@ def main() -> NoReturn:
         daemon = Daemon(conf)
         daemon.prepare_database()
     except _MISTAKES as error:
-        log_queue.leave(1, f"moorage-server: {shown(error)}")
+        log_queue.exit_process(1, f"moorage-server: {shown(error)}")
     # A thread that waits for a socket should not then wait 5 ms more for the interpreter.
     sys.setswitchinterval(0.001)
     # Records have no cycles, and a full collection of a large cloud would stall every request.
@@ -115,4 +115,4 @@ def main() -> NoReturn:
     # The launcher's own handler would end a daemon in a terminal, or on a mistake in a file.
     signal.signal(signal.SIGHUP, lambda *_: running.reset())
     launcher.launch_service(running)
-    log_queue.leave(0)
+    log_queue.exit_process(0)

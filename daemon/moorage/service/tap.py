@@ -14,7 +14,7 @@ from moorage.records import Json
 from moorage.service.sender import notification_drivers
 from moorage_rpc.config import state_path
 from moorage_rpc.exceptions import DaemonUnreachable, InvalidConfiguration
-from moorage_rpc.local.socket import Line, Subscribe
+from moorage_rpc.local.socket import Connection, Subscribe
 from moorage_rpc.rabbit import envelopes
 from moorage_rpc.rabbit.broker import Broker
 from moorage_rpc.rabbit.link import ERRORS
@@ -89,7 +89,7 @@ def _from_broker(
 def _from_socket(
     conf: cfg.ConfigOpts, routes: list[str], on_ready: Callable[[], None]
 ) -> Iterator[Json]:
-    with contextlib.closing(Line.connect(state_path(conf))) as line:
+    with contextlib.closing(Connection.connect(state_path(conf))) as line:
         line.write(msgspec.json.encode(Subscribe(routes, pool=uuid.uuid4().hex)))
         line.read()
         on_ready()

@@ -31,7 +31,7 @@ def main() -> NoReturn:
     try:
         _run(_configured_agent())
     except _MISTAKES as error:
-        log_queue.leave(1, f"moorage-agent: {shown(error)}")
+        log_queue.exit_process(1, f"moorage-agent: {shown(error)}")
 
 
 def _configured_agent() -> Agent:
@@ -52,7 +52,7 @@ def _run(agent: Agent) -> NoReturn:
             time.sleep(1)  # it wakes so as to see a signal that another thread received
     except SystemExit:
         agent.stop()
-        log_queue.leave(0)
+        log_queue.exit_process(0)
 
 
 def _leave(*_: object) -> NoReturn:

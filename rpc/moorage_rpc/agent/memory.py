@@ -11,7 +11,7 @@ from moorage_rpc.client import Json
 from moorage_rpc.exceptions import InvalidConfiguration
 
 
-class RouterMemory:
+class RouterStore:
     def __init__(self, state_path: Path, host: str) -> None:
         path = state_path / "agents" / f"{quote(host, safe='')}.sqlite"
         for folder in (state_path, path.parent):

@@ -12,7 +12,7 @@ import oslo_messaging
 
 from moorage_rpc.agent.errors import summary
 from moorage_rpc.agent.executables import Executables
-from moorage_rpc.agent.memory import RouterMemory
+from moorage_rpc.agent.memory import RouterStore
 from moorage_rpc.agent.settings import Settings
 from moorage_rpc.client import Client, Json
 from moorage_rpc.exceptions import ExecutableFailed, InvalidRequest, WrongDatabase
@@ -24,7 +24,7 @@ _LONGEST_RETRY_SECONDS = 60.0
 _AT_ONCE = -math.inf
 
 
-class RouterKeeper:
+class RouterSync:
     """One thread does all the work. Others only leave requests, by `hint` and `resync`."""
 
     def __init__(
@@ -32,7 +32,7 @@ class RouterKeeper:
         settings: Settings,
         daemon: Client,
         executables: Executables,
-        memory: RouterMemory,
+        memory: RouterStore,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._settings, self._daemon = settings, daemon

@@ -10,9 +10,9 @@ from oslo_config import cfg
 from moorage_rpc import targets
 from moorage_rpc.agent.endpoints import ComputeEndpoint, L3Endpoint
 from moorage_rpc.agent.executables import Executables
-from moorage_rpc.agent.memory import RouterMemory
+from moorage_rpc.agent.memory import RouterStore
 from moorage_rpc.agent.reporter import Reporter, report_timeout
-from moorage_rpc.agent.routers import RouterKeeper
+from moorage_rpc.agent.routers import RouterSync
 from moorage_rpc.agent.settings import COMPUTE, L3, Settings
 from moorage_rpc.client import Client
 from moorage_rpc.config import state_path
@@ -24,7 +24,7 @@ _LAST_REPLIES_SECONDS = 3.0
 class Agent:
     def __init__(self, conf: cfg.ConfigOpts, settings: Settings) -> None:
         self._conf, self._settings = conf, settings
-        self._keeper: RouterKeeper | None = None
+        self._keeper: RouterSync | None = None
         self._transport = get_rpc_transport(conf, self._make_up_for_missed_casts)
         self._executables = Executables(settings.executables, settings.executable_timeout)
         self._servers: list[Any] = []
@@ -55,8 +55,8 @@ class Agent:
             server.wait()
 
     def _add_l3(self) -> None:
-        memory = RouterMemory(state_path(self._conf), self._settings.host)
-        keeper = RouterKeeper(self._settings, Client(self._transport), self._executables, memory)
+        memory = RouterStore(state_path(self._conf), self._settings.host)
+        keeper = RouterSync(self._settings, Client(self._transport), self._executables, memory)
         self._keeper = keeper
         self._loops.append(keeper.run_forever)
         self._serve(targets.L3_AGENT_TOPIC, L3Endpoint(keeper.hint))

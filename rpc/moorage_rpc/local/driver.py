@@ -12,12 +12,12 @@ import oslo_messaging
 from oslo_messaging._drivers import base
 from oslo_serialization import jsonutils
 
-from moorage_rpc.local.socket import Line, Send, Subscribe
-from moorage_rpc.messages import Inbox, Incoming, Text, request_text, result_of, route_of
+from moorage_rpc.local.socket import Connection, Send, Subscribe
+from moorage_rpc.messages import Inbox, Incoming, Payload, request_payload, result_of, route_of
 
 _RECONNECT_SECONDS = 0.2
 _CAST_SECONDS = 60.0  # oslo.messaging gives a cast no timeout
-_MOST_WAITING = 10_000  # messages that the server has not asked for; the daemon holds the next
+_MAX_WAITING = 10_000  # messages that the server has not asked for; the daemon holds the next
 
 
 class LocalDriver(base.BaseDriver):  # type: ignore[misc]
@@ -39,13 +39,13 @@ class LocalDriver(base.BaseDriver):  # type: ignore[misc]
         timeout: float | None = None,
         **_: Any,
     ) -> Any:
-        text = jsonutils.dump_as_bytes(request_text(ctxt, message, bool(wait_for_reply)))
+        payload = jsonutils.dump_as_bytes(request_payload(ctxt, message, bool(wait_for_reply)))
         timeout = timeout if wait_for_reply else timeout or _CAST_SECONDS
         header = Send(route_of(target.topic, target.server, target.fanout), bool(wait_for_reply))
         try:
-            with contextlib.closing(Line.connect(self._folder, timeout)) as line:
-                line.write(msgspec.json.encode(header), text)
-                reply = json.loads(line.read())
+            with contextlib.closing(Connection.connect(self._folder, timeout)) as connection:
+                connection.write(msgspec.json.encode(header), payload)
+                reply = json.loads(connection.read())
         except (TimeoutError, BlockingIOError):  # the latter while it waited to be accepted
             raise oslo_messaging.MessagingTimeout(f"No reply from {header.route}") from None
         except OSError as error:
@@ -86,41 +86,41 @@ class _Listener(Inbox):
     def __init__(self, folder: Path, subscription: Subscribe) -> None:
         super().__init__()
         self._folder, self._subscription = folder, subscription
-        self._line: Line | None = None
+        self._connection: Connection | None = None
         self._closed, self._tried = threading.Event(), threading.Event()
         threading.Thread(target=self._receive_until_closed, daemon=True).start()
         self._tried.wait()  # so that whatever is sent after `start()` returns is heard
 
     def cleanup(self) -> None:
         self._closed.set()
-        if self._line:
-            self._line.interrupt()
+        if self._connection:
+            self._connection.interrupt()
 
     def _receive_until_closed(self) -> None:
         while not self._closed.is_set():
             with (
                 contextlib.suppress(OSError),
-                contextlib.closing(Line.connect(self._folder)) as line,
+                contextlib.closing(Connection.connect(self._folder)) as connection,
             ):
-                self._line = line
-                line.write(msgspec.json.encode(self._subscription))
-                line.read()
+                self._connection = connection
+                connection.write(msgspec.json.encode(self._subscription))
+                connection.read()
                 self._tried.set()
                 while not self._closed.is_set():
-                    if self.messages.qsize() < _MOST_WAITING:
-                        self._deliver(json.loads(line.read()), line)
+                    if self.messages.qsize() < _MAX_WAITING:
+                        self._deliver(json.loads(connection.read()), connection)
                     else:
                         self._closed.wait(_RECONNECT_SECONDS)
             self._tried.set()
             self._closed.wait(_RECONNECT_SECONDS)
 
-    def _deliver(self, text: Text, line: Line) -> None:
-        def send_reply(reply: Text) -> None:
+    def _deliver(self, payload: Payload, connection: Connection) -> None:
+        def send_reply(reply: Payload) -> None:
             with contextlib.suppress(OSError):  # the caller learns that the daemon went away
-                line.write(jsonutils.dump_as_bytes(reply))
+                connection.write(jsonutils.dump_as_bytes(reply))
 
         def settle(is_done: bool) -> None:
             if not is_done:
-                self._deliver(text, line)
+                self._deliver(payload, connection)
 
-        self.messages.put(Incoming(text, send_reply, settle))
+        self.messages.put(Incoming(payload, send_reply, settle))

@@ -40,7 +40,7 @@ def address(folder: Path) -> Iterator[str]:
         os.close(descriptor)
 
 
-class Line:
+class Connection:
     """A connected socket. One thread reads it; any may write."""
 
     def __init__(self, connected: socket.socket) -> None:

@@ -13,7 +13,7 @@ import oslo_messaging
 from oslo_config import cfg
 from oslo_messaging._drivers import base
 
-from moorage_rpc.messages import Text, request_text, result_of, route_of
+from moorage_rpc.messages import Payload, request_payload, result_of, route_of
 from moorage_rpc.rabbit.broker import Broker
 from moorage_rpc.rabbit.listener import Binding, Listener
 from moorage_rpc.rabbit.sender import Outgoing, Sender
@@ -54,7 +54,7 @@ class RabbitDriver(base.BaseDriver):  # type: ignore[misc]
         outgoing = Outgoing(
             route if target.fanout else self._exchange_of(target),
             route,
-            request_text(ctxt, message, bool(wait_for_reply)),
+            request_payload(ctxt, message, bool(wait_for_reply)),
             time.monotonic() + (timeout or _SEND_SECONDS),
             call_monitor_timeout,
             is_fanout=bool(target.fanout),
@@ -70,7 +70,7 @@ class RabbitDriver(base.BaseDriver):  # type: ignore[misc]
         version: float,
         retry: int | None = None,
     ) -> None:
-        text, deadline = request_text(ctxt, message, False), time.monotonic() + _SEND_SECONDS
+        text, deadline = request_payload(ctxt, message, False), time.monotonic() + _SEND_SECONDS
         exchange = self._exchange_of(target)
         self._sender.send(
             Outgoing(exchange, target.topic, text, deadline, declares_queue=True), retry
@@ -103,7 +103,7 @@ class RabbitDriver(base.BaseDriver):  # type: ignore[misc]
     def _exchange_of(self, target: Any) -> str:
         return str(target.exchange or self._default_exchange)
 
-    def _reply(self, reply_queue: str, reply: Text) -> None:
+    def _reply(self, reply_queue: str, reply: Payload) -> None:
         try:
             self._sender.send(Outgoing("", reply_queue, reply, time.monotonic() + _SEND_SECONDS))
         except oslo_messaging.MessageDeliveryFailure as error:

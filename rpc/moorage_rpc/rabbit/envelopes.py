@@ -11,7 +11,7 @@ import kombu.compression
 from oslo_messaging._drivers import common
 from oslo_serialization import jsonutils
 
-from moorage_rpc.messages import Text
+from moorage_rpc.messages import Payload
 
 _REQUEST_BYTES = 128 * 2**20  # far past a request's own limit, so that its caller can be answered
 _REPLY_BYTES = 256 * 2**20
@@ -22,7 +22,7 @@ _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
 }
 
 
-def encode(text: Text) -> bytes:
+def encode(text: Payload) -> bytes:
     return bytes(jsonutils.dump_as_bytes(common.serialize_msg(text)))
 
 
@@ -45,5 +45,5 @@ def _expanded(message: Any, limit: int) -> bytes:
     return expanded
 
 
-def decode(message: Any) -> Text:
+def decode(message: Any) -> Payload:
     return dict(common.deserialize_msg(json.loads(_expanded(message, _REPLY_BYTES))))

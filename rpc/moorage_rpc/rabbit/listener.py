@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from moorage_rpc.messages import Inbox, Incoming, Text
+from moorage_rpc.messages import Inbox, Incoming, Payload
 from moorage_rpc.rabbit import envelopes
 from moorage_rpc.rabbit.broker import Broker
 from moorage_rpc.rabbit.link import ERRORS, Link
@@ -37,7 +37,7 @@ class Listener(Inbox):
         broker: Broker,
         bindings: Sequence[Binding],
         fanout: str | None,
-        send_reply: Callable[[str, Text], None],
+        send_reply: Callable[[str, Payload], None],
         on_gap: Callable[[], None],
     ) -> None:
         """Returns once it listens, so it waits for a broker that is away.

@@ -12,7 +12,7 @@ import amqp
 import oslo_messaging
 import tenacity
 
-from moorage_rpc.messages import Text
+from moorage_rpc.messages import Payload
 from moorage_rpc.rabbit import envelopes
 from moorage_rpc.rabbit.broker import Broker, is_lasting
 from moorage_rpc.rabbit.connection import TICK_SECONDS
@@ -32,7 +32,7 @@ class _Unroutable(Exception):
 class Outgoing:
     exchange: str
     route: str
-    text: Text
+    text: Payload
     deadline: float  # by the monotonic clock
     monitor_seconds: float | None = None  # a call then fails if its server is silent this long
     is_fanout: bool = False
@@ -59,7 +59,7 @@ class Sender:
         self._idle: list[_Connection] = []
         self._guard = threading.Lock()
 
-    def send(self, message: Outgoing, retries: int | None = None) -> Text | None:
+    def send(self, message: Outgoing, retries: int | None = None) -> Payload | None:
         """Gives a call's reply. `retries` limits the new tries after a broken connection."""
 
         def is_over(attempt: tenacity.RetryCallState) -> bool:
@@ -97,7 +97,7 @@ class Sender:
             idle, self._idle = self._idle, []
         return idle
 
-    def _try(self, message: Outgoing) -> Text | None:
+    def _try(self, message: Outgoing) -> Payload | None:
         within = max(message.seconds_left, 0.1)
         with (
             self._connection(within) as connection,
@@ -160,7 +160,7 @@ class _Connection:
             return False
         return True
 
-    def send(self, message: Outgoing) -> Text | None:
+    def send(self, message: Outgoing) -> Payload | None:
         link, text, properties = self.link, message.text, {}
         self._prepare(message)
         if message.is_call:
@@ -208,7 +208,7 @@ class _Connection:
             with contextlib.suppress(amqp.AccessRefused):
                 self.link.bind(message.route, message.exchange)
 
-    def _await_reply(self, message: Outgoing) -> Text:
+    def _await_reply(self, message: Outgoing) -> Payload:
         heard_at = time.monotonic()
         while True:
             while self._replies:

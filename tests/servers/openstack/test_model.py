@@ -28,7 +28,7 @@ def work(site, is_killed):
         attempt.do_work()
         if is_killed(attempt, "killed after"):
             return site.restart()
-        site.app.runner.worked.append(attempt)
+        site.app.runner.resumable.append(attempt)
     if not attempts and site.app.runner.next_turn_at() != 0:
         site.app.database.now += 6
         site.cloud.pass_time()
