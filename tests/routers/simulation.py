@@ -11,8 +11,8 @@ from moorage.agents.records import L3, AgentState
 from moorage.agents.room import Agents
 from moorage.db.database import Head
 from moorage.db.store import DatabaseUnavailable, Store
+from moorage.networks.ipam import Networks
 from moorage.networks.ports import Ports
-from moorage.networks.room import Networks
 from moorage.queues.room import Queues
 from moorage.queues.runner import Runner
 from moorage.routers.failover import Failover

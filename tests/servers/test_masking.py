@@ -7,7 +7,7 @@ import string
 
 import pytest
 
-from moorage.servers.masking import masked
+from moorage.masking import masked
 from moorage_rpc.exceptions import ComputeAgentFailed, NetworkNotFound
 from tests.servers.rig import spec
 

@@ -6,15 +6,15 @@ from typing import Any
 
 from moorage.db.collection import Records
 from moorage.db.transaction import Transaction
+from moorage.networks.ipam import Networks
 from moorage.networks.records import NetworkSpec
-from moorage.networks.room import Networks
 from moorage.placement.records import Aggregate, Host, Inventory, ServerGroup
 from moorage.placement.room import Placement
 from moorage.records import plain
 from moorage.routers.records import RouterSpec
 from moorage.routers.room import Routers
 from moorage.routers.scheduling import Scheduling
-from moorage.servers.room import Servers
+from moorage.servers.requests import Servers
 from moorage.servers.spec import ServerSpec
 from moorage_rpc.exceptions import InvalidRequest
 

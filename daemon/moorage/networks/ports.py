@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from moorage.db.transaction import Transaction
+from moorage.networks.ipam import Networks, the_one
 from moorage.networks.records import FloatingIp, Hold, Location, Port, PortSpec
-from moorage.networks.room import Networks, the_one
 from moorage_rpc.exceptions import (
     FloatingIpInUse,
     FloatingIpNotFound,

@@ -6,9 +6,9 @@ import uuid
 from oslo_config import cfg
 
 from moorage.db.transaction import Transaction
+from moorage.networks.ipam import Networks
 from moorage.networks.ports import Ports
 from moorage.networks.records import Location, NetworkSpec, SubnetSpec
-from moorage.networks.room import Networks
 from moorage.networks.subnets import build_subnets
 from moorage.records import Json
 from moorage.routers.records import Router

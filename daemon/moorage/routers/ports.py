@@ -7,9 +7,9 @@ from typing import NamedTuple
 from oslo_log import log
 
 from moorage.db.transaction import Transaction
+from moorage.networks.ipam import Networks
 from moorage.networks.ports import Ports
 from moorage.networks.records import Location, Network, Port, Subnet
-from moorage.networks.room import Networks
 from moorage.routers.records import Fittings, Router, Translation
 from moorage.routers.room import Routers
 from moorage_rpc.exceptions import Conflict, InvalidRequest, IpAddressInUse, MoorageError

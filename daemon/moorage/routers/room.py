@@ -10,8 +10,8 @@ from moorage.agents.room import Agents
 from moorage.conf.plugins import Plugins
 from moorage.db import history, tables
 from moorage.db.store import Store
+from moorage.networks.ipam import Networks
 from moorage.networks.ports import Ports
-from moorage.networks.room import Networks
 from moorage.records import Json, joined, plain
 from moorage.routers.bindings import Bindings
 from moorage.routers.ha_ports import HaPorts

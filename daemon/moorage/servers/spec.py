@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec.structs import force_setattr
 
+from moorage.masking import texts_in
 from moorage.networks.records import parse_address, parse_mac
 from moorage.placement.request import Flavor
 from moorage.records import Json, Label, Name, Record
-from moorage.servers.masking import texts_in
 from moorage_rpc.exceptions import InvalidRequest
 
 # What the server's own keys decide, or what moorage keeps itself.

@@ -5,14 +5,14 @@ from typing import Any
 
 from moorage.db.collection import Records
 from moorage.db.transaction import Transaction
+from moorage.masking import masking
+from moorage.networks.ipam import Networks
 from moorage.networks.ports import Ports
 from moorage.networks.records import NetworkSpec, Origin, PortSpec
-from moorage.networks.room import Networks
 from moorage.records import Json, Name, Record
 from moorage.servers.errors import at
-from moorage.servers.masking import masking
 from moorage.servers.records import Server
-from moorage.servers.room import Servers
+from moorage.servers.requests import Servers
 from moorage.servers.spec import ServerSpec
 from moorage_rpc.exceptions import Conflict
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Hashable
 
+from moorage.networks.ipam import Networks
 from moorage.networks.ports import Ports
 from moorage.networks.records import Hold, Location, NetworkSpec, SubnetSpec
-from moorage.networks.room import Networks
 from moorage.servers.backends import Backend
 from moorage.servers.diff import refuse_repeats
 from moorage.servers.errors import at

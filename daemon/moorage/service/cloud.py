@@ -11,8 +11,8 @@ from moorage.db.store import Store
 from moorage.modules.contexts import Watched
 from moorage.modules.resources import resources
 from moorage.modules.room import Modules
+from moorage.networks.ipam import Networks
 from moorage.networks.ports import Ports
-from moorage.networks.room import Networks
 from moorage.openstack.neutron.ownership import LeftToNeutron
 from moorage.placement.room import Placement
 from moorage.queues.room import Queues
@@ -22,7 +22,7 @@ from moorage.routers.origins import Origins
 from moorage.routers.room import Routers
 from moorage.routers.scheduling import Scheduling
 from moorage.servers.backends import OPENSTACK, Compute
-from moorage.servers.room import MakeRemote, Servers, summary
+from moorage.servers.requests import MakeRemote, Servers, summary
 from moorage.servers.stacks import Stacks
 from moorage.service.compute import ComputeAgents
 
@@ -87,6 +87,6 @@ def _openstack(conf: cfg.ConfigOpts, queues: Queues, networks: Networks) -> Make
 
     connection = connect(conf)  # first, for it says what to install if openstacksdk is missing
     from moorage.openstack.servers.api import Api
-    from moorage.openstack.servers.lifecycle import Lifecycle
+    from moorage.openstack.servers.backend import Lifecycle
 
     return functools.partial(Lifecycle, Api(connection), conf, queues, networks)

@@ -103,8 +103,8 @@ def _show_checked(result: dict[str, Any]) -> None:
 @commands.add("template check", *_INPUTS, show=_show_checked)
 def template_check(session: Session, flavors: str | None, **inputs: Any) -> Any:
     """Validate a Heat template and show its servers. Needs no daemon."""
+    from moorage.masking import masking
     from moorage.servers.heat.translate import size_servers
-    from moorage.servers.masking import masking
 
     translate = _translator(lambda _, resource: resource, **inputs)
     stack, shown = translate(), translate(is_masked=True)
@@ -136,8 +136,8 @@ def template_apply(
     session: Session, flavors: str | None, adopt: list[str], wait: bool, **inputs: Any
 ) -> Any:
     """Create or update the networks, ports, floating IPs and servers of a Heat template."""
+    from moorage.masking import masked, masking, without_secrets
     from moorage.servers.heat.translate import stable_id
-    from moorage.servers.masking import masked, masking, without_secrets
     from moorage_rpc.exceptions import MoorageError
 
     stack = _translator(stable_id, **inputs)()

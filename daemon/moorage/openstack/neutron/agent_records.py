@@ -2,8 +2,8 @@
 
 import ipaddress
 
+from moorage.networks.ipam import Networks
 from moorage.networks.records import Port, Subnet
-from moorage.networks.room import Networks
 from moorage.openstack.neutron.agent_limits import is_sound
 from moorage.records import Json, plain
 from moorage.routers.ports import GATEWAY, RouterPorts

@@ -6,7 +6,7 @@ from moorage.agents.room import Agents
 from moorage.openstack import sessions
 from moorage.openstack.neutron.api import NeutronApi
 from moorage.openstack.neutron.mirror import Mirror
-from moorage.openstack.neutron.moves import NeutronMover
+from moorage.openstack.neutron.mover import NeutronMover
 from moorage.openstack.neutron.watch import Watch
 from moorage.queues.room import Queues
 from moorage.routers.failover import Failover

@@ -17,8 +17,8 @@ from moorage.db.store import retried_on_conflict
 from moorage.db.transaction import Transaction
 from moorage.openstack.neutron.api import NeutronApi, Sighting
 from moorage.openstack.neutron.mirror import Mirror
-from moorage.openstack.neutron.moves import NeutronMover
-from moorage.openstack.neutron.survey import Sign
+from moorage.openstack.neutron.mover import NeutronMover
+from moorage.openstack.neutron.refresh import Sign
 from moorage.routers.failover import Failover
 from moorage_rpc.exceptions import CloudUnreachable
 

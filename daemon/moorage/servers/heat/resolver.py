@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import msgspec
 
 from moorage.documents import FileTooLarge
+from moorage.masking import MASK, texts_in
 from moorage.records import Json
 from moorage.servers.heat.budget import Budget, PastLimit
 from moorage.servers.heat.functions import PURE, follow
 from moorage.servers.heat.placeholders import Placeholder, first_placeholder
 from moorage.servers.heat.template import Template
-from moorage.servers.masking import MASK, texts_in
 from moorage_rpc.exceptions import InvalidRequest
 
 _UNSUPPORTED = (

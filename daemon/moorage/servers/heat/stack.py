@@ -3,11 +3,11 @@
 import dataclasses
 from typing import Any
 
+from moorage.masking import texts_in
 from moorage.records import Json
 from moorage.servers.errors import at
 from moorage.servers.heat.budget import PastLimit
 from moorage.servers.heat.resolver import Resolver, UnresolvableError
-from moorage.servers.masking import texts_in
 from moorage_rpc.exceptions import InvalidRequest
 
 SECURITY_GROUPS = ("OS::Neutron::SecurityGroup", "AWS::EC2::SecurityGroup")

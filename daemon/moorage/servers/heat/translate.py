@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 
+from moorage.masking import masked, masking
 from moorage.records import Json, joined
 from moorage.servers.errors import at
 from moorage.servers.heat import floating, omissions, resources, validation
@@ -14,7 +15,6 @@ from moorage.servers.heat.registry import resource_types
 from moorage.servers.heat.resolver import Hidden, Resolver
 from moorage.servers.heat.stack import SECURITY_GROUPS, Properties, Stack
 from moorage.servers.heat.template import Environment, Template
-from moorage.servers.masking import masked, masking
 from moorage_rpc.exceptions import InvalidRequest
 
 Steps = dict[str, Callable[[Stack, Properties], None]]

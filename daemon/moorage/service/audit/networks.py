@@ -4,8 +4,8 @@ import ipaddress
 from collections import Counter
 from collections.abc import Iterator
 
+from moorage.servers.ports import DEVICE_OWNER
 from moorage.servers.records import Nic
-from moorage.servers.wiring import DEVICE_OWNER
 from moorage.service.cloud import Cloud
 
 

@@ -6,11 +6,11 @@ from oslo_log import log
 
 from moorage.agents.records import Agent
 from moorage.db.transaction import Transaction
+from moorage.openstack.neutron.admin_state import Switch
 from moorage.openstack.neutron.api import Hosting, NeutronApi
 from moorage.openstack.neutron.mirror import Mirror
-from moorage.openstack.neutron.survey import Slow, Survey
-from moorage.openstack.neutron.switch import Switch
-from moorage.openstack.neutron.trip import Progress, Trip
+from moorage.openstack.neutron.move_steps import Progress, Trip
+from moorage.openstack.neutron.refresh import Slow, Survey
 from moorage.queues.records import Done, Job, Keep, Outcome, Task, Wait
 from moorage.queues.room import Queues, Run, Steps
 from moorage.records import Json, parse, plain

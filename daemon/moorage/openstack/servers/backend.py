@@ -15,20 +15,21 @@ from oslo_log import log
 
 from moorage.db.collection import Records
 from moorage.db.transaction import Transaction
-from moorage.networks.room import Networks
-from moorage.openstack.servers import moves, validation
+from moorage.masking import masked, masking
+from moorage.networks.ipam import Networks
+from moorage.openstack.servers import calls as moves
+from moorage.openstack.servers import validation
 from moorage.openstack.servers.api import Api, Crashed, Outdated, Refused
-from moorage.openstack.servers.drafting import draft_build
-from moorage.openstack.servers.moves import Move
-from moorage.openstack.servers.sight import Sight, identified, look
-from moorage.openstack.servers.survey import survey
+from moorage.openstack.servers.build_inputs import survey
+from moorage.openstack.servers.calls import Move
+from moorage.openstack.servers.observed import Sight, identified, look
+from moorage.openstack.servers.planning import draft_build
 from moorage.queues.records import Done, Job, Task, Wait
 from moorage.queues.room import Queues, Run, Steps, Work
 from moorage.records import Json
 from moorage.servers.backends import OPENSTACK_TASK
 from moorage.servers.dependencies import await_dependencies
 from moorage.servers.journal import Journal, Sent
-from moorage.servers.masking import masked, masking
 from moorage.servers.records import Build, Leftover, Server, Wish
 from moorage.servers.spec import ServerSpec
 from moorage_rpc.exceptions import CloudRefused, CloudUnreachable, MoorageError

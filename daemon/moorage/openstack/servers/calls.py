@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from moorage.openstack.servers.api import NEUTRON, NOVA, Request, path
-from moorage.openstack.servers.sight import Sight, user_of
+from moorage.openstack.servers.observed import Sight, user_of
 from moorage.records import Json
 from moorage.servers.journal import Draft, Edit, Journal
 from moorage.servers.records import Instance, Leftover, Nic

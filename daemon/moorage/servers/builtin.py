@@ -16,6 +16,7 @@ from moorage.agents.records import COMPUTE
 from moorage.agents.room import Agents
 from moorage.db.collection import Records
 from moorage.db.transaction import Transaction
+from moorage.masking import masked, masking
 from moorage.placement.request import (
     FilterProperties,
     Image,
@@ -30,10 +31,9 @@ from moorage.queues.room import Queues, Run, Steps, Work
 from moorage.records import Json, parse, plain
 from moorage.servers.backends import Compute
 from moorage.servers.dependencies import await_dependencies
-from moorage.servers.masking import masked, masking
+from moorage.servers.ports import Wiring
 from moorage.servers.records import Build, Instance, Leftover, Server, Wish
 from moorage.servers.spec import ServerSpec
-from moorage.servers.wiring import Wiring
 from moorage_rpc.exceptions import ComputeAgentFailed, InvalidRequest, MoorageError
 
 LOG = log.getLogger(__name__)

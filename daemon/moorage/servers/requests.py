@@ -12,9 +12,9 @@ from moorage.db import tables
 from moorage.db.collection import Records
 from moorage.db.store import Store
 from moorage.db.transaction import Transaction
+from moorage.networks.ipam import Networks
 from moorage.networks.ports import Ports
 from moorage.networks.records import Origin
-from moorage.networks.room import Networks
 from moorage.placement.records import ServerGroup
 from moorage.placement.room import Placement
 from moorage.placement.unsupported import refuse_unsupported
@@ -22,12 +22,12 @@ from moorage.queues.records import Outcome
 from moorage.queues.room import Queues, Run
 from moorage.records import Json
 from moorage.servers.backends import BACKENDS, OPENSTACK, OPENSTACK_TASK, Builtin, Compute, Remote
+from moorage.servers.builtin import Lifecycle, placement_request
 from moorage.servers.diff import Step, plan_ports, recorded_ports
-from moorage.servers.lifecycle import Lifecycle, placement_request
+from moorage.servers.ports import Wiring
 from moorage.servers.records import Server, Wish
 from moorage.servers.spec import ServerSpec
 from moorage.servers.validation import AUTO_NETWORK, Validator
-from moorage.servers.wiring import Wiring
 from moorage_rpc.exceptions import Conflict, ServerNotFound, WrongBackend
 
 MakeRemote = Callable[[Records[Server], Callable[[Server], Json]], Remote]

@@ -7,7 +7,7 @@ from moorage.agents.records import Agent
 from moorage.db.transaction import Transaction
 from moorage.openstack.neutron.api import NeutronApi
 from moorage.openstack.neutron.mirror import Mirror
-from moorage.openstack.neutron.survey import Survey
+from moorage.openstack.neutron.refresh import Survey
 from moorage.queues.records import Done, Job
 from moorage.queues.room import Queues, Run, Steps
 

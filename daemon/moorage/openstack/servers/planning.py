@@ -9,7 +9,7 @@ import msgspec
 
 from moorage.networks.records import Port
 from moorage.openstack.servers.names import Resolved
-from moorage.openstack.servers.sight import Sight, as_seen, user_of
+from moorage.openstack.servers.observed import Sight, as_seen, user_of
 from moorage.records import Json
 from moorage.servers.diff import Step, plan_ports, recorded_ports
 from moorage.servers.journal import MARK_PREFIX, Draft, Edit, Journal

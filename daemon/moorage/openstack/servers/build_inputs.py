@@ -1,9 +1,9 @@
 """Reads all that the drafting of a build needs."""
 
 from moorage.openstack.servers.api import Api
-from moorage.openstack.servers.drafting import Survey, needs_default_groups
 from moorage.openstack.servers.names import Names
-from moorage.openstack.servers.sight import look
+from moorage.openstack.servers.observed import look
+from moorage.openstack.servers.planning import Survey, needs_default_groups
 from moorage.servers.records import Server
 from moorage.servers.spec import ServerSpec
 
