@@ -23,8 +23,9 @@ from moorage.service import logs
 from tests.integration.programs import BIN
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+MANUAL = sorted(ROOT.glob("docs/**/*.md"))
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *MANUAL]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def blocks(page, language):
@@ -43,18 +44,44 @@ def test_the_generated_references_are_current():
         assert path.read_text() == text, "run `make docs`"
 
 
+def prose(page):
+    """The page without its code blocks, in which a comment would pass for a heading."""
+    return "".join(page.read_text().split("```")[::2])
+
+
+def links(page):
+    """The file and the anchor of each relative link."""
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page))
+    return [((page.parent / file).resolve() if file else page, anchor) for file, anchor in found]
+
+
+def anchors(page):
+    titles = re.findall(r"(?m)^#+ (.*)", prose(page).lower())
+    return {re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles}
+
+
+def broken_links(page):
+    return [
+        (file.name, anchor)
+        for file, anchor in links(page)
+        if not file.exists() or (anchor and anchor not in anchors(file))
+    ]
+
+
 @each_page
-def test_links_lead_somewhere(page):
-    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / file if file else page
-        assert target.exists()
-        if anchor:
-            titles = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
-            assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+def test_every_relative_link_and_anchor_resolves(page):
+    assert broken_links(page) == []
 
 
-def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if page.name not in PAGES[0].read_text()] == []
+def test_a_link_to_a_missing_file_or_heading_is_found(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("# A `b`\n```\n# c\n```\n[1](#a-b) [2](page.md#c) [3](gone.md)\n")
+    assert broken_links(page) == [("page.md", "c"), ("gone.md", "")]
+
+
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/README.md"
+    assert {page.resolve() for page in MANUAL if page != index} <= dict(links(index)).keys()
 
 
 def test_every_command_that_is_shown_can_be_read():

@@ -2,12 +2,13 @@
 
 import re
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 import moorage.conf
-from moorage.placement.cluster import Cluster
+from moorage.placement.cluster import NUMBER_FIELDS, Cluster
 from moorage.placement.explain import explain
 from moorage.placement.policy import Policy
 from moorage.placement.records import Inventory
@@ -30,10 +31,16 @@ def blocks(language):
 
 
 @pytest.fixture
-def ask(tmp_path, monkeypatch):
+def site_rules(tmp_path, monkeypatch):
     (tmp_path / "site_rules.py").write_text(blocks("python"))
-    (tmp_path / "moorage.conf").write_text(blocks("ini"))
     monkeypatch.syspath_prepend(tmp_path)
+    yield
+    del sys.modules["site_rules"]
+
+
+@pytest.fixture
+def ask(site_rules, tmp_path):
+    (tmp_path / "moorage.conf").write_text(blocks("ini"))
     conf = moorage.conf.load(["--config-file", str(tmp_path / "moorage.conf")])
     scheduler = Scheduler(Policy(conf))
     cluster = Cluster.of(conf, parse({"hosts": HOSTS}, Inventory))
@@ -42,16 +49,26 @@ def ask(tmp_path, monkeypatch):
         query = parse(request(**asked), Query)
         return explain(scheduler, cluster, Request.of(query.request_spec, query.filter_properties))
 
-    yield answer
-    del sys.modules["site_rules"]
+    return answer
 
 
 def test_the_weigher_ranks_by_its_own_multiplier(ask):
-    assert ask()["ranking"] == [["b", "b", 2], ["a", "a", 1], ["c", "c", 0]]
+    answer = ask()
+    assert [name for name, *_ in answer["ranking"]] == ["b", "a", "c"]
+    assert answer["weighers"]["CoolWeigher"] == 2
+
+
+def test_the_configuration_keeps_every_default_rule(site_rules, tmp_path):
+    (tmp_path / "moorage.conf").write_text(blocks("ini"))
+    shown = Policy(moorage.conf.load(["--config-file", str(tmp_path / "moorage.conf")]))
+    default = Policy(configuration())
+    for kind in ("filters", "weighers"):
+        assert {r.name for r in getattr(default, kind)} < {r.name for r in getattr(shown, kind)}
 
 
 def test_the_filter_sees_the_instances_placed_so_far(ask):
-    assert [name for name, _ in ask(count=6)["destinations"]] == list("bbbbaa")
+    assert Counter(name for name, _ in ask(count=15)["destinations"]) == {"a": 9, "b": 4, "c": 2}
+    assert not ask(count=16)["destinations"]
 
 
 def test_the_filter_explains_a_refusal(ask):
@@ -62,6 +79,30 @@ def test_the_nova_style_filter_reads_a_hint(ask):
     answer = ask(scheduler_hints={"rack": ["r1"]})
     assert answer["destinations"] == [["a", "a"]]
     assert {"name": "RackFilter", "before": 3, "after": 1} in answer["filters"]
+
+
+def test_every_column_on_the_page_exists_and_none_is_left_out():
+    table = PAGE.read_text().split("| Column of `hosts`")[1].split("\n\n")[0]
+    cells = re.findall(r"(?m)^\| (.*?) \|", table)
+    assert set(re.findall(r"`(\w+)`", "".join(cells))) == set(NUMBER_FIELDS)
+
+
+def test_the_scheduler_driver_picks_among_the_nearly_best(site_rules, make_app):
+    app = make_app(scheduler={"driver": "site_rules.NearlyBest"})
+    small = host("small", memory_mb=32768)
+    app.call("update_inventory", hosts=[host("a"), host("b", memory_mb=65000), small])
+    chosen = {app.call("explain", **request())["destinations"][0][0] for _ in range(40)}
+    assert chosen == {"a", "b"}
+
+
+def test_the_router_driver_keeps_its_zone_through_a_rebalance(site_rules, make_app):
+    app = make_app(DEFAULT={"router_scheduler_driver": "site_rules.DedicatedZone"})
+    app.agent("gold-1", zone="gold")
+    app.agent("net-1")
+    app.routers("s1", project_id="shop")
+    app.routers("r1", "r2", "r3", "r4")
+    assert [id for id, hosts in app.bindings().items() if hosts == ["gold-1"]] == ["s1"]
+    assert app.call("rebalance_routers", dry_run=True) == []
 
 
 class SmallestWeigher:
