@@ -15,7 +15,7 @@ class Queue:
 
     def __init__(self):
         self.now, self.rounds = 100, Rounds(0)
-        self.proof = Proof("heartbeats", 1, 1000)
+        self.proof = Proof("heartbeats", 1, 15, kept_seconds=1000)
         self.daemons = {name: ConsumerState(90, 100) for name in "ab"}
         self.consumers, self.working, self.ghosts, self.held = ["a", "b"], {"a", "b"}, 0, []
         self.run(11)
@@ -82,6 +82,34 @@ def test_a_check_that_waits_for_the_store_loses_no_time(queue):
     assert (queue.counted, queue.proof.doubt) == (20, None)
 
 
+def test_nothing_is_acted_on_after_a_freeze_until_the_waiting_heartbeats_are_in(queue):
+    queue.run(2, checks=False)
+    queue.now += 7
+    assert not queue.proof.is_current(queue.now)
+    queue.proof = queue.rounds.judge(queue.proof, queue.now, queue.daemons)
+    assert (queue.counted, queue.proof.is_current(queue.now)) == (12, False)
+    queue.run(1)
+    assert queue.proof.is_current(queue.now)
+
+
+def test_a_database_that_is_always_slow_does_not_keep_the_proof_from_use(queue):
+    for _ in range(4):
+        queue.run(1, checks=False)
+        queue.now += 2
+        queue.proof = queue.rounds.judge(queue.proof, queue.now + 6, queue.daemons)
+    assert queue.proof.is_current(queue.now + 6 + 3)
+
+
+def test_probes_that_an_outage_has_lost_are_not_waited_for(queue):
+    queue.working.clear()
+    queue.run(2)
+    queue.now += 2
+    queue.rounds.note_refusal(queue.now)
+    queue.working.update("ab")
+    queue.run(3)
+    assert (queue.counted, queue.proof.doubt) == (3, None)
+
+
 def test_a_backlog_in_which_heartbeats_expire_pauses_the_count(queue):
     queue.working.clear()
     queue.run(30)
@@ -94,8 +122,8 @@ def test_a_backlog_in_which_heartbeats_expire_pauses_the_count(queue):
 
 def test_a_stranger_that_swallows_probes_begins_the_count_again(queue):
     queue.consumers.append("stranger")
-    queue.run(20)
-    assert queue.proof.obstacle(queue.now, 15) == Doubt.STRANGER
+    queue.run(22)
+    assert queue.proof.obstacle(queue.now) == Doubt.STRANGER
     assert queue.counted == 10
     queue.consumers.remove("stranger")
     queue.run(20)
@@ -138,8 +166,31 @@ def test_an_outage_begins_the_count_again(queue, outage):
 def test_outages_that_keep_coming_are_an_obstacle():
     proof = Proof("heartbeats", 1, 20)
     for now in range(100, 160, 10):
-        proof = proof.after_outage(now).with_window(now, now + 10).checked(now + 10, None)
-    assert proof.obstacle(160, 20) == Doubt.REPEATED_OUTAGES
+        proof = proof.after_outage(now).with_window(now, now + 10).checked(now + 10, None, 2)
+    assert proof.obstacle(160) == Doubt.REPEATED_OUTAGES
+
+
+def test_the_down_time_after_one_long_outage_is_no_obstacle():
+    proof = Proof("heartbeats", 1, 20, kept_seconds=60)
+    for now in range(100, 200):
+        proof = proof.after_outage(now).checked(now, Doubt.BROKER_AWAY, 2)
+    assert proof.obstacle(199) == Doubt.BROKER_AWAY
+    for now in range(200, 300):
+        proof = proof.with_window(now - 1, now).checked(now, None, 2)
+        if now == 245:  # the compute agents' down time has not passed, and that does not matter
+            proof = proof.after_outage(now)
+        assert proof.obstacle(now, longest_silence=now - 100) is None
+
+
+@pytest.mark.parametrize(
+    ("counted_of_ten", "silence", "obstacle"),
+    [(9, 200, None), (7, 0, None), (7, 100, Doubt.REPEATED_PAUSES), (3, 0, Doubt.REPEATED_PAUSES)],
+)
+def test_pauses_that_keep_coming_are_an_obstacle(counted_of_ten, silence, obstacle):
+    proof = Proof("heartbeats", 1, 75)
+    for now in range(100, 1001, 10):
+        proof = proof.with_window(now - counted_of_ten, now).checked(now, None, 2)
+    assert proof.obstacle(1000, silence) == obstacle
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(1, 5)), max_size=30), st.integers(1, 20))

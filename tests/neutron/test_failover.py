@@ -58,6 +58,14 @@ def test_the_last_agent_back_from_an_outage_of_neutrons_broker_keeps_its_routers
     assert site.neutron.changes == site.app.tasks() == []
 
 
+def test_an_outage_that_came_and_went_between_two_checks_is_no_evidence(site):
+    site.silent.add("a")
+    site.run(5)
+    site.app.database.now += 60  # the daemon is frozen, and Neutron's broker is away
+    site.run(7)
+    assert site.neutron.changes == []
+
+
 def test_neutrons_own_verdict_is_needed_too(site):
     site.neutron.down_time = 100
     site.silent.add("a")

@@ -20,9 +20,9 @@ class Watch:
                 agents = app.cloud.agents
                 proof = agents.proof("heartbeats", 1)
                 if is_broker_up and tx.now - proof.checked_at <= 3:
-                    proof = proof.with_window(proof.checked_at, tx.now).checked(tx.now, None)
+                    proof = proof.with_window(proof.checked_at, tx.now).checked(tx.now, None, 2)
                 else:
-                    proof = proof.after_outage(tx.now).checked(tx.now, Doubt.BROKER_AWAY)
+                    proof = proof.after_outage(tx.now).checked(tx.now, Doubt.BROKER_AWAY, 2)
                 agents.declare_deaths(tx, tx.put(agents.proofs, proof))
                 app.cloud.failover.check(tx, proof)
             app.settle(1)

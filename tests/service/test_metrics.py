@@ -69,6 +69,27 @@ def test_each_hold_is_named_and_is_no_fault_of_the_daemon(make_watch, options, d
     assert health(watch.app).problems()["failover"] is None
 
 
+def test_a_lone_daemon_that_keeps_stalling_says_so_everywhere(make_watch):
+    app = make_watch().app
+    for _ in range(12):
+        app.database.now += 10
+        with app.store.writing() as tx:
+            proof = app.cloud.agents.proof("heartbeats", 1).with_window(tx.now - 1, tx.now)
+            tx.put(app.cloud.agents.proofs, proof.checked(tx.now, None, 2))
+    assert blocked(app) == [Doubt.REPEATED_PAUSES]
+    assert "keep pausing" in stuck(app)
+    assert "keep pausing" in health(app).problems()["failover"]
+
+
+def test_a_failover_whose_task_does_not_end_shows(make_watch, monkeypatch):
+    watch = make_watch()
+    app = watch.app
+    monkeypatch.setattr(app, "settle", lambda s: setattr(app.database, "now", app.database.now + s))
+    watch.kill("a")
+    watch.run(12)
+    assert (blocked(app), "its fence or its moves" in stuck(app)) == (["slow"], True)
+
+
 def test_a_check_that_has_stopped_shows(make_watch):
     app = make_watch().app
     app.database.now += 60

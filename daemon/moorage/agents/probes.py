@@ -24,7 +24,10 @@ LASTING_SECONDS = 60.0
 _RETURN_SECONDS = 13.0  # by then a frozen or stalled daemon has given its messages back
 _SURPLUS_SECONDS = 10.0  # by then the broker has dropped a frozen daemon
 _LONGEST_GAP_SECONDS = 3.0
-_LAG_SECONDS = 4.0
+# The newest counted round may be this many checks old, and the proof then serves for a few more.
+# Their sum bounds for how long an agent can have been back unnoticed when its routers move.
+_LAG_CHECKS, _VALID_CHECKS = 4, 2
+_SLOWEST_PACE_SECONDS = 4.0
 _MOST_CONSUMERS = 50
 
 
@@ -64,6 +67,7 @@ class Rounds:
         self._refused_at: float | None = None
         self._last: Round | None = None
         self._was_counted = False
+        self._check_gaps = collections.deque([0.0], 3)
 
     def begin(self, now: float, consumers: int) -> Round:
         """Gives the next round, which must then be sent. Each consumer should get some of it."""
@@ -80,7 +84,7 @@ class Rounds:
         return new
 
     def note_refusal(self, now: float) -> None:
-        """Takes in that the broker has not accepted a round, and so neither would a heartbeat."""
+        """Takes in that the broker keeps messages out, and so heartbeats too."""
         self._refused_at = now
 
     def note_disconnection(self, unsent: Round | None) -> None:
@@ -104,6 +108,8 @@ class Rounds:
         proof = self._follow_links(proof, now, daemons)
         if self._refused_at and self._refused_at > proof.through:
             proof = proof.after_outage(self._refused_at)
+        while not proof.windows and self._rounds and self._rounds[0].sent_at < proof.through:
+            self._forget_numbers(self._rounds.popleft())  # the outage has swallowed it anyway
         doubt: Doubt | None = None
         while self._rounds and not (doubt := self._reason_to_wait(now, daemons)):
             oldest = self._rounds.popleft()
@@ -114,11 +120,15 @@ class Rounds:
                 proof = proof.with_window(oldest.covers_from, oldest.sent_at)
             self._was_counted = is_counted
             self._forget_numbers(oldest)
-        # Measured from the last check, so that a busy store does not look like lost probes.
-        last_check = max(proof.checked_at, now - _RETURN_SECONDS)
-        if proof.windows and proof.through >= last_check - _LAG_SECONDS:
-            return proof.checked(now, None)
-        return proof.checked(now, self._cause(daemons, doubt))
+        pace = self._pace(proof, now)
+        is_heard = proof.windows and now - proof.through <= _LAG_CHECKS * pace
+        doubt = None if is_heard else self._cause(daemons, doubt)
+        return proof.checked(now, doubt, valid_for=_VALID_CHECKS * pace)
+
+    def _pace(self, proof: Proof, now: float) -> float:
+        """Gives the seconds between checks. A slow database lengthens them, but not one stall."""
+        self._check_gaps.append(now - proof.checked_at)
+        return max(1.0, proof.interval, min(*self._check_gaps, _SLOWEST_PACE_SECONDS))
 
     def _cause(self, daemons: Mapping[str, ConsumerState], waiting_for: Doubt | None) -> Doubt:
         last = self._last

@@ -17,7 +17,7 @@ from moorage.agents.records import (
     Configurations,
     Heartbeat,
 )
-from moorage.agents.silence import Proof
+from moorage.agents.silence import Doubt, Proof
 from moorage.db import tables
 from moorage.db.store import Store
 from moorage.db.transaction import Transaction
@@ -112,10 +112,22 @@ class Agents:
 
     def proof(self, name: str, interval: float) -> Proof:
         """Gives the stored state of a periodic check, with the timers now in force."""
-        timers = {"interval": interval, "down_time": max(self.down_time.values())}
-        return msgspec.structs.replace(self.proofs.get(name) or Proof(name, 0, 0), **timers)
+        return msgspec.structs.replace(
+            self.proofs.get(name) or Proof(name, 0, 0),
+            interval=interval,
+            down_time=self.down_time[L3],
+            kept_seconds=self.down_time[COMPUTE],
+        )
+
+    def obstacle(self, proof: Proof) -> Doubt | None:
+        """Gives the reason if the check has kept failover from acting for too long."""
+        now = self._store.now
+        silences = (now - self.last_heard(each) for each in self.of_type(L3) if each.alive)
+        return proof.obstacle(now, max(silences, default=0))
 
     def declare_deaths(self, tx: Transaction, proof: Proof) -> None:
+        if not proof.is_current(tx.now):  # the agent may be back, with its heartbeat still waiting
+            return
         for agent_type, down_time in self.down_time.items():
             dead_before = proof.dead_before(down_time)
             for agent in [a for a in self.of_type(agent_type) if self.last_heard(a) <= dead_before]:

@@ -5,6 +5,7 @@ pauses the count. An outage, in which heartbeats may have been lost, empties the
 """
 
 import enum
+import math
 from typing import Self
 
 import msgspec
@@ -12,8 +13,7 @@ import msgspec
 from moorage.records import Record
 
 _MOST_WINDOWS = 500
-_CURRENT_SECONDS = 12.0  # a request may keep a task from the store for nearly this long
-_GRACE_SECONDS = 15.0
+_GRACE_SECONDS = 15.0  # a failover is promised within the down time and this
 
 
 class Doubt(enum.StrEnum):
@@ -25,6 +25,7 @@ class Doubt(enum.StrEnum):
     DAEMON_STALLED = "daemon_stalled"
     NEUTRON_OUTAGE = "neutron_outage"
     REPEATED_OUTAGES = "repeated_outages"
+    REPEATED_PAUSES = "repeated_pauses"
     NOT_CHECKED = "not_checked"
 
     def describe(self) -> str:
@@ -40,7 +41,8 @@ _DESCRIPTIONS = {
     Doubt.DAEMON_STALLED: "a daemon has stalled, and may be holding heartbeats",
     Doubt.NEUTRON_OUTAGE: "Neutron has only just heard most agents again",
     Doubt.REPEATED_OUTAGES: "outages keep beginning the count again",
-    Doubt.NOT_CHECKED: "no leader is checking",
+    Doubt.REPEATED_PAUSES: "stalled daemons or late probes keep pausing the count",
+    Doubt.NOT_CHECKED: "no check succeeds; see the leader's log",
 }
 
 
@@ -49,13 +51,16 @@ class Proof(Record, frozen=True):
 
     id: str  # what is checked
     interval: float
-    down_time: float  # the longest that anything is judged by
+    down_time: float  # that of L3 agents
+    kept_seconds: float = 0.0  # the longest down time of any other kind of agent
     checked_at: float = 0.0
+    current_until: float = 0.0
     windows: tuple[tuple[float, float], ...] = ()  # from and to, oldest first
     through: float = 0.0  # the end of the last window, or the last outage
     linked_through: float = 0.0  # some daemon has had a link to the broker without a gap till then
-    short_since: float | None = None  # since when the windows have added up to no down time
+    short_since: float | None = None  # the end of the first outage that no down time has followed
     doubt: Doubt | None = Doubt.STARTING  # why time is not being added now
+    doubted_since: float | None = None
 
     def with_window(self, start: float, end: float) -> Self:
         windows, start = list(self.windows), max(start, self.through)
@@ -64,8 +69,9 @@ class Proof(Record, frozen=True):
         if windows and windows[-1][1] == start:
             start = windows.pop()[0]
         windows.append((start, end))
-        spare = sum(to - since for since, to in windows) - self.down_time
-        short_since = None if spare >= 0 else self.short_since
+        counted = sum(to - since for since, to in windows)
+        short_since = None if counted >= self.down_time else self.short_since
+        spare = counted - max(self.down_time, self.kept_seconds)
         while len(windows) > _MOST_WINDOWS or spare >= windows[0][1] - windows[0][0]:
             since, to = windows.pop(0)
             spare -= to - since
@@ -74,14 +80,22 @@ class Proof(Record, frozen=True):
         )
 
     def after_outage(self, at: float) -> Self:
-        through, short_since = max(at, self.through), self.short_since or at
+        through, is_first = max(at, self.through), self.short_since in (None, self.through)
+        short_since = through if is_first else self.short_since
         return msgspec.structs.replace(self, windows=(), through=through, short_since=short_since)
 
     def linked(self, through: float) -> Self:
         return msgspec.structs.replace(self, linked_through=max(through, self.linked_through))
 
-    def checked(self, now: float, doubt: Doubt | None) -> Self:
-        return msgspec.structs.replace(self, checked_at=now, doubt=doubt)
+    def checked(self, now: float, doubt: Doubt | None, valid_for: float) -> Self:
+        """Without doubt, the proof may be acted on for the next `valid_for` seconds."""
+        return msgspec.structs.replace(
+            self,
+            checked_at=now,
+            current_until=now + valid_for,
+            doubt=doubt,
+            doubted_since=(self.doubted_since or now) if doubt else None,
+        )
 
     def dead_before(self, down_time: float) -> float:
         """Gives the time such that an agent last heard then has provably been silent that long."""
@@ -89,19 +103,25 @@ class Proof(Record, frozen=True):
             if to - since >= down_time:
                 return to - down_time
             down_time -= to - since
-        return float("-inf")
+        return -math.inf
 
     def is_current(self, now: float) -> bool:
         """Whether an agent that had come back would have been heard by now."""
-        return not self.doubt and now - self.checked_at <= self.interval + _CURRENT_SECONDS
+        return not self.doubt and now <= self.current_until
 
-    def obstacle(self, now: float, down_time: float) -> Doubt | None:
-        """Gives the reason if no death could be proven for longer than the down time."""
-        if now - self.checked_at > self.interval + down_time:
+    def obstacle(self, now: float, longest_silence: float = 0.0) -> Doubt | None:
+        """Gives the reason if no death could be proven for a down time, or one is overdue.
+
+        `longest_silence` is that of the L3 agents that still count as alive.
+        """
+        if now - self.checked_at > self.interval + self.down_time:
             return Doubt.NOT_CHECKED
-        if self.doubt and now - self.through > down_time:
+        if now - (self.doubted_since or now) > self.down_time:
             return self.doubt
-        is_short = self.dead_before(down_time) == float("-inf")
-        if is_short and now - (self.short_since or now) > down_time + _GRACE_SECONDS:
-            return self.doubt or Doubt.REPEATED_OUTAGES
+        dead_before = self.dead_before(self.down_time)
+        # An agent must have been silent this long for its death to be proven now.
+        needed = now - (dead_before if math.isfinite(dead_before) else self.short_since or now)
+        promised = self.down_time + self.interval + _GRACE_SECONDS
+        if needed > promised and (longest_silence > promised or needed > 2 * self.down_time):
+            return Doubt.REPEATED_OUTAGES if self.short_since else Doubt.REPEATED_PAUSES
         return None

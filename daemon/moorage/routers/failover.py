@@ -43,6 +43,7 @@ class Cause(enum.StrEnum):
     OFF = "off"
     SKIPPED = "skipped"
     FAILING = "failing"
+    SLOW = "slow"
 
 
 class Hold(NamedTuple):
@@ -168,6 +169,8 @@ class Failover:
                 holds[host] = hold
             elif task and task.last_error:
                 holds[host] = Hold(Cause.FAILING, task.last_error)
+            elif task and self._store.now - task.created_at > self._agents.down_time[L3]:
+                holds[host] = Hold(Cause.SLOW, task.waiting_for or "its fence or its moves to end")
         return holds
 
     def long_pause(self) -> float | None:

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Collection, Mapping
 
-from moorage.agents.records import L3
 from moorage.agents.room import Agents
 from moorage.agents.silence import Doubt
 from moorage.db.leadership import LEASE_SECONDS, Membership
@@ -37,9 +36,12 @@ class Health:
             if proof := self._agents.proofs.get(name):
                 seconds_left = proof.checked_at + proof.interval + _CHECK_PATIENCE_SECONDS - now
                 self._good_until[name] = self._renewed_at + seconds_left
-                doubt = proof.obstacle(now, self._agents.down_time[L3])
-                if doubt and doubt in _LEADERS_DOUBTS and self._membership.leads():
+                if (doubt := self._agents.obstacle(proof)) and self._is_to_blame(doubt):
                     self._failover_problem = f"no death can be proven: {doubt.describe()}"
+
+    def _is_to_blame(self, doubt: Doubt) -> bool:
+        has_stalled = doubt == Doubt.REPEATED_PAUSES and not self._membership.has_peers()
+        return self._membership.leads() and (has_stalled or doubt in _LEADERS_DOUBTS)
 
     def problems(self) -> dict[str, str | None]:
         """By part: what is wrong, or None."""

@@ -27,7 +27,6 @@ LOG = log.getLogger(__name__)
 
 _ARRIVAL_SECONDS = 0.04  # a probe usually needs less; one that needs more counts in the next check
 _LONGEST_PROBE_INTERVAL = 1.0
-_REFUSAL_SECONDS = 3.0  # a broker that takes this long to confirm is in alarm, or has no quorum
 
 
 class LivenessCheck:
@@ -48,10 +47,11 @@ class LivenessCheck:
     def run(self, term: Term) -> None:
         """The probes leave from a thread of their own, which a busy store does not hold up."""
         interval = min(self._interval, _LONGEST_PROBE_INTERVAL)
-        prober, stop = _Prober(term, self._membership, self._route, interval), threading.Event()
+        prober = _Prober(term, self._membership, self._new_outlet(), self._route, interval)
+        stop = threading.Event()
         with term.store.listening(prober.notice), contextlib.ExitStack() as cleanups:
             cleanups.callback(stop.set)
-            threads.start("prober", lambda: prober.run(self._new_outlet(), stop), stop)
+            threads.start("prober", lambda: prober.run(stop), stop)
             while not term.over.is_set():
                 prober.has_sent.clear()
                 prober.has_sent.wait(interval + _ARRIVAL_SECONDS)
@@ -71,6 +71,8 @@ class LivenessCheck:
             }
             stored = agents.proof(self.NAME, self._interval)
             with prober.guard:
+                if prober.outlet.has_kept_out():
+                    prober.rounds.note_refusal(tx.now)
                 # From the copy in memory, which a failed commit has not taken back.
                 prober.proof = proof = prober.rounds.judge(prober.proof or stored, tx.now, daemons)
             tx.put(agents.proofs, proof)
@@ -85,9 +87,14 @@ class LivenessCheck:
 
 class _Prober:
     def __init__(
-        self, term: Term, membership: Membership, route: tuple[str, str], interval: float
+        self,
+        term: Term,
+        membership: Membership,
+        outlet: Outlet,
+        route: tuple[str, str],
+        interval: float,
     ) -> None:
-        self._store, self._membership = term.store, membership
+        self._store, self._membership, self.outlet = term.store, membership, outlet
         self._route, self._interval = route, interval
         self.rounds = Rounds(secrets.randbits(48))
         self.proof: Proof | None = None
@@ -100,26 +107,25 @@ class _Prober:
                 with self.guard:
                     self.rounds.note_applied(self._store.clock(), key, new.probes)
 
-    def run(self, outlet: Outlet, stop: threading.Event) -> None:
-        with contextlib.closing(outlet):
+    def run(self, stop: threading.Event) -> None:
+        with contextlib.closing(self.outlet):
             while not stop.is_set():
                 began = time.monotonic()
-                self._send_round(outlet)
+                self._send_round()
                 self.has_sent.set()
                 stop.wait(began + self._interval - time.monotonic())
 
-    def _send_round(self, outlet: Outlet) -> None:
+    def _send_round(self) -> None:
         sent: Round | None = None
         began = self._store.clock()
         try:
-            consumers = outlet.consumers()
+            consumers = self.outlet.consumers()
             with self.guard:
                 sent = self.rounds.begin(self._store.clock(), consumers)
                 messages = [self._probe(number, False) for number in sent.lasting]
                 messages += [self._probe(number, True) for number in sent.expiring]
-            outlet.publish(messages)
+            self.outlet.publish(messages)
             self._timeouts = 0
-            is_refused = self._store.clock() - sent.sent_at > _REFUSAL_SECONDS
         except link.ERRORS as error:
             LOG.debug("The probes were not sent: %s", error)
             self._timeouts = self._timeouts + 1 if isinstance(error, TimeoutError) else 0
@@ -128,9 +134,8 @@ class _Prober:
             is_refused |= isinstance(error, Refused | link.QueueOutOfReach | amqp.NotFound)
             with self.guard:
                 self.rounds.note_disconnection(sent)
-        if is_refused:
-            with self.guard:
-                self.rounds.note_refusal(self._store.clock())
+                if is_refused:
+                    self.rounds.note_refusal(self._store.clock())
 
     def _probe(self, number: int, expires: bool) -> wire.Outgoing:
         text = wire.request_text("probe", {"number": number})

@@ -92,8 +92,7 @@ class Metrics(Collector):
         yield _number("held_failovers", "Dead L3 agents that still have routers.", held)
         causes = {hold.cause for hold in cloud.failover.holds().values()}
         causes |= {Cause.PAUSE} if cloud.failover.long_pause() else set()
-        down_time = cloud.agents.down_time[L3]
-        doubts = {proof.obstacle(cloud.store.now, down_time) for proof in cloud.agents.proofs.all()}
+        doubts = set(map(cloud.agents.obstacle, cloud.agents.proofs.all()))
         yield _gauge(
             "failover_blocked",
             "1 for each reason that holds a dead agent's routers, or that has kept failover from "

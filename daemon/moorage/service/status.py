@@ -17,7 +17,7 @@ from moorage.service.cloud import Cloud
 
 _PATIENCE_SECONDS = 10  # a wait that is shorter is work in progress
 _LISTED = 20  # of each kind of trouble
-_TASKLESS = (Cause.OFF, Cause.SKIPPED)  # any other hold shows as a task that waits
+_TASKLESS = (Cause.OFF, Cause.SKIPPED, Cause.SLOW)  # any other hold shows as a task that waits
 
 
 def daemons(membership: Membership) -> list[Json]:
@@ -50,7 +50,7 @@ def _stuck(cloud: Cloud, membership: Membership) -> Iterator[tuple[str, str]]:
     if not membership.leader():
         yield "queues and failover", "no daemon leads"
     for proof in cloud.agents.proofs.all():
-        doubt = proof.obstacle(now, cloud.agents.down_time[L3]) or proof.doubt
+        doubt = cloud.agents.obstacle(proof) or proof.doubt
         if (age := now - proof.checked_at) > _PATIENCE_SECONDS + proof.interval:
             yield f"the check of {proof.id}", f"it last succeeded {age:.0f} s ago"
         elif doubt:

@@ -41,11 +41,12 @@ class Watch:
         self._options, self._default_zone = conf.neutron_scheduler, conf.default_availability_zone
         self._down_time: float = conf.agent_down_time
         self._longest_gap: float = max(3 * self._options.poll_interval, self._down_time / 4)
-        self._has_failed = True  # since the last reading; a start counts as a failure
+        self._has_failed = True  # since the last reading; the start of a term counts as a failure
         self._surveyed_at = float("-inf")
         self._signs: dict[str, Sign] = {}  # by agent
 
     def run(self, term: Term) -> None:
+        self._has_failed = True
         while not term.over.is_set():
             self.check(term)
             term.over.wait(self._options.poll_interval)
@@ -76,11 +77,13 @@ class Watch:
             proof = self._agents.proof(self.NAME, self._options.poll_interval)
             # What moorage has itself changed since it asked is newer than the answer.
             changed = {a.host for a in self._agents.of_type(L3) if a is not before.get(a.host)}
-            is_prompt = asked_at - proof.checked_at <= self._longest_gap
+            gap = asked_at - proof.checked_at
+            is_prompt = gap <= self._longest_gap
             was_deaf = self._is_deaf(proof.through)
             self._take_in(tx, sightings, unsure | changed, proof.through if is_prompt else 0)
             doubt = None
-            if self._has_failed and not is_prompt:
+            # A gap of half the down time can hide a whole outage of Neutron's broker.
+            if not is_prompt and (self._has_failed or gap > self._down_time / 2):
                 doubt = Doubt.STARTING
             elif was_deaf and not self._is_deaf(asked_at):
                 # After an outage the agents come back one by one, and the late ones are not dead.
@@ -88,7 +91,7 @@ class Watch:
             # A check that is only slow counts for no more than a prompt one could.
             start = proof.through if is_prompt else asked_at - self._longest_gap
             proof = proof.after_outage(tx.now) if doubt else proof.with_window(start, asked_at)
-            proof = tx.put(self._agents.proofs, proof.checked(tx.now, doubt))
+            proof = tx.put(self._agents.proofs, proof.checked(tx.now, doubt, self._longest_gap))
             self._queue_surveys(tx, sightings, proof)
             self._failover.check(tx, proof)
 

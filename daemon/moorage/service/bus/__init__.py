@@ -39,4 +39,7 @@ class Outlet(Protocol):
     def consumers(self) -> int:
         """How many consume the daemons' queue, or a borrowed one if that has more."""
 
+    def has_kept_out(self) -> bool:
+        """Whether senders are kept out, or were since the last call. Another thread may call it."""
+
     def close(self) -> None: ...

@@ -47,6 +47,7 @@ class Hub:
         self._inbox = collections.OrderedDict[int, tuple[Job, Connection | None]]()
         self._held: list[tuple[Job, Connection | None]] = []
         self.session: object = self
+        self._last_asked_in: object = self  # the session of the last call of `has_kept_out`
         self.settled_at = 0.0
         self.excluded_since: float | None = None
 
@@ -95,6 +96,10 @@ class Hub:
 
     def consumers(self) -> int:
         return 1
+
+    def has_kept_out(self) -> bool:
+        before, self._last_asked_in = self._last_asked_in, self.session
+        return before is not self._last_asked_in
 
     def close(self) -> None:
         """The socket serves until the daemon ends."""

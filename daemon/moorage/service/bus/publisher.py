@@ -51,6 +51,9 @@ class Publisher:
             borrowed = [link.queue_state(queue).consumers for queue in self._layout.borrowed]
             return max([own_queue.consumers(link), *borrowed])
 
+    def has_kept_out(self) -> bool:
+        return bool((link := self._link) and link.is_blocked)
+
     def _cast_again(self, link: Link, casts: Sequence[wire.Outgoing]) -> None:
         """Tries once more, and no longer: one agent's queue must not hold up the other agents."""
         exchanges = {each.route: each.exchange for each in casts}
