@@ -2,11 +2,13 @@
 
 import argparse
 import collections
+import statistics
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+from tests.chaos import timeliness
 from tests.chaos.databases import DATABASES
 from tests.chaos.faults import schedule
 from tests.chaos.run import run
@@ -21,7 +23,8 @@ def main():
 
     folder, began = Path(tempfile.mkdtemp(prefix="moorage-chaos-")), time.monotonic()
     print(f"{options.database}, seed {options.seed}; logs and history in {folder}", flush=True)
-    report = run(folder, options.database, schedule(options.faults, options.seed), options.seed)
+    steps = schedule(options.faults, options.seed)
+    report = run(folder, options.database, steps, options.seed, is_clustered=True)
     print(f"Took {time.monotonic() - began:.0f} s")
     describe(report)
     return int(bool(report.breaches))
@@ -29,15 +32,24 @@ def main():
 
 def describe(report):
     history, events = report.history, report.history.events("")
-    print("Faults:", tally(kind for _, kind, _, _ in report.faults))
+    print("Faults:", tally(each.kind for each in history.troubles if each.kind))
     print("Requests:", tally(request.outcome for request in history.requests.values()))
     print("Answered again:", sum(len(each.answers) > 1 for each in history.requests.values()))
     print("Events:", tally(event["type"] for event in events))
     print("Events sent again:", len(history.notifications) - len(events))
     print("Routers unbound:", tally(each["reason"] for each in history.events("router.unbound")))
+    failovers = list(timeliness.failovers(history))
+    print(f"Deaths: {len(failovers)}, in {len(history.silences)} silences")
+    print("Seconds to fail over:", spread(each.seconds for each in failovers))
+    print("Of which no fault excuses:", spread(each.counted for each in failovers))
     for kind, seconds in report.replacements:
         print(f"Leader replaced after {kind}: {seconds:.1f} s")
     print(f"Breaches: {len(report.breaches)}", *report.breaches, sep="\n  ")
+
+
+def spread(numbers):
+    numbers = list(numbers)
+    return f"median {statistics.median(numbers):.1f}, most {max(numbers):.1f}"
 
 
 def tally(words):

@@ -4,11 +4,13 @@ import collections
 import math
 from typing import NamedTuple
 
+from tests.chaos import timeliness
 from tests.chaos.cluster import DOWN_SECONDS
 from tests.chaos.history import ACKNOWLEDGED, REFUSED
 from tests.chaos.load import GROUPS, INSTANCE_MB, SERVER_MB, SLOTS, UNDOING
 
 _PLACED = "scheduler.select_destinations.end"
+_FAILOVER_SECONDS = DOWN_SECONDS + 15
 _BEAT_SLACK = 1.5  # an agent's last report comes a little before its silence begins
 _RETURN_SLACK = 5  # and its first one afterwards is on its way for a while
 
@@ -115,6 +117,13 @@ def false_failover(history, state):
             yield f"{event['type']} on {event['host']} at {event['at']:.1f}, while it reported"
 
 
+def late_failover(history, state):
+    """A dead agent's routers move within its down time and 15 s, less what the faults excuse."""
+    for each in timeliness.failovers(history):
+        if each.counted > _FAILOVER_SECONDS:
+            yield f"{each.host}, silent from {each.silent_from:.1f}, took {each.counted:.1f} s"
+
+
 def stray_binding(history, state):
     """Replaying the notifications gives the bindings at the end, and each router has one."""
     bound = set()
@@ -144,7 +153,7 @@ def unfinished_server(history, state):
 
 RULES = (
     *(lost, doubled, invented, misplaced, overfilled, broken_group),
-    *(false_failover, stray_binding, unfinished_server),
+    *(false_failover, late_failover, stray_binding, unfinished_server),
 )
 
 

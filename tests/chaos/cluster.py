@@ -3,17 +3,16 @@
 import contextlib
 import json
 import subprocess
-import time
-from urllib.parse import urlsplit
 
 import sqlalchemy as sa
 
 from moorage.db import tables
 from tests.chaos.databases import DATABASES
 from tests.integration.link import Link
-from tests.integration.private_broker import PrivateBroker
+from tests.integration.private_broker import PrivateBroker, PrivateCluster, url_of
 from tests.integration.programs import BIN, cli, write_config
 
+DAEMONS = ("daemon-a", "daemon-b", "daemon-c")
 DOWN_SECONDS = 6
 SERVER = (BIN / "moorage-server",)
 
@@ -21,15 +20,15 @@ SERVER = (BIN / "moorage-server",)
 class Node:
     """One daemon's machine."""
 
-    def __init__(self, name, folder, command, broker, database):
+    def __init__(self, name, folder, command, brokers, database):
         self.name, self._folder, self._command, self._lives = name, folder, command, 0
-        url = urlsplit(broker.url)
-        self.broker_link, self.database_link = Link(url.port), Link(database.port)
+        self.broker_links = [Link(broker.port) for broker in brokers]
+        self.database_links = [Link(database.port)]
         self._config = _configure(
             folder,
             name,
-            broker.url.replace(f":{url.port}", f":{self.broker_link.port}"),
-            database.url.set(port=self.database_link.port),
+            url_of(*(link.port for link in self.broker_links)),
+            database.url.set(port=self.database_links[0].port),
         )
         self.start()
 
@@ -52,20 +51,22 @@ class Node:
 
     def close(self):
         self.kill()
-        self.broker_link.close()
-        self.database_link.close()
+        for link in self.broker_links + self.database_links:
+            link.close()
 
 
 class Cluster:
-    def __init__(self, folder, kind, command, undo):
-        self.broker = undo.enter_context(PrivateBroker(folder / "broker"))
+    def __init__(self, folder, kind, is_clustered, command, undo):
+        broker = PrivateCluster if is_clustered else PrivateBroker
+        self.broker = undo.enter_context(broker(folder / "broker"))
+        self.brokers = self.broker.nodes if is_clustered else [self.broker]
         self.database = undo.enter_context(DATABASES[kind]())
         self.config = _configure(folder, "operator", self.broker.url, self.database.url)
         synced = cli("--config-file", self.config, "db", "sync")
         assert synced.returncode == 0, synced.stderr
         self.nodes = []
-        for name in ("daemon-a", "daemon-b", "daemon-c"):
-            self.nodes.append(Node(name, folder, command, self.broker, self.database))
+        for name in DAEMONS:
+            self.nodes.append(Node(name, folder, command, self.brokers, self.database))
             undo.callback(self.nodes[-1].close)
 
     def rows(self, query):
@@ -84,12 +85,12 @@ class Cluster:
         """Whether the three daemons, and no dead ones, are consuming, and one leads."""
         rows = self.rows(sa.select(tables.daemons.c.record))
         daemons = [json.loads(text) for (text,) in rows]
+        [(skew,)] = self.rows(sa.select(tables.revision.c.clock_skew))
+        now = self.database.time() - (skew or 0)
         return (
             all(node.has_served() for node in self.nodes)
             and sorted(each["host"] for each in daemons) == [node.name for node in self.nodes]
-            and all(
-                each["listening_since"] and each["seen_at"] > time.time() - 1.5 for each in daemons
-            )
+            and all(each["listening_since"] and each["seen_at"] > now - 1.5 for each in daemons)
             and any(each["epoch"] for each in daemons)
         )
 
@@ -104,8 +105,10 @@ class Cluster:
         return any(self.rows(sa.select(table).limit(1)) for table in (tables.outbox, tables.tasks))
 
     def routers_on(self, host):
+        """Gives None while the database is away."""
         bindings = tables.router_bindings.c
-        return self.rows(sa.select(bindings.router_id).where(bindings.host == host))
+        with contextlib.suppress(sa.exc.DBAPIError):
+            return self.rows(sa.select(bindings.router_id).where(bindings.host == host))
 
 
 def _configure(folder, name, broker_url, database_url):
@@ -113,6 +116,5 @@ def _configure(folder, name, broker_url, database_url):
     sections = {
         "DEFAULT": own | {"transport_url": broker_url},
         "moorage_database": {"connection": database_url},
-        "oslo_messaging_rabbit": {"amqp_durable_queues": True},
     }
     return write_config(folder / f"{name}.conf", sections)

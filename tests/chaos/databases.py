@@ -1,4 +1,4 @@
-"""Database servers of the run's own, which it may crash."""
+"""Database servers of the run's own, which it may crash, make read-only or give another time."""
 
 import contextlib
 import os
@@ -7,10 +7,12 @@ import signal
 import socket
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import sqlalchemy as sa
 
+from tests.integration import services
 from tests.integration.rig import wait
 
 
@@ -26,11 +28,14 @@ class PrivateDatabase:
                 shutil.chown(self.folder, self._user)
             with socket.create_server(("127.0.0.1", 0)) as free:
                 self.port = free.getsockname()[1]
-            self.url = sa.URL.create(self.driver, "root", None, "127.0.0.1", self.port, self.name)
-            self.engine = sa.create_engine(self.url, poolclass=sa.NullPool)
+            url = sa.URL.create(self.driver, "root", None, "127.0.0.1", self.port, self.name)
+            self.engine = sa.create_engine(url, poolclass=sa.NullPool, isolation_level="AUTOCOMMIT")
+            self.url = url.set(username="moorage")
+            self.set_clock(0)
             assert self._spawn(self.install_command()).wait() == 0, self._log()
             undo.callback(self.crash)
             self.start()
+            self._run(*self.make_user)
             self._undo = undo.pop_all()
         return self
 
@@ -38,17 +43,48 @@ class PrivateDatabase:
         self._undo.close()
 
     def start(self):
-        self._server = self._spawn(self.serve_command())
+        self._server = self._spawn(self.serve_command(), self._with_own_clock())
         wait(self._answers, 120)
 
     def crash(self):
         self._server.send_signal(self.crash_signal)
         self._server.wait()
 
-    def _spawn(self, command):
+    def set_clock(self, offset):
+        """From now on, the server's clock is that many seconds ahead of the machine's."""
+        (self.folder / "clock.new").write_text(f"{offset:+d}\n")
+        (self.folder / "clock.new").replace(self.folder / "clock")
+        self.clock_offset = offset
+
+    def time(self):
+        return time.time() + self.clock_offset
+
+    @contextlib.contextmanager
+    def read_only(self):
+        self._run(*(each.format("ON") for each in self.set_read_only))
+        yield
+        self._run(*(each.format("OFF") for each in self.set_read_only))
+
+    def _run(self, *statements):
+        with self.engine.connect() as connection:
+            for statement in statements:
+                connection.exec_driver_sql(statement)
+
+    def _with_own_clock(self):
+        library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
+        if not library:
+            services.unavailable("Install libfaketime.")
+        return os.environ | {
+            "LD_PRELOAD": str(library),
+            "FAKETIME_TIMESTAMP_FILE": str(self.folder / "clock"),
+            "FAKETIME_CACHE_DURATION": "1",
+            "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+        }
+
+    def _spawn(self, command, environment=None):
         with (self.folder / "log").open("a") as log:
             return subprocess.Popen(
-                command, stdout=log, stderr=log, cwd=self.folder, user=self._user
+                command, stdout=log, stderr=log, cwd=self.folder, user=self._user, env=environment
             )
 
     def _answers(self):
@@ -62,6 +98,9 @@ class PrivateDatabase:
 
 class MariaDB(PrivateDatabase):
     driver, name, user, crash_signal = "mysql+pymysql", "test", "mysql", signal.SIGKILL
+    # Not root, who could write to a read-only server.
+    make_user = "CREATE USER moorage@localhost", "GRANT ALL ON test.* TO moorage@localhost"
+    set_read_only = ("SET GLOBAL read_only = {}",)
 
     def install_command(self):
         return ["mariadb-install-db", *self._options(), "--auth-root-authentication-method=normal"]
@@ -78,6 +117,8 @@ class MariaDB(PrivateDatabase):
 class PostgreSQL(PrivateDatabase):
     # SIGQUIT also ends the server's children, with no checkpoint, so the next start recovers.
     driver, name, user, crash_signal = "postgresql+psycopg2", "postgres", "postgres", signal.SIGQUIT
+    make_user = "CREATE USER moorage", "GRANT ALL ON SCHEMA public TO moorage"
+    set_read_only = "ALTER SYSTEM SET default_transaction_read_only = {}", "SELECT pg_reload_conf()"
 
     def install_command(self):
         return [self._program("initdb"), "-D", "data", "-U", "root", "-A", "trust", "-NE", "UTF8"]

@@ -1,10 +1,18 @@
 """The faults, each a context in which something is broken, and the seeded schedule of them."""
 
 import contextlib
+import itertools
 import random
 import signal
 from collections.abc import Callable
 from typing import NamedTuple
+
+from moorage_rpc.rabbit.link import ERRORS
+from tests.chaos.caller import NOTIFICATIONS, Sender
+from tests.chaos.history import ABSENCE, CLOCK_STEP_SECONDS, DOUBT, HARMLESS, OUTAGE
+from tests.integration.rig import new_id
+
+_FLAVORS = [{"vcpus": 1, "memory_mb": size, "root_gb": 1} for size in range(1, 101)]
 
 
 @contextlib.contextmanager
@@ -42,25 +50,48 @@ def freeze_in_transaction(cluster, node):
 
 
 def cut_broker_link(cluster, node):
-    return node.broker_link.cut()
+    return _together(link.cut() for link in node.broker_links)
 
 
 def cut_database_link(cluster, node):
-    return node.database_link.cut()
+    return _together(link.cut() for link in node.database_links)
 
 
-@contextlib.contextmanager
+def silence_broker_link(cluster, node):
+    return _together(link.silenced() for link in node.broker_links)
+
+
+def silence_database_link(cluster, node):
+    return _together(link.silenced() for link in node.database_links)
+
+
+def slow_broker_link(cluster, node):
+    return _together(link.delayed(0.2) for link in node.broker_links)
+
+
+def slow_database_link(cluster, node):
+    return _together(link.delayed(0.2) for link in node.database_links)
+
+
+def distant_database(cluster, node):
+    """Every daemon is 25 ms from it."""
+    return _together(link.delayed(0.025) for each in cluster.nodes for link in each.database_links)
+
+
 def restart_broker(cluster, node):
-    cluster.broker.stop()
-    yield
-    cluster.broker.start()
+    return _stopped(cluster, cluster.brokers, kill=False)
 
 
-@contextlib.contextmanager
 def crash_broker(cluster, node):
-    cluster.broker.stop(kill=True)
-    yield
-    cluster.broker.start()
+    return _stopped(cluster, cluster.brokers, kill=True)
+
+
+def stop_broker_node(cluster, node):
+    return _stopped(cluster, [_broker_numbered_like(cluster, node)], kill=False)
+
+
+def kill_broker_node(cluster, node):
+    return _stopped(cluster, [_broker_numbered_like(cluster, node)], kill=True)
 
 
 @contextlib.contextmanager
@@ -68,6 +99,102 @@ def crash_database(cluster, node):
     cluster.database.crash()
     yield
     cluster.database.start()
+
+
+def read_only_database(cluster, node):
+    return cluster.database.read_only()
+
+
+def step_clock_back(cluster, node):
+    return _stepped(cluster, -6 * CLOCK_STEP_SECONDS)
+
+
+def step_clock_forward(cluster, node):
+    return _stepped(cluster, 5 * CLOCK_STEP_SECONDS)
+
+
+@contextlib.contextmanager
+def deaf_caller(cluster, node):
+    """It asks for reads that take seconds, and reads none of the large replies."""
+    with contextlib.ExitStack() as connected:
+        with contextlib.suppress(*ERRORS):  # the broker may be away
+            sender = connected.enter_context(Sender(cluster.broker.url))
+            queue = sender.link.channel.queue_declare(exclusive=True).queue
+            sender.link.channel.basic_consume(queue)
+            for _ in range(3):
+                call = {"_msg_id": new_id(), "_reply_q": queue}
+                sender.publish("report_capacity", {"flavors": _FLAVORS}, call)
+        yield
+
+
+@contextlib.contextmanager
+def deaf_listener(cluster, node):
+    """It is dealt its share of the notifications, and reads none."""
+    with contextlib.ExitStack() as connected:
+        with contextlib.suppress(*ERRORS):
+            link = connected.enter_context(Sender(cluster.broker.url)).link
+            link.channel.basic_consume(NOTIFICATIONS[0], callback=lambda message: None)
+        yield
+
+
+@contextlib.contextmanager
+def _together(contexts):
+    with contextlib.ExitStack() as entered:
+        for each in contexts:
+            entered.enter_context(each)
+        yield
+
+
+@contextlib.contextmanager
+def _stopped(cluster, brokers, kill):
+    for broker in brokers:
+        broker.stop(kill=kill)
+    yield
+    cluster.broker.start()
+
+
+def _broker_numbered_like(cluster, node):
+    return cluster.brokers[cluster.nodes.index(node)]
+
+
+@contextlib.contextmanager
+def _stepped(cluster, seconds):
+    """The clock is not put right afterwards."""
+    cluster.database.set_clock(cluster.database.clock_offset + seconds)
+    yield
+
+
+class Kind(NamedTuple):
+    """A part has one fault at a time. One that begins with a dot is a daemon's own."""
+
+    part: str
+    effect: str
+
+
+KINDS = {
+    kill: Kind(".process", ABSENCE),
+    freeze: Kind(".process", ABSENCE),
+    freeze_then_kill: Kind(".process", ABSENCE),
+    freeze_in_transaction: Kind(".process", ABSENCE),
+    cut_broker_link: Kind(".broker", ABSENCE),
+    cut_database_link: Kind(".database", ABSENCE),
+    silence_broker_link: Kind(".broker", ABSENCE),
+    silence_database_link: Kind(".database", ABSENCE),
+    slow_broker_link: Kind(".broker delay", DOUBT),
+    slow_database_link: Kind("database delay", DOUBT),
+    distant_database: Kind("database delay", HARMLESS),
+    restart_broker: Kind("broker", OUTAGE),
+    crash_broker: Kind("broker", OUTAGE),
+    stop_broker_node: Kind("broker", HARMLESS),  # but for the moment at which it goes
+    kill_broker_node: Kind("broker", HARMLESS),
+    crash_database: Kind("database", OUTAGE),
+    read_only_database: Kind("database", OUTAGE),
+    step_clock_back: Kind("clock", HARMLESS),
+    step_clock_forward: Kind("clock", HARMLESS),
+    deaf_caller: Kind("caller", HARMLESS),
+    deaf_listener: Kind("listener", HARMLESS),
+}
+NODE_LOSSES = (stop_broker_node, kill_broker_node)
 
 
 class Fault(NamedTuple):
@@ -79,37 +206,57 @@ class Fault(NamedTuple):
 
 
 class Spell(NamedTuple):
-    """All is mended. The leader alone is struck, and its successor must fail an agent over."""
+    """All is mended. One fault strikes the leader, and lasts until an agent has failed over."""
 
     kind: Callable
 
 
-SERVER_FAULTS = {restart_broker: "broker", crash_broker: "broker", crash_database: "database"}
-
-_STORM_LENGTH = 40
-# Kind, how many of a storm's 39, and the least and most seconds. The lease lasts 5 s.
+_STORM_LENGTH = 20
+_LULL_SHARE = 0.25  # of the pauses; without lulls, the faults would excuse every second
+# Kind, how many of 95, and the least and most seconds. The lease lasts 5 s.
 _MIX = (
-    (kill, 3, 0, 1),
-    (freeze_then_kill, 1, 0.5, 2),
-    (freeze, 10, 0.2, 1.5),
-    (freeze, 1, 6, 14),
+    (kill, 5, 0, 1),
+    (freeze_then_kill, 2, 0.5, 2),
+    (freeze, 12, 0.2, 1.5),
+    (freeze, 2, 6, 14),
     (cut_broker_link, 10, 0.1, 2),
     (cut_database_link, 10, 0.1, 2),
     (cut_database_link, 1, 6, 8),
+    (silence_broker_link, 4, 0.5, 3),
+    (silence_broker_link, 2, 7, 14),
+    (silence_database_link, 4, 0.5, 3),
+    (silence_database_link, 2, 7, 14),
+    (slow_broker_link, 4, 2, 8),
+    (slow_database_link, 3, 2, 8),
+    (distant_database, 3, 4, 10),
     (restart_broker, 1, 0, 1),
     (crash_broker, 1, 0, 1),
-    (crash_database, 1, 0, 2),
+    (stop_broker_node, 2, 1, 10),
+    (kill_broker_node, 3, 1, 10),
+    (crash_database, 2, 0, 2),
+    (read_only_database, 2, 1, 8),
+    (step_clock_back, 5, 1, 2),
+    (step_clock_forward, 5, 1, 2),
+    (deaf_caller, 5, 4, 10),
+    (deaf_listener, 5, 4, 10),
 )
-_DEPOSING = (kill, freeze_in_transaction, cut_broker_link, freeze, cut_database_link)
+_SPELLS = (
+    *(kill_broker_node, freeze_in_transaction, silence_database_link, distant_database),
+    *(silence_broker_link, kill, slow_broker_link, cut_broker_link, freeze, cut_database_link),
+)
 
 
 def schedule(count, seed):
     """Storms of overlapping faults. A quiet spell ends each, and counts as one fault."""
-    chance, steps = random.Random(seed), []
-    deck = [(kind, least, most) for kind, share, least, most in _MIX for _ in range(share)]
-    for storm, first in enumerate(range(0, count, _STORM_LENGTH)):
-        for kind, least, most in chance.sample(deck, min(_STORM_LENGTH, count - first) - 1):
-            seconds, pause = chance.uniform(least, most), chance.uniform(0.2, 1.2)
-            steps.append(Fault(kind, seconds, chance.randrange(3), chance.random() < 0.4, pause))
-        steps.append(Spell(_DEPOSING[storm % len(_DEPOSING)]))
+    chance, steps, deck = random.Random(seed), [], []
+    spells = itertools.cycle(_SPELLS)
+    for number in range(1, count + 1):
+        if number == count or number % _STORM_LENGTH == 0:
+            steps.append(Spell(next(spells)))
+            continue
+        deck = deck or [(kind, *span) for kind, share, *span in _MIX for _ in range(share)]
+        kind, least, most = deck.pop(chance.randrange(len(deck)))
+        pause = chance.uniform(*((4, 8) if chance.random() < _LULL_SHARE else (0.2, 1.2)))
+        seconds, victim = chance.uniform(least, most), chance.randrange(3)
+        steps.append(Fault(kind, seconds, victim, chance.random() < 0.4, pause))
     return steps

@@ -10,6 +10,14 @@ REFUSED = "refused"  # a daemon replied with an error
 QUEUED = "queued"  # the broker confirmed it and no reply came, as for any cast; it must be applied
 UNKNOWN = "unknown"  # not even the broker confirmed it; it may be applied, once
 
+CLOCK_STEP_SECONDS = 600  # the database's clock is stepped by multiples of this
+
+# What a fault may cost a failover.
+HARMLESS = "harmless"  # nothing
+DOUBT = "doubt"  # the count of silence may pause
+ABSENCE = "absence"  # the same, and the daemon hears nothing; if all are absent, it is an outage
+OUTAGE = "outage"  # the count may begin again
+
 
 @dataclasses.dataclass
 class Request:
@@ -31,6 +39,19 @@ class Silence:
     host: str
     start: float
     end: float = math.inf
+    is_death: bool = False  # the agent has routers, and stays silent until they are gone
+    has_lost_all: bool = False
+
+
+@dataclasses.dataclass
+class Trouble:
+    """A fault as it came about."""
+
+    kind: str
+    effect: str
+    node: str | None
+    start: float
+    end: float = math.inf
 
 
 @dataclasses.dataclass
@@ -38,6 +59,7 @@ class History:
     requests: dict = dataclasses.field(default_factory=dict)
     notifications: list = dataclasses.field(default_factory=list)  # as they came, repeats too
     silences: list = dataclasses.field(default_factory=list)
+    troubles: list = dataclasses.field(default_factory=list)
 
     def asked(self, method):
         return [request for request in self.requests.values() if request.method == method]
@@ -49,12 +71,15 @@ class History:
         """Payloads with their `type` and time `at`, without repeats, in the order of commits."""
         events = {
             each["payload"]["event_id"]: each["payload"]
-            | {"type": each["event_type"], "at": _seconds(each["timestamp"])}
-            for each in self.notifications
+            | {"type": each["event_type"], "at": _time_of(each)}
+            for each in reversed(self.notifications)
             if each["event_type"].startswith(prefixes)
         }
         return sorted(events.values(), key=lambda event: event["sequence"])
 
 
-def _seconds(timestamp):
-    return datetime.datetime.fromisoformat(f"{timestamp}Z").timestamp()
+def _time_of(notification):
+    """The timestamp is by the database's clock, so the steps of that are taken out."""
+    stamp = datetime.datetime.fromisoformat(f"{notification['timestamp']}Z").timestamp()
+    steps = round((stamp - notification["received_at"]) / CLOCK_STEP_SECONDS)
+    return stamp - steps * CLOCK_STEP_SECONDS

@@ -2,16 +2,15 @@
 
 import contextlib
 import random
-import threading
 import time
 
+from moorage_rpc.rabbit.link import ERRORS
 from tests import harness
-from tests.chaos.caller import OUTAGES, Caller
-from tests.chaos.history import ACKNOWLEDGED, QUEUED, Request, Silence
+from tests.chaos.caller import Caller
+from tests.chaos.history import ACKNOWLEDGED, QUEUED, Request
 from tests.integration import rig
 
 HOSTS = [f"compute-{number}" for number in range(6)]
-AGENTS = [f"network-{number}" for number in range(5)]
 GROUPS = {f"{policy}-{n}": policy for policy in ("affinity", "anti-affinity") for n in range(2)}
 SLOTS, INSTANCE_MB, SERVER_MB = 4, 1024, 1  # servers fit in what the slots leave over
 UNDOING = {
@@ -20,15 +19,19 @@ UNDOING = {
     "apply_server": "delete_server",
 }
 
-_REQUEST_SECONDS, _BEAT_SECONDS = 0.06, 0.5
+_REQUEST_SECONDS = 0.06
+_ZONES = 300  # each has one host with no memory, only to make a report of capacity long
 _KEPT = {"select_destinations": 13, "create_routers": 30, "apply_server": 10}
 _CAST_SHARE = 0.25
 
 
 def furnish(client):
     memory_mb = SLOTS * INSTANCE_MB + INSTANCE_MB // 2
+    zones = [f"zone-{number}" for number in range(_ZONES)]
     client.update_inventory(
-        hosts=[harness.host(name, memory_mb=memory_mb) for name in HOSTS],
+        hosts=[harness.host(name, memory_mb=memory_mb) for name in HOSTS]
+        + [harness.host(zone, memory_mb=0) for zone in zones],
+        aggregates=[{"name": z, "hosts": [z], "metadata": {"availability_zone": z}} for z in zones],
         server_groups=[rig.group(policy) | {"uuid": name} for name, policy in GROUPS.items()],
     )
     client.create_network({"name": "net", "subnets": [{"name": "net", "cidr": "10.0.0.0/22"}]})
@@ -37,43 +40,24 @@ def furnish(client):
 class Load:
     """Several daemons promise no order, so a thing is removed only once it is known to exist."""
 
-    def __init__(self, url, history, seed):
+    def __init__(self, url, history, seed, stop):
         self._url, self._history, self._random = url, history, random.Random(seed)
         self._made = {method: [] for method in UNDOING}
-        self._silent, self._announced, self._read = set(), set(), 0
-        self.is_asking, self.stop = True, threading.Event()
+        self._announced, self._read = set(), 0
+        self.is_asking, self._stop = True, stop
 
     def run(self):
-        while not self.stop.wait(0.2):
-            with (
-                contextlib.suppress(*OUTAGES),
-                contextlib.closing(Caller(self._url, self._history)) as caller,
-            ):
+        while not self._stop.wait(0.2):
+            with contextlib.suppress(*ERRORS), Caller(self._url, self._history) as caller:
                 self._drive(caller)
 
-    @contextlib.contextmanager
-    def silenced(self, host):
-        self._history.silences.append(silence := Silence(host, time.time()))
-        self._silent.add(host)
-        try:
-            yield
-        finally:
-            self._silent.remove(host)
-            silence.end = time.time()
-
     def _drive(self, caller):
-        beat_at = ask_at = 0
-        while not self.stop.is_set():
-            now = time.monotonic()
-            if now >= beat_at:
-                beat_at = now + _BEAT_SECONDS
-                for host in (host for host in AGENTS if host not in self._silent):
-                    state = {"host": host, "agent_type": "L3 agent"}
-                    caller.publish("report_state", {"agent_state": state})
-            if now >= ask_at and self.is_asking:
+        ask_at = 0
+        while not self._stop.is_set():
+            if (now := time.monotonic()) >= ask_at and self.is_asking:
                 ask_at = now + _REQUEST_SECONDS
                 caller.send(*self._next(), wants_reply=self._random.random() > _CAST_SHARE)
-            caller.listen(0.02)
+            caller.link.receive(0.02)
 
     def _next(self):
         [method] = self._random.choices(list(UNDOING), weights=(6, 2, 1))

@@ -4,15 +4,17 @@ import collections
 import contextlib
 import dataclasses
 import json
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 from moorage_rpc.client import Client
 from tests.chaos import checker, faults
+from tests.chaos.agents import AGENTS, Agents
 from tests.chaos.caller import backlog
 from tests.chaos.cluster import SERVER, Cluster
-from tests.chaos.history import History
-from tests.chaos.load import AGENTS, Load, furnish
+from tests.chaos.history import ABSENCE, OUTAGE, History, Trouble
+from tests.chaos.load import Load, furnish
 from tests.integration.programs import cli
 from tests.integration.rig import wait
 
@@ -23,50 +25,61 @@ _PATIENCE_SECONDS = 60
 @dataclasses.dataclass
 class Report:
     history: History = dataclasses.field(default_factory=History)
-    faults: list = dataclasses.field(default_factory=list)  # (time, kind, node, seconds)
     replacements: list = dataclasses.field(default_factory=list)  # (kind of fault, seconds)
     breaches: list = dataclasses.field(default_factory=list)
 
 
-def run(folder, database, steps, seed, command=SERVER):
+def run(folder, database, steps, seed, is_clustered=False, command=SERVER):
     """Leaves the daemons' logs and `report.json` in the folder."""
     report = Report()
     with contextlib.ExitStack() as undo:
         undo.callback(_save, report, folder)
-        cluster = Cluster(folder, database, command, undo)
+        cluster = Cluster(folder, database, is_clustered, command, undo)
         wait(cluster.is_whole, 2 * _PATIENCE_SECONDS)
         with Client.from_config(cluster.config) as client:
             furnish(client)
-        threads = undo.enter_context(ThreadPoolExecutor(16))
-        load = Load(cluster.broker.url, report.history, seed)
-        undo.callback(load.stop.set)
-        loading = threads.submit(load.run)
-        wait(lambda: cluster.routers_on(AGENTS[-1]) or loading.done(), _PATIENCE_SECONDS)
+        threads, stop = undo.enter_context(ThreadPoolExecutor(32)), threading.Event()
+        load = Load(cluster.broker.url, report.history, seed, stop)
+        agents = Agents(cluster, report.history, seed, stop)
+        saboteur = Saboteur(cluster, agents, report, threads)
+        undo.callback(stop.set)
+        undo.callback(saboteur.calm.set)
+        clients = [threads.submit(load.run), *(threads.submit(agents.report, a) for a in AGENTS)]
+        wait(lambda: all(map(cluster.routers_on, AGENTS)) or clients[0].done(), _PATIENCE_SECONDS)
 
-        Saboteur(cluster, load, report, threads).follow(steps)
+        saboteur.follow(steps)
 
         load.is_asking = False
         _settle(cluster)
         state, audit = _inspect(cluster)
-        load.stop.set()
-        loading.result()
+        stop.set()
+        for client in clients:
+            client.result()
         report.breaches += checker.breaches(report.history, state) + audit
     return report
 
 
 class Saboteur:
-    def __init__(self, cluster, load, report, threads):
-        self._cluster, self._load, self._report, self._threads = cluster, load, report, threads
+    def __init__(self, cluster, agents, report, threads):
+        self._cluster, self._agents, self._report, self._threads = cluster, agents, report, threads
         self._under_way = {}  # by the part that is broken
+        self._silencers, self.calm = [], threading.Event()
 
     def follow(self, steps):
         for step in steps:
             if isinstance(step, faults.Spell):
                 self._quiet_spell(step.kind)
             else:
+                self._let_agents_fail()
                 self._begin(step)
                 time.sleep(step.pause)
         self._mend()
+
+    def _let_agents_fail(self):
+        if not self._silencers:
+            self.calm.clear()
+            jobs = self._agents.keep_dying, self._agents.keep_flapping
+            self._silencers = [self._threads.submit(job, self.calm) for job in jobs]
 
     def _begin(self, fault):
         """Waits, if every part that the fault could break is broken already."""
@@ -81,59 +94,56 @@ class Saboteur:
         self._under_way[part] = self._threads.submit(suffer)
 
     def _targets(self, fault):
-        if fault.kind in faults.SERVER_FAULTS:
-            targets = [(faults.SERVER_FAULTS[fault.kind], None)]
-        else:
-            nodes = collections.deque(self._cluster.nodes)
-            leader = self._cluster.leader() if fault.prefers_leader else None
-            nodes.rotate(-(nodes.index(leader) if leader else fault.victim))
-            is_cut = fault.kind in (faults.cut_broker_link, faults.cut_database_link)
-            targets = [((fault.kind, n) if is_cut else n, n) for n in nodes if n.has_served()]
-        for part, node in targets:
+        nodes = collections.deque(self._cluster.nodes)
+        leader = self._cluster.leader() if fault.prefers_leader else None
+        nodes.rotate(-(nodes.index(leader) if leader else fault.victim))
+        name = faults.KINDS[fault.kind].part
+        for node in (each for each in nodes if each.has_served()):
+            part = node.name + name if name.startswith(".") else name
             if part not in self._under_way or self._under_way[part].done():
                 yield part, node
 
     @contextlib.contextmanager
     def _inflicted(self, kind, node):
+        troubles = self._report.history.troubles
+        troubles.append(
+            trouble := Trouble(kind.__name__, faults.KINDS[kind].effect, node.name, time.time())
+        )
         with kind(self._cluster, node):
-            began = time.time()
-            try:
-                yield
-            finally:
-                record = began, kind.__name__, node and node.name, time.time() - began
-                self._report.faults.append(record)
+            if kind in faults.NODE_LOSSES:  # its queues elect another leader, or are made anew
+                troubles.append(Trouble("", OUTAGE, None, trouble.start, time.time()))
+            yield
+        if kind in (faults.kill, faults.freeze_then_kill):
+            wait(node.has_served, 2 * _PATIENCE_SECONDS)
+        trouble.end = time.time()
 
     def _mend(self):
-        for fault in self._under_way.values():
-            fault.result()
+        self.calm.set()
+        for each in [*self._under_way.values(), *self._silencers]:
+            each.result()
+        self._silencers = []
         wait(self._cluster.is_whole, _PATIENCE_SECONDS)
 
     def _quiet_spell(self, kind):
-        cluster = self._cluster
         self._mend()
-        agent = max(AGENTS, key=lambda host: len(cluster.routers_on(host)))
-        leader = wait(cluster.leader)
-        with self._load.silenced(agent):
-            with self._inflicted(kind, leader):
-                seconds = self._expect(
-                    lambda: cluster.leader() not in (None, leader),
-                    REPLACEMENT_SECONDS,
-                    f"slow_replacement: {leader.name} after {kind.__name__}",
-                )
-                self._report.replacements.append((kind.__name__, seconds))
-            self._expect(
-                lambda: not cluster.routers_on(agent),
-                _PATIENCE_SECONDS,
-                f"no_failover: the silent {agent} kept its routers",
-            )
+        leader = wait(self._cluster.leader)
+        with self._inflicted(kind, leader):
+            death = self._threads.submit(wait, self._agents.die)
+            if faults.KINDS[kind].effect == ABSENCE:
+                self._time_replacement(leader, kind.__name__)
+            death.result()
 
-    def _expect(self, condition, limit, breach):
+    def _time_replacement(self, leader, kind):
         began = time.monotonic()
-        while not condition() and time.monotonic() - began < _PATIENCE_SECONDS:
+        while self._cluster.leader() in (None, leader):
+            if time.monotonic() - began > _PATIENCE_SECONDS:
+                break
             time.sleep(0.1)
-        if (seconds := time.monotonic() - began) > limit:
-            self._report.breaches.append(f"{breach}: {seconds:.1f} s")
-        return seconds
+        self._report.replacements.append((kind, seconds := time.monotonic() - began))
+        if seconds > REPLACEMENT_SECONDS:
+            self._report.breaches.append(
+                f"slow_replacement: {leader.name} after {kind}: {seconds:.1f} s"
+            )
 
 
 def _settle(cluster):

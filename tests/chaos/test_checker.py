@@ -3,7 +3,21 @@
 import pytest
 
 from tests.chaos import checker, faults
-from tests.chaos.history import ACKNOWLEDGED, QUEUED, REFUSED, UNKNOWN, History, Request, Silence
+from tests.chaos.cluster import DAEMONS
+from tests.chaos.history import (
+    ABSENCE,
+    ACKNOWLEDGED,
+    DOUBT,
+    HARMLESS,
+    OUTAGE,
+    QUEUED,
+    REFUSED,
+    UNKNOWN,
+    History,
+    Request,
+    Silence,
+    Trouble,
+)
 from tests.chaos.load import INSTANCE_MB, SLOTS
 
 
@@ -17,11 +31,16 @@ class Story:
         request = Request(f"{method} {name}", method, [name], outcome=outcome, **fields)
         self.history.requests[request.id] = request
 
-    def announce(self, event_type, **payload):
+    def announce(self, event_type, timestamp="1970-01-01 00:01:40", **payload):
         number = len(self.history.notifications)
         payload |= {"event_id": number, "sequence": number}
         self.history.notifications.append(
-            {"event_type": event_type, "timestamp": "1970-01-01 00:01:40", "payload": payload}
+            {
+                "event_type": event_type,
+                "timestamp": timestamp,
+                "received_at": 130,
+                "payload": payload,
+            }
         )
 
     def place(self, name, host="a", **fields):
@@ -39,9 +58,16 @@ class Story:
             self.place(str(number))
         self.release("0", released_at)
 
-    def declare_dead(self, silent_since):
+    def declare_dead(self, silent_since, **fields):
         self.history.silences.append(Silence("a", silent_since))
-        self.announce("agent.down", host="a")
+        self.announce("agent.down", host="a", **fields)
+
+    def fail_over(self, silent_since, *troubles, has_lost_all=True):
+        """A router leaves at 100. Each trouble is an effect, a node, a start and an end."""
+        self.history.silences.append(Silence("a", silent_since, 130, True, has_lost_all))
+        self.history.troubles += [Trouble("", *each) for each in troubles]
+        self.announce("router.bound", **BOUND)
+        self.announce("router.unbound", reason="failover", **BOUND)
 
     def broken_rules(self):
         hosts = []
@@ -80,6 +106,38 @@ CASES = {
         "broken_group",
     ),
     "a hasty death": (lambda s: s.declare_dead(silent_since=99), "false_failover"),
+    "a hasty death by a stepped clock": (
+        lambda s: s.declare_dead(99, timestamp="1970-01-01 01:01:40"),
+        "false_failover",
+    ),
+    "a failover in time": (lambda s: s.fail_over(80), None),
+    "a late failover": (lambda s: s.fail_over(78), "late_failover"),
+    "a failover that left a router": (
+        lambda s: s.fail_over(90, has_lost_all=False),
+        "late_failover",
+    ),
+    "a failover after an outage": (lambda s: s.fail_over(60, (OUTAGE, None, 77, 78)), None),
+    "a failover that was due before the outage": (
+        lambda s: s.fail_over(50, (OUTAGE, None, 77, 78)),
+        "late_failover",
+    ),
+    "a failover after all daemons were away": (
+        lambda s: s.fail_over(60, *((ABSENCE, name, 77, 78) for name in DAEMONS)),
+        None,
+    ),
+    "a count that one daemon's absence began again": (
+        lambda s: s.fail_over(60, (ABSENCE, DAEMONS[0], 77, 78)),
+        "late_failover",
+    ),
+    "a count that doubt paused": (lambda s: s.fail_over(70, (DOUBT, None, 80, 88)), None),
+    "a count that a sick daemon paused for good": (
+        lambda s: s.fail_over(60, (ABSENCE, DAEMONS[0], 60, 100)),
+        "late_failover",
+    ),
+    "a count that a harmless fault paused": (
+        lambda s: s.fail_over(70, (HARMLESS, None, 80, 88)),
+        "late_failover",
+    ),
     "a binding only announced": (lambda s: s.announce("router.bound", **BOUND), "stray_binding"),
     "a server never built": (
         lambda s: (s.ask("apply_server", "s"), s.servers.append(BUILDING)),
@@ -94,8 +152,12 @@ def test_the_checker_names_the_broken_rule(tell, rule):
     assert story.broken_rules() == ({rule} if rule else set())
 
 
-@pytest.mark.parametrize("count", [1, 39, 40, 41, 200])
+@pytest.mark.parametrize("count", [1, 19, 20, 21, 200])
 def test_a_seed_fixes_a_schedule_of_the_length_asked_for(count):
     steps = faults.schedule(count, seed=7)
     assert len(steps) == count
     assert steps == faults.schedule(count, seed=7)
+
+
+def test_a_full_run_has_every_kind_of_fault():
+    assert {step.kind for step in faults.schedule(200, seed=7)} == faults.KINDS.keys()

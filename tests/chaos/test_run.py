@@ -1,7 +1,7 @@
 import sys
 from pathlib import Path
 
-from tests.chaos import faults
+from tests.chaos import faults, timeliness
 from tests.chaos.faults import Fault, Spell
 from tests.chaos.history import ACKNOWLEDGED
 from tests.chaos.run import run
@@ -11,9 +11,12 @@ DEATH_WITH_FULL_HANDS = Fault(faults.freeze_then_kill, seconds=2, pause=1)
 
 def test_a_short_storm_breaks_no_promise(tmp_path):
     steps = [
+        Fault(faults.step_clock_back),
+        Fault(faults.deaf_listener, seconds=2),
         DEATH_WITH_FULL_HANDS,
         Fault(faults.cut_database_link, seconds=1, victim=1, pause=0.5),
-        Fault(faults.cut_broker_link, seconds=1, victim=2, pause=1),
+        Fault(faults.silence_broker_link, seconds=1, victim=2, pause=1),
+        Fault(faults.read_only_database, seconds=1),
         Fault(faults.crash_database, pause=1),
         Fault(faults.restart_broker),
         Spell(faults.cut_broker_link),
@@ -21,7 +24,7 @@ def test_a_short_storm_breaks_no_promise(tmp_path):
     report = run(tmp_path, "postgresql", steps, seed=1)
     # A busy test machine may be slow; `make chaos` holds the replacement to its time.
     assert [each for each in report.breaches if not each.startswith("slow_")] == []
-    assert report.history.events("agent.down")
+    assert list(timeliness.failovers(report.history))
     assert any(request.outcome == ACKNOWLEDGED for request in report.history.requests.values())
 
 
