@@ -24,6 +24,9 @@ TARGET = oslo_messaging.Target(targets.EXCHANGE, targets.TOPIC, version=targets.
 _PART_BYTES = 2**20
 _PAGE_SIZE = 5000
 
+# oslo.messaging 14.0 has only the class, and later releases warn when it is called.
+_new_client = getattr(oslo_messaging, "get_rpc_client", oslo_messaging.RPCClient)
+
 
 class Client:
     """Calls moorage over an oslo.messaging transport. Threads may share one."""
@@ -32,7 +35,7 @@ class Client:
         self, transport: Any, timeout: float | None = None, context: Fields | None = None
     ) -> None:
         self._transport = transport
-        self._client = oslo_messaging.get_rpc_client(transport, TARGET, timeout=timeout)
+        self._client = _new_client(transport, TARGET, timeout=timeout)
         self._context = dict(context or {})
 
     @classmethod

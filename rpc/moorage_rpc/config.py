@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 import oslo_messaging.opts
 from oslo_config import cfg
+from oslo_messaging._metrics import client as metrics
 
 from moorage_rpc import config_files, targets
 from moorage_rpc.exceptions import InvalidConfiguration
@@ -87,6 +88,8 @@ def new_config() -> Configuration:
     conf.register_opts(OPTS)
     for group, opts in oslo_messaging.opts.list_opts():
         conf.register_opts(opts, group)
+    # oslo.messaging 14 reads these options, but does not list them.
+    conf.register_opts(metrics.oslo_messaging_metrics, "oslo_messaging_metrics")
     for opt in MESSAGING_DEFAULTS:
         conf.set_default(opt.dest, opt.default)
     return conf

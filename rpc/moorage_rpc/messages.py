@@ -48,7 +48,8 @@ class Incoming(base.RpcIncomingMessage):  # type: ignore[misc]
         context = {
             k.removeprefix(_CONTEXT): v for k, v in payload.items() if k.startswith(_CONTEXT)
         }
-        super().__init__(context, payload, payload.get("_msg_id"))
+        super().__init__(context, payload)
+        self.msg_id = payload.get("_msg_id")
         self.client_timeout = payload.get("_timeout")  # if set, the server calls `heartbeat`
         self._send_reply, self._settle = send_reply, settle
 

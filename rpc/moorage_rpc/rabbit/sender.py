@@ -112,8 +112,8 @@ class Sender:
         try:
             yield connection
             is_sound = True
-        except _Unroutable:
-            is_sound = True
+        except (_Unroutable, oslo_messaging.MessagingTimeout):
+            is_sound = True  # a stock server would retry its late reply to a queue that is gone
             raise
         except TimeoutError:  # the idle connections are likely to lead to the same silent node
             for each in self._take_idle():
