@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterator
 
+import amqp
 from oslo_log import log
 
 from moorage.db.leadership import Membership
@@ -22,6 +23,9 @@ LOG = log.getLogger(__name__)
 
 # A frozen daemon holds its messages until the broker has missed two to three AMQP heartbeats.
 _HEARTBEAT_SECONDS = 3
+# A quorum queue goes on delivering to the consumers of a silent node until the cluster gives that
+# node up. So a daemon whose node fell silent outranks its own former consumer for this long.
+_OUTRANK_SECONDS = 90.0
 
 
 class Consumer:
@@ -34,6 +38,7 @@ class Consumer:
         self.excluded_since: float | None = None  # by a daemon with another database
         self._has_tried = threading.Event()
         self._gives_way = False
+        self._outranks_until = 0.0
 
     @property
     def session(self) -> object:
@@ -60,6 +65,8 @@ class Consumer:
                 raise DatabaseUnavailable("the daemons of this database have formed a new group")
             if reason := self._dispatcher.held_back_by or self._membership.why_unfit():
                 raise DatabaseUnavailable(reason)
+            if time.monotonic() < self._outranks_until:
+                return 1
             return -1 if self._gives_way else 0
 
         priority()
@@ -71,6 +78,9 @@ class Consumer:
                 self._register(session)
                 LOG.info("Consuming the queue %s", targets.TOPIC)
                 session.run(stop, priority)
+            except (TimeoutError, amqp.ConnectionForced):
+                self._outranks_until = time.monotonic() + _OUTRANK_SECONDS
+                raise
             finally:
                 self._session = None
             if not link.is_blocked:

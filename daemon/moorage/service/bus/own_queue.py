@@ -1,7 +1,8 @@
 """The daemons' queue, which is durable and has no delivery limit, and its standby.
 
-The standby is a quorum queue that takes the requests while the node of a classic queue is down,
-and holds them while a queue of the wrong kind is replaced.
+The standby takes the requests while the node of a classic queue is down, and holds them while a
+queue of the wrong kind is replaced. It is a classic queue on another node, because a new quorum
+queue does not start while a node is silent.
 """
 
 import contextlib
@@ -41,12 +42,12 @@ class OwnQueue:
     def __init__(self, link: Link) -> None:
         self._link = link
         self.bound = TOPIC  # the queue that takes the requests
+        self._to_consume: tuple[str, ...] = ()
         self._look_at = 0.0
         self._objection: str | None = None  # how the queue differs from the one that is wanted
-        with contextlib.suppress(QueueOutOfReach):
-            link.find_queue(TOPIC)
+        if self._reaches(TOPIC):
             self._objection = self._declare()
-        self._has_standby = link.find_queue(STANDBY) is not None
+        self._has_standby = not self._reaches(STANDBY) or link.find_queue(STANDBY) is not None
         self.tidy()
         self._look()
         if self._objection:
@@ -61,11 +62,11 @@ class OwnQueue:
         """Gives the queues to consume. Once a second it makes sure that requests reach one."""
         if time.monotonic() >= self._look_at:
             self._look()
-        return (TOPIC, STANDBY) if self._has_standby and self.bound == TOPIC else (self.bound,)
+        return self._to_consume
 
     def tidy(self) -> None:
         """Replaces a queue of the wrong kind and removes the standby, unless they are in use."""
-        if not (self._objection or self._has_standby):
+        if not ((self._objection or self._has_standby) and self._reaches(TOPIC)):
             return
         with contextlib.suppress(QueueOutOfReach, amqp.ResourceLocked), self._lock():
             states = [self._link.queue_state(queue) for queue in (TOPIC, STANDBY)]
@@ -79,19 +80,22 @@ class OwnQueue:
             self._has_standby = not self._hand_over(STANDBY, TOPIC)
 
     def _look(self) -> None:
-        was_bound = self.bound
-        try:
-            self._link.find_queue(TOPIC)
-            self.bound = TOPIC
-        except QueueOutOfReach as error:
-            self.bound = STANDBY
-            if was_bound != STANDBY:
-                LOG.warning("%s; requests go to %s until it is back", error, STANDBY)
-                self._declare_standby()
-        if was_bound == STANDBY and self.bound == TOPIC:
+        bound = TOPIC if self._reaches(TOPIC) else STANDBY
+        if (self.bound, bound) == (TOPIC, STANDBY):
+            LOG.warning("%s; requests go to %s until it is back", QueueOutOfReach(TOPIC), STANDBY)
+            self._declare_standby()
+        elif (self.bound, bound) == (STANDBY, TOPIC):
             LOG.info("The queue %s is back", TOPIC)
-        self._route_to(self.bound)
+        self._route_to(bound)
+        has_both = bound == TOPIC and self._has_standby and self._reaches(STANDBY)
+        self.bound, self._to_consume = bound, (TOPIC, STANDBY) if has_both else (bound,)
         self._look_at = time.monotonic() + _LOOK_SECONDS
+
+    def _reaches(self, queue: str) -> bool:
+        with contextlib.suppress(QueueOutOfReach):
+            self._link.find_queue(queue)
+            return True
+        return False
 
     def _route_to(self, queue: str) -> None:
         """A request that reaches both queues in between acts once."""
@@ -108,7 +112,8 @@ class OwnQueue:
         return objection and self._link.objection_to(TOPIC, self._settings(True)) and objection
 
     def _declare_standby(self) -> None:
-        self._link.declare_queue(STANDBY, self._settings(is_replicated=True))
+        self._link.find_queue(STANDBY)  # it raises if that node is down too
+        self._link.declare_queue(STANDBY, self._settings(is_replicated=False))
         self._has_standby = True
 
     def _settings(self, is_replicated: bool) -> Settings:
@@ -127,10 +132,8 @@ class OwnQueue:
             with attempt:
                 link.find_queue(_LOCK)  # it raises for a lock that was left on a dead node
                 link.objection_to(_LOCK, {"exclusive": True})
-        try:
+        with contextlib.suppress(QueueOutOfReach):  # it leaves the link sound, and the lock held
             yield
-        except QueueOutOfReach:
-            LOG.info("The queue %s is out of reach, and stays as it is", TOPIC)
         link.channel.queue_delete(_LOCK)
 
     def _hand_over(self, old: str, new: str) -> bool:
