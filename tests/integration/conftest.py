@@ -4,7 +4,9 @@ import os
 
 import pytest
 
+from tests.harness import host
 from tests.integration import rig, services
+from tests.integration.stock_cloud import StockCloud
 
 
 @pytest.fixture(scope="session")
@@ -33,3 +35,25 @@ def start(tmp_path, broker):
             return cloud
 
         yield start_cloud
+
+
+@pytest.fixture
+def prompt_stock_servers(monkeypatch):
+    # An idle stock server takes this long to notice that it should stop; 5 s otherwise.
+    monkeypatch.setattr("oslo_messaging._drivers.amqpdriver.ACK_REQUEUE_EVERY_SECONDS_MAX", 0.1)
+
+
+@pytest.fixture
+def cloud_on(tmp_path, prompt_stock_servers):
+    """Gives a `StockCloud` on the broker of a URL."""
+    with contextlib.ExitStack() as clouds:
+
+        def build(url, is_started=True, **sections):
+            cloud = clouds.enter_context(contextlib.closing(StockCloud(tmp_path, url, **sections)))
+            if is_started:
+                cloud.spawn()
+                rig.wait(lambda: "Consuming the queue" in cloud.log(), 60)
+                cloud.call("update_inventory", hosts=[host("only")])
+            return cloud
+
+        yield build

@@ -48,6 +48,10 @@ class Link:
         finally:
             self._delay = 0.0
 
+    def lead_to(self, port):
+        """Sends new connections to another port, as a load balancer does when a node dies."""
+        self._target = self._target[0], port
+
     def close(self):
         self._forwarding.set()
         _hang_up(self._listener)

@@ -68,3 +68,13 @@ class Daemon(subprocess.Popen):
     def __exit__(self, *details):
         self.kill()
         super().__exit__(*details)
+
+
+@contextlib.contextmanager
+def started(program, *words, **options):
+    """Runs a program until the block ends."""
+    with subprocess.Popen([BIN / program, *map(str, words)], text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()

@@ -4,21 +4,19 @@ import contextlib
 import signal
 import time
 
-import oslo_messaging
 import pytest
-from oslo_config import cfg
 
 from moorage_rpc.client import Client
 from tests import harness
-from tests.harness import host, request
-from tests.integration import rig, services
+from tests.harness import request
+from tests.integration import services
 from tests.integration.link import Link
-from tests.integration.peers import L3Agent, Listener
+from tests.integration.peers import L3Agent
 from tests.integration.private_broker import PrivateBroker, certificate, free_ports, rabbitmq4
 from tests.integration.programs import cli_error, cli_json, run, write_config
-from tests.integration.rig import envelope, running, wait
+from tests.integration.rig import envelope, wait
+from tests.integration.stock_cloud import PLACED, do_the_main_job, placed
 
-PLACED = "scheduler.select_destinations.end"
 DOWN_TIME = 3
 QUORUM = {"rabbit_quorum_queue": True, "rabbit_quorum_delivery_limit": 50}
 STREAMS = QUORUM | {
@@ -40,69 +38,6 @@ def rabbit4(tmp_path_factory):
         with services.amqp_connection(private.url) as connection:
             assert connection.connection.server_properties["version"].startswith("4.")
         yield private
-
-
-class StockCloud(rig.Cloud):
-    """Its clients read the daemon's own file, and no tap declares anything before they do."""
-
-    def __init__(self, folder, url, client_url=None, **sections):
-        self._client_url = client_url
-        super().__init__(folder, url, **sections)
-
-    def _connect(self):
-        self.conf = cfg.ConfigOpts()
-        self.conf(["--config-file", str(self.config)])
-        self.transport = oslo_messaging.get_rpc_transport(self.conf, self._client_url)
-        self.cleanups.callback(self.transport.cleanup)
-        target = oslo_messaging.Target("moorage", "moorage", version="1.0")
-        self.client = oslo_messaging.get_rpc_client(self.transport, target, timeout=30)
-
-    def _record(self):
-        """A stock listener does that here."""
-
-    def listen(self, topic="notifications", url=None):
-        self.queues |= {f"{topic}.info", f"{topic}.error"}
-        listener, target = Listener(), oslo_messaging.Target("moorage", topic)
-        transport = oslo_messaging.get_notification_transport(self.conf, url or self._client_url)
-        self.cleanups.callback(transport.cleanup)
-        stock = oslo_messaging.get_notification_listener(transport, [target], [listener])
-        self.cleanups.enter_context(running(stock))
-        return listener
-
-    def log(self):
-        return (self.folder / "daemon-0.log").read_text()
-
-    def waiting(self, queue):
-        with self.amqp.clone() as connection:
-            return connection.channel().queue_declare(queue, passive=True).message_count
-
-
-@pytest.fixture
-def cloud_on(tmp_path, monkeypatch):
-    # An idle stock server takes this long to notice that it should stop; 5 s otherwise.
-    monkeypatch.setattr("oslo_messaging._drivers.amqpdriver.ACK_REQUEUE_EVERY_SECONDS_MAX", 0.1)
-    with contextlib.ExitStack() as clouds:
-
-        def build(url, is_started=True, **sections):
-            cloud = clouds.enter_context(contextlib.closing(StockCloud(tmp_path, url, **sections)))
-            if is_started:
-                cloud.spawn()
-                wait(lambda: "Consuming the queue" in cloud.log(), 60)
-                cloud.call("update_inventory", hosts=[host("only")])
-            return cloud
-
-        yield build
-
-
-def do_the_main_job(cloud):
-    listener, agent = cloud.listen(), L3Agent()
-    cloud.serve("l3_agent", "net-1", agent)
-    cloud.agent("net-1")
-    cloud.cast("select_destinations", **request())
-    assert wait(lambda: listener.events(PLACED))[0]["destinations"][0]["host"] == "only"
-    routers = cloud.routers()
-    wait(lambda: agent.added == routers)
-    assert "options differ" not in cloud.log()
 
 
 def over_tls(rabbit, ca_file, hostname="localhost", **options):
@@ -258,10 +193,6 @@ def test_an_alarm_is_logged_moves_no_router_and_loses_nothing(cloud_on, rabbit):
     assert cloud.used() == {"only": 10 * 1024}
     assert {name: cloud.routers_on(name) for name in names} == before
     assert not listener.events("agent.down")
-
-
-def placed(listener):
-    return {event["instance_uuids"][0] for event in listener.events(PLACED)}
 
 
 @pytest.mark.parametrize("server", ["rabbit", "rabbit4"])
