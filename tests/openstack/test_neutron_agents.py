@@ -2,12 +2,10 @@
 
 import json
 
-import msgspec
 import pytest
 
 from moorage.networks.records import NetworkSpec
 from moorage.records import parse
-from moorage.routers.records import RouterSpec
 from moorage.service import wire
 from moorage_rpc import exceptions
 from tests.harness import host, result_of
@@ -316,16 +314,6 @@ def test_an_agent_that_missed_a_cast_is_asked_to_sync(app, counts, syncs_at):
     app.routers("a", "b", "c")
     answers = [send(app, report("net-1", routers=count)) for count in counts]
     assert [n for n, answer in enumerate(answers, 1) if answer == "revived"] == syncs_at
-
-
-def test_with_the_mode_off_the_previous_release_can_read_a_stored_router(make_app):
-    released = msgspec.defstruct("Router", [("parked", bool, False)], bases=(RouterSpec,))
-    app = make_app()
-    app.routers("created", "updated", ha=True)
-    update(app, "updated", name="renamed")
-    records = app.cloud.routers.records
-    for router in records.all():
-        assert msgspec.json.decode(records.row(router)["record"], type=released).ha
 
 
 def test_a_missed_cast_is_noticed_while_other_routers_come(app):

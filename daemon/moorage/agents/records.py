@@ -1,4 +1,4 @@
-"""What is known of an agent."""
+"""The records of L3 and compute agents."""
 
 from typing import Literal
 
@@ -13,13 +13,15 @@ AgentMode = Literal["legacy", "dvr", "dvr_snat", "dvr_no_external"]
 
 
 class Configurations(Record, frozen=True):
+    """The settings of an L3 agent that decide which routers it may host."""
+
     agent_mode: AgentMode = "legacy"
     handle_internal_only_routers: bool = True
     gateway_external_network_id: Label | None = None  # empty: any external network
 
 
 class AgentState(Record, frozen=True):
-    """What an agent reports."""
+    """The contents of an agent's heartbeat."""
 
     host: Name
     agent_type: AgentType
@@ -33,27 +35,31 @@ class AgentState(Record, frozen=True):
 
 
 class Agent(Record, frozen=True):
+    """An agent that has reported at least once."""
+
     id: str
     host: str
     agent_type: AgentType
     availability_zone: str
     configurations: Configurations
-    alive: bool = True  # the leader's verdict, not a function of the clock
+    alive: bool = True  # the leader sets this; it does not follow from the clock alone
     admin_state_up: bool = True
     enabled_in_neutron: bool | None = None  # None: it reports to moorage, not to a neutron-server
-    holds_foreign_routers: bool = False  # of another database; it gets no sync and no new router
+    holds_foreign_routers: bool = False  # runs another database's routers, so it may not sync
 
 
 class Heartbeat(Record, frozen=True):
-    """Kept apart from the agent, so that a steady heartbeat is a small write and no event."""
+    """An agent's last heartbeat. It is stored apart, so that each one is only a small write."""
 
     id: str
     received_at: float
-    stamp: str | None = None  # Neutron's, if it was Neutron that received it
-    gaps: tuple[float, ...] = ()  # between the last few of Neutron's stamps
+    stamp: str | None = None  # Neutron's timestamp, if Neutron received the heartbeat
+    gaps: tuple[float, ...] = ()  # the seconds between Neutron's last few timestamps
 
 
 class AgentFilters(Record, frozen=True, forbid_unknown_fields=True):
+    """The filters of `list_agents`. An empty one matches every agent."""
+
     host: list[str] | None = None
     agent_type: list[str] | None = None
     agent_modes: list[str] | None = None

@@ -30,6 +30,8 @@ Reaction = Callable[[Transaction, Agent | None, Agent], None]
 
 
 class Agents:
+    """Records agents and their heartbeats, and declares silent agents dead."""
+
     def __init__(self, store: Store, conf: cfg.ConfigOpts) -> None:
         self.records = store.records(tables.agents, Agent)
         self._heartbeats = store.records(tables.heartbeats, Heartbeat)
@@ -46,7 +48,7 @@ class Agents:
         }
 
     def on_change(self, reaction: Reaction) -> None:
-        """Lets a higher room act on a new or changed agent, in the same transaction."""
+        """Registers a callback for each new or changed agent. It runs in that transaction."""
         self._reactions.append(reaction)
 
     def get(self, agent_id: str) -> Agent:
@@ -77,7 +79,7 @@ class Agents:
     def report(
         self, tx: Transaction, state: AgentState, is_held: bool = False
     ) -> Literal["new", "alive", "revived"]:
-        """Records a heartbeat. With `is_held`, a new agent is given no router that is waiting."""
+        """Records a heartbeat. With `is_held`, a new agent is given no routers."""
         if self._is_beside_neutron and state.agent_type == L3:
             raise InvalidRequest("L3 agents report to Neutron ([neutron_scheduler] enabled)")
         old = self.find(state.agent_type, state.host)

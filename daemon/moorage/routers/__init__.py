@@ -1,1 +1,1 @@
-"""Binds routers to L3 agents. `planner` decides; `bindings` applies what it decided."""
+"""Binds routers to L3 agents. `planner` decides, and `bindings` applies its decisions."""

@@ -1,4 +1,4 @@
-"""The one place where bindings change, and where agents and listeners are told of it."""
+"""Changes the bindings of routers to agents. No other module of this package does."""
 
 import itertools
 from collections import defaultdict
@@ -20,6 +20,8 @@ FAILOVER, DRAIN = "failover", "drain"
 
 
 class Bindings:
+    """Applies moves to the stored bindings, and notifies the agents and listeners."""
+
     def __init__(
         self,
         store: Store,
@@ -49,7 +51,7 @@ class Bindings:
         return next(index for index in itertools.count(1) if index not in taken)
 
     def is_needed_on(self, router: Router, host: str) -> bool:
-        """A distributed router runs, bound or not, wherever a server uses one of its subnets."""
+        """Says whether a distributed router must run on a host for the servers there."""
         agent = self._agents.find(L3, host) if router.distributed else None
         return (
             agent is not None
@@ -85,13 +87,13 @@ class Bindings:
         for host in self.hosts(router.id):
             self._unbind(tx, router.id, host, "deleted")
         for departure in list(self.departures_of[router.id]):
-            if not departure.is_told:  # its queue is the last chance to reach a dead agent
+            if not departure.is_told:  # a dead agent will find this in its queue
                 self.tell(tx, departure.host, "router_deleted", router_id=router.id)
             tx.delete(self.departures, departure.id)
         self.ha_ports.drop_network_if_unused(tx, router)
 
     def renew_ha_ports(self, tx: Transaction, old: Router, new: Router) -> None:
-        """After a change of `ha` or of the project."""
+        """Replaces a router's HA ports after its `ha` or its project has changed."""
         for binding in self.in_order(new.id):
             if binding.ha_port_id:
                 self.ha_ports.remove(tx, binding.ha_port_id)
@@ -99,7 +101,7 @@ class Bindings:
             tx.update(self.records, binding, ha_port_id=port_id, ha_state=None)
         self.ha_ports.drop_network_if_unused(tx, old)
 
-    def tell_what_it_lost(self, tx: Transaction, host: str) -> None:
+    def tell_missed_removals(self, tx: Transaction, host: str) -> None:
         for departure in [each for each in self.departed_from[host] if not each.is_told]:
             self.tell_unbound(tx, self._routers.by_id[departure.router_id], host)
             tx.update(self.departures, departure, is_told=True)
@@ -114,7 +116,7 @@ class Bindings:
         tx.cast(L3_AGENT_TOPIC, host, method, **arguments)
 
     def _follow_servers(self, tx: Transaction, host: str, subnet_id: str) -> None:
-        """Tells a host of the distributed routers that it now needs, or no longer does."""
+        """Tells a host which distributed routers it now needs, or no longer needs."""
         agent = self._agents.find(L3, host)
         is_dvr = agent and agent.configurations.agent_mode != "legacy"
         for router in self.distributed[True] if is_dvr else ():

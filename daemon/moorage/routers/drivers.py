@@ -1,4 +1,4 @@
-"""Drivers choose among the agents that may host a router."""
+"""The router drivers, which choose among the agents that may host a router."""
 
 import dataclasses
 import random
@@ -10,22 +10,26 @@ from moorage.routers.records import Router
 
 @dataclasses.dataclass(slots=True)
 class Candidate:
+    """An agent that may host the router."""
+
     host: str
     zone: str
-    load: int  # its routers, with those that this plan has given it
+    load: int  # the number of its routers, counting this plan's moves
 
 
 class Driver(Protocol):
-    """A plug-in is a class that takes no argument and is called once for each binding."""
+    """The interface of a router driver. Its class is constructed with no arguments."""
 
     def __call__(
         self, router: Router, candidates: Sequence[Candidate], held_zones: Sequence[str]
     ) -> Candidate | None:
-        """One of the candidates, or None. `held_zones` has the zone of each binding that stays."""
+        """Picks an agent for one binding. `held_zones` has the zones of the other bindings."""
 
 
 class LeastRoutersScheduler:
-    evens_load = True  # so rebalancing may ask it too
+    """Picks the agent with the fewest routers."""
+
+    evens_load = True  # lets rebalancing use this driver too
 
     def __call__(
         self, router: Router, candidates: Sequence[Candidate], held_zones: Sequence[str]
@@ -34,6 +38,8 @@ class LeastRoutersScheduler:
 
 
 class ChanceScheduler:
+    """Picks an agent at random."""
+
     def __init__(self) -> None:
         self._random = random.Random()
 
@@ -44,7 +50,7 @@ class ChanceScheduler:
 
 
 class AZLeastRoutersScheduler:
-    """Keeps to the router's zone hints, spreads its replicas over zones, then evens the load."""
+    """Obeys the router's zone hints, spreads its replicas over zones, then evens the load."""
 
     evens_load = True
 

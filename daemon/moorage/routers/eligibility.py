@@ -1,4 +1,4 @@
-"""Which agent may host which router."""
+"""The rules for which agent may host which router."""
 
 from moorage.agents.records import L3, Agent
 from moorage.routers.records import Router
@@ -17,29 +17,24 @@ def takes_bindings(agent: Agent) -> bool:
 
 
 def mismatch(router: Router, agent: Agent) -> Objection | None:
-    """Why the agent, as it is configured, can never host the router."""
+    """Returns why the agent's configuration rules the router out, if it does."""
     settings, network_id = agent.configurations, router.external_network_id
+    mode, served_network = settings.agent_mode, settings.gateway_external_network_id
     if agent.agent_type != L3:
         return InvalidL3Agent, "is no L3 agent"
     if not takes_bindings(agent):
-        return (
-            DVRL3CannotAssignToDvrAgent,
-            f"is in mode {settings.agent_mode}, which takes no bindings",
-        )
-    if router.distributed and settings.agent_mode == "legacy":
+        return DVRL3CannotAssignToDvrAgent, f"is in mode {mode}, which takes no bindings"
+    if router.distributed and mode == "legacy":
         return RouterL3AgentMismatch, "is in mode legacy, and the router is distributed"
     if not network_id and not settings.handle_internal_only_routers:
         return InvalidL3Agent, "takes no router without a gateway"
-    if network_id and settings.gateway_external_network_id not in (None, "", network_id):
-        return (
-            InvalidL3Agent,
-            f"serves only the external network {settings.gateway_external_network_id}",
-        )
+    if network_id and served_network not in (None, "", network_id):
+        return InvalidL3Agent, f"serves only the external network {served_network}"
     return None
 
 
 def objection(router: Router, agent: Agent) -> Objection | None:
-    """Why the router may not be bound to the agent now, even by hand."""
+    """Returns why the router may not be bound to the agent now, even by hand."""
     if found := mismatch(router, agent):
         return found
     if agent.holds_foreign_routers:

@@ -1,4 +1,4 @@
-"""The network on which a project's HA routers watch each other, and their ports on it."""
+"""The network on which a project's HA routers exchange VRRP, and their ports on it."""
 
 import contextlib
 import uuid
@@ -29,15 +29,16 @@ def ha_subnet(conf: cfg.ConfigOpts) -> SubnetSpec:
 
 
 class HaPorts:
+    """Gives each replica of an HA router a port, and creates the HA network on first use."""
+
     def __init__(self, conf: cfg.ConfigOpts, networks: Networks, ports: Ports) -> None:
         self._subnet, self._networks, self._ports = ha_subnet(conf), networks, ports
 
     def add(self, tx: Transaction, router: Router, host: str) -> str:
         project, network_id = router.project_id, _network_id(router)
         if not self._networks.records.get(network_id):
-            spec = NetworkSpec(
-                network_id, f"HA network {project}"[:255].strip(), False, project, (self._subnet,)
-            )
+            name = f"HA network {project}"[:255].strip()
+            spec = NetworkSpec(network_id, name, False, project, (self._subnet,))
             self._networks.create(tx, spec, is_ha=True)
         location = Location(network_id)
         return self._ports.add(
@@ -55,9 +56,8 @@ class HaPorts:
     def view(self, port_id: str | None) -> Json | None:
         if not (port := self._ports.records.get(port_id or "")):
             return None
-        return {
-            name: getattr(port, name) for name in ("id", "network_id", "ip_address", "mac_address")
-        }
+        fields = "id", "network_id", "ip_address", "mac_address"
+        return {name: getattr(port, name) for name in fields}
 
 
 def _network_id(router: Router) -> str:

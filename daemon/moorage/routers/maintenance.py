@@ -1,4 +1,4 @@
-"""Paced moves that an operator asks for: drain, restore and rebalance."""
+"""The moves that an operator asks for: drain, restore and rebalance."""
 
 import itertools
 from collections.abc import Iterator
@@ -17,20 +17,20 @@ from moorage.routers.records import Move, Router
 from moorage.routers.room import Routers
 
 _REBALANCE = "rebalance"
-_LOOK_AGAIN_SECONDS = 2.0
-_BATCHES_A_SECOND = 10
+_RETRY_SECONDS = 2.0
+_BATCHES_PER_SECOND = 10
 
 
 class Maintenance:
-    """Each batch is planned from the state of that moment, so a restart needs no memory."""
+    """Runs these as tasks. Each batch is planned afresh, so a restart loses nothing."""
 
     def __init__(
         self, agents: Agents, routers: Routers, queues: Queues, mover: Mover | None = None
     ) -> None:
         self._agents, self._routers, self._queues = agents, routers, queues
         self._bindings, self._mover = routers.bindings, mover or StoreMover(routers.bindings)
-        self._bound = MoveOrders(routers, self._rank)
-        self._departed = MoveOrders(routers, of_departures=True)
+        self._bound_order = MoveOrders(routers, self._rank)
+        self._departed_order = MoveOrders(routers, of_departures=True)
         queues.register("Drain", self._drain)
         queues.register("Restore", self._restore)
         queues.register("Rebalance", self._rebalance)
@@ -52,28 +52,28 @@ class Maintenance:
 
     def plan_drain(self, host: str) -> Iterator[Move]:
         planner = self._routers.planner()
-        yield from self._bound.moves(host, planner, planner.vacate, self._mover.is_free)
+        yield from self._bound_order.moves(host, planner, planner.vacate, self._mover.is_free)
 
     def plan_restore(self, host: str) -> Iterator[Move]:
         planner = self._routers.planner(opened=host)
 
-        def bring_back(router: Router, host: str, held: list[str]) -> Move | None:
-            if router.parked:
+        def bring_back(router: Router, host: str, bound: list[str]) -> Move | None:
+            if router.is_manually_unbound:
                 return None
-            if moves := planner.adopt(router, held, host):  # it has room, so nobody need give it up
+            if moves := planner.adopt(router, bound, host):  # it lacks a binding: just add one
                 return moves[0]
-            if not held:
+            if not bound:
                 return None
             went_to = self._bindings.departures.by_id[joined(host, router.id)].target
-            return planner.move(router, went_to if went_to in held else held[-1], held, [host])
+            return planner.move(router, went_to if went_to in bound else bound[-1], bound, [host])
 
-        yield from self._departed.moves(host, planner, bring_back, self._mover.is_free)
+        yield from self._departed_order.moves(host, planner, bring_back, self._mover.is_free)
 
     def plan_rebalance(self) -> Iterator[Move]:
-        return Rebalancing(self._routers, self._bound, self._mover.is_free).moves()
+        return Rebalancing(self._routers, self._bound_order, self._mover.is_free).moves()
 
     def _rank(self, router: Router, host: str) -> int:
-        """Standby replicas go first, since moving one disturbs no traffic, and active ones last."""
+        """Ranks standby replicas first, as moving them cuts no traffic, and active ones last."""
         state = self._bindings.records.by_id[joined(router.id, host)].ha_state
         return {"standby": 0, "active": 3}.get(state or "", 1 if router.ha else 2)
 
@@ -91,13 +91,13 @@ class Maintenance:
             ids = (each.router_id for each in self._bindings.on_host[host])
             is_resting = not any(map(self._mover.is_free, ids))
             lack = "the end of their rest, to move" if is_resting else "an agent that can take"
-            return Wait(f"{lack} {left} more routers", _LOOK_AGAIN_SECONDS)
+            return Wait(f"{lack} {left} more routers", _RETRY_SECONDS)
         return (yield from self._mover.finish_drain(run, host))
 
     def _restore(self, run: Run) -> Outcome:
         host = run.task.target
         if host in self._routers.suspect_hosts():
-            return Wait("the agent's return", _LOOK_AGAIN_SECONDS)
+            return Wait("the agent's return", _RETRY_SECONDS)
         return self._batch(run, self.plan_restore(host), "restore") or Done()
 
     def _rebalance(self, run: Run) -> Steps:
@@ -105,10 +105,10 @@ class Maintenance:
         return self._batch(run, self.plan_rebalance(), _REBALANCE) or Done()
 
     def _batch(self, run: Run, plan: Iterator[Move], reason: str) -> Outcome | None:
-        """None if there was nothing to move, and nothing is on its way."""
+        """Starts the next moves. Returns None if none is left to start or to wait for."""
         rate, size = run.task.job.payload["rate"], self._mover.free_slots(run)
         if rate:
-            size = min(size, max(1, int(rate / _BATCHES_A_SECOND)))
+            size = min(size, max(1, int(rate / _BATCHES_PER_SECOND)))
         if not (moves := list(itertools.islice(plan, size))):
             return self._mover.unfinished(run)
         self._mover.start(run, moves, reason)

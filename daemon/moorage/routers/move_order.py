@@ -1,4 +1,4 @@
-"""Each host's routers in the order of their moves, so that a batch reads only what it moves."""
+"""Keeps each host's routers in the order in which they move, so a batch reads only its own."""
 
 import bisect
 import heapq
@@ -11,66 +11,67 @@ from moorage.routers.records import Binding, Departure, Move, Router
 from moorage.routers.room import Routers
 
 Kind = tuple[Any, ...]
-Place = tuple[int, str]  # a rank, and the router's id
+SortKey = tuple[int, str]  # a rank, and the router's id
+_Source = Router | Binding | Departure
 
 
 def kind_of(router: Router, hosts: list[str]) -> Kind:
-    """Routers of one kind may go to the same agents."""
+    """Returns a key that is equal for routers that may go to the same agents."""
     needs = router.distributed, router.external_network_id or "", router.availability_zone_hints
-    return router.ha, router.parked, *needs, *sorted(hosts)
+    return router.ha, router.is_manually_unbound, *needs, *sorted(hosts)
 
 
 class MoveOrder:
-    """Routers by rank and then by id. They are kept by kind, so that a kind can be passed over."""
+    """One host's routers, sorted by rank and id, and grouped by kind so a kind can be skipped."""
 
     def __init__(self) -> None:
-        self._entries: dict[str, tuple[Place, Kind]] = {}
-        self._alike: dict[Kind, list[Place]] = {}
-        self._firsts: list[tuple[Place, Kind]] = []  # of each kind
+        self._entries: dict[str, tuple[SortKey, Kind]] = {}
+        self._by_kind: dict[Kind, list[SortKey]] = {}
+        self._firsts: list[tuple[SortKey, Kind]] = []  # the first router of each kind
 
     def __len__(self) -> int:
         return len(self._entries)
 
     def add(self, router_id: str, rank: int, kind: Kind) -> None:
-        place, alike = (rank, router_id), self._alike.setdefault(kind, [])
-        if not alike or place < alike[0]:
+        key, alike = (rank, router_id), self._by_kind.setdefault(kind, [])
+        if not alike or key < alike[0]:
             if alike:
                 _remove(self._firsts, (alike[0], kind))
-            bisect.insort(self._firsts, (place, kind))
-        bisect.insort(alike, place)
-        self._entries[router_id] = place, kind
+            bisect.insort(self._firsts, (key, kind))
+        bisect.insort(alike, key)
+        self._entries[router_id] = key, kind
 
     def discard(self, router_id: str) -> None:
         if not (entry := self._entries.pop(router_id, None)):
             return
-        place, kind = entry
-        alike = self._alike[kind]
-        if _remove(alike, place) == 0:
+        key, kind = entry
+        alike = self._by_kind[kind]
+        if _remove(alike, key) == 0:
             _remove(self._firsts, entry)
             if alike:
                 bisect.insort(self._firsts, (alike[0], kind))
             else:
-                del self._alike[kind]
+                del self._by_kind[kind]
 
     def kinds(self) -> Iterator[tuple[Kind, Iterator[str]]]:
         for _, kind in self._firsts:
-            yield kind, (router_id for _, router_id in self._alike[kind])
+            yield kind, (router_id for _, router_id in self._by_kind[kind])
 
-    def walk(self, passed_over: set[Kind]) -> Iterator[tuple[str, Kind]]:
-        """Gives the routers in order. The caller may add to `passed_over` as it goes."""
-        firsts = ((place, kind, 0) for place, kind in self._firsts)
-        waiting = [first] if (first := next(firsts, None)) else []
-        while waiting:
-            (_, router_id), kind, index = heapq.heappop(waiting)
+    def walk(self, skipped: set[Kind]) -> Iterator[tuple[str, Kind]]:
+        """Yields the routers in order. The caller may add kinds to `skipped` meanwhile."""
+        firsts = ((key, kind, 0) for key, kind in self._firsts)
+        heap = [first] if (first := next(firsts, None)) else []
+        while heap:
+            (_, router_id), kind, index = heapq.heappop(heap)
             yield router_id, kind
             if index == 0 and (first := next(firsts, None)):
-                heapq.heappush(waiting, first)
-            if kind not in passed_over and index + 1 < len(alike := self._alike[kind]):
-                heapq.heappush(waiting, (alike[index + 1], kind, index + 1))
+                heapq.heappush(heap, first)
+            if kind not in skipped and index + 1 < len(alike := self._by_kind[kind]):
+                heapq.heappush(heap, (alike[index + 1], kind, index + 1))
 
 
 class MoveOrders:
-    """A host's lineup is made when it is first asked for, and then follows the records."""
+    """Builds a host's `MoveOrder` on first use, and then keeps it up to date."""
 
     def __init__(
         self,
@@ -78,32 +79,31 @@ class MoveOrders:
         rank: Callable[[Router, str], int] = lambda router, host: 0,
         of_departures: bool = False,
     ) -> None:
-        """`rank` gets a router and the host. With `of_departures`, they are those that left it."""
+        """Orders each host's routers by `rank`; with `of_departures`, those that left it."""
         self._routers, self._rank, bindings = routers, rank, routers.bindings
-        self._of_host: Index[Any] = bindings.departed_from if of_departures else bindings.on_host
-        self._of_router: Index[Any] = (
-            bindings.departures_of if of_departures else bindings.of_router
-        )
-        self._lineups: dict[str, MoveOrder] = {}
-        self._changed: dict[str, set[str]] = {}  # by host: the routers that it must look at again
-        routers.records.observe(self._notice)
-        bindings.records.observe(self._notice)
+        self._of_host: Index[Any] = bindings.on_host
+        self._of_router: Index[Any] = bindings.of_router
+        self._orders: dict[str, MoveOrder] = {}
+        self._changed: dict[str, set[str]] = {}  # by host: the routers to sort in again
+        routers.records.observe(self._mark_changed)
+        bindings.records.observe(self._mark_changed)
         if of_departures:
-            bindings.departures.observe(self._notice)
+            self._of_host, self._of_router = bindings.departed_from, bindings.departures_of
+            bindings.departures.observe(self._mark_changed)
 
     def of(self, host: str) -> MoveOrder:
-        """It is current until the records next change."""
-        if host not in self._lineups:
-            self._lineups[host] = MoveOrder()
+        """Returns the host's order, which is valid until the records next change."""
+        if host not in self._orders:
+            self._orders[host] = MoveOrder()
             self._changed[host] = {each.router_id for each in self._of_host[host]}
-        lineup, changed, self._changed[host] = self._lineups[host], self._changed[host], set()
+        order, changed, self._changed[host] = self._orders[host], self._changed[host], set()
         for router_id in sorted(changed):
-            lineup.discard(router_id)
+            order.discard(router_id)
             if any(each.host == host for each in self._of_router[router_id]):
                 router = self._routers.get(router_id)
                 kind = kind_of(router, self._routers.bindings.hosts(router_id))
-                lineup.add(router_id, self._rank(router, host), kind)
-        return lineup
+                order.add(router_id, self._rank(router, host), kind)
+        return order
 
     def moves(
         self,
@@ -112,29 +112,27 @@ class MoveOrders:
         plan: Callable[[Router, str, list[str]], Move | None],
         is_free: Callable[[str], bool],
     ) -> Iterator[Move]:
-        """What `plan` makes of each free router, given the host and the router's own hosts."""
+        """Yields `plan(router, host, the router's hosts)` for each router that can move."""
         stuck: set[Kind] = set()
-        for router_id, kind in self.of(host).walk(passed_over=stuck):
+        for router_id, kind in self.of(host).walk(skipped=stuck):
             if not is_free(router_id):
                 continue
-            router, held = self._routers.get(router_id), self._routers.bindings.hosts(router_id)
-            if move := plan(router, host, held):
+            router, bound = self._routers.get(router_id), self._routers.bindings.hosts(router_id)
+            if move := plan(router, host, bound):
                 yield move
-            elif planner.refuses_whole_kind(router, held):
+            elif planner.refuses_whole_kind(router, bound):
                 stuck.add(kind)
 
-    def _notice(
-        self, old: Router | Binding | Departure | None, new: Router | Binding | Departure | None
-    ) -> None:
-        if not (self._lineups and (record := old or new)):
+    def _mark_changed(self, old: _Source | None, new: _Source | None) -> None:
+        if not (self._orders and (record := old or new)):
             return
         router_id = record.id if isinstance(record, Router) else record.router_id
         hosts = {each.host for each in self._of_router[router_id]}
         for host in hosts if isinstance(record, Router) else {record.host, *hosts}:
             if (changed := self._changed.get(host)) is not None:
                 changed.add(router_id)
-                if len(changed) > len(self._lineups[host]):  # making it anew costs no more
-                    del self._lineups[host], self._changed[host]
+                if len(changed) > len(self._orders[host]):  # rebuilding is cheaper now
+                    del self._orders[host], self._changed[host]
 
 
 def _remove(ordered: list[Any], item: Any) -> int:

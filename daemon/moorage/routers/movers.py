@@ -1,4 +1,4 @@
-"""How planned moves are made. Failover and maintenance plan alike, whoever owns the routers."""
+"""The interface through which failover and maintenance carry out their planned moves."""
 
 from collections.abc import Collection, Generator, Sequence
 from typing import Any, Protocol
@@ -12,30 +12,32 @@ MOVES_PER_COMMIT = 250
 
 
 class Mover(Protocol):
+    """Carries out moves, either in moorage's own store or through Neutron."""
+
     def refresh(self, run: Run, hosts: Collection[str]) -> Generator[Work, Any, None]:
-        """Makes sure, once for each task, that these hosts' bindings are current."""
+        """Brings the bindings of these hosts up to date, once for each task."""
 
     def is_free(self, router_id: str) -> bool:
-        """Whether the router may be part of a plan."""
+        """Says whether a new move of this router may be planned."""
 
     def free_slots(self, run: Run) -> int:
-        """How many moves the task may start now."""
+        """Returns how many moves the task may start now."""
 
     def start(self, run: Run, moves: Sequence[Move], reason: str) -> None:
-        """The bindings show the moves at once, so that the next plan builds on them."""
+        """Starts moves. The bindings show them at once, so the next plan builds on them."""
 
     def has_moves(self, queue: str) -> bool:
-        """Whether moves that a task of this queue has started have yet to end."""
+        """Says whether any move that this queue's task started is still unfinished."""
 
     def unfinished(self, run: Run) -> Wait | None:
-        """What the task must wait for, if it has no room or has started something that goes on."""
+        """Returns a wait if the task has unfinished moves or no free slot."""
 
     def finish_drain(self, run: Run, host: str) -> Steps:
-        """The last step of a drain, once the agent seems empty."""
+        """Runs the last step of a drain, once the agent seems empty."""
 
 
 class StoreMover:
-    """For moorage's own routers, where a move is part of the task's transaction."""
+    """Moves moorage's own routers, inside the task's transaction."""
 
     def __init__(self, bindings: Bindings) -> None:
         self._bindings = bindings

@@ -21,26 +21,28 @@ LOG = log.getLogger(__name__)
 
 HELD = (
     "may run routers of another database, or of a newer copy of this one. If this is the right "
-    "database, `moorage db accept` has the routers that it lacks removed"
+    "database, run `moorage db accept`: the agent then removes the routers that the database lacks"
 )
 
 
 class Origin(Record, frozen=True):
-    """The database from which an agent last got a router, and how far that database had got."""
+    """The database from which an agent last got a router, and its revision at that time."""
 
     database_id: Name
     revision: Count
 
 
 class AgentOrigin(Record, frozen=True):
-    """What is known of a host whose agent has been held or deleted."""
+    """The state of a host whose agent has been held or deleted."""
 
     id: str  # the host
     state: Literal["held", "accepted", "deleted"]
-    origin: Origin | None = None  # what the agent said when it was held
+    origin: Origin | None = None  # the origin that the agent sent when it was held
 
 
 class Origins:
+    """Decides which agents are held, and records the operator's acceptance."""
+
     def __init__(self, store: Store, agents: Agents, routers: Routers) -> None:
         self._store, self._agents, self._routers = store, agents, routers
         self._records = store.records(tables.agent_origins, AgentOrigin)
@@ -56,13 +58,14 @@ class Origins:
     def check(
         self, tx: Transaction, agent: Agent, origin: Origin | None, held_ids: Sequence[str]
     ) -> bool:
-        """Says whether an agent that remembers its routers may sync, and holds it if not.
+        """Says whether an agent may sync, and holds it if not.
 
-        An agent that knows no origin names its routers, and adopts a database that knows half.
+        An agent that knows no origin sends the ids of its routers as `held_ids`. It may sync if
+        this database has at least half of them.
         """
         known = self._records.get(agent.host)
         if known and known.state != "deleted" and known.origin == origin and (origin or held_ids):
-            may_sync = known.state == "accepted"  # an older copy stays so as its revision grows
+            may_sync = known.state == "accepted"  # a growing revision must not lift a hold
         elif origin:
             here = self.current()
             may_sync = origin.database_id == here.database_id and origin.revision <= here.revision
@@ -73,17 +76,17 @@ class Origins:
         return may_sync
 
     def take_stock_report(self, tx: Transaction, state: AgentState, running: int) -> str:
-        """Takes the report of a stock agent, which only says how many routers it runs."""
+        """Records a report of Neutron's own L3 agent, which gives only a count of routers."""
         old, known = self._agents.find(L3, state.host), self._records.get(state.host)
         bound = len(self._routers.bindings.on_host[state.host])
         if old is None:
-            # An agent that has just started counts no router, though their namespaces are there.
-            is_in_doubt = self._has_predecessor and not self._by_state["accepted"]
-            is_held = known is None and (running > 0 or is_in_doubt)
+            # An agent that has just started reports 0 routers, though their namespaces exist.
+            may_be_foreign = self._has_predecessor and not self._by_state["accepted"]
+            is_held = known is None and (running > 0 or may_be_foreign)
         elif old.holds_foreign_routers:
             is_held = not 0 < running <= bound
         else:
-            # A database that had been in use would have declared so silent an agent dead.
+            # An agent that is long silent but still marked alive suggests a restored database.
             silence = tx.now - self._agents.last_heard(old)
             is_held = old.alive and silence > self._agents.down_time[L3] and running > bound
         status = self._agents.report(tx, state, is_held)
@@ -91,11 +94,11 @@ class Origins:
         return status
 
     def note_predecessor(self, has_predecessor: bool) -> None:
-        """Takes in whether another database has served the stock agents of this vhost."""
+        """Records whether another database has served Neutron's agents on this vhost."""
         self._has_predecessor = has_predecessor
 
     def note_deletion(self, tx: Transaction, agent: Agent) -> None:
-        """A deleted agent that returns must drop its routers, which have gone to other agents."""
+        """Remembers a deleted agent, so that it is not held if it returns with old routers."""
         if agent.holds_foreign_routers:
             tx.delete(self._records, agent.host)
         elif not self._records.get(agent.host):

@@ -1,4 +1,4 @@
-"""What a router needs on the wire: its ports, its VRRP id, and the floating IPs behind it."""
+"""Gives routers what Neutron's L3 agents need: ports, a VRRP id and floating IPs."""
 
 import ipaddress
 from collections.abc import Collection, Iterable
@@ -10,7 +10,7 @@ from moorage.db.transaction import Transaction
 from moorage.networks.ipam import Networks
 from moorage.networks.ports import Ports
 from moorage.networks.records import Location, Network, Port, Subnet
-from moorage.routers.records import Fittings, Router, Translation
+from moorage.routers.records import AgentAllocations, FloatingIpMapping, Router
 from moorage.routers.room import Routers
 from moorage_rpc.exceptions import Conflict, InvalidRequest, IpAddressInUse, MoorageError
 
@@ -23,6 +23,8 @@ _VR_IDS = range(1, 255)
 
 
 class Need(NamedTuple):
+    """A port or a VRRP id that a router's record asks for."""
+
     kind: str
     name: str  # of the interface's subnet, the gateway's network, or the VRRP id's project
 
@@ -37,7 +39,7 @@ def needs(router: Router | None) -> list[Need]:
 
 
 class RouterPorts:
-    """Unless it `makes` ports, it only removes those that their routers no longer name.
+    """Keeps each router's ports in line with its record. Without `makes`, it only removes.
 
     A router names subnets and networks by id or name, and they need not exist yet.
     """
@@ -48,7 +50,7 @@ class RouterPorts:
         self._of_router = ports.records.index(
             lambda port: port.device_id if port.device_owner in (INTERFACE, GATEWAY) else None
         )
-        self._leading_to = ports.floating_ips.index(lambda floating: floating.port_id)
+        self._floating_ips_of = ports.floating_ips.index(lambda floating: floating.port_id)
         self._with_vr_id = self._records.index(
             lambda router: (router.project_id, router.ha_vr_id) if router.ha_vr_id else None
         )
@@ -62,52 +64,58 @@ class RouterPorts:
         return next((p for p in self._of_router[router_id] if p.device_owner == GATEWAY), None)
 
     def follow_request(self, tx: Transaction, old: Router | None, new: Router | None) -> None:
-        """Refuses what the request newly asks for and cannot have. The caller tells the agents."""
+        """Updates a changed router's ports, and raises if a new need cannot be met.
+
+        The caller tells the agents.
+        """
         had = self._all_of(old.id) if old else []
         if new:
-            self._fit(tx, new, asked={*needs(new)}.difference(needs(old)))
+            self._reconcile(tx, new, required={*needs(new)}.difference(needs(old)))
         else:
             for port in had:
                 tx.delete(self._ports.records, port.id)
         for port in had:
             if port.device_owner == INTERFACE and not self._ports.records.get(port.id):
-                self.refresh(tx, self._naming_subnet_of(port))  # one of them may wait for it
+                self.refresh(tx, self._routers_on_subnet_of(port))  # its address is free now
 
     def refresh(self, tx: Transaction, router_ids: Iterable[str]) -> None:
-        """Gives stored routers what they can have now, and tells the agents of any change."""
+        """Gives routers whatever has become available, and tells the agents of changes."""
         for router in filter(None, map(self._records.get, router_ids)):
             before = router, self._all_of(router.id)
-            self._fit(tx, router, asked=())
+            self._reconcile(tx, router, required=())
             if before != (self._records.get(router.id), self._all_of(router.id)):
                 self._tell(tx, router.id)
 
     def concerned_by(self, floating_id: str) -> set[str]:
-        """The routers that last served a floating IP, and those that now might."""
+        """Returns the routers that last served a floating IP, and those that now might."""
         floating = self._ports.floating_ips.get(floating_id)
         port = self._ports.records.get(floating.port_id or "") if floating else None
-        return {*self._naming_any([floating_id]), *(self._naming_subnet_of(port) if port else ())}
+        return {
+            *self._routers_naming([floating_id]),
+            *(self._routers_on_subnet_of(port) if port else ()),
+        }
 
-    def _fit(self, tx: Transaction, router: Router, asked: Collection[Need]) -> None:
+    def _reconcile(self, tx: Transaction, router: Router, required: Collection[Need]) -> None:
         wanted = needs(router)
         for port in self._all_of(router.id):
-            if not any(self._meets(port, need) for need in wanted):
+            if not any(self._satisfies(port, need) for need in wanted):
                 tx.delete(self._ports.records, port.id)
         if not self._makes:
             return
         add = {INTERFACE: self._add_interface, GATEWAY: self._add_gateway, _VR_ID: self._add_vr_id}
         for need in wanted:
             try:
-                if not any(self._meets(port, need) for port in self._of_router[router.id]):
+                if not any(self._satisfies(port, need) for port in self._of_router[router.id]):
                     add[need.kind](tx, router, need.name)
             except MoorageError as error:
-                if need in asked:
+                if need in required:
                     raise type(error)(f"Router {router.id}: {error}") from None
                 LOG.warning("Router %s is incomplete: %s", router.id, error)
-        if (translations := self._translations(router.id)) != router.translations:
+        if (mapped := self._mapped_floating_ips(router.id)) != router.allocations.floating_ips:
             router = self._records.by_id[router.id]  # it may have a VRRP id by now
-            tx.update(self._records, router, fittings=Fittings(router.ha_vr_id, translations))
+            tx.update(self._records, router, allocations=AgentAllocations(router.ha_vr_id, mapped))
 
-    def _meets(self, port: Port, need: Need) -> bool:
+    def _satisfies(self, port: Port, need: Need) -> bool:
         if port.device_owner != need.kind:
             return False
         if need.kind == GATEWAY:
@@ -149,18 +157,19 @@ class RouterPorts:
             return
         if not (free := next((n for n in _VR_IDS if not self._with_vr_id[project, n]), None)):
             raise Conflict(f"all {len(_VR_IDS)} VRRP ids of its project's HA network are taken")
-        tx.update(self._records, router, fittings=Fittings(free, router.translations))
+        allocations = AgentAllocations(free, router.allocations.floating_ips)
+        tx.update(self._records, router, allocations=allocations)
 
-    def _translations(self, router_id: str) -> tuple[Translation, ...]:
-        """The agents translate IPv4 only."""
-        gateway = self.gateway(router_id)
+    def _mapped_floating_ips(self, router_id: str) -> tuple[FloatingIpMapping, ...]:
+        """Returns the floating IPs behind a router. The agents translate only IPv4."""
+        if not (gateway := self.gateway(router_id)):
+            return ()
         found = [
-            Translation(floating.id, floating.floating_ip_address, port.id, port.ip_address)
-            for interface in (self.interfaces(router_id) if gateway else ())
+            FloatingIpMapping(floating.id, floating.floating_ip_address, port.id, port.ip_address)
+            for interface in self.interfaces(router_id)
             for port in self._networks.ports_in[interface.subnet_id]
-            for floating in self._leading_to[port.id]
-            if gateway
-            and floating.network_id == gateway.network_id
+            for floating in self._floating_ips_of[port.id]
+            if floating.network_id == gateway.network_id
             and ":" not in floating.floating_ip_address + port.ip_address
         ]
         return tuple(sorted(found, key=lambda each: each.id))
@@ -169,8 +178,8 @@ class RouterPorts:
         networks = [old, new] if old else [new]
         names = [name for each in networks for name in (each.id, each.name)]
         names += [name for each in networks for s in each.subnets for name in (s.id, s.name)]
-        for router_id in self._naming_any(names):
-            self._fit(tx, self._records.by_id[router_id], asked=())
+        for router_id in self._routers_naming(names):
+            self._reconcile(tx, self._records.by_id[router_id], required=())
             if self._makes:  # even if its ports stay: the agents also hold the subnets' settings
                 self._tell(tx, router_id)
 
@@ -181,14 +190,14 @@ class RouterPorts:
     def _all_of(self, router_id: str) -> list[Port]:
         return sorted(self._of_router[router_id], key=lambda port: port.serial)
 
-    def _naming_subnet_of(self, port: Port) -> list[str]:
-        return self._naming_any([port.subnet_id, self._networks.subnet(port.subnet_id).name])
+    def _routers_on_subnet_of(self, port: Port) -> list[str]:
+        return self._routers_naming([port.subnet_id, self._networks.subnet(port.subnet_id).name])
 
-    def _naming_any(self, names: Iterable[str]) -> list[str]:
+    def _routers_naming(self, names: Iterable[str]) -> list[str]:
         return sorted({router.id for name in names for router in self._referring_to[name]})
 
 
 def _references(router: Router) -> set[str]:
     """Returns the names and ids of the subnets, network and floating IPs that a router uses."""
     names = {need.name for need in needs(router) if need.kind != _VR_ID}
-    return names.union(each.id for each in router.translations)
+    return names.union(each.id for each in router.allocations.floating_ips)

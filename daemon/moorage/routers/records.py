@@ -1,19 +1,21 @@
-"""Routers, their bindings, and changes of binding."""
+"""The records of routers and their bindings."""
 
 from typing import NamedTuple
 
-from msgspec import UNSET, UnsetType
+from msgspec import field
 
 from moorage.records import Json, Label, Name, Record, joined
 
 
 class Route(Record, frozen=True, forbid_unknown_fields=True):
+    """A static route of a router."""
+
     destination: Name
     nexthop: Name
 
 
 class RouterSpec(Record, frozen=True, forbid_unknown_fields=True):
-    """What a caller says about a router."""
+    """The fields of a router that a caller sets."""
 
     id: Name
     name: Label = ""
@@ -36,8 +38,8 @@ class RouterSpec(Record, frozen=True, forbid_unknown_fields=True):
         return (self.external_gateway_info or {}).get("network_id")
 
 
-class Translation(Record, frozen=True):
-    """A floating IP, and the port behind a router that it leads to."""
+class FloatingIpMapping(Record, frozen=True):
+    """A floating IP, and the port behind the router to which it is translated."""
 
     id: str
     floating_ip_address: str
@@ -45,34 +47,34 @@ class Translation(Record, frozen=True):
     fixed_ip_address: str
 
 
-class Fittings(Record, frozen=True):
-    """What a router is given while stock agents are served."""
+class AgentAllocations(Record, frozen=True, omit_defaults=True):
+    """The VRRP id and floating IPs that Neutron's L3 agents were last given for a router."""
 
     ha_vr_id: int = 0  # unique on its project's HA network
-    translations: tuple[Translation, ...] = ()  # as its agents were last told
+    floating_ips: tuple[FloatingIpMapping, ...] = field(default=(), name="translations")
 
 
 class Router(RouterSpec, frozen=True):
-    parked: bool = False  # unbound by hand, so not to be bound again unasked
-    # Not stored until it is set: an older daemon on this schema refuses a field it does not know.
-    fittings: Fittings | UnsetType = UNSET
+    """A stored router: the caller's fields, and those that moorage keeps for itself."""
+
+    # Such a router is scheduled again only on request, or when an agent syncs.
+    is_manually_unbound: bool = field(default=False, name="parked")
+    allocations: AgentAllocations = field(default=AgentAllocations(), name="fittings")
 
     @property
     def ha_vr_id(self) -> int:
-        return 0 if self.fittings is UNSET else self.fittings.ha_vr_id
-
-    @property
-    def translations(self) -> tuple[Translation, ...]:
-        return () if self.fittings is UNSET else self.fittings.translations
+        return self.allocations.ha_vr_id
 
 
 class Binding(Record, frozen=True):
+    """The assignment of a router, or of one of its replicas, to the L3 agent on a host."""
+
     router_id: str
     host: str
     binding_index: int
     ha_port_id: str | None = None
-    ha_state: str | None = None  # the agent's last word: active or standby
-    arrived_at: float = 0.0  # when a move through Neutron brought it, if one did
+    ha_state: str | None = None  # as the agent last reported: active or standby
+    arrived_at: float = 0.0  # when a move through Neutron made this binding, if one did
 
     @property
     def id(self) -> str:
@@ -85,7 +87,7 @@ class Departure(Record, frozen=True):
     host: str
     router_id: str
     target: str | None
-    is_told: bool  # False until a dead agent has returned and heard of it
+    is_told: bool  # False until a dead agent has returned and been told to remove the router
 
     @property
     def id(self) -> str:
@@ -101,7 +103,7 @@ class Stay(Record, frozen=True):
 
 
 class Move(NamedTuple):
-    """Without a source it only binds, and without a target it only unbinds."""
+    """A change of binding. Without a source it only binds; without a target it only unbinds."""
 
     router_id: str
     source: str | None

@@ -1,8 +1,8 @@
-"""The requests that create, change and bind routers."""
+"""Handles the requests that create, change and bind routers."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
-import msgspec
+from msgspec.structs import replace
 from oslo_config import cfg
 from oslo_log import log
 
@@ -11,7 +11,7 @@ from moorage.agents.room import Agents
 from moorage.db.transaction import Transaction
 from moorage.records import Json, joined, parse
 from moorage.routers.eligibility import mismatch, objection
-from moorage.routers.records import Fittings, Move, Router, RouterSpec
+from moorage.routers.records import AgentAllocations, Move, Router, RouterSpec
 from moorage.routers.room import Routers
 from moorage_rpc.exceptions import (
     Conflict,
@@ -27,15 +27,17 @@ Reaction = Callable[[Transaction, Router | None, Router | None], None]
 
 
 class Scheduling:
+    """Changes routers, and binds them on request or when an agent becomes available."""
+
     def __init__(self, conf: cfg.ConfigOpts, agents: Agents, routers: Routers) -> None:
         self._agents, self._routers, self._bindings = agents, routers, routers.bindings
         self._records = routers.records
         self._is_automatic: bool = conf.router_auto_schedule
         self._reactions: list[Reaction] = []
-        agents.on_change(self._welcome)
+        agents.on_change(self._on_agent_change)
 
     def on_change(self, reaction: Reaction) -> None:
-        """It gets the old and new router of each creation, update and deletion, and may refuse."""
+        """Registers a callback that gets each old and new router. It may raise to refuse."""
         self._reactions.append(reaction)
 
     def create(self, tx: Transaction, specs: Sequence[RouterSpec]) -> None:
@@ -43,93 +45,91 @@ class Scheduling:
         for router in map(self._routers.from_spec, specs):
             if (old := self._records.get(router.id)) is None:
                 new.append(tx.put(self._records, router))
-                self._announce(tx, None, router)
+                self._run_reactions(tx, None, router)
             elif self._routers.view(old) != self._routers.view(router):
                 raise RouterExists(f"A different router already has the id {router.id}")
         if self._is_automatic:
-            self._fill(tx, new, "created")
+            self._bind_missing(tx, new, "created")
 
     def update(self, tx: Transaction, old: Router, fields: Json) -> Router:
         if fields.get("id", old.id) != old.id:
             raise InvalidRequest("router.id cannot be changed")
         spec = parse(self._routers.view(old) | fields, RouterSpec, "router")
-        router = tx.put(self._records, _succeeding(old, self._routers.from_spec(spec)))
-        self._announce(tx, old, router)
+        router = tx.put(self._records, _with_internal_fields(old, self._routers.from_spec(spec)))
+        self._run_reactions(tx, old, router)
         told_before = self._bindings.hosts_to_notify(old)
         bound_before = self._bindings.hosts(old.id)
         if old.ha and not router.ha:
             self._keep_one_replica(tx, router)
         if (old.ha, old.project_id) != (router.ha, router.project_id):
             self._bindings.renew_ha_ports(tx, old, router)
-        held = self._bindings.hosts(router.id)
-        unsuited = [host for host in held if mismatch(router, self._agents.on_host(L3, host))]
-        self._bindings.apply(tx, self._away_from(router, unsuited), "updated")
+        bound = self._bindings.hosts(router.id)
+        unsuited = [host for host in bound if mismatch(router, self._agents.on_host(L3, host))]
+        self._bindings.apply(tx, self._moves_from(router, unsuited), "updated")
         left = {*bound_before}.difference(self._bindings.hosts(router.id))
         for host in sorted({*told_before, *self._bindings.hosts_to_notify(router)} - left):
             self._bindings.tell(tx, host, "routers_updated", routers=[router.id])
-        if self._is_automatic and not router.parked:
-            self._fill(tx, [router], "updated")
+        if self._is_automatic and not router.is_manually_unbound:
+            self._bind_missing(tx, [router], "updated")
         return router
 
     def delete(self, tx: Transaction, router: Router) -> None:
         self._bindings.delete_router(tx, router)
         tx.delete(self._records, router.id)
-        self._announce(tx, router, None)
+        self._run_reactions(tx, router, None)
 
     def bind_by_hand(self, tx: Transaction, router: Router, agent: Agent) -> None:
-        held = self._bindings.hosts(router.id)
-        if agent.agent_type == L3 and agent.host in held:
+        bound = self._bindings.hosts(router.id)
+        if agent.agent_type == L3 and agent.host in bound:
             return
         if found := objection(router, agent):
             error, reason = found
             raise error(f"Router {router.id} cannot go to {agent.host}, which {reason}")
-        if held and not router.ha:
-            raise RouterHostedByL3Agent(f"Router {router.id} is already on {held[0]}")
-        self._unpark(tx, router)
+        if bound and not router.ha:
+            raise RouterHostedByL3Agent(f"Router {router.id} is already on {bound[0]}")
+        self._allow_scheduling(tx, router)
         self._bindings.apply(tx, [Move(router.id, None, agent.host)], "manual")
 
     def unbind_by_hand(self, tx: Transaction, router: Router, agent: Agent) -> None:
         if agent.agent_type == L3 and agent.host in self._bindings.hosts(router.id):
-            tx.update(self._records, router, parked=True)
+            tx.update(self._records, router, is_manually_unbound=True)
             self._bindings.apply(tx, [Move(router.id, agent.host, None)], "manual")
 
     def schedule(self, tx: Transaction, router: Router, candidates: Collection[str] | None) -> None:
-        self._unpark(tx, router)
-        self._fill(tx, [router], "requested", self._known(candidates))
+        self._allow_scheduling(tx, router)
+        self._bind_missing(tx, [router], "requested", self._checked_hosts(candidates))
 
     def reschedule(
         self, tx: Transaction, router: Router, candidates: Collection[str] | None
     ) -> None:
-        held, among = self._bindings.hosts(router.id), self._known(candidates)
-        moves = (
-            self._away_from(router, held, among)
-            if held
-            else self._routers.planner().schedule(router, [], among)
-        )
+        bound, among = self._bindings.hosts(router.id), self._checked_hosts(candidates)
+        if bound:
+            moves = self._moves_from(router, bound, among)
+        else:
+            moves = self._routers.planner().schedule(router, [], among)
         if not moves:
             raise RouterReschedulingFailed(f"No other agent can take the router {router.id}")
-        self._unpark(tx, router)
+        self._allow_scheduling(tx, router)
         self._bindings.apply(tx, moves, "rescheduled")
 
     def adopt(self, tx: Transaction, agent: Agent, router_ids: Collection[str] | None) -> list[str]:
-        """What an agent's sync does: it takes the routers that lack it, parked ones too."""
+        """Binds to a syncing agent the routers that lack one, even those unbound by hand."""
         planner, moves = self._routers.planner(), []
         for router in self._routers.lacking_agents(router_ids):
             if planned := planner.adopt(router, self._bindings.hosts(router.id), agent.host):
                 moves += planned
-                self._unpark(tx, router)
+                self._allow_scheduling(tx, router)
         self._bindings.apply(tx, moves, "sync")
         return [move.router_id for move in moves]
 
     def note_ha_states(self, tx: Transaction, host: str, states: Mapping[str, str]) -> None:
         for router_id, state in states.items():
-            if (
-                binding := self._bindings.records.get(joined(router_id, host))
-            ) and binding.ha_port_id:
+            binding = self._bindings.records.get(joined(router_id, host))
+            if binding and binding.ha_port_id:
                 tx.update(self._bindings.records, binding, ha_state=state)
 
     def empty(self, tx: Transaction, host: str) -> None:
-        """Before its agent is deleted. A router with nowhere to go waits, unbound."""
+        """Moves all routers off an agent that will be deleted, or else leaves them unbound."""
         planner, routers = self._routers.planner(), self._routers.on_host(host)
         moves = [
             planner.move(router, host, self._bindings.hosts(router.id))
@@ -137,82 +137,76 @@ class Scheduling:
             for router in routers
         ]
         self._bindings.apply(tx, moves, "agent deleted")
-        # An agent that is only late is better than none, and its next heartbeat is no event.
+        # Use a late agent if there is no other: its next heartbeat would not trigger scheduling.
         others = {agent.host for agent in self._agents.of_type(L3)} - {host}
-        dropped = [r for r, move in zip(routers, moves, strict=True) if not move.target]
-        self._fill(tx, [each for each in dropped if not each.parked], "agent deleted", others)
+        dropped = (r for r, move in zip(routers, moves, strict=True) if not move.target)
+        waiting = [router for router in dropped if not router.is_manually_unbound]
+        self._bind_missing(tx, waiting, "agent deleted", others)
         for departure in list(self._bindings.departed_from[host]):
             tx.delete(self._bindings.departures, departure.id)
 
-    def _announce(self, tx: Transaction, old: Router | None, new: Router | None) -> None:
+    def _run_reactions(self, tx: Transaction, old: Router | None, new: Router | None) -> None:
         for reaction in self._reactions:
             reaction(tx, old, new)
 
     def _keep_one_replica(self, tx: Transaction, router: Router) -> None:
-        """The active one, unless its agent looks dead and so cannot have taken that back."""
-        quiet = self._routers.suspect_hosts()
+        """Unbinds all replicas but the active one. A dead agent's state is not trusted."""
+        suspects = self._routers.suspect_hosts()
         replicas = sorted(
             self._bindings.in_order(router.id),
-            key=lambda each: (each.host in quiet, each.ha_state != "active"),
+            key=lambda each: (each.host in suspects, each.ha_state != "active"),
         )
         spare = [Move(router.id, each.host, None) for each in replicas[1:]]
         self._bindings.apply(tx, spare, "updated")
 
-    def _away_from(
+    def _moves_from(
         self, router: Router, sources: list[str], among: Collection[str] | None = None
     ) -> list[Move]:
         if not sources:
             return []
-        planner, held, moves = self._routers.planner(), self._bindings.hosts(router.id), []
-        allowed = {
-            a.host for a in self._agents.of_type(L3) if among is None or a.host in among
-        }.difference(held)
+        planner, bound, moves = self._routers.planner(), self._bindings.hosts(router.id), []
+        allowed = {a.host for a in self._agents.of_type(L3) if among is None or a.host in among}
+        allowed.difference_update(bound)
         for source in sources:
-            if (move := planner.move(router, source, held, allowed)) and move.target:
-                held[held.index(source)] = move.target
+            if (move := planner.move(router, source, bound, allowed)) and move.target:
+                bound[bound.index(source)] = move.target
                 moves.append(move)
         return moves
 
-    def _fill(
-        self,
-        tx: Transaction,
-        routers: Iterable[Router],
-        reason: str,
-        among: Collection[str] | None = None,
+    def _bind_missing(
+        self, tx: Transaction, routers: Iterable[Router], reason: str, among: set[str] | None = None
     ) -> None:
         planner, hosts = self._routers.planner(), self._bindings.hosts
-        moves = [
-            move for router in routers for move in planner.schedule(router, hosts(router.id), among)
-        ]
+        moves = [move for r in routers for move in planner.schedule(r, hosts(r.id), among)]
         self._bindings.apply(tx, moves, reason)
 
-    def _known(self, candidates: Collection[str] | None) -> set[str] | None:
-        """As in Neutron, an empty list means any agent."""
+    def _checked_hosts(self, candidates: Collection[str] | None) -> set[str] | None:
+        """Raises for a host with no L3 agent. As in Neutron, an empty list means any."""
         return {self._agents.on_host(L3, host).host for host in candidates} if candidates else None
 
-    def _unpark(self, tx: Transaction, router: Router) -> None:
-        if router.parked:
-            tx.update(self._records, router, parked=False)
+    def _allow_scheduling(self, tx: Transaction, router: Router) -> None:
+        if router.is_manually_unbound:
+            tx.update(self._records, router, is_manually_unbound=False)
 
-    def _welcome(self, tx: Transaction, old: Agent | None, new: Agent) -> None:
+    def _on_agent_change(self, tx: Transaction, old: Agent | None, new: Agent) -> None:
         if new.agent_type != L3 or not new.alive:
             return
         if old and not old.alive:
-            self._bindings.tell_what_it_lost(tx, new.host)
-        waiting = [router for router in self._routers.lacking_agents() if not router.parked]
+            self._bindings.tell_missed_removals(tx, new.host)
+        waiting = [r for r in self._routers.lacking_agents() if not r.is_manually_unbound]
         if waiting and self._is_automatic and new.admin_state_up:
             # A heartbeat must count even if a full HA network leaves some router waiting.
             for routers in ([r for r in waiting if not r.ha], [r for r in waiting if r.ha]):
                 try:
                     with tx.savepoint():
-                        self._fill(tx, routers, "agent available")
+                        self._bind_missing(tx, routers, "agent available")
                 except Conflict as error:
-                    LOG.error("Routers go on waiting: %s", error)
+                    LOG.error("Some routers stay unbound: %s", error)
 
 
-def _succeeding(old: Router, new: Router) -> Router:
-    """The new record, with what moorage itself had noted on the old one."""
-    fittings = old.fittings
+def _with_internal_fields(old: Router, new: Router) -> Router:
+    """Copies the fields that moorage keeps for itself from the old record to the new one."""
+    allocations = old.allocations
     if old.ha_vr_id and (old.ha, old.project_id) != (new.ha, new.project_id):
-        fittings = Fittings(translations=old.translations)  # the id was of the network it leaves
-    return msgspec.structs.replace(new, parked=old.parked, fittings=fittings)
+        allocations = AgentAllocations(0, allocations.floating_ips)  # the id was the old network's
+    return replace(new, is_manually_unbound=old.is_manually_unbound, allocations=allocations)

@@ -1,4 +1,4 @@
-"""What a stock L3 agent cannot be given. No I/O."""
+"""Checks routers against what Neutron's own L3 agent can run. Nothing here does I/O."""
 
 import ipaddress
 import re
@@ -7,45 +7,43 @@ from moorage.routers.records import Route, Router
 from moorage_rpc.exceptions import InvalidRequest
 
 # The agent puts the id into the names of a namespace, files and folders.
-_FIT_ID = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
+_SAFE_ID = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
 
 
 def is_served(router: Router) -> bool:
-    """Whether its agents should run it. To them, a router that is left out is a deleted one."""
+    """Says whether agents should run the router. They delete one that a sync leaves out."""
     return (
         router.admin_state_up
         and router.status != "ALLOCATING"
-        and bool(_FIT_ID.fullmatch(router.id))
+        and bool(_SAFE_ID.fullmatch(router.id))
         and bool(router.ha_vr_id or not router.ha)
     )
 
 
-def is_sound(route: Route) -> bool:
+def is_valid_route(route: Route) -> bool:
     try:
-        network, nexthop = (
-            ipaddress.ip_network(route.destination),
-            ipaddress.ip_address(route.nexthop),
-        )
+        network = ipaddress.ip_network(route.destination)
+        nexthop = ipaddress.ip_address(route.nexthop)
     except ValueError:
         return False
     return network.version == nexthop.version and "%" not in route.destination + route.nexthop
 
 
 def check_request(old: Router | None, new: Router, is_bound: bool) -> None:
-    """Judges only what the request changes, so that an older router can still be updated."""
-    if old is None and not _FIT_ID.fullmatch(new.id):
+    """Refuses what an agent cannot run. Unchanged fields pass, so old routers can be updated."""
+    if old is None and not _SAFE_ID.fullmatch(new.id):
         raise InvalidRequest(
             f"Router {new.id}: a stock agent needs an id of at most 128 letters, digits, "
             "_ . and -, with no . or - in front"
         )
     for route in new.routes:
-        if not is_sound(route) and route not in (old.routes if old else ()):
+        if not is_valid_route(route) and route not in (old.routes if old else ()):
             raise InvalidRequest(
                 f"Router {new.id}: the route to {route.destination} via {route.nexthop} needs "
                 "a CIDR and an address of the same IP version"
             )
     if not isinstance((new.external_gateway_info or {}).get("enable_snat", True), bool):
-        raise InvalidRequest(f"Router {new.id}: external_gateway_info.enable_snat is no boolean")
+        raise InvalidRequest(f"Router {new.id}: external_gateway_info.enable_snat is not a boolean")
     is_running = old and is_bound and is_served(old) and new.admin_state_up
     if old and is_running and _ha_network(old) != _ha_network(new):
         raise InvalidRequest(

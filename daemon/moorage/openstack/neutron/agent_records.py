@@ -1,16 +1,18 @@
-"""Routers in the shape that a stock L3 agent builds its namespaces from."""
+"""Renders routers in the format that Neutron's own L3 agent builds its namespaces from."""
 
 import ipaddress
 
 from moorage.networks.ipam import Networks
 from moorage.networks.records import Port, Subnet
-from moorage.openstack.neutron.agent_limits import is_sound
+from moorage.openstack.neutron.agent_limits import is_valid_route
 from moorage.records import Json, plain
 from moorage.routers.ports import GATEWAY, RouterPorts
-from moorage.routers.records import Binding, Router, Translation
+from moorage.routers.records import Binding, FloatingIpMapping, Router
 
 
 class AgentRecords:
+    """Builds the records that `sync_routers` returns to Neutron's agents."""
+
     def __init__(self, networks: Networks, router_ports: RouterPorts, mtu: int) -> None:
         self._networks, self._router_ports, self._mtu = networks, router_ports, mtu
 
@@ -31,7 +33,7 @@ class AgentRecords:
             "external_gateway_info": None,
             "gw_port_id": gateway and gateway.id,
             "gw_port_host": gateway and host,
-            "routes": [plain(route) for route in router.routes if is_sound(route)],
+            "routes": [plain(route) for route in router.routes if is_valid_route(route)],
             "_interfaces": [self._port(p, host) for p in self._router_ports.interfaces(router.id)],
         }
         if router.external_network_id:
@@ -42,9 +44,8 @@ class AgentRecords:
             }
         if gateway:
             record["gw_port"] = self._port(gateway, host)
-            record["_floatingips"] = [
-                _floating_ip(each, router, gateway) for each in router.translations
-            ]
+            mapped = router.allocations.floating_ips
+            record["_floatingips"] = [_floating_ip(each, router, gateway) for each in mapped]
         if binding.ha_port_id:
             ha_port = self._networks.ports.by_id[binding.ha_port_id]
             record["_ha_interface"] = self._port(ha_port, host)
@@ -53,7 +54,7 @@ class AgentRecords:
 
     def _port(self, port: Port, host: str) -> Json:
         own = self._networks.subnet(port.subnet_id)
-        # The agent reads only a gateway's, and a network may have a thousand with a router each.
+        # Only a gateway lists its network's other subnets, of which there may be thousands.
         is_gateway = port.device_owner == GATEWAY
         subnets = self._networks.records.by_id[port.network_id].subnets if is_gateway else ()
         address = {"subnet_id": own.id, "ip_address": port.ip_address}
@@ -80,8 +81,8 @@ def _subnet(subnet: Subnet) -> Json:
     }
 
 
-def _floating_ip(translation: Translation, router: Router, gateway: Port) -> Json:
-    return dict(plain(translation)) | {
+def _floating_ip(mapping: FloatingIpMapping, router: Router, gateway: Port) -> Json:
+    return dict(plain(mapping)) | {
         "floating_network_id": gateway.network_id,
         "router_id": router.id,
         "status": "ACTIVE",

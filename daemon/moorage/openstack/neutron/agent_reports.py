@@ -1,4 +1,4 @@
-"""What stock agents report, and when a report shows that one has missed a cast. No I/O."""
+"""Reads the reports of Neutron's own L3 agents, and notices when one has missed a cast."""
 
 from typing import NamedTuple
 
@@ -6,11 +6,13 @@ from moorage.records import Json, Record
 
 
 class Report(Record, frozen=True):
+    """The envelope in which Neutron's agents send their state."""
+
     agent_state: Json
 
 
-class Tally(NamedTuple):
-    """What an agent runs, under the names in its report's `configurations`."""
+class ResourceCounts(NamedTuple):
+    """What an agent runs, counted under the names in its report's `configurations`."""
 
     routers: int
     ex_gw_ports: int
@@ -19,20 +21,20 @@ class Tally(NamedTuple):
 
 
 class Drift:
-    """A stock agent never syncs unasked, so a lost cast would stay lost."""
+    """Compares reported counts with expected ones, since these agents never sync unasked."""
 
     def __init__(self) -> None:
         self._streaks: dict[str, tuple[list[int], int]] = {}
 
-    def calls_for_sync(self, host: str, configurations: Json, due: Tally) -> bool:
-        """True at the 2nd, 4th, 8th... report in a row that is off by the same amounts.
+    def needs_sync(self, host: str, configurations: Json, expected: ResourceCounts) -> bool:
+        """Returns True at the 2nd, 4th, 8th... report in a row with the same differences.
 
-        An agent that is still at work is off by others each time, and one that cannot
-        build some router is not made to rebuild the rest at every report.
+        A busy agent's differences change with each report, so it is left alone. The growing
+        interval keeps an agent that cannot build one router from rebuilding the rest all the time.
         """
         gaps = [
             reported - count if isinstance(reported := configurations.get(name), int) else 0
-            for name, count in due._asdict().items()
+            for name, count in expected._asdict().items()
         ]
         earlier, streak = self._streaks.pop(host, (None, 0))
         if not any(gaps):

@@ -141,7 +141,7 @@ class Trip:
     def _others(self, router_id: str, held: list[str], tried: set[str | None]) -> Iterator[str]:
         routers = self._mirror.routers
         staying = [host for host in held if host != self.move.source and self._mirror.agent(host)]
-        while host := routers.planner().choose(routers.get(router_id), staying, but=tried):
+        while host := routers.planner().choose(routers.get(router_id), staying, tried):
             tried.add(host)
             yield host
 

@@ -1,4 +1,4 @@
-"""Checks every invariant from the records alone, trusting nothing that the rooms have derived."""
+"""Checks every invariant from the stored records, without trusting the state derived from them."""
 
 from moorage.records import Json
 from moorage.service.audit import networks, placement, routers
@@ -6,7 +6,7 @@ from moorage.service.cloud import Cloud
 
 
 def breaches(cloud: Cloud) -> list[Json]:
-    """The store must be held."""
+    """Returns every broken invariant. The caller must hold the store."""
     rules = {
         "use": placement.use,
         "capacity": placement.capacity,

@@ -1,4 +1,4 @@
-"""Compares a daemon's cache with the database, while the daemon goes on."""
+"""Compares a daemon's cache with the database, without stopping the daemon."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -12,9 +12,9 @@ from moorage.records import Json
 
 
 def stale_records(store: Store) -> list[Json]:
-    """The store must not be held."""
+    """Returns the records that differ from their rows. The caller must not hold the store."""
     with as_unavailable(), store.database.engine.connect() as connection:
-        # The lock is held only until the connection sees the same moment as the copy.
+        # The lock makes the database snapshot and the copy of the cache show the same moment.
         with store.writing():
             schema.begin_snapshot(connection)
             cached = {records: dict(records.by_id) for records in store.collections}

@@ -22,12 +22,11 @@ def addresses(cloud: Cloud) -> Iterator[str]:
 
 
 def servers(cloud: Cloud) -> Iterator[str]:
-    """Each server has its claim, ports and floating IPs, and none is left without its server."""
+    """Checks that each server has its claim and ports, and that nothing outlives its server."""
     ports, nics = cloud.ports.records, list[Nic]()
     for server in cloud.servers.records.all():
-        if server.status not in ("ACTIVE", "ERROR") and not cloud.queues.order.tasks(
-            f"server/{server.id}"
-        ):
+        tasks = cloud.queues.order.tasks(f"server/{server.id}")
+        if server.status not in ("ACTIVE", "ERROR") and not tasks:
             yield f"{server.id} is {server.status}, and has no task"
         ids = [instance.id for instance in server.instances]
         for instance in server.instances:

@@ -7,11 +7,11 @@ from moorage.placement.filters.resources import ResourceFilter
 from moorage.placement.records import Claim
 from moorage.service.cloud import Cloud
 
-# A claim's field, the host's total and its ratio.
+# Each resource's name in a claim, in a host's record, as a ratio and in `limits`.
 _RESOURCES = (
-    ("vcpus", "vcpus", "cpu_allocation_ratio"),
-    ("memory_mb", "memory_mb", "ram_allocation_ratio"),
-    ("disk_gb", "local_gb", "disk_allocation_ratio"),
+    ("vcpus", "vcpus", "cpu_allocation_ratio", "vcpu"),
+    ("memory_mb", "memory_mb", "ram_allocation_ratio", "memory_mb"),
+    ("disk_gb", "local_gb", "disk_allocation_ratio", "disk_gb"),
 )
 
 
@@ -23,39 +23,35 @@ def _claims_by_host(cloud: Cloud) -> dict[str, list[Claim]]:
 
 
 def use(cloud: Cloud) -> Iterator[str]:
-    """What decisions read equals each report plus the claims that it does not list."""
-    room, claims = cloud.placement, _claims_by_host(cloud)
-    for host_id in claims.keys() - room.hosts.by_id.keys():
+    """Checks that each host's usage equals its report plus the claims that it does not list."""
+    placement, claims = cloud.placement, _claims_by_host(cloud)
+    for host_id in claims.keys() - placement.hosts.by_id.keys():
         yield f"{claims[host_id][0].id} is claimed on {claims[host_id][0].host}, which is no host"
-    for host in room.hosts.all():
+    for host in placement.hosts.all():
         extra = [claim for claim in claims.get(host.id, ()) if claim.id not in host.instances]
-        numbers = room.cluster.numbers(room.cluster.table.row_of[host.id])
+        numbers = placement.cluster.numbers(placement.cluster.table.row_of[host.id])
         seen = numbers.vcpus_used, host.memory_mb - numbers.free_ram_mb, numbers.disk_mb_used / 1024
-        for (field, total, _), value in zip(_RESOURCES, seen, strict=True):
+        for (field, total, *_), value in zip(_RESOURCES, seen, strict=True):
             due = getattr(host, f"{total}_used") + sum(getattr(claim, field) for claim in extra)
             if value != due:
                 yield f"{host.host} counts {value:g} {field}, but its report and claims make {due}"
 
 
 def capacity(cloud: Cloud) -> Iterator[str]:
-    """The claims that were not forced fit, by themselves, under each limit that is enforced."""
-    room = cloud.placement
-    enforced = {
-        f.ratio_name for f in room.scheduler.policy.filters if isinstance(f, ResourceFilter)
-    }
+    """Checks that a host's unforced claims alone fit under each limit that a filter enforces."""
+    placement, scheduler = cloud.placement, cloud.placement.scheduler
+    enforced = {f.ratio_name for f in scheduler.filters if isinstance(f, ResourceFilter)}
     for host_id, claims in _claims_by_host(cloud).items():
-        if host := room.hosts.get(host_id):
-            limits = room.scheduler.limits(room.cluster, host_id)
-            for (field, total, ratio), limit in zip(
-                _RESOURCES, ("vcpu", "memory_mb", "disk_gb"), strict=True
-            ):
+        if host := placement.hosts.get(host_id):
+            limits = scheduler.limits(placement.cluster, host_id)
+            for field, total, ratio, limit in _RESOURCES:
                 claimed = sum(getattr(claim, field) for claim in claims if not claim.forced)
                 if ratio in enforced and getattr(host, total) and claimed > limits[limit]:
                     yield f"{host.host} has {claimed} {field} claimed of {limits[limit]:g}"
 
 
 def groups(cloud: Cloud) -> Iterator[str]:
-    """The members that moorage has placed, without being forced, keep their group's policy."""
+    """Checks that the unforced claims of each group's members obey the group's policy."""
     placed: dict[str, Counter[str]] = defaultdict(Counter)
     for claim in cloud.placement.claims.all():
         if claim.group and not claim.forced:

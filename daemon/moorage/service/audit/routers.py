@@ -24,7 +24,7 @@ def bindings(cloud: Cloud) -> Iterator[str]:
 
 
 def ha_ports(cloud: Cloud) -> Iterator[str]:
-    """Each replica has a port, and each such port a replica. Neutron keeps its own."""
+    """Checks that replicas and HA ports pair up, unless Neutron owns the ports."""
     if cloud.neutron_watch:
         return
     ports = {port.id for port in cloud.ports.records.all() if port.device_owner == DEVICE_OWNER}
@@ -38,14 +38,13 @@ def ha_ports(cloud: Cloud) -> Iterator[str]:
 
 
 def router_ports(cloud: Cloud) -> Iterator[str]:
-    """Each interface and gateway port is one that its router asks for."""
+    """Checks that each interface and gateway port is one that its router asks for."""
     networks = cloud.networks.records.by_id
     subnets = {subnet.id: subnet for network in networks.values() for subnet in network.subnets}
     for port in cloud.ports.records.all():
         if (kind := port.device_owner) in (INTERFACE, GATEWAY):
-            place = (
-                networks.get(port.network_id) if kind == GATEWAY else subnets.get(port.subnet_id)
-            )
+            network, subnet = networks.get(port.network_id), subnets.get(port.subnet_id)
+            place = network if kind == GATEWAY else subnet
             asked = needs(cloud.routers.records.get(port.device_id))
             if not place or not {(kind, place.id), (kind, place.name)}.intersection(asked):
                 yield f"{port.device_id} does not ask for its port at {port.ip_address}"

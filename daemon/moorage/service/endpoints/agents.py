@@ -1,3 +1,5 @@
+"""The RPC methods for agents."""
+
 from moorage.agents.records import AgentFilters, AgentState
 from moorage.db.transaction import Transaction
 from moorage.records import Json
@@ -15,14 +17,14 @@ class AgentsEndpoint:
     def report_state(
         self, tx: Transaction, agent_state: AgentState, time: str | None = None
     ) -> str:
-        """A heartbeat. Gives `new`, `alive` or `revived`. The agent's own `time` is ignored."""
+        """Records a heartbeat, and ignores `time`. Returns `new`, `alive` or `revived`."""
         return self._agents.report(tx, agent_state)
 
     @listing
     def list_agents(
         self, active: bool | None = None, filters: AgentFilters | None = None
     ) -> list[Json]:
-        """The agents. `active` keeps those that are both alive and open, or the others."""
+        """Lists agents. `active` selects those that are alive and open or, if false, the rest."""
         return [
             self._agents.view(agent)
             for agent in sorted(self._agents.records.all(), key=lambda a: (a.host, a.agent_type))
@@ -31,6 +33,6 @@ class AgentsEndpoint:
         ]
 
     def update_agent(self, tx: Transaction, agent_id: str, admin_state_up: bool) -> Json:
-        """Opens an agent, or closes it to new work. What it has stays."""
+        """Opens or closes an agent to new work, and moves nothing. Returns the agent."""
         agent = self._agents.change(tx, self._agents.get(agent_id), admin_state_up=admin_state_up)
         return self._agents.view(agent)

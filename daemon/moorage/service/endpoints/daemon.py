@@ -1,3 +1,5 @@
+"""The RPC methods about the daemons themselves."""
+
 from moorage.db.leadership import Membership
 from moorage.db.transaction import Transaction
 from moorage.records import Json
@@ -14,24 +16,24 @@ class DaemonEndpoint:
         self._cloud, self._membership = cloud, membership
 
     def ping(self) -> str:
-        """The id of the daemon that answers, once it is ready."""
+        """Checks that a daemon is ready. Returns its id."""
         return self._membership.id
 
     def list_daemons(self) -> list[Json]:
-        """`[{id, host, leader, consuming, seen_at}]`"""
+        """Lists the daemons. Returns `[{id, host, leader, consuming, seen_at}]`."""
         return status.daemons(self._membership)
 
     def show_status(self) -> Json:
-        """`{daemons, zones, agents, tasks, stuck: [{what, why}]}`"""
+        """Sums up the cloud. Returns `{daemons, zones, agents, tasks, stuck: [{what, why}]}`."""
         return status.status(self._cloud, self._membership)
 
     @own_snapshot
     def audit(self) -> list[Json]:
-        """`[{rule, breach}]`, with this daemon's cache checked too."""
+        """Checks the records' invariants and this daemon's cache. Returns `[{rule, breach}]`."""
         store = self._cloud.store
         return stale_records(store) + store.on_snapshot(lambda: audit.breaches(self._cloud))
 
     @heartbeat
     def probe(self, tx: Transaction, number: int) -> None:
-        """The leader's proof that heartbeats come through. Not for callers."""
+        """Records a probe by which the leader tests the heartbeats' queue. For internal use."""
         self._membership.note_probe(tx, number)

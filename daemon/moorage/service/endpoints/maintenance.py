@@ -1,3 +1,5 @@
+"""The RPC methods for failover and for the maintenance of agents."""
+
 from typing import Annotated
 
 import msgspec
@@ -18,10 +20,10 @@ class MaintenanceEndpoint:
         self._agents, self._scheduling = cloud.agents, cloud.scheduling
         self._maintenance, self._failover = cloud.maintenance, cloud.failover
         self._origins = cloud.origins
-        self._is_copy = cloud.neutron_watch is not None  # of the bindings, which may be stale
+        self._is_copy = cloud.neutron_watch is not None  # then the bindings may be out of date
 
     def delete_agent(self, tx: Transaction, agent_id: str) -> None:
-        """Forgets an agent, and schedules its routers elsewhere."""
+        """Deletes an agent, and schedules its routers elsewhere."""
         agent = self._agents.get(agent_id)
         if agent.agent_type == L3:
             self._maintenance.cancel(tx, agent.host)
@@ -31,28 +33,37 @@ class MaintenanceEndpoint:
         self._agents.delete(tx, agent)
 
     def accept_database(self, tx: Transaction, hosts: list[str] | None = None) -> list[str]:
-        """Lets these agents, or all, drop the routers of another database. Gives their hosts."""
+        """Lets held agents (by default all) sync with this database. Returns their hosts.
+
+        They then remove the routers that this database lacks.
+        """
         return self._origins.accept(tx, hosts)
 
     @long_read
     def drain_agent(
         self, tx: Transaction, host: str, rate: AboveZero | None = None, dry_run: bool = False
     ) -> list[Json]:
-        """Closes the agent and queues its moves, `rate` a second: `[{router_id, from, to}]`."""
+        """Closes an agent, and queues the moves of its routers, at most `rate` a second.
+
+        Returns the planned moves, `[{router_id, from, to}]`. With `dry_run`, nothing changes.
+        """
         agent = self._agents.on_host(L3, host)
         if not dry_run:
             self._maintenance.drain(tx, agent, rate)
         return [move.view() for move in self._maintenance.plan_drain(host)]
 
     def cancel_drain(self, tx: Transaction, host: str) -> None:
-        """Stops a drain or a restore. What has moved stays moved, and the agent stays as it is."""
+        """Stops a drain or a restore. It undoes no move, and does not open or close the agent."""
         self._maintenance.cancel(tx, self._agents.on_host(L3, host).host)
 
     @long_read
     def restore_agent(
         self, tx: Transaction, host: str, rate: AboveZero | None = None, dry_run: bool = False
     ) -> list[Json]:
-        """Opens the agent, and brings back the routers that a drain or a failover took from it."""
+        """Opens an agent, and moves back the routers that a drain or a failover took from it.
+
+        Returns the planned moves, as `drain_agent` does.
+        """
         agent = self._agents.on_host(L3, host)
         if not dry_run:
             self._maintenance.restore(tx, agent, rate)
@@ -62,14 +73,14 @@ class MaintenanceEndpoint:
     def rebalance_routers(
         self, tx: Transaction, dry_run: bool = False, rate: AboveZero | None = None
     ) -> list[Json]:
-        """`[{router_id, from, to}]`: the fewest moves that even the load, which it then queues."""
+        """Queues the fewest moves that even the load. Returns them, as `drain_agent` does."""
         moves = [move.view() for move in self._maintenance.plan_rebalance()]
         if (moves or self._is_copy) and not dry_run:
             self._maintenance.rebalance(tx, rate)
         return moves
 
     def pause_failover(self, tx: Transaction, seconds: AboveZero | None = None) -> None:
-        """Holds every failover back for a while, or until it is resumed."""
+        """Pauses all failover for `seconds`, or else until it is resumed."""
         self._failover.pause(tx, seconds)
 
     def resume_failover(self, tx: Transaction) -> None:
@@ -78,5 +89,9 @@ class MaintenanceEndpoint:
 
     @listing
     def show_failover(self) -> Json:
-        """`{mode, paused, brake, quiet, dead: [{host, routers, waiting_for, moves}]}`"""
+        """Shows the state of failover, and the moves that are planned for each dead agent.
+
+        Returns `{mode, paused, brake, quiet, dead: [{host, routers, waiting_for, moves}]}`. `quiet`
+        lists the hosts whose agents are dead, or silent for half the down time.
+        """
         return self._failover.status()

@@ -1,4 +1,4 @@
-"""What a stock L3 agent asks of neutron-server. These are served on Neutron's topics only."""
+"""The RPC methods that Neutron's own L3 agents call, served on Neutron's topics only."""
 
 from typing import Literal
 
@@ -8,7 +8,7 @@ from moorage.agents.records import L3, AgentState
 from moorage.db.transaction import Transaction
 from moorage.openstack.neutron.agent_limits import is_served
 from moorage.openstack.neutron.agent_records import AgentRecords
-from moorage.openstack.neutron.agent_reports import Drift, Report, Tally
+from moorage.openstack.neutron.agent_reports import Drift, Report, ResourceCounts
 from moorage.records import Json, joined, parse
 from moorage.routers.origins import HELD
 from moorage.routers.ports import RouterPorts
@@ -21,13 +21,15 @@ LOG = log.getLogger(__name__)
 
 
 class ReportsEndpoint:
+    """Takes the agents' heartbeats in neutron-server's place."""
+
     def __init__(self, cloud: Cloud, router_ports: RouterPorts) -> None:
         self._agents, self._routers, self._router_ports = cloud.agents, cloud.routers, router_ports
         self._origins, self._drift = cloud.origins, Drift()
 
     @heartbeat
     def report_state(self, tx: Transaction, agent_state: Report, time: str | None = None) -> str:
-        """`revived` makes an L3 agent sync. Other agents are answered, and not recorded."""
+        """Records the heartbeat of an L3 agent only. Returns `revived` to make it sync."""
         fields = agent_state.agent_state
         if fields.get("agent_type") != L3:
             return "alive"
@@ -37,28 +39,29 @@ class ReportsEndpoint:
         status = self._origins.take_stock_report(tx, state, running)
         if self._agents.on_host(L3, state.host).holds_foreign_routers:
             return status
-        if not self._drift.calls_for_sync(state.host, counts, due := self._tally(state.host)):
+        expected = self._expected_counts(state.host)
+        if not self._drift.needs_sync(state.host, counts, expected):
             return status
-        LOG.warning("The agent on %s is asked to sync: it should run %s", state.host, due)
+        LOG.warning("The agent on %s is asked to sync: it should run %s", state.host, expected)
         return "revived"
 
     @heartbeat
     @relayed
     def probe(self, tx: Transaction, number: int) -> None:
-        """The leader's probe counts once it has passed this queue and then the daemons' own."""
+        """Relays the leader's probe to the daemons' own queue, so that it tests both queues."""
 
-    def _tally(self, host: str) -> Tally:
+    def _expected_counts(self, host: str) -> ResourceCounts:
         routers = list(filter(is_served, self._routers.on_host(host)))
-        return Tally(
+        return ResourceCounts(
             len(routers),
             sum(bool(self._router_ports.gateway(router.id)) for router in routers),
             sum(len(self._router_ports.interfaces(router.id)) for router in routers),
-            sum(len(router.translations) for router in routers),
+            sum(len(router.allocations.floating_ips) for router in routers),
         )
 
 
 class L3Endpoint:
-    """The agent removes whatever an answer leaves out, so a host that is unknown gets an error."""
+    """Serves routers. An unknown host gets an error: an empty answer would strip its agent."""
 
     def __init__(
         self, cloud: Cloud, router_ports: RouterPorts, records: AgentRecords, auto_schedule: bool
@@ -69,24 +72,27 @@ class L3Endpoint:
         self._auto_schedule = auto_schedule
 
     def get_host_ha_router_count(self, host: str) -> int:
-        """Asked before the agent's first report."""
+        """Returns the host's number of HA replicas. An agent asks before its first report."""
         return sum(bool(binding.ha_port_id) for binding in self._bindings.on_host[host])
 
     def update_all_ha_network_port_statuses(self, tx: Transaction, host: str) -> None:
-        """The agent has started with no namespace, so none of its replicas is active."""
+        """Marks the host's replicas as standby, since its agent has started with no namespace."""
         states = {binding.router_id: "standby" for binding in self._bindings.on_host[host]}
         self._scheduling.note_ha_states(tx, host, states)
 
     def get_router_ids(self, tx: Transaction, host: str) -> list[str]:
-        """Opens a full sync. moorage may have asked for that, so it undoes no unbinding by hand."""
+        """Starts a full sync, and returns the ids of the host's routers.
+
+        Routers that were unbound by hand stay unbound, since moorage may have asked for this sync.
+        """
         agent = self._agents.on_host(L3, host)
-        waiting = [router.id for router in self._routers.lacking_agents() if not router.parked]
+        waiting = [r.id for r in self._routers.lacking_agents() if not r.is_manually_unbound]
         if waiting and self._auto_schedule:
             try:
                 with tx.savepoint():
                     self._scheduling.adopt(tx, agent, waiting)
             except Conflict as error:
-                LOG.error("Routers go on waiting: %s", error)
+                LOG.error("Some routers stay unbound: %s", error)
         return [router.id for router in self._served(tx, host, None)]
 
     @heartbeat
@@ -104,7 +110,7 @@ class L3Endpoint:
         self._scheduling.note_ha_states(tx, host, states)
 
     def update_floatingip_statuses(self, router_id: str, fip_statuses: dict[str, str]) -> None:
-        """A floating IP has no status here, so only a failure is worth a word."""
+        """Logs the floating IPs that failed. moorage stores no status for them."""
         for floating_id, status in fip_statuses.items():
             if status == "ERROR":
                 LOG.warning("Router %r could not set the floating IP %r up", router_id, floating_id)
@@ -112,6 +118,6 @@ class L3Endpoint:
     def _served(self, tx: Transaction, host: str, router_ids: list[str] | None) -> list[Router]:
         if self._agents.on_host(L3, host).holds_foreign_routers:
             raise WrongDatabase(f"The agent on {host} {HELD}")
-        # The leader may not have come to these yet, and a record without its ports strips them.
+        # The leader may not have made their ports yet, and the agent removes unlisted ports.
         self._router_ports.refresh(tx, [r.id for r in self._routers.on_host(host, router_ids)])
         return list(filter(is_served, self._routers.on_host(host, router_ids)))

@@ -1,4 +1,4 @@
-"""Long lists come in pages, so that no reply is too large and no other request waits long."""
+"""Splits long lists into pages, so that no reply is too large or delays other requests."""
 
 import heapq
 from collections.abc import Callable, Iterable
@@ -8,6 +8,6 @@ T = TypeVar("T")
 
 
 def page(records: Iterable[T], key: Callable[[T], Any], limit: int | None, marker: Any) -> list[T]:
-    """In the order of their keys, the first `limit` whose key follows the marker."""
+    """Returns the first `limit` records whose keys sort after `marker`, in order."""
     later = records if marker is None else (each for each in records if key(each) > marker)
     return heapq.nsmallest(limit, later, key) if limit else sorted(later, key=key)

@@ -1,3 +1,5 @@
+"""The RPC methods for the inventory and the placement of instances."""
+
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -18,8 +20,8 @@ class PlacementEndpoint:
     """Placement"""
 
     def __init__(self, cloud: Cloud) -> None:
-        self._room, self._cluster = cloud.placement, cloud.placement.cluster
-        self._store = cloud.store
+        self._placement, self._cluster = cloud.placement, cloud.placement.cluster
+        self._store, self._scheduler = cloud.store, cloud.placement.scheduler
 
     def update_inventory(
         self,
@@ -28,23 +30,23 @@ class PlacementEndpoint:
         aggregates: Sequence[Aggregate] = (),
         server_groups: Sequence[ServerGroup] = (),
     ) -> None:
-        """Adds or replaces records."""
+        """Adds or replaces hosts, aggregates and server groups."""
         try:
             inventory = Inventory(list(hosts), list(aggregates), list(server_groups))
         except ValueError as error:
             raise InvalidRequest(str(error)) from None
-        self._room.update_inventory(tx, inventory)
+        self._placement.update_inventory(tx, inventory)
 
     @listing
     def list_hosts(
         self, limit: Positive | None = None, marker: tuple[str, str] | None = None
     ) -> list[Json]:
-        """The hosts by name, with claims counted in. `marker` is the `[host, node]` to follow."""
-        return self._room.list_hosts(limit, marker)
+        """Lists hosts by name, claims counted in, starting after the `[host, node]` `marker`."""
+        return self._placement.list_hosts(limit, marker)
 
     def delete_hosts(self, tx: Transaction, hosts: list[str]) -> None:
-        """Deletes hosts with all their nodes. Refused while one has a claim."""
-        self._room.delete_hosts(tx, hosts)
+        """Deletes hosts with all their nodes. Fails if any of them has a claim."""
+        self._placement.delete_hosts(tx, hosts)
 
     def select_destinations(
         self,
@@ -52,40 +54,49 @@ class PlacementEndpoint:
         request_spec: RequestSpec,
         filter_properties: FilterProperties | None = None,
     ) -> list[Json]:
-        """`[{host, nodename, limits, alternates}]`, claimed for all instances or for none."""
-        return self._room.select_destinations(tx, Request.of(request_spec, filter_properties))
+        """Claims hosts for all instances or none. Returns a destination for each instance.
+
+        A destination is `{host, nodename, limits, alternates}`.
+        """
+        return self._placement.select_destinations(tx, Request.of(request_spec, filter_properties))
 
     def release_instances(self, tx: Transaction, instance_uuids: list[str]) -> None:
-        """Drops their claims and group memberships. Unknown ids are ignored."""
-        self._room.release_instances(tx, instance_uuids)
+        """Drops the instances' claims and group memberships. Unknown ids are ignored."""
+        self._placement.release_instances(tx, instance_uuids)
 
     @long_read
     def explain(
         self, request_spec: RequestSpec, filter_properties: FilterProperties | None = None
     ) -> Json:
-        """`{ranking, destinations, filters, weighers, reason, nearest_misses}`. Claims nothing."""
+        """Shows how a request would be decided, and claims nothing.
+
+        Returns `{ranking, destinations, filters, weighers, reason, nearest_misses}`.
+        """
         request = Request.of(request_spec, filter_properties)
-        return explain.explain(self._room.scheduler, self._cluster, request)
+        return explain.explain(self._scheduler, self._cluster, request)
 
     @long_read
     def count_capacity(
         self, request_spec: RequestSpec, filter_properties: FilterProperties | None = None
     ) -> Json:
-        """`{count}`: how many more such instances would be placed."""
+        """Counts how many more such instances would be placed. Returns `{count}`."""
         request = Request.of(request_spec, filter_properties)
-        return {"count": capacity.count_capacity(self._room.scheduler, self._cluster, request)}
+        return {"count": capacity.count_capacity(self._scheduler, self._cluster, request)}
 
     @long_read
     def report_capacity(
         self, flavors: Annotated[list[Flavor], msgspec.Meta(max_length=100)], hosts_lost: Count = 0
     ) -> list[Json]:
-        """Room by flavor and zone, also with each zone's `hosts_lost` largest hosts gone."""
-        return capacity.report_capacity(self._room.scheduler, self._cluster, flavors, hosts_lost)
+        """Counts the instances that would fit, now and without each zone's largest hosts.
+
+        Returns `[{flavor, zone, hosts, count, count_after_loss, count_after_evacuation}]`.
+        """
+        return capacity.report_capacity(self._scheduler, self._cluster, flavors, hosts_lost)
 
     def list_decisions(self, instance_uuid: Name) -> list[Json]:
-        """The recent decisions about an instance and their reasons, oldest first."""
-        return self._room.decisions(instance_uuid)
+        """Lists the recent decisions about an instance with their reasons, oldest first."""
+        return self._placement.decisions(instance_uuid)
 
     def report_shadow(self) -> Json:
-        """`{compared, agreement, differences}`: how the shadow's choices compare with Nova's."""
+        """Compares shadow mode with Nova. Returns `{compared, agreement, differences}`."""
         return agreement.report(self._store)

@@ -1,3 +1,5 @@
+"""The RPC methods for queues, modules and packages."""
+
 from moorage.db.transaction import Transaction
 from moorage.records import Json, Name, Positive
 from moorage.service.cloud import Cloud
@@ -12,11 +14,11 @@ class QueuesEndpoint:
 
     @listing
     def list_queues(self, limit: Positive = 10_000) -> list[Json]:
-        """`[{name, length, tasks}]`, empty queues included, with up to `limit` tasks of each."""
+        """Lists all queues with up to `limit` tasks each. Returns `[{name, length, tasks}]`."""
         return self._queues.listing(limit)
 
     def retry_task(self, tx: Transaction, task_id: str) -> None:
-        """Runs a task now, or as soon as the one that its queue is running ends."""
+        """Runs a task now, or as soon as its queue's running task ends."""
         self._queues.to_front(tx, [self._queues.retry(tx, self._queues.get(task_id))])
 
     def skip_task(self, tx: Transaction, task_id: str) -> None:
@@ -24,13 +26,16 @@ class QueuesEndpoint:
         self._queues.skip(tx, self._queues.get(task_id))
 
     def list_modules(self) -> list[Json]:
-        """`[{name, enabled, status, reason}]`; `pending`, `ready`, `error` or `disabled`."""
+        """Lists the modules. Returns `[{name, enabled, status, reason}]`.
+
+        `status` is `pending`, `ready`, `error` or `disabled`.
+        """
         return self._modules.listing()
 
     def configure_module(
         self, tx: Transaction, name: Name, enabled: bool | None = None, settings: Json | None = None
     ) -> None:
-        """Stores whether a module is enabled, and its settings. `global` is for global values."""
+        """Stores a module's `enabled` flag and settings. The name `global` sets global values."""
         self._modules.configure(tx, name, enabled, settings)
 
     def install_package(
@@ -44,6 +49,6 @@ class QueuesEndpoint:
         self._modules.packages.remove(tx, name)
 
     def list_packages(self) -> list[Json]:
-        """`[{name, version, status}]`; `pending`, `ready` or `removing`."""
+        """Lists packages as `[{name, version, status}]`: `pending`, `ready` or `removing`."""
         packages = sorted(self._modules.packages.records.all(), key=lambda each: each.id)
         return [{"name": p.id, "version": p.version, "status": p.status} for p in packages]
