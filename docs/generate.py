@@ -39,14 +39,16 @@ bash-completion installed, `source <(moorage complete)` completes commands and t
 OPTIONS = """\
 # Options
 
-Later files win, and a variable such as `OS_FAILOVER__MODE` wins over them. The
-[sample file](../../etc/moorage.conf.sample) has older names too. oslo.log's options apply, and so
-do [some of oslo.messaging's](../operations/rabbitmq.md)."""
+A later configuration file overrides an earlier one. An environment variable such as
+`OS_FAILOVER__MODE` overrides every file. The [sample file](../../etc/moorage.conf.sample) also
+gives the options' older names. oslo.log's options apply too, and so do
+[some of oslo.messaging's](../operations/rabbitmq.md)."""
 METRICS = """\
 # Metrics
 
-[Monitoring](../operations/monitoring.md) says how to use them. Counters and the histogram are each
-daemon's own. The gauges are the whole cloud's, but for `healthy` and `leader`.
+[Monitoring](../operations/monitoring.md) says how to use them. The counters, the histogram,
+`moorage_healthy` and `moorage_leader` describe the daemon that serves them. The other gauges
+describe the whole cloud.
 
 | Metric | Type | Labels | Meaning |
 |---|---|---|---|"""

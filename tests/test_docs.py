@@ -140,8 +140,11 @@ def shell():
 def test_the_tutorial_and_the_readme_print_what_they_show(tmp_path):
     steps = transcript(ROOT / "docs/start/tutorial.md")
     assert set(transcript(ROOT / "README.md")) <= set(steps)
-    (client := tmp_path / "client.py").write_text(*blocks(ROOT / "docs/extending/rpc.md", "python"))
-    steps.insert(-1, (f"{sys.executable} {client}; moorage why vm-1", "...Placed on ...\n"))
+    examples = "".join(blocks(ROOT / "docs/extending/rpc.md", "python"))
+    for name in re.findall(r"/etc/moorage/([\w.]+)", examples):
+        (tmp_path / name).touch()
+    (client := tmp_path / "client.py").write_text(examples.replace("/etc/moorage", str(tmp_path)))
+    steps.insert(-1, (f"{sys.executable} {client} && moorage why vm-1", "...Placed on ...\n"))
 
     def is_as_shown(shown, printed):
         return doctest.OutputChecker().check_output(

@@ -70,7 +70,8 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
         cfg.ListOpt(
             "implied_filters",
             default=["AvailabilityZoneFilter", "RamFilter", "CoreFilter", "DiskFilter"],
-            help="Filters that run last, unless they or their Aggregate twins are enabled.",
+            help="Filters that run after enabled_filters. One is left out if that list has it, "
+            "or has its variant for aggregates, such as AggregateRamFilter.",
         ),
         cfg.MultiStrOpt(
             "available_filters",
