@@ -1,1 +1,1 @@
-"""Places instances on hosts. `scheduler` decides; `room` stores what it decided."""
+"""Places instances on hosts. `Scheduler` decides, and `Placement` stores its decisions."""

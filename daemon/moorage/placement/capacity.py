@@ -1,4 +1,4 @@
-"""How full the cloud is, and how many more instances would fit."""
+"""Reports how full the cloud is, and how many more instances would fit."""
 
 import math
 from collections.abc import Sequence
@@ -16,54 +16,54 @@ from moorage.placement.search import Search
 from moorage.placement.table import Rows
 from moorage.records import Json
 
-_MOST_PER_HOST = MAX_INSTANCES  # the count for a host that nothing limits, such as a forced one
+_MAX_PER_HOST = MAX_INSTANCES  # the count for a host that nothing limits, such as a forced one
 
 
 def count_capacity(scheduler: Scheduler, cluster: Cluster, request: Request) -> int:
     search = scheduler.search(cluster, request)
     if (retry := request.properties.retry) and retry.num_attempts > scheduler.policy.max_attempts:
         return 0
-    rows, room = search.scores.rows, _room(search)
+    rows, counts = search.scores.rows, _count_per_host(search)
     group = search.request.group
     is_enforced = group and any(each.enforces == group.policy for each in search.repeated)
     if not (group and is_enforced and len(rows)):
-        return int(room.sum())
+        return int(counts.sum())
 
     # A hard policy counts by host, and a host may have several nodes.
     names = Hosts(cluster, rows).fact("host").map(object, str)
     if group.policy == "affinity":
         if not group.is_placed:
-            room = room[names == names[scheduler.policy.driver.choose(search.scores)]]
-        return int(room.sum())
+            counts = counts[names == names[scheduler.policy.driver.choose(search.scores)]]
+        return int(counts.sum())
     _, first, host_of = np.unique(names, return_index=True, return_inverse=True)
     allowed = group.max_per_host - group.members[rows[first]]
-    return int(np.minimum(np.bincount(host_of, room), allowed).sum())
+    return int(np.minimum(np.bincount(host_of, counts), allowed).sum())
 
 
 def report_capacity(
     scheduler: Scheduler, cluster: Cluster, flavors: Sequence[Flavor], hosts_lost: int
 ) -> list[Json]:
-    """Room by flavor and zone: now, and once the zone's largest hosts are lost and evacuated."""
+    """Counts what fits by flavor and zone: now, and once the zone's largest hosts are lost."""
     if not len(cluster):
         return []
-    everyone, default_zone = Hosts(cluster), scheduler.policy.default_zone
-    present = everyone.pick(cluster.table.present)
-    zone_of = everyone.metadata.map(object, _zone, default_zone)
+    hosts, default_zone = Hosts(cluster), scheduler.policy.default_zone
+    present = hosts.pick(cluster.table.present)
+    zone_of = hosts.metadata.map(object, _zone, default_zone)
     report = []
     for flavor in flavors:
         search = scheduler.search(cluster, Request.of(RequestSpec(["capacity"], flavor)))
-        room = np.zeros(len(everyone))
-        room[search.scores.rows] = _room(search)
+        counts = np.zeros(len(hosts))
+        counts[search.scores.rows] = _count_per_host(search)
         for zone in sorted(set(zone_of[present])):
             inside = present & (zone_of == zone)
-            lost = _largest(everyone, inside & everyone.up, hosts_lost)
-            left = int(room[inside].sum() - room[lost].sum())
+            lost = _largest(hosts, inside & hosts.up, hosts_lost)
+            left = int(counts[inside].sum() - counts[lost].sum())
             report.append(
                 {
                     "flavor": flavor.name or f"{flavor.vcpus}x{flavor.memory_mb}x{flavor.root_gb}",
                     "zone": zone,
                     "hosts": int(inside.sum()),
-                    "count": int(room[inside].sum()),
+                    "count": int(counts[inside].sum()),
                     "count_after_loss": left,
                     "count_after_evacuation": left - _load(Hosts(cluster, lost), flavor),
                 }
@@ -72,7 +72,7 @@ def report_capacity(
 
 
 def use_by_zone(cluster: Cluster, default_zone: str) -> list[Json]:
-    """What the hosts that are up may hold, with their ratios, and what they do hold."""
+    """Sums, for each zone, the overcommitted capacity and the usage of the hosts that are up."""
     if not len(cluster):
         return []
     hosts = Hosts(cluster)
@@ -112,7 +112,7 @@ def _largest(hosts: Hosts, among: Mask, count: int) -> Rows:
 
 
 def _load(hosts: Hosts, flavor: Flavor) -> int:
-    """What runs on the hosts, in instances of the flavor, by whichever resource gives the most."""
+    """Expresses the hosts' usage in instances of the flavor, by the resource that gives most."""
     used = (
         (hosts.vcpus_used, flavor.vcpus),
         (hosts.total_usable_ram_mb - hosts.free_ram_mb, flavor.memory_mb),
@@ -121,8 +121,8 @@ def _load(hosts: Hosts, flavor: Flavor) -> int:
     return max((math.ceil(column.sum() / size) for column, size in used if size), default=0)
 
 
-def _room(search: Search) -> Floats:
-    """How many instances each candidate would take, if it were the only one."""
+def _count_per_host(search: Search) -> Floats:
+    """Counts the instances that each candidate would take, if it were the only one."""
     rows = search.scores.rows
     rules = [each for each in search.repeated if not each.enforces]
 
@@ -134,16 +134,16 @@ def _room(search: Search) -> Floats:
                 mask &= verdict
         return mask
 
-    # A search by halves: each host has room for at least `low` and at most `high`.
+    # A binary search: each host takes at least `low` instances and at most `high`.
     monotonic = [each for each in rules if not each.may_pass_again(search.request)]
-    low, high = np.ones(len(rows)), np.full(len(rows), float(_MOST_PER_HOST))
+    low, high = np.ones(len(rows)), np.full(len(rows), float(_MAX_PER_HOST))
     while len(which := (low < high).nonzero()[0]):
         middle = (low[which] + high[which]) // 2
         takes_another = passes(monotonic, which, middle)
         low[which[takes_another]] = middle[takes_another] + 1
         high[which[~takes_another]] = middle[~takes_another]
 
-    # Any other filter may refuse at any count, so it is asked at each.
+    # The other filters may refuse at any count, so they are run for every count.
     others = [each for each in rules if each not in monotonic]
     placed = 1
     while others and len(which := (low > placed).nonzero()[0]):

@@ -1,4 +1,4 @@
-"""The inventory and the claims, kept in the form that decisions read."""
+"""Keeps the inventory and the claims in the form that the scheduler reads."""
 
 import dataclasses
 import math
@@ -15,7 +15,7 @@ from moorage.placement.table import RowsByName, Table
 
 
 class Numbers(NamedTuple):
-    """A node's row of numbers. `usable` is what is left of the total times its ratio."""
+    """The numeric fields of one node. `usable` is the total times its ratio, less the usage."""
 
     vcpus_total: float
     vcpus_used: float
@@ -35,18 +35,18 @@ class Numbers(NamedTuple):
     failed_builds: float
     hypervisor_version: float
     # The most that one more instance may ask for: what is usable, but no more than the total.
-    room_vcpus: float
-    room_ram_mb: float
-    room_disk_mb: float
+    available_vcpus: float
+    available_ram_mb: float
+    available_disk_mb: float
 
 
-# Those that `Hosts` has as fields, and that a query may name.
-NUMBER_FIELDS = tuple(name for name in Numbers._fields if not name.startswith("room_"))
+# The fields that `Hosts` exposes, and that a JsonFilter query may name.
+NUMBER_FIELDS = tuple(name for name in Numbers._fields if not name.startswith("available_"))
 
 
 @dataclasses.dataclass(slots=True)
 class Claimed:
-    """The claims on one node, and the sum of those that its own report does not cover yet."""
+    """The claims on one node, and the sums of those that its own report does not include yet."""
 
     claims: dict[str, Claim] = dataclasses.field(default_factory=dict)
     vcpus: int = 0
@@ -60,7 +60,7 @@ _UNCLAIMED = Claimed()
 
 
 class Cluster:
-    """Each `set_` method takes an old and a new record, and they may come in any order."""
+    """All hosts with their claims. `set_` methods take an old and a new record, in any order."""
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self.table = Table(len(Numbers._fields))
@@ -77,7 +77,7 @@ class Cluster:
 
     @classmethod
     def of(cls, conf: cfg.ConfigOpts, inventory: Inventory) -> "Cluster":
-        """A cluster that no store stands behind."""
+        """Builds a cluster from an inventory, without a store."""
         cluster = cls(conf)
         for aggregate in {each.id: each for each in inventory.aggregates}.values():
             cluster.set_aggregate(None, aggregate)
@@ -147,7 +147,7 @@ class Cluster:
             self.groups[new.id] = new
 
     def set_closed(self, host: str, is_closed: bool) -> None:
-        """Whether the host's compute agent is dead, or closed to new work."""
+        """Records whether the host's compute agent is dead or closed to new work."""
         (self._closed.add if is_closed else self._closed.discard)(host)
         for row in self.by_host[host]:
             self._refresh(row)
@@ -169,7 +169,7 @@ class Cluster:
         return {*group.members, *self._placed_members.get(group.id, ())}
 
     def rows_running(self, instances: Iterable[str]) -> list[int]:
-        """Every node of each host that lists or has claimed an instance, once per instance."""
+        """Returns the rows of each instance's host. A row repeats for each instance there."""
         rows: list[int] = []
         for instance in instances:
             hosts = {self.table.host(row).host for row in self.listing[instance]}
@@ -179,7 +179,7 @@ class Cluster:
         return rows
 
     def use(self, row: int) -> dict[str, Any]:
-        """The fields of a host's record that its claims add to."""
+        """Returns the usage fields of a host's record, with its claims added."""
         host = self.table.host(row)
         claimed = self._claimed.get(self.table.ids[row], _UNCLAIMED)
         use: dict[str, Any] = {
@@ -252,9 +252,9 @@ class Cluster:
             num_io_ops=int(stats.get("io_workload", 0)) + claimed.building,
             failed_builds=int(stats.get("failed_builds", 0)),
             hypervisor_version=host.hypervisor_version or 0,
-            # Nova takes 0 vCPUs for a driver that cannot count, and lets the host pass.
-            room_vcpus=min(host.vcpus, usable_vcpus) if host.vcpus else math.inf,
-            room_ram_mb=min(host.memory_mb, usable_ram_mb),
-            room_disk_mb=min(host.local_gb * 1024, usable_disk_mb),
+            # As in Nova, 0 vCPUs means that the driver cannot count them, and the host passes.
+            available_vcpus=min(host.vcpus, usable_vcpus) if host.vcpus else math.inf,
+            available_ram_mb=min(host.memory_mb, usable_ram_mb),
+            available_disk_mb=min(host.local_gb * 1024, usable_disk_mb),
         )
         self.table.up[row] = not (host.disabled or host.forced_down or host.host in self._closed)

@@ -1,4 +1,4 @@
-"""Drivers choose one of the hosts that have passed the filters."""
+"""The scheduler drivers, which choose one of the hosts that passed the filters."""
 
 import random
 from typing import Protocol
@@ -9,17 +9,17 @@ from moorage.placement.scores import Scores
 
 
 class Driver(Protocol):
-    """A plug-in is a class that takes the configuration and has these two members."""
+    """The interface of a scheduler driver. Its class is constructed with the configuration."""
 
-    #: Whether it reads the weights. If not, no weigher runs and every weight is 0.
+    #: Whether the driver reads the weights. If not, no weigher runs and every weight is 0.
     weighs: bool
 
     def choose(self, scores: Scores) -> int:
-        """The index of one candidate."""
+        """Returns the index of the chosen candidate."""
 
 
 class FilterScheduler:
-    """The best weight wins, and of equal ones the first by name."""
+    """Chooses the host with the best weight, and breaks ties by name."""
 
     weighs = True
 
@@ -36,7 +36,7 @@ class FilterScheduler:
 
 
 class ChanceScheduler:
-    """Any host that passes the filters, at random."""
+    """Chooses a host at random."""
 
     weighs = False
 

@@ -1,4 +1,4 @@
-"""The answer to `explain`: a dry run with its reasons."""
+"""Answers `explain`: a dry run of a request, with the reasons for its outcome."""
 
 from moorage.placement.cluster import Cluster
 from moorage.placement.request import Request

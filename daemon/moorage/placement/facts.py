@@ -1,4 +1,4 @@
-"""Host fields that are not numbers, held so that a question is asked once per distinct value."""
+"""Non-numeric host fields, stored so that a function runs once for each distinct value."""
 
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
@@ -13,7 +13,7 @@ _ANSWERS_KEPT = 64
 
 
 class Distinct:
-    """Numbers the distinct values of one field, and remembers answers about them."""
+    """Gives each distinct value of a field a code, and caches functions' results by code."""
 
     def __init__(self) -> None:
         self.values: list[Any] = []
@@ -28,14 +28,12 @@ class Distinct:
         return code
 
     def answers(
-        self, kind: type, question: Callable[..., Any], *arguments: Hashable
+        self, kind: type, function: Callable[..., Any], *arguments: Hashable
     ) -> NDArray[Any]:
-        known = self._answers.get(key := (question, arguments))
+        known = self._answers.get(key := (function, arguments))
         if known is None or len(known) < len(self.values):
             new_values = self.values[0 if known is None else len(known) :]
-            new: NDArray[Any] = np.fromiter(
-                (question(value, *arguments) for value in new_values), kind
-            )
+            new: NDArray[Any] = np.fromiter((function(v, *arguments) for v in new_values), kind)
             known = self._answers[key] = new if known is None else np.concatenate([known, new])
             if len(self._answers) > _ANSWERS_KEPT:
                 del self._answers[next(iter(self._answers))]
@@ -43,28 +41,28 @@ class Distinct:
 
 
 class Facts:
-    """One field of some hosts."""
+    """One non-numeric field of a set of hosts."""
 
     __slots__ = ("_codes", "_distinct")
 
     def __init__(self, distinct: Distinct, codes: NDArray[np.intp]) -> None:
         self._distinct, self._codes = distinct, codes
 
-    def test(self, question: Callable[..., bool], *arguments: Hashable) -> NDArray[np.bool_]:
-        """`question(value, *arguments)` for each host.
+    def test(self, function: Callable[..., bool], *arguments: Hashable) -> NDArray[np.bool_]:
+        """Returns `function(value, *arguments)` for each host, as a mask.
 
-        Answers are remembered by question and arguments, so pass a pure, named function.
+        Results are cached by function and arguments, so pass a pure function, and not a lambda.
         """
-        return self.map(bool, question, *arguments)
+        return self.map(bool, function, *arguments)
 
-    def map(self, kind: type, question: Callable[..., Any], *arguments: Hashable) -> NDArray[Any]:
-        return self._distinct.answers(kind, question, *arguments).take(self._codes, mode="clip")
+    def map(self, kind: type, function: Callable[..., Any], *arguments: Hashable) -> NDArray[Any]:
+        return self._distinct.answers(kind, function, *arguments).take(self._codes, mode="clip")
 
     def groups(
-        self, question: Callable[..., Any], *arguments: Hashable
+        self, function: Callable[..., Any], *arguments: Hashable
     ) -> tuple[NDArray[Any], NDArray[np.intp]]:
-        """The distinct answers in order, and for each host the index of its own."""
-        answers = self._distinct.answers(object, question, *arguments)
+        """Returns the function's distinct results, sorted, and each host's index into them."""
+        answers = self._distinct.answers(object, function, *arguments)
         distinct, indexes = np.unique(answers, return_inverse=True)
         return distinct, indexes.take(self._codes, mode="clip")
 
@@ -74,49 +72,31 @@ Metadata = frozenset[tuple[str, str]]
 
 
 def listed(metadata: Metadata, key: str) -> set[str]:
-    """The values of a key, each of which may be a list with commas."""
+    """Returns a key's values, with comma-separated lists split."""
     return {item.strip() for name, value in metadata if name == key for item in value.split(",")}
 
 
 def least(metadata: Metadata, key: str, kind: type) -> float:
-    """The smallest value of a key. NaN if it has none, or one that is not a number."""
+    """Returns a key's smallest value, or NaN if it has none or one that is not a number."""
     try:
         return float(min(kind(value) for name, value in metadata if name == key))
     except (ValueError, OverflowError):
         return np.nan
 
 
-_HOST_FIELDS = frozenset(
-    {
-        "host",
-        "nodename",
-        "hypervisor_hostname",
-        "hypervisor_type",
-        "hypervisor_version",
-        "host_ip",
-        "cpu_info",
-        "supported_instances",
-        "stats",
-        "service",
-    }
+FIELDS = frozenset(
+    {"host", "nodename", "host_ip", "cpu_info", "supported_instances", "stats", "service"}
+    | {"hypervisor_hostname", "hypervisor_type", "hypervisor_version"}
 )
 
 
-def is_field(name: str) -> bool:
-    return name in _HOST_FIELDS
-
-
 def lookup(host: Host, path: tuple[str, ...]) -> Any:
-    """The value at a path such as `("cpu_info", "topology", "cores")`, or None.
+    """Returns the value at a path such as `("cpu_info", "topology", "cores")`, or None.
 
-    A first name that is no field of the host is sought in its `stats`.
+    If the path does not begin with a field of the host, it is looked up in `stats`.
     """
     first, *rest = path
-    value: Any = None
-    if first == "service":
-        value = {"host": host.host, "disabled": host.disabled, "forced_down": host.forced_down}
-    elif first in _HOST_FIELDS:
-        value = getattr(host, first)
+    value: Any = getattr(host, first) if first in FIELDS else None
     if value is None:
         value = host.stats.get(first)
     for name in rest:

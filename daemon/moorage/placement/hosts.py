@@ -1,4 +1,4 @@
-"""What filters and weighers see: some hosts, with one read-only array for each field."""
+"""The view of hosts that filters and weighers get, with one read-only array for each field."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
@@ -15,10 +15,11 @@ from moorage.placement.table import Rows, View
 
 Mask = NDArray[np.bool_]
 Floats = NDArray[np.float64]
+Placed = tuple[Floats, Flavor]  # for each host, a number of further instances of the flavor
 
 
 class _Number:
-    """A column of `Numbers`, gathered on first use. `step` is what one more instance adds."""
+    """A column of `Numbers`, read on first use. `step` gives what one more instance adds."""
 
     def __init__(self, step: Callable[[Flavor], int] | None = None) -> None:
         self._step = step
@@ -36,7 +37,7 @@ class _Number:
 
 
 class Hosts:
-    """Fields have the names of Nova's `HostState`. Claims are counted in."""
+    """Some rows of the host table, or all. Fields have Nova's names, and include the claims."""
 
     vcpus_total = _Number()
     vcpus_used = _Number(lambda flavor: flavor.vcpus)
@@ -57,12 +58,8 @@ class Hosts:
     hypervisor_version = _Number()
 
     def __init__(
-        self,
-        cluster: Cluster,
-        rows: Rows | None = None,
-        placed: tuple[Floats, Flavor] | None = None,
+        self, cluster: Cluster, rows: Rows | None = None, placed: Placed | None = None
     ) -> None:
-        """Without `rows`, the whole table. `placed` adds so many instances to each of them."""
         self.cluster, self.rows, self.placed = cluster, rows, placed
         self._size = len(cluster.table.records)
 
@@ -70,43 +67,43 @@ class Hosts:
         return self._size if self.rows is None else len(self.rows)
 
     def pick(self, column: NDArray[Any]) -> NDArray[Any]:
-        """These hosts' part of an array that has a value for every row of the table."""
-        # "clip" spares the check of bounds.
+        """Selects these hosts' values from an array that covers the whole table."""
+        # "clip" skips the bounds check.
         return column[: self._size] if self.rows is None else column.take(self.rows, mode="clip")
 
     def row(self, index: int) -> int:
         return index if self.rows is None else int(self.rows[index])
 
     def record(self, index: int) -> Host:
-        """One host as it last reported itself."""
+        """Returns one host's last report."""
         return self.cluster.table.host(self.row(index))
 
     @property
     def up(self) -> Mask:
-        """Not disabled or forced down, and with no dead or closed compute agent."""
+        """True where the host is not disabled or forced down, nor its agent dead or closed."""
         return self.pick(self.cluster.table.up)
 
     @property
     def metadata(self) -> Facts:
-        """Each host's `facts.Metadata`."""
+        """The `(key, value)` pairs of each host's aggregates."""
         return self._facts(self.cluster.table.view("metadata", self.cluster.metadata))
 
     def fact(self, *path: str) -> Facts:
-        """Each host's value at a path; see `facts.lookup`."""
+        """Returns each host's value at a path; see `facts.lookup`."""
         return self._facts(self.cluster.table.view(path, lambda host: facts.lookup(host, path)))
 
     def derived(
         self, name: Hashable, extract: Callable[[Host], Any], kind: DTypeLike
     ) -> NDArray[Any]:
-        """A column of one's own. `extract` runs when a host reports, and must not fail."""
+        """Returns a custom column. `extract` runs whenever a host reports, and must not fail."""
         return self.pick(self.cluster.table.view(("derived", name), extract, kind).values)
 
     def metric(self, name: str) -> Floats:
-        """NaN where a host does not report it."""
+        """Returns a metric, with NaN for the hosts that do not report it."""
         return self.derived(("metric", name), lambda host: host.metrics.get(name, np.nan), float)
 
     def overridden(self, key: str, default: float | Floats, kind: type = float) -> float | Floats:
-        """The least value that a host's aggregates give for the key, or else the default."""
+        """Returns the least value that each host's aggregates give the key, or the default."""
         if key not in self.cluster.metadata_keys:
             return default
         stated = self.metadata.map(float, facts.least, key, kind)
@@ -122,7 +119,7 @@ class Hosts:
         return self.among([row for row in rows if row is not None])
 
     def running(self, instances: Sequence[str]) -> Mask:
-        """Whether the host runs, or has a claim for, any of the instances."""
+        """Marks the hosts that run, or have a claim for, any of the instances."""
         return self.among(self.cluster.rows_running(instances))
 
     def _facts(self, view: View) -> Facts:

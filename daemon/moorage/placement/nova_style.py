@@ -65,13 +65,13 @@ class NovaWeigher(Weigher):
 
 
 def _own_method(plugin: Any, name: str) -> Any:
-    """The method, unless it is that of Nova's base class, which only goes host by host."""
+    """Returns the plug-in's method, unless it is only inherited from Nova's base class."""
     method = getattr(plugin, name, None)
     return None if getattr(method, "__module__", "").startswith("nova.") else method
 
 
 class _Fields(dict[str, Any]):
-    """Nova's objects are read both by key and by attribute."""
+    """A dictionary that can also be read by attribute, as Nova's objects can."""
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -81,17 +81,15 @@ class _Fields(dict[str, Any]):
 
 
 class _Spec(_Fields):
-    """Today's `RequestSpec` and the `filter_properties` of older releases, in one."""
+    """Stands in for both Nova's `RequestSpec` and the `filter_properties` of older releases."""
 
     def __init__(self, hosts: Hosts, request: Request) -> None:
         flavor, owner = _Fields(plain(request.flavor)), plain(request.owner)
         image = _Fields(id=request.image.id, properties=_Fields(request.image.properties))
         super().__init__(plain(request.properties) | owner)
+        sizes = "vcpus", "memory_mb", "root_gb", "ephemeral_gb", "swap"
         self.update(
-            {
-                name: flavor[name]
-                for name in ("vcpus", "memory_mb", "root_gb", "ephemeral_gb", "swap")
-            },
+            {name: flavor[name] for name in sizes},
             flavor=flavor,
             instance_type=flavor,
             image=image,
@@ -118,7 +116,7 @@ class _Spec(_Fields):
 
 
 def _states(hosts: Hosts, siblings: Mapping[str, str]) -> list[SimpleNamespace]:
-    """What Nova's `HostState` would hold for each host."""
+    """Builds a stand-in for Nova's `HostState` for each host."""
     columns = {
         name: getattr(hosts, name).astype(float if name.endswith("_ratio") else int).tolist()
         for name in NUMBER_FIELDS
@@ -133,7 +131,7 @@ def _states(hosts: Hosts, siblings: Mapping[str, str]) -> list[SimpleNamespace]:
         instances = *hosts.cluster.use(hosts.row(index))["instances"], *placed[host.host]
         fields.update(
             nodename=host.nodename,
-            service={"host": host.host, "disabled": host.disabled, "forced_down": host.forced_down},
+            service=host.service,
             aggregates=[_Fields(plain(each)) for each in hosts.cluster.aggregates(host)],
             instances={uuid: _Fields(uuid=uuid) for uuid in instances},
             metrics=[_Fields(name=name, value=value) for name, value in host.metrics.items()],

@@ -11,11 +11,11 @@ _SKEW_COST = 1.5
 _LAST_GAP_BONUS = 0.15
 _LARGE_SHARE = 0.08
 _LARGE_FILL_WORTH = 0.6
-_IDLE_COST = 5  # more than the other terms can make up for
+_IDLE_COST = 5  # outweighs all other terms, so an empty host is the last choice
 
 
 class PackingWeigher(Weigher):
-    """Best fit that fills vCPUs and RAM in step, since a host out of one strands the other."""
+    """Fills hosts' vCPUs and RAM evenly, since a host that runs out of one wastes the other."""
 
     multiplier_name = "packing_weight_multiplier"
 
@@ -28,7 +28,7 @@ class PackingWeigher(Weigher):
         added_skew = skew - np.abs(cpu_before - ram_before)
         # A large instance does more to even out a host than to fill it.
         fill = np.where(cpu - cpu_before >= _LARGE_SHARE, _LARGE_FILL_WORTH, 1) * cpu
-        # On a host that is nearly full, skew is past mending and the gap is best used.
+        # On a nearly full host the skew can no longer be evened out, so fill the last gap.
         last_gap = skew / (0.05 + (1 - cpu) + (1 - ram))
         score: Floats = fill - _SKEW_COST * (skew + added_skew) + _LAST_GAP_BONUS * last_gap
         score[hosts.num_instances == 0] -= _IDLE_COST
@@ -36,6 +36,6 @@ class PackingWeigher(Weigher):
 
 
 def _filled(capacity: Floats, usable: Floats, wanted: int) -> tuple[Floats, Floats]:
-    """The share of each host that is taken, before and after the instance."""
+    """Returns the share of each host that is used, before and after placing the instance."""
     taken, capacity = capacity - usable, np.maximum(capacity, 1)
     return np.minimum(taken / capacity, 1), np.minimum((taken + wanted) / capacity, 1)

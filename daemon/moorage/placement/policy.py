@@ -1,4 +1,4 @@
-"""The driver, filters and weighers that a configuration asks for."""
+"""Loads the driver, filters and weighers that the configuration names."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -9,15 +9,17 @@ from moorage.conf.plugins import Plugins
 from moorage.placement import filters, weighers
 from moorage.placement.drivers import Driver
 from moorage.placement.nova_style import NovaFilter, NovaWeigher
-from moorage.placement.rules import Filter, Weigher
+from moorage.placement.rules import Filter, Weigher, rules_in
 from moorage_rpc.exceptions import InvalidConfiguration, InvalidRequest
+
+BUILT_IN_WEIGHERS = rules_in(Weigher, weighers)
 
 _FILTERS = "[filter_scheduler] enabled_filters"
 _WEIGHERS = "[filter_scheduler] weight_classes"
 
 
 class Policy:
-    """Raises `InvalidConfiguration` for a name that it cannot find."""
+    """The configured driver, filters and weighers. An unknown name is a configuration error."""
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self._conf = conf
@@ -41,18 +43,18 @@ class Policy:
         self.weigh_with(self._weighers(options.weight_classes))
 
     def weigh_with(self, chosen: list[Weigher]) -> None:
-        """Any thread may call it: a request that is under way keeps the weighers that it has."""
+        """Replaces the weighers, from any thread. Running requests keep the old ones."""
         self.weighers = chosen
         self.active_weighers = [w for w in chosen if self.driver.weighs and not w.is_idle]
 
     def own_filters(self, names: Sequence[str]) -> list[Filter]:
-        """A request's own list. It may name what is installed, but can have nothing imported."""
+        """Returns the filters that a request names. A request cannot have a class imported."""
         if unknown := [name for name in names if name not in self._known.classes]:
             raise InvalidRequest(f"filter_class_names: {', '.join(unknown)} is unknown")
         return self._with_implied(self._filters(names, _FILTERS))
 
     def named(self, names: Iterable[str]) -> list[Filter]:
-        """Just these, with no implied one."""
+        """Returns exactly these filters, without the implied ones."""
         return self._filters(names, _FILTERS)
 
     def _with_implied(self, chosen: list[Filter]) -> list[Filter]:
@@ -69,11 +71,11 @@ class Policy:
         return [self._made[name] for name in found]
 
     def _weighers(self, names: Iterable[str]) -> list[Weigher]:
-        known = Plugins("moorage.weighers", weighers.BUILT_IN)
+        known = Plugins("moorage.weighers", BUILT_IN_WEIGHERS)
         found: dict[str, Any] = {}
         for name in names:
             if name.rpartition(".")[2] in ("all_weighers", "all"):
-                found |= {each.__name__: each for each in weighers.NOVAS}
+                found |= BUILT_IN_WEIGHERS
             elif name:
                 found |= [known.find(name, _WEIGHERS)]
         return [

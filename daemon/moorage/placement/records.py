@@ -1,4 +1,4 @@
-"""The inventory, and the claims on it."""
+"""The records of the inventory, and of the claims on it."""
 
 import functools
 import ipaddress
@@ -23,7 +23,7 @@ def _shared(text: bytes) -> Any:
 
 
 def as_text(values: dict[str, Any]) -> dict[str, str]:
-    """Nova keeps metadata and extra specs as text, but people write `"ssd": true`."""
+    """Converts values to text, as Nova stores them, since people also write `"ssd": true`."""
     return {
         key: value if isinstance(value, str) else msgspec.json.encode(value).decode()
         for key, value in values.items()
@@ -31,7 +31,7 @@ def as_text(values: dict[str, Any]) -> dict[str, str]:
 
 
 class Host(Record, frozen=True, forbid_unknown_fields=True):
-    """One compute node, as it last reported itself. A host may have several."""
+    """One compute node, as it last reported itself. A host may have several nodes."""
 
     host: Name
     vcpus: Count
@@ -77,11 +77,17 @@ class Host(Record, frozen=True, forbid_unknown_fields=True):
         return self.hypervisor_hostname or self.host
 
     @property
+    def service(self) -> Json:
+        return {"host": self.host, "disabled": self.disabled, "forced_down": self.forced_down}
+
+    @property
     def id(self) -> str:
         return joined(self.host, self.nodename)
 
 
 class Aggregate(Record, frozen=True, forbid_unknown_fields=True):
+    """A named set of hosts, with metadata that filters and weighers read."""
+
     name: Name
     hosts: tuple[Name, ...] = ()
     metadata: dict[str, Scalar] = {}
@@ -95,11 +101,13 @@ class Aggregate(Record, frozen=True, forbid_unknown_fields=True):
 
 
 class GroupRules(Record, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The parameters of a server group's policy."""
+
     max_server_per_host: Positive = 1
 
 
 class ServerGroup(Record, frozen=True, forbid_unknown_fields=True):
-    """`members` are the declared ones. Those that moorage placed are known by their claims."""
+    """A server group. `members` are the declared ones; placed ones are known by their claims."""
 
     uuid: Name
     policy: GroupPolicy
@@ -111,14 +119,14 @@ class ServerGroup(Record, frozen=True, forbid_unknown_fields=True):
     def id(self) -> str:
         return self.uuid
 
-    def may_ask_more(self, old: "ServerGroup | None") -> bool:
-        """Whether members that kept the old group's policy could break this one's."""
+    def may_be_stricter(self, old: "ServerGroup | None") -> bool:
+        """Says whether members that obeyed the old group's policy could break this one's."""
         if old is None or (old.policy, old.rules) != (self.policy, self.rules):
             return True
         return not set(self.members) <= set(old.members)
 
     def breach(self, hosts: Mapping[str, int]) -> str | None:
-        """How members break the policy, given their number on each host."""
+        """Describes how the members break the policy, given their number on each host."""
         if self.policy == "affinity" and len(hosts) > 1:
             return f"the affinity group {self.id} is on {', '.join(sorted(hosts))}"
         for host, count in hosts.items() if self.policy == "anti-affinity" else ():
@@ -128,6 +136,8 @@ class ServerGroup(Record, frozen=True, forbid_unknown_fields=True):
 
 
 class Inventory(Record, frozen=True, forbid_unknown_fields=True):
+    """The contents of an inventory file, or of one `update_inventory` call."""
+
     hosts: list[Host] = []
     aggregates: list[Aggregate] = []
     server_groups: list[ServerGroup] = []
@@ -142,7 +152,7 @@ class Inventory(Record, frozen=True, forbid_unknown_fields=True):
 
 
 class Claim(Record, frozen=True, omit_defaults=True):
-    """Room kept for one instance, whose uuid is the id."""
+    """The resources reserved on a node for one instance, whose uuid is the id."""
 
     id: str
     host: str
@@ -154,7 +164,7 @@ class Claim(Record, frozen=True, omit_defaults=True):
     building: bool = True  # counts as an I/O operation until the host next reports
     alternates: tuple[str, ...] = ()
     image_properties: tuple[tuple[str, str], ...] = ()
-    forced: bool = False  # no filter was asked, so it may break limits and policies
+    forced: bool = False  # it skipped the filters, so it may break limits and policies
 
     @property
     def host_id(self) -> str:

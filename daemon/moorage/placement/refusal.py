@@ -1,4 +1,4 @@
-"""Says why a request was refused, and which hosts came nearest."""
+"""Explains why a request was refused, and which hosts came nearest to passing."""
 
 import itertools
 from collections.abc import Sequence
@@ -15,14 +15,20 @@ _NEAREST = 3
 
 
 class Refusal(NamedTuple):
+    """The reason why a request got no host."""
+
     filter: str | None  # the one that removed the last host
     summary: str
     nearest_misses: Sequence[str] = ()
 
     @property
     def reason(self) -> str:
+        return f"No valid host was found. {self.details}"
+
+    @property
+    def details(self) -> str:
         nearest = f" Nearest: {'; '.join(self.nearest_misses)}." if self.nearest_misses else ""
-        return f"No valid host was found. {self.summary}{nearest}"
+        return self.summary + nearest
 
 
 def explain_refusal(search: Search, wanted: int) -> Refusal:
@@ -38,7 +44,7 @@ def explain_refusal(search: Search, wanted: int) -> Refusal:
 
 
 def _nearest_misses(search: Search) -> list[str]:
-    """Of the hosts that fail the fewest filters, the closest for each filter in turn."""
+    """Describes the hosts that fail the fewest filters, taking the closest for each filter."""
     untouched, filters = Hosts(search.cluster), search.all_filters
     filled = search.hosts(np.arange(len(untouched))) if search.placed else untouched
     present = untouched.pick(search.cluster.table.present)

@@ -26,6 +26,8 @@ _OLD_IMAGE_PROPERTIES = {
 
 
 class Flavor(Record, frozen=True):
+    """The size of an instance, and its extra specs."""
+
     vcpus: Count
     memory_mb: Count
     root_gb: Count
@@ -40,24 +42,27 @@ class Flavor(Record, frozen=True):
 
     @property
     def disk_gb(self) -> int:
-        """What a claim takes. As in Nova, swap must fit but is not claimed."""
+        """The disk that a claim takes. As in Nova, swap must fit but is not claimed."""
         return self.root_gb + self.ephemeral_gb
 
 
 class Image(Record, frozen=True):
+    """An instance's image. Old property names are translated to Nova's current ones."""
+
     id: str | None = None
     properties: Json = {}
 
     def __post_init__(self) -> None:
         if self.properties:
             given = as_text({k: v for k, v in self.properties.items() if v is not None})
-            old = {
-                new: given.pop(old) for old, new in _OLD_IMAGE_PROPERTIES.items() if old in given
-            }
-            force_setattr(self, "properties", old | given)
+            names = _OLD_IMAGE_PROPERTIES.items()
+            renamed = {new: given.pop(old) for old, new in names if old in given}
+            force_setattr(self, "properties", renamed | given)
 
 
 class InstanceProperties(Record, frozen=True):
+    """The owner and the zone of the instances."""
+
     project_id: str | None = None
     user_id: str | None = None
     availability_zone: str | None = None
@@ -66,6 +71,8 @@ class InstanceProperties(Record, frozen=True):
 
 
 class RequestSpec(Record, frozen=True):
+    """The instances to place, which all have the same flavor and image."""
+
     instance_uuids: Annotated[list[Name], msgspec.Meta(min_length=1)]
     instance_type: Flavor
     instance_properties: InstanceProperties | None = None
@@ -82,11 +89,15 @@ class RequestSpec(Record, frozen=True):
 
 
 class Retry(Record, frozen=True):
+    """The earlier attempts to build the instances, and the nodes on which they failed."""
+
     num_attempts: Count = 1
     hosts: list[tuple[str, str]] = []
 
 
 class FilterProperties(Record, frozen=True):
+    """A request's hints, and the hosts that it forces or rules out."""
+
     scheduler_hints: Json | None = None
     ignore_hosts: list[str] | None = None
     force_hosts: list[str] | None = None
@@ -117,11 +128,11 @@ class GroupSpec(Record, frozen=True):
     policy: GroupPolicy
     max_per_host: int = 1
     member_ids: Collection[str] = ()
-    hosts: Collection[str] = ()  # where the caller knows the group to run
+    hosts: Collection[str] = ()  # the group's hosts, if the caller knows them
 
 
 class Group(msgspec.Struct, frozen=True):
-    """A server group with the places of its members, as filters and weighers read it."""
+    """A server group with its members' hosts, as filters and weighers read it."""
 
     uuid: str
     policy: GroupPolicy
@@ -146,8 +157,8 @@ class Request(msgspec.Struct, frozen=True):
     is_rebuild: bool = False  # the instance stays on its host, and only its image changes
     checks_forced_hosts: bool = False
     group_spec: GroupSpec | None = None  # None: the hint `group` may name a stored group
-    siblings: Mapping[str, str] = {}  # the host of each of its instances that is placed so far
-    group: Group | None = None  # set by a `Search`, in a copy of its own
+    siblings: Mapping[str, str] = {}  # the hosts of the instances placed so far
+    group: Group | None = None  # set only in the copy that a `Search` makes
 
     @classmethod
     def of(
@@ -160,7 +171,7 @@ class Request(msgspec.Struct, frozen=True):
 
     @property
     def is_forced(self) -> bool:
-        """Whether the request names its hosts, and so skips the filters."""
+        """Whether the request forces its hosts, and so skips the filters."""
         names_hosts = bool(self.properties.force_hosts or self.properties.force_nodes)
         return names_hosts and not self.checks_forced_hosts
 
@@ -172,7 +183,7 @@ class Request(msgspec.Struct, frozen=True):
         return values
 
     def hint(self, name: str) -> str | None:
-        """A hint with one value, which Nova's API may have wrapped in a list."""
+        """Returns a hint that has one value, which Nova's API may have wrapped in a list."""
         if name not in self.hints:
             return None
         values = self.hint_list(name)

@@ -24,10 +24,12 @@ from moorage_rpc.exceptions import (
     NoValidHost,
 )
 
-_EVENT = "scheduler.select_destinations"
+EVENT = "scheduler.select_destinations"
 
 
 class Placement:
+    """Changes the stored hosts, aggregates, groups and claims, which `cluster` follows."""
+
     def __init__(self, store: Store, conf: cfg.ConfigOpts, agents: Agents) -> None:
         self._store = store
         self.scheduler = Scheduler(Policy(conf))
@@ -45,34 +47,28 @@ class Placement:
         self._group_checks: list[Callable[[list[ServerGroup]], None]] = []
 
     def on_stricter_groups(self, check: Callable[[list[ServerGroup]], None]) -> None:
-        """Lets a higher room refuse groups that have a new policy, new rules or more members."""
+        """Registers a check that may refuse a group's new policy, rules or members."""
         self._group_checks.append(check)
 
     def update_inventory(self, tx: Transaction, inventory: Inventory) -> None:
         for aggregate in inventory.aggregates:
             tx.put(self.aggregates, aggregate)
-        stricter = [g for g in inventory.server_groups if g.may_ask_more(self.groups.get(g.id))]
+        stricter = [g for g in inventory.server_groups if g.may_be_stricter(self.groups.get(g.id))]
         for group in inventory.server_groups:
             tx.put(self.groups, group)
         for check in self._group_checks if stricter else ():
             check(stricter)
-        dropped = [claim for host in inventory.hosts for claim in self._report(tx, host)]
+        dropped = [claim for host in inventory.hosts for claim in self._store_host(tx, host)]
         for claim in dropped:
             if rows := self.cluster.listing[claim.id]:  # it has migrated, and stays in its group
                 host = self.cluster.table.host(rows[0])
-                tx.update(
-                    self.claims,
-                    claim,
-                    host=host.host,
-                    nodename=host.nodename,
-                    building=False,
-                    forced=True,
-                )
+                place = {"host": host.host, "nodename": host.nodename}
+                tx.update(self.claims, claim, **place, building=False, forced=True)
             else:
                 tx.delete(self.claims, claim.id)
 
-    def _report(self, tx: Transaction, host: Host) -> list[Claim]:
-        """Stores a host's record, and gives the claims that it has listed and no longer lists."""
+    def _store_host(self, tx: Transaction, host: Host) -> list[Claim]:
+        """Stores a host's report, and returns the claims of the instances that have left it."""
         old = self.hosts.get(host.id)
         tx.put(self.hosts, host)
         claims = list(self.cluster.claims_on(host.id))
@@ -119,7 +115,7 @@ class Placement:
                 place = {"host": claim.host, "nodename": claim.nodename, "filters": steps}
                 tx.note("instance", claim.id, place | choice)
         destinations = self.scheduler.destinations(self.cluster, plan)
-        tx.notify(f"{_EVENT}.end", {"instance_uuids": uuids, "destinations": destinations})
+        tx.notify(f"{EVENT}.end", {"instance_uuids": uuids, "destinations": destinations})
         return destinations
 
     def release_instances(self, tx: Transaction, uuids: Sequence[str]) -> None:
@@ -133,14 +129,13 @@ class Placement:
     def decisions(self, uuid: str) -> list[Json]:
         if notes := history.notes(self._store.database.connection, "instance", uuid):
             return notes
-        raise DecisionNotFound(
-            f"None of the last {history.DECISIONS_KEPT:,} decisions is about {uuid}"
-        )
+        kept = history.DECISIONS_KEPT
+        raise DecisionNotFound(f"None of the last {kept:,} decisions is about {uuid}")
 
     def _record_refusal(self, tx: Transaction, uuids: Sequence[str], why: Json) -> None:
         def record() -> None:
             cause = {"reason": why["reason"], "filter": why.get("filter")}
-            tx.notify(f"{_EVENT}.error", {"instance_uuids": uuids, **cause})
+            tx.notify(f"{EVENT}.error", {"instance_uuids": uuids, **cause})
             for uuid in uuids:
                 tx.note("instance", uuid, why)
 

@@ -1,6 +1,8 @@
-"""What a filter and a weigher are. A plug-in subclasses one of the two."""
+"""The base classes of filters and weighers. A plug-in subclasses one of the two."""
 
-from typing import ClassVar
+import inspect
+from types import ModuleType
+from typing import Any, ClassVar
 
 from oslo_config import cfg
 
@@ -11,7 +13,7 @@ from moorage_rpc.exceptions import InvalidConfiguration
 
 
 class Rule:
-    """Judges all hosts at once, each on its own merits, and does no I/O."""
+    """A filter or weigher. It judges all hosts in one call, each by itself, and does no I/O."""
 
     #: The server group policy that this rule enforces, if any.
     enforces: ClassVar[str | None] = None
@@ -23,44 +25,46 @@ class Rule:
 
 
 class Filter(Rule):
+    """Decides which hosts can take an instance."""
+
     #: Completes "cmp-07 ...", for a host that does not pass.
     reason = "does not pass"
     #: Whether the verdict for a request's first instance holds for the others.
     once_per_request = False
     #: False if a host that is refused could pass again by getting more instances.
     is_monotonic = True
-    #: True for a filter that goes host by host, and so should see only those that are left.
+    #: True for a filter that goes host by host, which then sees only the hosts that are left.
     is_slow = False
     #: Whether it also judges Nova's rebuilds, which keep the host and change only the image.
     runs_on_rebuild = False
 
     def __call__(self, hosts: Hosts, request: Request) -> Mask | None:
-        """Which hosts pass, or None if the filter has nothing to say about this request."""
+        """Returns a mask of the hosts that pass, or None if the filter does not apply."""
         raise NotImplementedError
 
     def may_pass_again(self, request: Request) -> bool:
-        """Whether a host that it refuses could pass by getting more instances of this request."""
+        """Says whether a refused host could pass after getting more of these instances."""
         return not self.is_monotonic
 
     def shortfall(self, hosts: Hosts, request: Request) -> Floats | None:
-        """By how much each host misses, if that can be measured."""
+        """Returns by how much each host misses, if that can be measured."""
         return None
 
     def explain(self, host: Hosts, request: Request) -> str:
-        """Why the one given host does not pass."""
+        """Says why the one given host does not pass."""
         return self.reason
 
 
 class Weigher(Rule):
-    """Its raw values are scaled to 0..1 over the candidates, then multiplied."""
+    """Rates hosts. Its raw values are scaled to 0..1 over the candidates, then multiplied."""
 
     #: The name of the multiplier in [filter_scheduler] and in aggregates' metadata.
     multiplier_name: ClassVar[str | None] = None
     #: The field of `Hosts` that is the raw value. A weigher with one needs no `__call__`.
     column: ClassVar[str | None] = None
-    #: True if, as it is configured, it can never tell two hosts apart.
+    #: True if, as configured, the weigher gives every host the same value.
     is_idle = False
-    #: Fixed ends of the scale. Raw values beyond them are held to them.
+    #: Fixed ends of the scale. Raw values beyond them are clipped.
     minval: float | None = None
     maxval: float | None = None
 
@@ -76,7 +80,7 @@ class Weigher(Rule):
             self.default_multiplier = conf.filter_scheduler[name]
 
     def __call__(self, hosts: Hosts, request: Request) -> Floats | None:
-        """Raw values, higher being better, or None if all hosts are alike for this request."""
+        """Returns raw values, higher being better, or None if all hosts are alike."""
         if self.column is None:
             raise NotImplementedError
         values: Floats = getattr(hosts, self.column)
@@ -88,8 +92,15 @@ class Weigher(Rule):
         return self.default_multiplier
 
 
+def rules_in(base: type[Rule], *modules: ModuleType) -> dict[str, Any]:
+    """Finds, by name, every concrete subclass of `base` in the modules, in order of definition."""
+    classes = (each for m in modules for each in vars(m).values() if inspect.isclass(each))
+    found = (each for each in classes if base in each.__mro__[1:] and not inspect.isabstract(each))
+    return {each.__name__: each for each in found if not each.__name__.startswith("_")}
+
+
 def weighted_names(pairs: list[str], option: str) -> list[tuple[str, float]]:
-    """Reads an option of the form `NAME=NUMBER,...`."""
+    """Parses `NAME=NUMBER,...`. oslo.config's `Dict` would take `a,b=1` as one pair."""
     try:
         return [(name.strip(), float(number)) for name, number in (p.split("=") for p in pairs)]
     except ValueError:

@@ -1,4 +1,4 @@
-"""From a cluster and a request to a plan. Nothing here changes the cluster or does I/O."""
+"""Turns a cluster and a request into a plan. Nothing here changes the cluster or does I/O."""
 
 import dataclasses
 import functools
@@ -8,33 +8,35 @@ from typing import Any
 import numpy as np
 
 from moorage.placement import filters as built_in
-from moorage.placement import weighers as built_in_weighers
 from moorage.placement.cluster import Cluster
 from moorage.placement.filters import named
 from moorage.placement.filters.resources import ResourceFilter
 from moorage.placement.hosts import Hosts
-from moorage.placement.policy import Policy
+from moorage.placement.policy import BUILT_IN_WEIGHERS, Policy
 from moorage.placement.records import Claim, Host
 from moorage.placement.refusal import Refusal, explain_refusal
 from moorage.placement.request import MAX_INSTANCES_TIMES_HOSTS, GroupSpec, Request
 from moorage.placement.rules import Filter
 from moorage.placement.search import Search
 from moorage.placement.unsupported import refuse_unsupported
+from moorage.placement.weighers import ImagePropertiesWeigher
 from moorage.records import Json
 from moorage_rpc.exceptions import InvalidRequest, ServerGroupNotFound
 
 
 @dataclasses.dataclass
 class Plan:
+    """The outcome of a request: a claim for each instance, or else a refusal."""
+
     search: Search | None  # None if no instance needed a host
     claims: list[Claim]  # one for each instance, old or new; empty if refused
     choices: dict[str, Json]  # for each new claim, why its host won
     wanted: int = 0
-    problem: str | None = None  # a refusal that no filter is behind
+    problem: str | None = None  # the reason for a refusal that no filter caused
 
     @functools.cached_property
     def refusal(self) -> Refusal | None:
-        """Worked out on first use, which must come before the cluster changes."""
+        """The reason for a refusal. It is computed lazily: read it before the cluster changes."""
         if self.claims:
             return None
         if self.problem or self.search is None:
@@ -47,37 +49,36 @@ class Plan:
 
 
 class Scheduler:
-    """Decides for moorage's own requests and for Nova's."""
+    """Decides moorage's own requests and Nova's. `filters` replaces the policy's filters."""
 
     def __init__(self, policy: Policy, filters: Sequence[Filter] | None = None) -> None:
-        """`filters` replaces the policy's."""
         self.policy, self.filters = policy, policy.filters if filters is None else filters
 
     def plan(self, cluster: Cluster, request: Request) -> Plan:
-        """Finds hosts for all of the instances or for none. One that has a claim keeps its host."""
+        """Finds hosts for all instances or for none. An instance with a claim keeps its host."""
         uuids, properties = request.spec.instance_uuids, request.properties
         if len(uuids) * len(cluster) > MAX_INSTANCES_TIMES_HOSTS:
             raise InvalidRequest(
                 f"{len(uuids):,} instances times {len(cluster):,} hosts is past the limit of "
                 f"10^8 ({MAX_INSTANCES_TIMES_HOSTS:,})"
             )
-        held = {uuid: claim for uuid in uuids if (claim := cluster.claims.get(uuid))}
-        moving = [uuid for uuid, c in held.items() if properties.excludes(c.host, c.nodename)]
+        claims = {uuid: claim for uuid in uuids if (claim := cluster.claims.get(uuid))}
+        moving = [uuid for uuid, c in claims.items() if properties.excludes(c.host, c.nodename)]
         for uuid in moving:
-            del held[uuid]
-        wanted = [uuid for uuid in uuids if uuid not in held]
+            del claims[uuid]
+        wanted = [uuid for uuid in uuids if uuid not in claims]
         refuse_unsupported(request)
         group = self._group_of(cluster, request)
         if not wanted:
-            return Plan(None, list(held.values()), {})
+            return Plan(None, list(claims.values()), {})
         if properties.retry and properties.retry.num_attempts > self.policy.max_attempts:
             problem = f"retry.num_attempts exceeds max_attempts ({self.policy.max_attempts})."
             return Plan(None, [], {}, problem=problem)
         filters = self._filters_for(request, (), is_move=bool(moving))
         search = Search(cluster, request, filters, self.policy.active_weighers, wanted, group)
         new, choices = self._place(search, wanted)
-        held |= new
-        return Plan(search, [held[u] for u in uuids] if new else [], choices, len(wanted))
+        claims |= new
+        return Plan(search, [claims[u] for u in uuids] if new else [], choices, len(wanted))
 
     def search(self, cluster: Cluster, request: Request, limits: Sequence[Filter] = ()) -> Search:
         """Finds the candidates for the request's first instance, as if it had no claim."""
@@ -87,7 +88,7 @@ class Scheduler:
         return Search(cluster, request, filters, self.policy.active_weighers, uuids, group)
 
     def choose(self, search: Search) -> tuple[int, Json]:
-        """Gives the index of the candidate that wins, and the reasons why."""
+        """Returns the index of the winning candidate, and the reasons why it won."""
         scores = search.scores
         index = self.policy.driver.choose(scores)
         weights = {"weight": scores.weight(index), "weighers": scores.shares(index)}
@@ -106,14 +107,14 @@ class Scheduler:
         return [*first, *chosen] if first else chosen
 
     def _group_of(self, cluster: Cluster, request: Request) -> GroupSpec | None:
-        """Gives the request's group, and refuses a stored one whose policy nothing enforces."""
+        """Returns the request's group. Refuses a stored one whose policy nothing enforces."""
         if request.group_spec or not (group_id := request.hint("group")):
             return request.group_spec
         if not (group := cluster.groups.get(group_id)):
             raise ServerGroupNotFound(f"scheduler_hints.group: no server group is {group_id}")
         in_use = (*self._configured(request), *self.policy.active_weighers)
         if all(rule.enforces != group.policy for rule in in_use):
-            rules = (*built_in.BUILT_IN.values(), *built_in_weighers.NOVAS)
+            rules = (*built_in.BUILT_IN.values(), *BUILT_IN_WEIGHERS.values())
             needed = next(rule.__name__ for rule in rules if rule.enforces == group.policy)
             raise InvalidRequest(
                 f"Server group {group_id} has the policy {group.policy}, but {needed} is not in use"
@@ -122,7 +123,7 @@ class Scheduler:
         return GroupSpec(group.uuid, group.policy, limit, cluster.members(group))
 
     def destinations(self, cluster: Cluster, plan: Plan) -> list[Json]:
-        """The answer to `select_destinations`."""
+        """Builds the reply to `select_destinations`."""
         overridden = _overridden_ratios(plan.search.all_filters if plan.search else self.filters)
         described: dict[str, Json] = {}
 
@@ -166,7 +167,7 @@ class Scheduler:
         return {uuid: claim_for(uuid, host, request, **fields) for uuid, host in hosts}, choices
 
     def _image_to_keep(self, request: Request) -> tuple[tuple[str, str], ...]:
-        properties, reader = request.image.properties, built_in_weighers.ImagePropertiesWeigher
+        properties, reader = request.image.properties, ImagePropertiesWeigher
         is_read = properties and any(isinstance(w, reader) for w in self.policy.active_weighers)
         return tuple(properties.items()) if is_read else ()
 

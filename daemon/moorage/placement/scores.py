@@ -1,4 +1,4 @@
-"""The weights of a request's candidates."""
+"""Combines the weighers' values into a weight for each candidate."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ _FEW = 8  # up to this many of the best are found one by one, not by sorting
 
 
 class Scores:
-    """Keeps the raw values, so that placing an instance weighs one host again and not all."""
+    """The candidates' weights. Raw values are kept, so a placement reweighs only one host."""
 
     def __init__(self, hosts: Hosts, request: Request, weighers: Sequence[Weigher]) -> None:
         assert hosts.rows is not None
@@ -51,11 +51,11 @@ class Scores:
         return self._weights
 
     def equal_best(self) -> Rows:
-        """The indexes of the candidates that share the best weight."""
+        """Returns the indexes of the candidates that share the best weight."""
         return _equal_best(self.weights)
 
     def best(self, count: int, without: Sequence[int] | Rows = ()) -> list[int]:
-        """The indexes of the best candidates, in order of weight and then of name."""
+        """Returns the indexes of the best candidates, in order of weight and then of name."""
         count = min(count, len(self.rows) - len(without))
         weights = self.weights.copy()
         for index in without:
@@ -84,16 +84,11 @@ class Scores:
         return round(float(self.weights[index]), _DIGITS) + 0.0
 
     def shares(self, index: int) -> dict[str, float]:
-        """What each weigher adds to one candidate's weight. Those that add nothing are left out."""
+        """Returns what each weigher adds to one candidate's weight, leaving out zeros."""
         self.weights  # noqa: B018 (brings the scales up to date)
-        shares = {}
-        for weigher, multiplier, raw, (low, scale) in zip(
-            self._weighers,
-            self._multipliers,
-            self._raw[:, index].tolist(),
-            self._scales,
-            strict=True,
-        ):
+        shares, values = {}, self._raw[:, index].tolist()
+        terms = zip(self._weighers, self._multipliers, values, self._scales, strict=True)
+        for weigher, multiplier, raw, (low, scale) in terms:
             factor = float(multiplier[index]) if isinstance(multiplier, np.ndarray) else multiplier
             if share := (raw - low) * scale * factor:
                 shares[weigher.name] = share
@@ -127,10 +122,9 @@ class Scores:
 
     def _weigh(self) -> Floats:
         self._scales, factors, uneven, offset = [], [], [], 0.0
-        for weigher, multiplier, raw in zip(
-            self._weighers, self._multipliers, self._raw, strict=True
-        ):
-            low, high = _hold_to_scale(weigher, raw)
+        terms = zip(self._weighers, self._multipliers, self._raw, strict=True)
+        for weigher, multiplier, raw in terms:
+            low, high = _clip_to_scale(weigher, raw)
             scale = 1 / (high - low) if high != low and len(raw) > 1 else 0.0
             self._scales.append((low, scale))
             if isinstance(multiplier, np.ndarray):
@@ -147,14 +141,14 @@ class Scores:
         return weights
 
 
-def _hold_to_scale(weigher: Weigher, raw: Floats) -> tuple[float, float]:
-    """Gives the ends of the scale, and brings any raw value that is beyond a fixed one back."""
+def _clip_to_scale(weigher: Weigher, raw: Floats) -> tuple[float, float]:
+    """Returns the ends of the scale, and clips the raw values to any fixed end."""
     # argmin and argmax are several times quicker to call than min and max.
     least, most = raw.item(raw.argmin()), raw.item(raw.argmax())
     low, high = weigher.minval, weigher.maxval
     if (low is not None and least < low) or (high is not None and most > high):
         np.clip(raw, low, high, out=raw)
-        return _hold_to_scale(weigher, raw)
+        return _clip_to_scale(weigher, raw)
     return least if low is None else low, most if high is None else high
 
 

@@ -1,4 +1,4 @@
-"""One request's way through the filters and weighers, instance by instance."""
+"""Runs one request through the filters and weighers, instance by instance."""
 
 from collections.abc import Mapping, Sequence
 
@@ -18,7 +18,7 @@ Step = tuple[str, int, int]  # a filter's name, and the hosts before and after i
 
 
 class Search:
-    """Holds the instances placed so far apart from the cluster, which it never changes."""
+    """The candidates for the instances `uuids`. It never changes the cluster."""
 
     def __init__(
         self,
@@ -29,7 +29,6 @@ class Search:
         uuids: Sequence[str],
         group: GroupSpec | None,
     ) -> None:
-        """`uuids` are the instances to place, in order."""
         self.cluster, self.all_filters, self._weighers = cluster, filters, weighers
         self._uuids, self._siblings = uuids, dict(request.siblings)
         self.request = request = replace(
@@ -40,9 +39,9 @@ class Search:
         )
         self.placed: dict[int, int] = {}  # how many instances, by row
         self._count = 0
-        self.filters: list[Filter] = []  # those that have a say in this request
-        everyone = Hosts(cluster)
-        self.steps, rows = self._filter(everyone, everyone.pick(cluster.table.present), filters)
+        self.filters: list[Filter] = []  # those that apply to this request
+        hosts = Hosts(cluster)
+        self.steps, rows = self._filter(hosts, hosts.pick(cluster.table.present))
         self.last_filter = self.filters[-1] if self.filters else None
         self.repeated = [each for each in self.filters if not each.once_per_request]
         self.scores = Scores(Hosts(cluster, rows), request, weighers)
@@ -51,7 +50,7 @@ class Search:
         return [{"name": n, "before": before, "after": after} for n, before, after in self.steps]
 
     def hosts(self, rows: Rows) -> Hosts:
-        """Some hosts as they would be with the instances placed so far."""
+        """Returns some hosts as they would be with the instances placed so far."""
         if not self.placed:
             return Hosts(self.cluster, rows)
         if len(rows) == 1:
@@ -63,7 +62,7 @@ class Search:
         return Hosts(self.cluster, rows, (counts, self.request.flavor))
 
     def place(self, index: int) -> None:
-        """Puts an instance on a candidate, and judges again whatever that may have changed."""
+        """Puts an instance on a candidate, and rechecks the hosts that this may affect."""
         deadlines.check()
         row = int(self.scores.rows[index])
         self.placed[row] = self.placed.get(row, 0) + 1
@@ -79,18 +78,18 @@ class Search:
         next_uuid = self._uuids[min(self._count, len(self._uuids) - 1)]
         self.request = replace(self.request, instance_uuid=next_uuid, group=group)
         if changes_others:
-            self._judge_all()
+            self._recheck_all()
         else:
-            self._judge_one(index)
+            self._recheck_one(index)
 
-    def _judge_all(self) -> None:
+    def _recheck_all(self) -> None:
         rows = self.scores.rows
         for each in self.repeated:
             if len(rows) and (mask := each(self.hosts(rows), self.request)) is not None:
                 rows, self.last_filter = rows[mask], each
         self.scores = Scores(self.hosts(rows), self.request, self._weighers)
 
-    def _judge_one(self, index: int) -> None:
+    def _recheck_one(self, index: int) -> None:
         host = self.hosts(self.scores.rows[index : index + 1])
         for each in self.repeated:
             if (mask := each(host, self.request)) is not None and not mask[0]:
@@ -99,12 +98,10 @@ class Search:
                 return
         self.scores.weigh_again(index, host, self.request)
 
-    def _filter(
-        self, hosts: Hosts, left: Mask, filters: Sequence[Filter]
-    ) -> tuple[list[Step], Rows]:
+    def _filter(self, hosts: Hosts, left: Mask) -> tuple[list[Step], Rows]:
         steps: list[Step] = []
         count = len(self.cluster)
-        for each in filters:
+        for each in self.all_filters:
             if not count:
                 break
             deadlines.check()
@@ -118,7 +115,7 @@ class Search:
         return steps, left.nonzero()[0]
 
     def verdict(self, rule: Filter, hosts: Hosts, wanted: Mask) -> Mask | None:
-        """A filter's mask over the whole table. A slow one is asked only about `wanted`."""
+        """Returns a filter's mask over the whole table. A slow filter sees only `wanted`."""
         if not rule.is_slow:
             return rule(hosts, self.request)
         rows = wanted.nonzero()[0]
@@ -132,7 +129,7 @@ class Search:
 def _locate(
     group: GroupSpec, cluster: Cluster, uuids: Sequence[str], siblings: Mapping[str, str]
 ) -> Group:
-    """Counts the group's members on each host. An instance is no obstacle to itself."""
+    """Counts the group's members on each host, leaving out the instances being placed."""
     others = set(group.member_ids).difference(uuids, siblings)
     rows = [*cluster.rows_running(others), *cluster.by_host.of(siblings.values())]
     if group.policy == "affinity":  # Nova's list also has the host of an instance that moves

@@ -25,6 +25,8 @@ SECONDS_PER_HOUR = 3600
 
 
 class Vm(NamedTuple):
+    """One virtual machine of a trace."""
+
     created_s: float
     deleted_s: float
     vcpus: int
@@ -33,7 +35,7 @@ class Vm(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """What holds from `time_s` until the next sample."""
+    """The hosts and resources in use from `time_s` until the next sample."""
 
     time_s: float
     hosts: int
@@ -46,6 +48,8 @@ class Sample(NamedTuple):
 
 @dataclasses.dataclass
 class Outcome:
+    """The result of a replay."""
+
     placed: int = 0
     refused_by: Counter[str] = dataclasses.field(default_factory=Counter)
     samples: list[Sample] = dataclasses.field(default_factory=list)
@@ -71,7 +75,7 @@ class Outcome:
 
 
 class Simulation:
-    """One replay. It ends with the last arrival: after that a trace shows only a cloud draining."""
+    """One replay. It ends at the last arrival, after which a trace only shows VMs leaving."""
 
     def __init__(self, conf: cfg.ConfigOpts, inventory: Inventory) -> None:
         self._scheduler = Scheduler(Policy(conf))
@@ -84,14 +88,14 @@ class Simulation:
         self._outcome = Outcome()
 
     def replay(self, vms: Iterable[Vm]) -> Outcome:
-        """`vms` come in order of arrival. Within an instant, earlier VMs leave first."""
+        """Replays VMs, given in order of arrival. At any instant, departures come first."""
         for now, arrivals in itertools.groupby(vms, operator.attrgetter("created_s")):
             while self._departures and (then := self._departures[0][0]) < now:
                 self._release_until(then)
                 self._sample(then)
             self._release_until(now)
             for claim in [claim for vm in arrivals if (claim := self._place(vm))]:
-                # As the host's next report would.
+                # The host's next report would end the build.
                 self._cluster.set_claim(claim, msgspec.structs.replace(claim, building=False))
             self._release_until(now)
             self._sample(now)
@@ -134,13 +138,12 @@ class Simulation:
     def _sample(self, time_s: float) -> None:
         hosts, used = len(self._vms_on), (self._vcpus, self._memory_mb)
         least = self._bound.hosts_for(*used) if hosts else 0
-        self._outcome.samples.append(
-            Sample(time_s, hosts, least, *used, self._host_vcpus, self._host_memory_mb)
-        )
+        totals = self._host_vcpus, self._host_memory_mb
+        self._outcome.samples.append(Sample(time_s, hosts, least, *used, *totals))
 
 
 class LowerBound:
-    """The fewest hosts that could hold a load, if VMs could be split and moved at will."""
+    """Computes the fewest hosts that could hold a load, if VMs could be split and moved."""
 
     def __init__(self, hosts: Hosts, policy: Policy) -> None:
         filters = [each for each in policy.filters if isinstance(each, ResourceFilter)]
@@ -155,14 +158,11 @@ class LowerBound:
             return np.sort(usable.clip(min=0))[::-1].cumsum()
 
         self._vcpus = largest_first(hosts.vcpus_total, hosts.usable_vcpus, "cpu_allocation_ratio")
-        self._memory_mb = largest_first(
-            hosts.total_usable_ram_mb, hosts.usable_ram_mb, "ram_allocation_ratio"
-        )
+        ram_mb = hosts.total_usable_ram_mb, hosts.usable_ram_mb
+        self._ram = largest_first(*ram_mb, "ram_allocation_ratio")
 
     def hosts_for(self, vcpus: int, memory_mb: int) -> int:
-        return 1 + int(
-            max(self._vcpus.searchsorted(vcpus), self._memory_mb.searchsorted(memory_mb))
-        )
+        return 1 + int(max(self._vcpus.searchsorted(vcpus), self._ram.searchsorted(memory_mb)))
 
 
 def _ratio(part: float, whole: float) -> float | None:

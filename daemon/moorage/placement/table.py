@@ -28,7 +28,7 @@ class View:
 
 
 class Table:
-    """Changing a row costs the same however many there are. A deleted row is used again."""
+    """The hosts' columns. A change costs the same at any size, and deleted rows are reused."""
 
     def __init__(self, number_count: int) -> None:
         self.records: list[Host | None] = []
@@ -68,7 +68,7 @@ class Table:
         return host
 
     def view(self, name: Hashable, extract: Callable[[Host], Any], kind: Any = Distinct) -> View:
-        """The first use of a name reads every host. From then on each report keeps it true."""
+        """Returns a derived column. Its first use reads every host; reports then update it."""
         view = self._views.pop(name, None)
         # A field that changes with every report would pile up values that no host has any more.
         if view is None or (view.distinct and len(view.distinct.values) > 2 * len(self.present)):
@@ -88,12 +88,12 @@ class Table:
                 del self._views[name]
 
     def by_name(self) -> tuple[Sequence[str], Rows]:
-        """The ids in order, and their rows."""
+        """Returns the host ids, sorted, and their rows."""
         self._sort()
         return self._sorted_ids, self._order  # type: ignore[return-value]
 
     def rank(self) -> Rows:
-        """Each row's place in the order of host and node names."""
+        """Returns each row's position in the order of host and node names."""
         self._sort()
         return self._rank
 
@@ -127,7 +127,7 @@ def _grown(array: NDArray[Any]) -> NDArray[Any]:
 
 
 class RowsByName:
-    """The rows that share a name. Nearly every name has one, so they are kept in tuples."""
+    """An index from names to rows. It uses tuples, since nearly every name has one row."""
 
     def __init__(self) -> None:
         self._rows: dict[str, tuple[int, ...]] = {}

@@ -1,4 +1,4 @@
-"""What moorage cannot honour, and therefore refuses instead of ignoring."""
+"""Refuses the requests that moorage cannot honour, instead of ignoring what they ask for."""
 
 from collections.abc import Iterator
 
@@ -34,10 +34,6 @@ def _needs(request: Request) -> Iterator[tuple[str, str]]:
         yield "pci_passthrough:alias", _PCI
     if request.spec.numa_topology or request.owner.numa_topology:
         yield "numa_topology", _NUMA
-    for asked in (
-        request.spec.pci_requests,
-        request.owner.pci_requests,
-        request.properties.pci_requests,
-    ):
+    for asked in (each.pci_requests for each in (request.spec, request.owner, request.properties)):
         if asked.get("requests") if isinstance(asked, dict) else asked:
             yield "pci_requests", _PCI

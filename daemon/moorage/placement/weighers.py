@@ -1,4 +1,4 @@
-"""The built-in weighers."""
+"""The built-in weighers. Every class here is one, and `all_weighers` selects them all."""
 
 import numpy as np
 from oslo_config import cfg
@@ -10,40 +10,54 @@ from moorage_rpc.exceptions import NoValidHost
 
 
 class RAMWeigher(Weigher):
+    """Prefers hosts with more free RAM."""
+
     multiplier_name = "ram_weight_multiplier"
     minval = 0
     column = "free_ram_mb"
 
 
 class CPUWeigher(Weigher):
+    """Prefers hosts with more free vCPUs."""
+
     multiplier_name = "cpu_weight_multiplier"
     minval = 0
     column = "usable_vcpus"
 
 
 class DiskWeigher(Weigher):
+    """Prefers hosts with more free disk."""
+
     multiplier_name = "disk_weight_multiplier"
     minval = 0
     column = "free_disk_mb"
 
 
 class IoOpsWeigher(Weigher):
+    """Weighs hosts by their I/O operations. The default multiplier prefers fewer."""
+
     multiplier_name = "io_ops_weight_multiplier"
     minval = 0
     column = "num_io_ops"
 
 
 class NumInstancesWeigher(Weigher):
+    """Weighs hosts by their number of instances."""
+
     multiplier_name = "num_instances_weight_multiplier"
     column = "num_instances"
 
 
 class HypervisorVersionWeigher(Weigher):
+    """Prefers hosts with a newer hypervisor."""
+
     multiplier_name = "hypervisor_version_weight_multiplier"
     column = "hypervisor_version"
 
 
 class BuildFailureWeigher(Weigher):
+    """Avoids hosts on which builds have failed."""
+
     multiplier_name = "build_failure_weight_multiplier"
     column = "failed_builds"
 
@@ -52,6 +66,8 @@ class BuildFailureWeigher(Weigher):
 
 
 class ServerGroupSoftAffinityWeigher(Weigher):
+    """Prefers hosts with more members of the server group."""
+
     multiplier_name = "soft_affinity_weight_multiplier"
     enforces = "soft-affinity"
 
@@ -61,6 +77,8 @@ class ServerGroupSoftAffinityWeigher(Weigher):
 
 
 class ServerGroupSoftAntiAffinityWeigher(Weigher):
+    """Prefers hosts with fewer members of the server group."""
+
     multiplier_name = "soft_anti_affinity_weight_multiplier"
     enforces = "soft-anti-affinity"
 
@@ -70,6 +88,8 @@ class ServerGroupSoftAntiAffinityWeigher(Weigher):
 
 
 class MetricsWeigher(Weigher):
+    """Weighs hosts by the metrics in `[metrics] weight_setting`."""
+
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         super().__init__(conf)
         self.default_multiplier = conf.metrics.weight_multiplier
@@ -106,9 +126,8 @@ class ImagePropertiesWeigher(Weigher):
         super().__init__(conf)
         self.is_idle = not self.default_multiplier  # as in Nova, whatever aggregates say
         setting = conf.filter_scheduler.image_props_weight_setting
-        self._weights = dict(
-            weighted_names(setting, "[filter_scheduler] image_props_weight_setting")
-        )
+        option = "[filter_scheduler] image_props_weight_setting"
+        self._weights = dict(weighted_names(setting, option))
 
     def __call__(self, hosts: Hosts, request: Request) -> Floats | None:
         if not request.image.properties:
@@ -124,7 +143,7 @@ class ImagePropertiesWeigher(Weigher):
 
 
 class PCIWeigher(Weigher):
-    """Loads, so that a real nova.conf starts."""
+    """Does nothing. It exists so that a real nova.conf loads."""
 
     does_nothing = is_idle = True
 
@@ -133,22 +152,4 @@ class PCIWeigher(Weigher):
 
 
 class CrossCellWeigher(PCIWeigher):
-    pass
-
-
-NOVAS: list[type[Weigher]] = [
-    RAMWeigher,
-    CPUWeigher,
-    DiskWeigher,
-    IoOpsWeigher,
-    NumInstancesWeigher,
-    HypervisorVersionWeigher,
-    BuildFailureWeigher,
-    ServerGroupSoftAffinityWeigher,
-    ServerGroupSoftAntiAffinityWeigher,
-    MetricsWeigher,
-    ImagePropertiesWeigher,
-    PCIWeigher,
-    CrossCellWeigher,
-]
-BUILT_IN = {each.__name__: each for each in NOVAS}
+    """Does nothing. It exists so that a real nova.conf loads."""

@@ -64,10 +64,7 @@ class RouterPorts:
         return next((p for p in self._of_router[router_id] if p.device_owner == GATEWAY), None)
 
     def follow_request(self, tx: Transaction, old: Router | None, new: Router | None) -> None:
-        """Updates a changed router's ports, and raises if a new need cannot be met.
-
-        The caller tells the agents.
-        """
+        """Updates a changed router's ports, without telling agents. Raises for a new unmet need."""
         had = self._all_of(old.id) if old else []
         if new:
             self._reconcile(tx, new, required={*needs(new)}.difference(needs(old)))
@@ -90,10 +87,8 @@ class RouterPorts:
         """Returns the routers that last served a floating IP, and those that now might."""
         floating = self._ports.floating_ips.get(floating_id)
         port = self._ports.records.get(floating.port_id or "") if floating else None
-        return {
-            *self._routers_naming([floating_id]),
-            *(self._routers_on_subnet_of(port) if port else ()),
-        }
+        on_subnet = self._routers_on_subnet_of(port) if port else ()
+        return {*self._routers_naming([floating_id]), *on_subnet}
 
     def _reconcile(self, tx: Transaction, router: Router, required: Collection[Need]) -> None:
         wanted = needs(router)

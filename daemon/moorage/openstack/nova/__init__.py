@@ -1,1 +1,1 @@
-"""In place of nova-scheduler, or in its shadow. Nothing here imports nova."""
+"""Replaces nova-scheduler, or runs beside it to compare decisions. Nothing here imports nova."""

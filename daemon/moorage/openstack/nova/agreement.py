@@ -1,4 +1,4 @@
-"""What the shadow has found so far."""
+"""Reports how often shadow mode has agreed with Nova."""
 
 from moorage.db import history
 from moorage.db.store import Store
@@ -8,7 +8,7 @@ KIND = "shadow"
 
 
 def report(store: Store) -> Json:
-    """The store must be held."""
+    """Sums up the stored comparisons. The caller must hold the store."""
     cases = history.notes(store.database.connection, KIND, KIND)
     differences = [case for case in cases if case["difference"]]
     agreement = 1 - len(differences) / len(cases) if cases else None

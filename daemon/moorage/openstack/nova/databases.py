@@ -16,7 +16,7 @@ from moorage.records import Json, parse
 from moorage_rpc.exceptions import CloudUnreachable, InvalidConfiguration
 
 _CELL_ZERO = "00000000-0000-0000-0000-000000000000"
-_SECONDS = 10
+_TIMEOUT = 10  # seconds
 _NODE_FIELDS = (
     *("host", "hypervisor_hostname", "vcpus", "vcpus_used", "memory_mb", "local_gb", "host_ip"),
     *("disk_available_least", "hypervisor_type", "hypervisor_version", "cpu_info"),
@@ -26,9 +26,7 @@ _NODE_FIELDS = (
 
 def _table(name: str, *columns: str) -> Any:
     times = ("created_at", "updated_at", "deleted_at", "last_seen_up")
-    return sa.table(
-        name, *(sa.column(each, sa.DateTime if each in times else None) for each in columns)
-    )
+    return sa.table(name, *(sa.column(c, sa.DateTime if c in times else None) for c in columns))
 
 
 _COMMON = ("id", "deleted", "created_at", "updated_at", "deleted_at")
@@ -40,16 +38,19 @@ _NODES = _table(
 _SERVICES = _table(
     "services", *_COMMON, "host", "binary", "disabled", "forced_down", "last_seen_up", "version"
 )
+_AGGREGATE_METADATA = _table("aggregate_metadata", "aggregate_id", "key", "value")
 _INSTANCES = _table("instances", "uuid", "host", "node", "deleted")
 
 
-class Source:
+class NovaDatabase:
+    """A read-only connection to one of Nova's databases."""
+
     def __init__(self, name: str, url: str) -> None:
         self.name = name
         try:
             refuse_split_password(sa.make_url(url), f"The database URL of {name}")
-            limits = {"connect_timeout": _SECONDS} if url.startswith(("mysql", "postgres")) else {}
-            limits |= {"read_timeout": _SECONDS} if url.startswith("mysql") else {}
+            limits = {"connect_timeout": _TIMEOUT} if url.startswith(("mysql", "postgres")) else {}
+            limits |= {"read_timeout": _TIMEOUT} if url.startswith("mysql") else {}
             self._engine = sa.create_engine(
                 url,
                 isolation_level="AUTOCOMMIT",
@@ -65,18 +66,21 @@ class Source:
             with self._engine.connect() as connection:
                 return connection.execute(sa.text(query) if isinstance(query, str) else query).all()
         except sa.exc.DBAPIError as error:
-            raise CloudUnreachable(
-                f"The database of {self.name} cannot be read: {error.orig}"
-            ) from None
+            message = f"The database of {self.name} cannot be read: {error.orig}"
+            raise CloudUnreachable(message) from None
 
 
 class CellMapping(NamedTuple):
+    """A cell, as Nova's API database lists it."""
+
     uuid: str
     url: str
     disabled: bool
 
 
-class ApiDatabase(Source):
+class ApiDatabase(NovaDatabase):
+    """Reads cells, aggregates and server groups from Nova's API database."""
+
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         if not conf.api_database.connection:
             raise InvalidConfiguration(
@@ -86,24 +90,23 @@ class ApiDatabase(Source):
         self._base: str = conf.database.connection or ""
 
     def cells(self) -> list[CellMapping]:
-        """A cell's URL may be a template over [database] connection."""
+        """Lists the cells. A cell's URL may be a template over [database] connection."""
         rows = self.rows("SELECT uuid, database_connection, disabled FROM cell_mappings")
         return [
-            CellMapping(uuid, _filled(url, self._base) if "{" in url else url, bool(disabled))
+            CellMapping(
+                uuid, _fill_template(url, self._base) if "{" in url else url, bool(disabled)
+            )
             for uuid, url, disabled in rows
             if uuid != _CELL_ZERO
         ]
 
     def aggregates(self) -> dict[str, Json]:
-        """`{name, hosts, metadata}` by uuid."""
+        """Returns each aggregate's `{name, hosts, metadata}`, by uuid."""
         hosts, metadata = defaultdict(list), defaultdict[int, dict[str, str]](dict)
-        for number, host in self.rows(
-            "SELECT aggregate_id, host FROM aggregate_hosts ORDER BY host"
-        ):
+        members = self.rows("SELECT aggregate_id, host FROM aggregate_hosts ORDER BY host")
+        for number, host in members:
             hosts[number].append(host)
-        for number, key, value in self.rows(
-            sa.select(_table("aggregate_metadata", "aggregate_id", "key", "value"))
-        ):
+        for number, key, value in self.rows(sa.select(_AGGREGATE_METADATA)):
             metadata[number][key] = value
         return {
             uuid: {"name": name, "hosts": hosts[number], "metadata": metadata[number]}
@@ -125,7 +128,9 @@ class ApiDatabase(Source):
         ]
 
 
-class CellDatabase(Source):
+class CellDatabase(NovaDatabase):
+    """Reads compute nodes, services and instances from one cell's database."""
+
     def nodes(self, since: datetime.datetime | None) -> Sequence[Any]:
         return self.rows(sa.select(_NODES).where(_changed(_NODES, since)).order_by(_NODES.c.id))
 
@@ -144,17 +149,14 @@ class CellDatabase(Source):
         return self.rows(query.order_by(_SERVICES.c.id))
 
     def instances(self, uuids: Collection[str] | None = None) -> Sequence[Any]:
-        """The uuid, host and node of those that have a host."""
-        query = sa.select(_INSTANCES).where(
-            _INSTANCES.c.deleted == 0, _INSTANCES.c.host.is_not(None)
-        )
-        return self.rows(
-            query if uuids is None else query.where(_INSTANCES.c.uuid.in_(list(uuids)))
-        )
+        """Returns the uuid, host and node of the instances that have a host."""
+        columns = _INSTANCES.c
+        query = sa.select(_INSTANCES).where(columns.deleted == 0, columns.host.is_not(None))
+        return self.rows(query if uuids is None else query.where(columns.uuid.in_(list(uuids))))
 
 
 def _changed(table: Any, since: datetime.datetime | None) -> Any:
-    """Without a time, the rows that exist. With one, also those that were deleted since."""
+    """Selects the rows changed or deleted since a time or, without one, all that exist."""
     if since is None:
         return table.c.deleted == 0
     return sa.or_(*(column >= since for column in table.c if isinstance(column.type, sa.DateTime)))
@@ -168,21 +170,17 @@ def host_of(row: Any) -> Host:
         "local_gb_used": max(0, row.local_gb - (row.free_disk_gb or 0)),
         "supported_instances": json.loads(row.supported_instances or "[]"),
         "stats": json.loads(row.stats or "{}") or {},
-        "metrics": {
-            each["name"]: _metric(each["name"], each["value"])
-            for each in metrics
-            if "value" in each
-        },
+        "metrics": {m["name"]: _metric(m["name"], m["value"]) for m in metrics if "value" in m},
     }
     return parse(fields, Host, f"The compute node {row.uuid}")
 
 
 def _metric(name: str, value: float) -> float:
-    """Nova stores a percentage as a fraction, and weighs it as a whole number."""
+    """Converts a percentage, which Nova stores as a fraction but weighs as a whole number."""
     return int(value * 100) if name.endswith(".percent") else value
 
 
-def _filled(template: str, base_url: str) -> str:
+def _fill_template(template: str, base_url: str) -> str:
     try:
         base = urlsplit(base_url)
         names = ("scheme", "username", "password", "hostname", "port", "query", "fragment")

@@ -1,4 +1,4 @@
-"""A cache of Nova's hosts in the form that decisions read, refreshed by what has changed."""
+"""Caches Nova's hosts in the form that the scheduler reads, and rereads only changed rows."""
 
 import contextlib
 import dataclasses
@@ -19,7 +19,7 @@ from moorage_rpc.exceptions import CloudUnreachable, InvalidRequest
 
 LOG = log.getLogger(__name__)
 
-_FULL_SECONDS = 60.0  # rows carry their writers' clocks, so a change can be missed until then
+_FULL_READ_SECONDS = 60.0  # a read by timestamp can miss a row whose writer's clock is wrong
 _OVERLAP = datetime.timedelta(seconds=3)
 _CLAIM_SECONDS = 120.0
 _IN_FLIGHT_SECONDS = 2.0
@@ -27,6 +27,8 @@ _CELL_RETRY_SECONDS = 10.0
 
 
 class Node(NamedTuple):
+    """A compute node's identity in Nova, and a hash of its row as last read."""
+
     uuid: str  # also that of its root provider
     cell: str
     host_id: str
@@ -35,6 +37,8 @@ class Node(NamedTuple):
 
 @dataclasses.dataclass
 class Cell:
+    """A cell's database, and what was last read from it."""
+
     mapping: CellMapping
     database: CellDatabase
     read_at: datetime.datetime | None = None
@@ -44,7 +48,7 @@ class Cell:
 
 
 class HostState:
-    """Hold `lock` to read or change `cluster`. No I/O is done under it."""
+    """The cache. Hold `lock` to read or change `cluster`, and do no I/O while holding it."""
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self.api = ApiDatabase(conf)
@@ -66,7 +70,7 @@ class HostState:
         with self._refreshing:
             if full and self._full_at > asked_at:
                 return  # another thread has just done it
-            if full := full or asked_at - self._full_at > _FULL_SECONDS:
+            if full := full or asked_at - self._full_at > _FULL_READ_SECONDS:
                 began = time.monotonic()
                 self._read_cells()
                 self.read_aggregates()
@@ -74,7 +78,7 @@ class HostState:
             for cell in list(self.cells.values()):
                 if cell.failed_at is None or asked_at - cell.failed_at > _CELL_RETRY_SECONDS:
                     self._read_cell(cell, full)
-            self._judge_services()
+            self._update_liveness()
             with self.lock:
                 for uuid, at in list(self._claimed_at.items()):
                     if asked_at - at > _CLAIM_SECONDS:
@@ -82,29 +86,22 @@ class HostState:
 
     def read_aggregates(self) -> None:
         with self._reading_aggregates:  # or an older reading could replace a newer one
-            self._store_aggregates(self.api.aggregates())
-
-    def _store_aggregates(self, found: dict[str, Json]) -> None:
-        with self.lock:
-            for uuid in self.aggregates.keys() | found.keys():
-                if (old := self.aggregates.get(uuid)) != (new := found.get(uuid)):
-                    # By uuid, since two can swap their names between two reads.
-                    records = (
-                        parse(each | {"name": uuid}, Aggregate) if each else None
-                        for each in (old, new)
-                    )
-                    self.cluster.set_aggregate(*records)
-            self.aggregates = found
+            found = self.api.aggregates()
+            with self.lock:
+                for uuid in self.aggregates.keys() | found.keys():
+                    if (old := self.aggregates.get(uuid)) != (new := found.get(uuid)):
+                        self.cluster.set_aggregate(_aggregate(uuid, old), _aggregate(uuid, new))
+                self.aggregates = found
 
     def is_up_now(self, node: Node, host: str) -> bool:
-        """Asks the cell, not the cache."""
+        """Says whether the host's service is up, by asking its cell and not the cache."""
         try:
             return bool(self._up_among(self.cells[node.cell].database.services(host=host)))
         except (CloudUnreachable, KeyError):
             return False
 
     def locate(self, uuids: Collection[str]) -> dict[str, str]:
-        """The hosts of those instances that have one. A cell that is down is skipped."""
+        """Returns the host of each instance that has one. A cell that is down is skipped."""
         found: dict[str, str] = {}
         for cell in list(self.cells.values()) if uuids else ():
             if cell.failed_at is None:
@@ -113,10 +110,10 @@ class HostState:
         return found
 
     @contextlib.contextmanager
-    def knowing(self, locations: Mapping[str, str]) -> Iterator[Cluster]:
+    def with_locations(self, locations: Mapping[str, str]) -> Iterator[Cluster]:
         """Holds the lock, and lets the filters see where some instances run."""
         with self.lock:
-            # Where one has a claim it is known by that, and listing it would change the counts.
+            # An instance with a claim is known already, and listing it would change the usage.
             listed = [
                 (uuid, row)
                 for uuid, host in locations.items()
@@ -132,7 +129,7 @@ class HostState:
                     self.cluster.listing.remove([uuid], row)
 
     def reserve(self, claim: Claim) -> None:
-        """Counts an instance that is on its way, until its host's own record does."""
+        """Counts an instance that is being built, until its host's own record includes it."""
         with self.lock:
             self.cluster.set_claim(self.cluster.claims.get(claim.id), claim)
             self._claimed_at[claim.id] = time.monotonic()
@@ -141,8 +138,8 @@ class HostState:
         claim = self.cluster.claims.get(uuid)
         return claim.host if claim else None
 
-    def is_fresh(self, uuid: str) -> bool:
-        """Whether it was reserved so lately that its claim may not have reached Placement."""
+    def is_in_flight(self, uuid: str) -> bool:
+        """Says whether a reservation is so new that its claim may not be in Placement yet."""
         return time.monotonic() - self._claimed_at.get(uuid, 0.0) < _IN_FLIGHT_SECONDS
 
     def release(self, uuid: str) -> None:
@@ -151,16 +148,12 @@ class HostState:
                 self.cluster.set_claim(self.cluster.claims[uuid], None)
 
     def _read_cells(self) -> None:
-        mappings = {mapping.uuid: mapping for mapping in self.api.cells()}
         cells = {}
-        for uuid, mapping in mappings.items():
-            cell = self.cells.get(uuid)
+        for mapping in self.api.cells():
+            cell = self.cells.get(uuid := mapping.uuid)
             if cell is None or cell.mapping.url != mapping.url:
-                cell = Cell(
-                    mapping,
-                    CellDatabase(f"the cell {uuid}", mapping.url),
-                    rows=cell.rows if cell else set(),
-                )
+                database = CellDatabase(f"the cell {uuid}", mapping.url)
+                cell = Cell(mapping, database, rows=cell.rows if cell else set())
             cell.mapping, cells[uuid] = mapping, cell
         with self.lock:
             for node in [node for node in self.nodes.values() if node.cell not in cells]:
@@ -184,11 +177,8 @@ class HostState:
     def _store(
         self, cell: Cell, nodes: Collection[Any], services: Collection[Any], is_all: bool
     ) -> None:
-        gone = (
-            cell.rows - {row.uuid for row in nodes}
-            if is_all
-            else {r.uuid for r in nodes if r.deleted}
-        )
+        deleted = {row.uuid for row in nodes if row.deleted}
+        gone = cell.rows - {row.uuid for row in nodes} if is_all else deleted
         with self.lock:
             for uuid in gone:
                 self._drop(uuid)
@@ -198,10 +188,8 @@ class HostState:
             known, digest = self.nodes.get(row.uuid), hash(tuple(row))
             if not (known and known.digest == digest):
                 self._put(cell, row, digest)
-        kept = {} if is_all else cell.services
-        cell.services = {
-            h: row for h, row in (kept | {r.host: r for r in services}).items() if not row.deleted
-        }
+        newest = ({} if is_all else cell.services) | {row.host: row for row in services}
+        cell.services = {host: row for host, row in newest.items() if not row.deleted}
 
     def _put(self, cell: Cell, row: Any, digest: int) -> None:
         try:
@@ -214,9 +202,8 @@ class HostState:
                 self._drop(row.uuid)
             if (rival := self.node_at.get(host.id)) and rival.uuid != row.uuid:
                 self._drop(rival.uuid)
-            self.nodes[row.uuid] = self.node_at[host.id] = Node(
-                row.uuid, cell.mapping.uuid, host.id, digest
-            )
+            node = Node(row.uuid, cell.mapping.uuid, host.id, digest)
+            self.nodes[row.uuid] = self.node_at[host.id] = node
             table = self.cluster.table
             place = table.row_of.get(host.id)
             if host.host not in self._up:
@@ -229,16 +216,15 @@ class HostState:
             self.cluster.set_host(table.host(table.row_of[node.host_id]), None)
             del self.node_at[node.host_id]
 
-    def _judge_services(self) -> None:
+    def _update_liveness(self) -> None:
         services = [row for cell in self.cells.values() for row in cell.services.values()]
         up = self._up_among(services)
         with self.lock:
             for host in up ^ self._up:
                 self.cluster.set_closed(host, host not in up)
             self._up = up
-            self.oldest_compute = min(
-                (row.version or 0 for row in services if not row.forced_down), default=0
-            )
+            versions = (row.version or 0 for row in services if not row.forced_down)
+            self.oldest_compute = min(versions, default=0)
 
     def _up_among(self, services: Collection[Any]) -> set[str]:
         earliest, latest = _now() - self._down_time, _now() + self._down_time
@@ -247,6 +233,11 @@ class HostState:
             for row in services
             if earliest <= row.seen_at <= latest and not (row.disabled or row.forced_down)
         }
+
+
+def _aggregate(uuid: str, fields: Json | None) -> Aggregate | None:
+    # Named by uuid, since two aggregates can swap their names between two reads.
+    return parse(fields | {"name": uuid}, Aggregate) if fields else None
 
 
 def _now() -> datetime.datetime:

@@ -1,4 +1,4 @@
-"""Looks at a Nova cloud without serving it: `moorage doctor` and `inventory export`."""
+"""Reads a Nova cloud without serving it, for `moorage doctor` and `inventory export`."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import Any
 from oslo_config import cfg
 
 from moorage.openstack.findings import Finding as Finding
-from moorage.openstack.nova.databases import Source
+from moorage.openstack.nova.databases import NovaDatabase
 from moorage.openstack.nova.host_state import HostState
 from moorage.openstack.nova.scheduler import NovaScheduler
 from moorage.placement.request import Flavor, Request, RequestSpec
@@ -32,13 +32,9 @@ def export_inventory(conf: cfg.ConfigOpts) -> Json:
     for row in state.cluster.table.by_name()[1]:
         host = state.cluster.table.host(row)
         is_disabled = host.host in services and bool(services[host.host].disabled)
-        state_of_service = {
-            "disabled": is_disabled,
-            "forced_down": not (is_disabled or state.cluster.table.up[row]),
-        }
-        hosts.append(
-            plain(host) | state_of_service | {"instances": running[host.host, host.nodename]}
-        )
+        is_down = not (is_disabled or state.cluster.table.up[row])
+        service = {"disabled": is_disabled, "forced_down": is_down}
+        hosts.append(plain(host) | service | {"instances": running[host.host, host.nodename]})
     return {
         "hosts": hosts,
         "aggregates": list(state.aggregates.values()),
@@ -59,11 +55,8 @@ def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
     if conf.filter_scheduler.image_props_weight_multiplier:
         yield "weighers", "unsupported", "ImagePropertiesWeigher does not see Nova's instances"
     if conf.scheduler.discover_hosts_in_cells_interval > 0:
-        yield (
-            "discovery",
-            "unsupported",
-            "Run `nova-manage cell_v2 discover_hosts` from cron instead",
-        )
+        advice = "Run `nova-manage cell_v2 discover_hosts` from cron instead"
+        yield "discovery", "unsupported", advice
     for subject, check in (("Placement", _placement), ("databases", _databases)):
         try:
             yield from check(scheduler)
@@ -87,15 +80,12 @@ def _databases(scheduler: NovaScheduler) -> Iterator[Finding]:
             continue
         yield f"cell {uuid}", "ok", f"{len(cell.rows)} compute nodes"
         if max(versions, default=0) > _NEWEST_COMPUTE:
-            yield (
-                f"cell {uuid}",
-                "note",
-                "Newer than Nova 34: its requests may be refused by version",
-            )
+            warning = "Newer than Nova 34: its requests may be refused by version"
+            yield f"cell {uuid}", "note", warning
     yield from _flavors(state.api)
 
 
-def _flavors(api: Source) -> Iterator[Finding]:
+def _flavors(api: NovaDatabase) -> Iterator[Finding]:
     specs: dict[str, Json] = defaultdict(dict)
     for name, key, value in api.rows(
         "SELECT f.name, e.key, e.value FROM flavors f "
@@ -104,8 +94,7 @@ def _flavors(api: Source) -> Iterator[Finding]:
         specs[name][key] = value
     for name, extra_specs in sorted(specs.items()):
         try:
-            refuse_unsupported(
-                Request.of(RequestSpec(["any"], Flavor(1, 1, 1, extra_specs=extra_specs)))
-            )
+            flavor = Flavor(1, 1, 1, extra_specs=extra_specs)
+            refuse_unsupported(Request.of(RequestSpec(["any"], flavor)))
         except InvalidRequest as error:
             yield f"flavor {name}", "unsupported", str(error)

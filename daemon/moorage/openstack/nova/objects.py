@@ -22,19 +22,19 @@ KNOWN_VERSIONS = {
 
 
 class NoValidHost(Exception):
-    """The conductor catches only Nova's own class, which it finds by these two names."""
+    """Nova's refusal. The conductor recognises it by its module's name and its own."""
 
     __module__ = "nova.exception"
 
     def __init__(self, is_filtered: bool) -> None:
-        """Tenants read the text, so it is one of the two that Nova's own scheduler gives."""
+        """Uses one of Nova's own two texts, since tenants read it."""
         reason = "There are not enough hosts available." if is_filtered else ""
         super().__init__(f"No valid host was found. {reason}")
         self.kwargs = {"reason": reason, "code": 500}
 
 
 def unwrapped(value: Any) -> Any:
-    """Plain data. Of a cell only the uuid is kept: the rest holds passwords."""
+    """Converts Nova's objects to plain data. A cell keeps only its uuid: it holds passwords."""
     if isinstance(value, list):
         return [unwrapped(item) for item in value]
     if not isinstance(value, dict):
@@ -55,17 +55,11 @@ def selection(fields: Json, allocation: Json | None, microversion: str) -> Json:
         "allocation_request": json.dumps(allocation),
         "allocation_request_version": microversion if allocation else None,
     }
-    return _wrapped(
-        "Selection", "1.1", fields | claim | {"limits": _wrapped("SchedulerLimits", "1.0", limits)}
-    )
+    fields = fields | claim | {"limits": _wrapped("SchedulerLimits", "1.0", limits)}
+    return _wrapped("Selection", "1.1", fields)
 
 
 def _wrapped(name: str, version: str, data: Json) -> Json:
-    described = {
-        "name": name,
-        "namespace": "nova",
-        "version": version,
-        "data": data,
-        "changes": list(data),
-    }
-    return {f"nova_object.{key}": value for key, value in described.items()}
+    header = {"name": name, "namespace": "nova", "version": version}
+    parts = header | {"data": data, "changes": list(data)}
+    return {f"nova_object.{key}": value for key, value in parts.items()}

@@ -1,10 +1,11 @@
-"""What to ask of Placement for one request, with Nova's pre-filters applied. No I/O."""
+"""Builds a request's query to Placement, with Nova's pre-filters applied. Nothing here does I/O."""
 
 import dataclasses
 import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from itertools import starmap
 
 from oslo_config import cfg
 from oslo_log import log
@@ -19,13 +20,15 @@ Parameters = list[tuple[str, str]]
 Aggregates = Mapping[str, Mapping[str, str]]  # the metadata of each, by uuid
 
 _GRANULAR = re.compile(r"(resources|trait)([\w-]{0,64}):(.+)", re.ASCII)
-_STANDING_TRAITS = {"!COMPUTE_STATUS_DISABLED", "OWNER_NOVA"}
+_DEFAULT_TRAITS = {"!COMPUTE_STATUS_DISABLED", "OWNER_NOVA"}
 _CACHED_CLASSES = {"VCPU", "MEMORY_MB", "DISK_GB"}
 _OWNER_TRAIT_SINCE = 73  # the version of nova-compute that first reports it
 
 
 @dataclasses.dataclass
 class Group:
+    """One request group of a query: resources, and what their provider must be like."""
+
     resources: dict[str, int] = dataclasses.field(default_factory=dict)
     traits: set[str] = dataclasses.field(default_factory=set)  # a forbidden one begins with !
     member_of: list[str] = dataclasses.field(default_factory=list)
@@ -33,25 +36,23 @@ class Group:
 
     def parameters(self, suffix: str = "") -> Parameters:
         amounts = ",".join(f"{name}:{amount}" for name, amount in sorted(self.resources.items()))
-        pairs = [
-            ("resources", amounts),
-            ("required", _listed(self.traits)),
-            ("in_tree", self.in_tree),
-        ]
-        pairs += [("member_of", each) for each in self.member_of]
+        pairs = [("resources", amounts), ("required", _listed(self.traits))]
+        pairs += [("in_tree", self.in_tree or ""), *(("member_of", m) for m in self.member_of)]
         return [(name + suffix, value) for name, value in pairs if value]
 
 
 @dataclasses.dataclass
 class Query:
+    """The parameters of one request to Placement for allocation candidates."""
+
     groups: dict[str, Group]  # by suffix; the unnumbered one is under ""
     root_traits: set[str]
     options: Parameters
-    has_only_a_zone: bool  # nothing but resources and a zone narrows it, and the cache knows both
+    has_only_a_zone: bool  # it asks only for resources and a zone, which the cache knows
 
     @property
     def is_flat(self) -> bool:
-        """Whether one provider alone could satisfy it."""
+        """Whether one provider alone could satisfy the query."""
         return self.groups.keys() == {""}
 
     def amount(self, resource_class: str) -> int:
@@ -66,7 +67,7 @@ class Query:
         return [*parameters, ("root_required", _listed(self.root_traits)), *self.options]
 
     def admits(self, traits: set[str], aggregates: set[str]) -> bool:
-        """Whether a root provider with these meets a flat query by itself, room apart."""
+        """Says whether a root provider's traits and aggregates meet a flat query."""
         group = self.groups[""]
         return all(
             (name.removeprefix("!") in traits) != name.startswith("!")
@@ -85,12 +86,9 @@ def build_query(
     main.traits.update(traits.of_any_provider(spec))
     main.member_of += _memberships(spec, conf, aggregates, groups)
 
-    root = {
-        *level.root_required,
-        *(f"!{each}" for each in level.root_forbidden),
-        *traits.of_the_root(spec),
-    }
-    root |= _STANDING_TRAITS - ({"OWNER_NOVA"} if oldest_compute < _OWNER_TRAIT_SINCE else set())
+    root = {*level.root_required, *(f"!{each}" for each in level.root_forbidden)}
+    root.update(traits.of_the_root(spec))
+    root |= _DEFAULT_TRAITS - ({"OWNER_NOVA"} if oldest_compute < _OWNER_TRAIT_SINCE else set())
     if conf.scheduler.query_placement_for_image_type_support:
         root |= traits.of_image_type(spec)
     if conf.scheduler.image_metadata_prefilter:
@@ -99,7 +97,7 @@ def build_query(
     is_plain = (
         len(groups) == 1
         and main.resources.keys() <= _CACHED_CLASSES
-        and root <= _STANDING_TRAITS
+        and root <= _DEFAULT_TRAITS
         and not (main.traits or main.member_of)
     )
     zone = spec.availability_zone
@@ -134,7 +132,7 @@ def _groups(spec: NovaSpec) -> dict[str, Group]:
 
 
 def _groups_of_the_flavor(spec: NovaSpec) -> dict[str, Group]:
-    """A value that Nova passes over is passed over here, so that the flavor still boots."""
+    """Reads groups from extra specs. Values that Nova ignores are ignored, so the flavor boots."""
     groups = defaultdict(Group, {"": Group()})
     for key, value in spec.flavor.extra_specs.items():
         if found := _GRANULAR.fullmatch(key):
@@ -149,7 +147,7 @@ def _groups_of_the_flavor(spec: NovaSpec) -> dict[str, Group]:
 
 
 def _sizes(spec: NovaSpec, stated: set[str]) -> dict[str, int]:
-    """The flavor's own sizes count only where no group has said otherwise, if only with a zero."""
+    """Returns the flavor's sizes for the resources that no group states, not even as zero."""
     flavor = spec.flavor
     root_gb = 0 if spec.is_bfv else flavor.root_gb
     sizes = {
@@ -163,30 +161,20 @@ def _sizes(spec: NovaSpec, stated: set[str]) -> dict[str, int]:
 def _memberships(
     spec: NovaSpec, conf: cfg.ConfigOpts, aggregates: Aggregates, groups: dict[str, Group]
 ) -> list[str]:
+    def having(test: Callable[[str, str], bool]) -> list[str]:
+        return [uuid for uuid, data in aggregates.items() if any(starmap(test, data.items()))]
+
     member_of = [_any_of(each.split(",")) for each in spec.destination.aggregates or ()]
     if conf.scheduler.limit_tenants_to_placement_aggregate:
-        own = [
-            uuid
-            for uuid, metadata in aggregates.items()
-            if any(
-                k.startswith("filter_tenant_id") and v == spec.project_id
-                for k, v in metadata.items()
-            )
-        ]
+        own = having(lambda k, v: k.startswith("filter_tenant_id") and v == spec.project_id)
         if not own and conf.scheduler.placement_aggregate_required_for_tenants:
             raise NoValidHost("No aggregate is for this project.")
         member_of += [_any_of(own)] if own else []
     forbidden = list(spec.destination.forbidden_aggregates or ())
     if conf.scheduler.enable_isolated_aggregate_filtering:
         asked = {f"trait:{trait}" for group in groups.values() for trait in group.traits}
-        forbidden += [
-            uuid
-            for uuid, metadata in aggregates.items()
-            if any(
-                k.startswith("trait:") and v == "required" and k not in asked
-                for k, v in metadata.items()
-            )
-        ]
+        barred = having(lambda k, v: k.startswith("trait:") and v == "required" and k not in asked)
+        forbidden += barred
     return member_of + ([f"!{_any_of(forbidden)}"] if forbidden else [])
 
 

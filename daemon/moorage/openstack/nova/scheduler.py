@@ -13,9 +13,10 @@ from moorage.conf.given import is_set
 from moorage.db.store import DatabaseUnavailable, Store
 from moorage.openstack.nova import objects, placement_api
 from moorage.openstack.nova.host_state import HostState
-from moorage.openstack.nova.selection import PLACEMENT, Filtered, Selection
+from moorage.openstack.nova.selection import PLACEMENT, FilteredOut, Selection
 from moorage.openstack.nova.spec import NovaSpec, read_spec
 from moorage.placement.policy import Policy
+from moorage.placement.room import EVENT
 from moorage.placement.scheduler import Scheduler
 from moorage.records import Json
 from moorage_rpc.exceptions import InvalidConfiguration, InvalidRequest, MoorageError
@@ -33,7 +34,6 @@ _DEFAULT_FILTERS = (
     "ServerGroupAffinityFilter",
 )
 _REFRESH_SECONDS = 1.0
-_EVENT = "scheduler.select_destinations"
 
 
 def exchange_of(conf: cfg.ConfigOpts) -> str:
@@ -42,7 +42,7 @@ def exchange_of(conf: cfg.ConfigOpts) -> str:
 
 
 class NovaScheduler:
-    """What serving and shadowing share."""
+    """Holds the cache, the policy and the Placement client, for serving and for shadow mode."""
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         if not conf.transport_url:
@@ -68,6 +68,8 @@ class NovaScheduler:
 
 
 class SchedulerEndpoint:
+    """The RPC methods of nova-scheduler."""
+
     target = oslo_messaging.Target(version="4.5")
 
     def __init__(
@@ -101,12 +103,8 @@ class SchedulerEndpoint:
             self._on_answer("NoValidHost", time.monotonic() - began)
             raise _for_tenants(error) from None
         places = [{"host": c.host.host, "nodename": c.host.nodename} for c in selection.choices]
-        self._record(
-            request_id,
-            "end",
-            {"destinations": places},
-            {c.instance_uuid: c.why for c in selection.choices},
-        )
+        notes = {choice.instance_uuid: choice.why for choice in selection.choices}
+        self._record(request_id, "end", {"destinations": places}, notes)
         self._on_answer("ok", time.monotonic() - began)
         return answer
 
@@ -118,16 +116,16 @@ class SchedulerEndpoint:
 
     def update_instance_info(self, context: Json, host_name: str, instance_info: Any) -> None:
         instances = objects.unwrapped(instance_info).get("objects", ())
-        self._arrived(host_name, [each["uuid"] for each in instances])
+        self._release_reservations(host_name, [each["uuid"] for each in instances])
 
     def sync_instance_info(self, context: Json, host_name: str, instance_uuids: list[str]) -> None:
-        self._arrived(host_name, instance_uuids)
+        self._release_reservations(host_name, instance_uuids)
 
     def delete_instance_info(self, context: Json, host_name: str, instance_uuid: str) -> None:
-        self._arrived(host_name, [instance_uuid])
+        self._release_reservations(host_name, [instance_uuid])
 
-    def _arrived(self, host: str, uuids: Sequence[str]) -> None:
-        """The host's own record covers these now. Where they run is read when a request asks."""
+    def _release_reservations(self, host: str, uuids: Sequence[str]) -> None:
+        """Drops the reservations of instances that the host's own record now accounts for."""
         with self._state.lock:
             for claim in filter(None, map(self._state.cluster.claims.get, uuids)):
                 if claim.host == host:
@@ -140,20 +138,18 @@ class SchedulerEndpoint:
         else:
             LOG.error("%s select_destinations failed", request_id, exc_info=error)
             reason = mask_urls(f"moorage failed with {type(error).__name__}: {error}")
-        why = {
-            "reason": reason,
-            "filter": error.last_filter if isinstance(error, Filtered) else None,
-        }
+        last_filter = error.last_filter if isinstance(error, FilteredOut) else None
+        why = {"reason": reason, "filter": last_filter}
         self._record(request_id, "error", why, {str(uuid): why for uuid in uuids})
 
     def _record(
         self, request_id: str | None, outcome: str, payload: Json, notes: dict[str, Json]
     ) -> None:
-        # Placement has the claim, so moorage's own database must not stand in a boot's way.
+        # Placement already has the claim, so a failure of moorage's database must not stop a boot.
         try:
             with self._store.writing() as tx:
                 tx.request_id = request_id
-                tx.notify(f"{_EVENT}.{outcome}", {"instance_uuids": list(notes), **payload})
+                tx.notify(f"{EVENT}.{outcome}", {"instance_uuids": list(notes), **payload})
                 for uuid, why in notes.items():
                     tx.note("instance", uuid, why)
         except DatabaseUnavailable as error:
@@ -163,14 +159,16 @@ class SchedulerEndpoint:
 
 
 def _for_tenants(error: Exception) -> Exception:
-    """Nova's own refusal. Nova stores it as the server's fault, so it has no cause or traceback."""
-    is_filtered = isinstance(error, Filtered) and error.last_filter != PLACEMENT
+    """Converts an error to Nova's refusal, with no cause or traceback: tenants can read it."""
+    is_filtered = isinstance(error, FilteredOut) and error.last_filter != PLACEMENT
     expected = oslo_messaging.ExpectedException()
     expected.exc_info = objects.NoValidHost, objects.NoValidHost(is_filtered), None
     return cast(Exception, expected)
 
 
 class BaseEndpoint:
+    """The `ping` that every Nova service answers."""
+
     target = oslo_messaging.Target(namespace="baseapi", version="1.1")
 
     def ping(self, context: Json, arg: Any) -> Json:

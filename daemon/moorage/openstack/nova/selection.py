@@ -1,8 +1,8 @@
-"""One `select_destinations` of Nova's.
+"""Answers one of Nova's `select_destinations` requests.
 
-Asking Placement for every candidate is what makes Nova slow. So hosts are ranked from the cache,
-and only the winner is confirmed. Before any refusal the cache is reloaded and the full question
-asked, so a stale cache costs time, and never gives a wrong host or a false refusal.
+Nova is slow because it asks Placement for every candidate. moorage ranks the hosts from its cache,
+and has Placement confirm only the winner. Before it refuses, it reloads the cache and does ask for
+every candidate. So a stale cache costs time, but never causes a wrong host or a false refusal.
 """
 
 import dataclasses
@@ -32,29 +32,34 @@ LOG = log.getLogger(__name__)
 
 PLACEMENT = "Placement"  # the name of the step that keeps only Placement's candidates
 
-_REFUSED = "No valid host was found. "
-_GUESSES = 3  # wrong ones, before the full question is asked
-_SPARE_SHARE = 4  # how many runners-up are looked at for each alternate
+_MAX_REJECTIONS = 3  # by Placement, before it is asked for all candidates
+_RUNNERS_UP_PER_ATTEMPT = 4  # the hosts that are tried as alternates
 
 
 @dataclasses.dataclass
 class Choice:
+    """The host chosen for one instance, and its claim in Placement."""
+
     instance_uuid: str
     host: Host
     node: Node
     why: Json
     weights: dict[str, float]  # in a dry run, of the best candidates, by node uuid
     allocation: Json | None = None
-    before: Json | None = None  # set once it is claimed
+    before: Json | None = None  # the instance's earlier allocations; set once it is claimed
 
 
-class Filtered(NoValidHost):
+class FilteredOut(NoValidHost):
+    """A refusal that names the filter that removed the last host."""
+
     def __init__(self, reason: str, last_filter: str | None) -> None:
         super().__init__(reason)
         self.last_filter = last_filter
 
 
 class Selection:
+    """Chooses and claims the hosts for one request."""
+
     def __init__(
         self,
         conf: cfg.ConfigOpts,
@@ -77,7 +82,7 @@ class Selection:
         self._read_cache()
 
     def claim(self, uuids: Sequence[str], alternates: int) -> list[list[Json]]:
-        """Claims hosts in Placement for all of the instances, or for none, and gives the reply."""
+        """Claims hosts in Placement for all instances or for none, and returns the reply."""
         try:
             for uuid in uuids:
                 self._place(uuid)
@@ -106,7 +111,7 @@ class Selection:
         ]
 
     def _may_need_a_new_aggregate(self) -> bool:
-        """An unknown zone sets no limit, and an unknown project may be refused outright."""
+        """Says whether a missing aggregate could lift the zone's limit or refuse the project."""
         zone = self._spec.availability_zone
         is_known = zone in (None, self._scheduler.policy.default_zone, *self._known_zones())
         return not is_known or bool(self._conf.scheduler.limit_tenants_to_placement_aggregate)
@@ -119,15 +124,15 @@ class Selection:
         metadata = {uuid: each["metadata"] for uuid, each in self._state.aggregates.items()}
         self._zones = self._known_zones()
         self._query = build_query(self._spec, self._conf, metadata, self._state.oldest_compute)
-        self._drop_dead_reservations()
+        self._drop_stale_reservations()
         self._locations = self._state.locate(self._spec.neighbours())
 
-    def _drop_dead_reservations(self) -> None:
-        """A neighbour whose build or move has failed must not attract or repel anything."""
+    def _drop_stale_reservations(self) -> None:
+        """Forgets neighbours whose build or move has failed, so they do not affect affinity."""
         own = {choice.instance_uuid for choice in self.choices}
         for uuid in self._spec.neighbours() - own:
             claim = self._state.cluster.claims.get(uuid)
-            if claim and not self._state.is_fresh(uuid):
+            if claim and not self._state.is_in_flight(uuid):
                 node = self._state.node_at.get(claim.host_id)
                 if not node or node.uuid not in self._api.allocations(uuid)["allocations"]:
                     self._state.release(uuid)
@@ -135,8 +140,8 @@ class Selection:
     def _place(self, uuid: str) -> None:
         self._state.release(uuid)
         while True:
-            if self._candidates is None and len(self._rejected) >= _GUESSES:
-                self._ask_in_full()
+            if self._candidates is None and len(self._rejected) >= _MAX_REJECTIONS:
+                self._fetch_all_candidates()
             choice = self._choose(uuid)
             if choice is None:
                 continue
@@ -144,30 +149,30 @@ class Selection:
                 self._state.release(uuid)  # it is on that host already
                 self.choices.append(choice)
                 return
-            for allocation in self._ways(choice.host, choice.node, not self._is_dry):
+            for allocation in self._allocation_requests(choice.host, choice.node, not self._is_dry):
                 choice.allocation = allocation
-                if self._is_dry or self._claimed(choice):
+                if self._is_dry or self._try_claim(choice):
                     self.choices.append(choice)
                     return
             self._state.release(uuid)
             self._rejected.add(choice.node.host_id)
 
-    def _claimed(self, choice: Choice) -> bool:
+    def _try_claim(self, choice: Choice) -> bool:
         assert choice.allocation is not None
         choice.before = self._api.claim(choice.instance_uuid, choice.allocation, self._owner)
         return choice.before is not None
 
     def _choose(self, uuid: str) -> Choice | None:
-        """None if the search has just been widened, and must be repeated."""
+        """Reserves the best host. Returns None if the search was widened and must be repeated."""
         siblings = {choice.instance_uuid: choice.host.host for choice in self.choices}
         with self._state.lock:  # until the choice is reserved, so that the next request sees it
-            with self._state.knowing(self._locations) as cluster:
+            with self._state.with_locations(self._locations) as cluster:
                 request = self._spec.request(uuid, siblings)
                 search = self._scheduler.search(cluster, request, self._limits())
                 if not len(search.scores) and not self._can_widen():
                     refusal = explain_refusal(search, 1)
-                    reason = self._placed_so_far() + refusal.reason.removeprefix(_REFUSED)
-                    raise Filtered(reason, refusal.filter)
+                    placed = f"Only {len(self.choices)} of the instances fit. " if siblings else ""
+                    raise FilteredOut(placed + refusal.details, refusal.filter)
             if len(search.scores):
                 return self._reserve(uuid, search)
         self._widen()
@@ -179,15 +184,12 @@ class Selection:
 
     def _widen(self) -> None:
         if self._candidates is None:
-            self._ask_in_full()
+            self._fetch_all_candidates()
         elif self._is_limited:
             self._candidates = self._api.candidates(self._query.for_candidates())
             self._is_limited = False
         else:
             self._is_any_cell = True
-
-    def _placed_so_far(self) -> str:
-        return f"Only {len(self.choices)} of the instances fit. " if self.choices else ""
 
     def _reserve(self, uuid: str, search: Search) -> Choice:
         scores, table = search.scores, search.cluster.table
@@ -197,7 +199,8 @@ class Selection:
 
         index, reasons = self._scheduler.choose(search)
         host, node = at(index)
-        best = scores.best(_SPARE_SHARE * self._scheduler.policy.max_attempts + len(self.choices))
+        wanted = _RUNNERS_UP_PER_ATTEMPT * self._scheduler.policy.max_attempts
+        best = scores.best(wanted + len(self.choices))
         self._runners_up = [at(each) for each in best]
         why = {"host": host.host, "nodename": host.nodename, "filters": search.view_steps()}
         rivals = (*best, *scores.equal_best()) if self._is_dry else ()
@@ -219,9 +222,9 @@ class Selection:
         return [*limits, Limit(PLACEMENT, reason, lambda hosts: hosts.with_ids(ids))]
 
     def _limits_from_cache(self) -> list[Filter]:
-        """Gives what the cache can say in place of Placement's list of candidates."""
+        """Returns filters that approximate Placement's list of candidates from the cache."""
 
-        def has_room(hosts: Hosts) -> Mask:
+        def fits(hosts: Hosts) -> Mask:
             disk_gb = hosts.total_usable_disk_gb * hosts.disk_allocation_ratio
             return (
                 (hosts.usable_vcpus >= self._query.amount("VCPU"))
@@ -231,11 +234,10 @@ class Selection:
 
         # Nova sets no limit for a zone that no aggregate has, such as the default one.
         zone = ["AvailabilityZoneFilter"] if self._spec.availability_zone in self._zones else []
-        room = Limit("cached room", "seems to be full", has_room)
-        return [room, *self._scheduler.policy.named(zone)]
+        return [Limit("cached room", "seems to be full", fits), *self._scheduler.policy.named(zone)]
 
     def _cell_limit(self) -> Filter:
-        """A move stays in its cell if it must, and otherwise while that has room."""
+        """Keeps to usable cells. A move leaves its cell only if it may, and nothing there fits."""
         own = None if self._is_any_cell else self._spec.destination.cell
         usable = [
             hash(uuid)
@@ -245,13 +247,12 @@ class Selection:
         node_at = self._state.node_at
 
         def mask(hosts: Hosts) -> Mask:
-            return np.isin(
-                hosts.derived("cell", lambda host: hash(node_at[host.id].cell), np.int64), usable
-            )
+            cells = hosts.derived("cell", lambda host: hash(node_at[host.id].cell), np.int64)
+            return np.isin(cells, usable)
 
         return Limit("cells", "is in a cell that is down, disabled or not the one asked for", mask)
 
-    def _ask_in_full(self) -> None:
+    def _fetch_all_candidates(self) -> None:
         self._state.refresh(full=True)
         self._read_cache()
         self._rejected.clear()
@@ -262,19 +263,19 @@ class Selection:
         self._candidates = self._api.candidates([*self._query.for_candidates(), limit])
         self._is_limited = bool(self._candidates)
 
-    def _ways(self, host: Host, node: Node, will_claim: bool) -> Iterator[Json]:
-        """How Placement would let the node take the instance, the cheapest to find out first."""
+    def _allocation_requests(self, host: Host, node: Node, will_claim: bool) -> Iterator[Json]:
+        """Yields ways to allocate the instance on the node, the cheapest to find first."""
         if self._candidates is None:
             if not self._state.is_up_now(node, host.host):
                 return
         elif all(choice.node.uuid != node.uuid for choice in self.choices):
-            # Only then: a sibling may have taken the very device that the full answer names.
+            # A sibling on this node could have taken the device that the full answer names.
             yield from filter(None, [self._candidates.get(node.uuid)])
             return
-        # The claim checks the room, and Placement's searches grow with the cloud.
+        # Try a claim first: it checks the capacity, and Placement's searches grow with the cloud.
         tried = None
         if will_claim and self._query.is_flat and self._root_qualifies(node):
-            yield (tried := self._on_the_root(node))
+            yield (tried := self._root_allocation(node))
         found = self._api.candidates(self._query.for_candidates(tree=node.uuid)).get(node.uuid)
         if found and found != tried:
             yield found
@@ -284,40 +285,33 @@ class Selection:
         aggregates = self._api.of_provider(node.uuid, "aggregates") if is_narrowed else set()
         return self._query.admits(self._api.of_provider(node.uuid, "traits"), aggregates)
 
-    def _on_the_root(self, node: Node) -> Json:
+    def _root_allocation(self, node: Node) -> Json:
         resources = {"resources": self._query.groups[""].resources}
         return {"allocations": {node.uuid: resources}, "mappings": {"": [node.uuid]}}
 
     def _alternates(self, choice: Choice, count: int) -> list[Json]:
         taken = {each.node.uuid for each in self.choices}
-        # The conductor's own claim checks the room, so a plain request needs no more than that.
-        is_plain = self._query.has_only_a_zone and choice.allocation == self._on_the_root(
-            choice.node
-        )
+        # The conductor's own claim checks the capacity, which is all that a plain request needs.
+        is_on_root = choice.allocation == self._root_allocation(choice.node)
+        is_plain = self._query.has_only_a_zone and is_on_root
         found: list[Json] = []
         for host, node in () if self._spec.is_rebuild else self._runners_up:
             if len(found) < count and node.cell == choice.node.cell and node.uuid not in taken:
                 try:
-                    ways = self._ways(host, node, will_claim=False)
-                    allocation = self._on_the_root(node) if is_plain else next(ways, None)
-                except CloudUnreachable:  # the instances have their hosts, and can do without
+                    requests = self._allocation_requests(host, node, will_claim=False)
+                    allocation = self._root_allocation(node) if is_plain else next(requests, None)
+                except CloudUnreachable:  # alternates are optional
                     break
                 found += [self._selected(host, node, allocation)] if allocation else []
         return found
 
     def _selected(self, host: Host, node: Node, allocation: Json | None) -> Json:
         with self._state.lock:
-            zone = min(
-                zones(self._state.cluster.metadata(host), self._scheduler.policy.default_zone)
-            )
-        fields = {
-            "compute_node_uuid": node.uuid,
-            "service_host": host.host,
-            "nodename": host.nodename,
-        }
-        return objects.selection(
-            fields | {"cell_uuid": node.cell, "availability_zone": zone}, allocation, MICROVERSION
-        )
+            metadata = self._state.cluster.metadata(host)
+        zone = min(zones(metadata, self._scheduler.policy.default_zone))
+        fields = {"compute_node_uuid": node.uuid, "service_host": host.host}
+        fields |= {"nodename": host.nodename, "cell_uuid": node.cell, "availability_zone": zone}
+        return objects.selection(fields, allocation, MICROVERSION)
 
     def _clean_up(self, uuids: Sequence[str]) -> None:
         for uuid in uuids:
@@ -327,6 +321,5 @@ class Selection:
                 if choice.before is not None:
                     self._api.undo(choice.instance_uuid, choice.before, self._owner)
             except CloudUnreachable as error:
-                LOG.error(
-                    "The allocation of %s is left in Placement: %s", choice.instance_uuid, error
-                )
+                uuid = choice.instance_uuid
+                LOG.error("The allocation of %s is left in Placement: %s", uuid, error)

@@ -14,12 +14,16 @@ from moorage.records import Json, Record, parse
 
 
 class ImageMeta(Record, frozen=True):
+    """The image of Nova's request."""
+
     id: str | None = None
     disk_format: str | None = None
     properties: Json = {}
 
 
 class InstanceGroup(Record, frozen=True):
+    """The server group of Nova's request."""
+
     policy: GroupPolicy | None = None
     policies: list[GroupPolicy] | None = None  # all that a group has before version 1.11
     uuid: str = ""
@@ -38,19 +42,25 @@ class InstanceGroup(Record, frozen=True):
 
 
 class Cell(Record, frozen=True):
+    """A cell that a request names."""
+
     uuid: str
 
 
 class Destination(Record, frozen=True):
+    """The host, cell or aggregates to which a request is limited."""
+
     host: str | None = None
     node: str | None = None
     cell: Cell | None = None
     allow_cross_cell_move: bool = False
-    aggregates: list[str] | None = None  # each must hold; within one, commas part alternatives
+    aggregates: list[str] | None = None  # all must match; each is a comma-separated choice
     forbidden_aggregates: list[str] | None = None
 
 
 class RequestGroup(Record, frozen=True):
+    """Further resources that a request needs from one provider, such as a port's bandwidth."""
+
     requester_id: str
     resources: dict[str, int] = {}
     required_traits: list[str] = []
@@ -61,12 +71,16 @@ class RequestGroup(Record, frozen=True):
 
 
 class LevelParams(Record, frozen=True):
+    """The requirements that apply to the whole request, and not to one group."""
+
     root_required: list[str] = []
     root_forbidden: list[str] = []
     same_subtree: list[list[str]] = []
 
 
 class NovaSpec(Record, frozen=True):
+    """Nova's `RequestSpec`."""
+
     flavor: own.Flavor
     instance_uuid: str
     project_id: str | None = None
@@ -101,16 +115,14 @@ class NovaSpec(Record, frozen=True):
         return self.hint("_nova_check_type") == ["rebuild"]
 
     def neighbours(self) -> set[str]:
-        """The instances whose hosts matter."""
+        """Returns the instances whose hosts affect this request."""
         members = self.instance_group.members if self.instance_group else None
         return {*(members or ()), *self.hint("same_host"), *self.hint("different_host")}
 
     def request(self, instance_uuid: str, siblings: Mapping[str, str]) -> own.Request:
         """Gives one instance's request. `siblings` has the hosts of the earlier instances."""
         # As Nova's filters would print them: True, not true.
-        properties = {
-            key: str(value) for key, value in self.image_properties.items() if value is not None
-        }
+        properties = {k: str(v) for k, v in self.image_properties.items() if v is not None}
         spec = own.RequestSpec(
             [instance_uuid],
             self.flavor,
@@ -136,7 +148,7 @@ class NovaSpec(Record, frozen=True):
 
 
 def read_spec(primitive: Any) -> NovaSpec:
-    """Raises `InvalidRequest` for what moorage cannot honour."""
+    """Parses Nova's request, and raises `InvalidRequest` for what moorage cannot honour."""
     spec = parse(objects.unwrapped(primitive), NovaSpec, "spec_obj")
     refuse_unsupported(spec.request(spec.instance_uuid, {}))
     return spec

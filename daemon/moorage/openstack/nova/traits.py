@@ -31,7 +31,7 @@ _IMPLIED = {
 
 
 def _setting(spec: NovaSpec, key: str) -> str:
-    """The flavor's `hw:name`, or else the image's `hw_name`. Nova's API refuses a conflict."""
+    """Returns the flavor's `hw:name`, or else the image's `hw_name`. They never conflict."""
     value = spec.flavor.extra_specs.get(key) or spec.image_properties.get(key.replace(":", "_"))
     return str(value or "").lower()
 
@@ -41,7 +41,7 @@ def _is_on(spec: NovaSpec, key: str) -> bool:
 
 
 def of_any_provider(spec: NovaSpec) -> Iterator[str]:
-    """A forbidden trait begins with `!`."""
+    """Yields the traits that some provider must have. A forbidden one begins with `!`."""
     image = spec.image_properties
     yield from image.get("traits_required") or ()
     yield from (trait for (key, value), trait in _IMPLIED.items() if _setting(spec, key) == value)
@@ -54,7 +54,7 @@ def of_any_provider(spec: NovaSpec) -> Iterator[str]:
 
 
 def of_the_root(spec: NovaSpec) -> Iterator[str]:
-    """What Nova's pre-filters that cannot be switched off ask of the compute node itself."""
+    """Yields the traits that Nova's mandatory pre-filters require of the compute node."""
     if spec.flavor.extra_specs.get("accel:device_profile"):
         yield "COMPUTE_ACCELERATORS"
     if _is_on(spec, "hw:virtio_packed_ring"):
@@ -78,7 +78,7 @@ def of_image_type(spec: NovaSpec) -> set[str]:
 
 
 def of_image_metadata(spec: NovaSpec) -> set[str]:
-    """As in Nova, none at all if one of them is no standard trait."""
+    """Returns the image's traits or, as in Nova, none if any of them is not standard."""
     traits = {
         f"{prefix}_{str(value).replace('-', '_').upper()}"
         for key, prefix in _IMAGE_PREFIXES.items()

@@ -1,4 +1,4 @@
-"""The built-in filters: Nova 34's, and those of Nova 19 that it has retired."""
+"""The built-in filters, from Nova 34 and Nova 19: every concrete filter in the modules below."""
 
 from moorage.placement.filters import (
     affinity,
@@ -9,9 +9,6 @@ from moorage.placement.filters import (
     resources,
     state,
 )
+from moorage.placement.rules import Filter, rules_in
 
-BUILT_IN = {
-    each.__name__: each
-    for module in (affinity, aggregates, capabilities, image, json_query, resources, state)
-    for each in module.FILTERS
-}
+BUILT_IN = rules_in(Filter, affinity, aggregates, capabilities, image, json_query, resources, state)

@@ -1,4 +1,4 @@
-"""Filters for which instances and addresses a host is near to."""
+"""Filters that place an instance near other instances or addresses, or away from them."""
 
 import ipaddress
 
@@ -12,6 +12,8 @@ from moorage_rpc.exceptions import InvalidRequest
 
 
 class ServerGroupAntiAffinityFilter(Filter):
+    """Passes hosts that have fewer members of the server group than its limit."""
+
     reason = "already has its share of the server group"
     enforces = "anti-affinity"
 
@@ -23,6 +25,8 @@ class ServerGroupAntiAffinityFilter(Filter):
 
 
 class ServerGroupAffinityFilter(Filter):
+    """Passes the host of the server group's members, or any host for its first member."""
+
     reason = "is not where the server group runs"
     enforces = "affinity"
 
@@ -34,6 +38,8 @@ class ServerGroupAffinityFilter(Filter):
 
 
 class DifferentHostFilter(Filter):
+    """Passes hosts that run none of the instances in the hint `different_host`."""
+
     reason = "runs an instance named in different_host"
     once_per_request = True
 
@@ -43,6 +49,8 @@ class DifferentHostFilter(Filter):
 
 
 class SameHostFilter(Filter):
+    """Passes hosts that run one of the instances in the hint `same_host`."""
+
     reason = "runs no instance named in same_host"
     once_per_request = True
 
@@ -52,6 +60,8 @@ class SameHostFilter(Filter):
 
 
 class SimpleCIDRAffinityFilter(Filter):
+    """Passes hosts in the network given by the hints `build_near_host_ip` and `cidr`."""
+
     reason = "is outside the network of build_near_host_ip"
     once_per_request = True
 
@@ -75,12 +85,3 @@ def _sortable(address: ipaddress.IPv4Address | ipaddress.IPv6Address) -> bytes:
 
 def _host_address(host: Host) -> bytes:
     return _sortable(ipaddress.ip_address(host.host_ip)) if host.host_ip else b""
-
-
-FILTERS: list[type[Filter]] = [
-    DifferentHostFilter,
-    SameHostFilter,
-    ServerGroupAffinityFilter,
-    ServerGroupAntiAffinityFilter,
-    SimpleCIDRAffinityFilter,
-]

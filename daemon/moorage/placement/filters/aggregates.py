@@ -1,4 +1,4 @@
-"""Filters for what the metadata of a host's aggregates says."""
+"""Filters that read the metadata of a host's aggregates."""
 
 from oslo_config import cfg
 
@@ -16,6 +16,8 @@ def zones(metadata: Metadata, default_zone: str) -> set[str]:
 
 
 class AvailabilityZoneFilter(Filter):
+    """Passes hosts in the requested zone."""
+
     once_per_request = True
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
@@ -36,6 +38,8 @@ def _in_zone(metadata: Metadata, zone: str, default_zone: str) -> bool:
 
 
 class AggregateInstanceExtraSpecsFilter(Filter):
+    """Passes hosts whose aggregates meet the flavor's extra specs."""
+
     reason = "is in no aggregate that meets the flavor's extra specs"
     once_per_request = True
 
@@ -57,6 +61,8 @@ def _meets_specs(metadata: Metadata, wanted: Pairs) -> bool:
 
 
 class AggregateImagePropertiesIsolation(Filter):
+    """Passes hosts whose aggregates do not rule out the image's properties."""
+
     reason = "is kept for images with other properties"
     once_per_request = runs_on_rebuild = True
 
@@ -77,11 +83,13 @@ class AggregateImagePropertiesIsolation(Filter):
 
 
 def _admits(metadata: Metadata, stated: tuple[tuple[str, str | None], ...]) -> bool:
-    """Whether each value is among those that the aggregates allow for its key, if they say."""
+    """Says whether the aggregates allow each value. A key that they lack allows any."""
     return all(value in (listed(metadata, key) or [value]) for key, value in stated)
 
 
 class AggregateTypeAffinityFilter(Filter):
+    """Passes hosts whose aggregates list the flavor in `instance_type`, or list none."""
+
     reason = "is kept for other flavors"
     once_per_request = True
 
@@ -90,6 +98,8 @@ class AggregateTypeAffinityFilter(Filter):
 
 
 class AggregateMultiTenancyIsolation(Filter):
+    """Passes hosts whose aggregates list the project in `filter_tenant_id`, or list none."""
+
     reason = "is kept for other projects"
     once_per_request = True
 
@@ -100,12 +110,3 @@ class AggregateMultiTenancyIsolation(Filter):
 def _admits_project(metadata: Metadata, project_id: str | None) -> bool:
     keys = {key for key, _ in metadata if key.startswith("filter_tenant_id")}
     return not keys or any(project_id in listed(metadata, key) for key in keys)
-
-
-FILTERS: list[type[Filter]] = [
-    AggregateImagePropertiesIsolation,
-    AggregateInstanceExtraSpecsFilter,
-    AggregateMultiTenancyIsolation,
-    AggregateTypeAffinityFilter,
-    AvailabilityZoneFilter,
-]

@@ -1,4 +1,4 @@
-"""The filter for what a flavor's extra specs ask of the host itself."""
+"""The filter that compares a flavor's extra specs with the host's own fields."""
 
 import functools
 from collections.abc import Iterator
@@ -15,6 +15,8 @@ from moorage.placement.rules import Filter
 
 
 class ComputeCapabilitiesFilter(Filter):
+    """Passes hosts whose fields and stats meet the flavor's extra specs."""
+
     once_per_request = True
 
     def __call__(self, hosts: Hosts, request: Request) -> Mask | None:
@@ -37,7 +39,7 @@ def _verdicts(hosts: Hosts, request: Request) -> Iterator[tuple[str, Mask]]:
             yield key, _meets(hosts, ["cpu_info", "maxphysaddr", "bits"], f">= {requirement}")
         elif path and scope == "capabilities":
             yield key, _meets(hosts, path, requirement)
-        elif key in NUMBER_FIELDS or facts.is_field(key):
+        elif key in NUMBER_FIELDS or key in facts.FIELDS:
             yield key, _meets(hosts, [key], requirement)
         elif not path:  # meant for another filter, unless the host has a stat of that name
             yield key, hosts.fact(key).test(_absent_or_matching, requirement)
@@ -45,7 +47,7 @@ def _verdicts(hosts: Hosts, request: Request) -> Iterator[tuple[str, Mask]]:
 
 def _meets(hosts: Hosts, path: list[str], requirement: str) -> Mask:
     name = path[0]
-    if len(path) == 1 and name in NUMBER_FIELDS and not facts.is_field(name):
+    if len(path) == 1 and name in NUMBER_FIELDS and name not in facts.FIELDS:
         kind = float if name.endswith("_ratio") else int
         return numbers_match(getattr(hosts, name), requirement, kind)
     return hosts.fact(*path).test(matches, requirement)
@@ -53,6 +55,3 @@ def _meets(hosts: Hosts, path: list[str], requirement: str) -> Mask:
 
 def _absent_or_matching(value: Any, requirement: str) -> bool:
     return value is None or matches(value, requirement)
-
-
-FILTERS: list[type[Filter]] = [ComputeCapabilitiesFilter]

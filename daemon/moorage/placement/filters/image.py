@@ -23,6 +23,8 @@ _SPELLINGS = {
 
 
 class ImagePropertiesFilter(Filter):
+    """Passes hosts that support the image's architecture, hypervisor and VM mode."""
+
     reason = "cannot run the image's architecture, hypervisor or VM mode"
     once_per_request = runs_on_rebuild = True
 
@@ -68,6 +70,8 @@ def _is_wide_enough(host_bits: Any, image_bits: str) -> bool:
 
 
 class IsolatedHostsFilter(Filter):
+    """Keeps isolated images on isolated hosts and, by default, other images off them."""
+
     once_per_request = runs_on_rebuild = True
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
@@ -86,6 +90,3 @@ class IsolatedHostsFilter(Filter):
     def explain(self, host: Hosts, request: Request) -> str:
         is_isolated = request.image.id in self._images
         return "is not an isolated host" if is_isolated else "is kept for isolated images"
-
-
-FILTERS: list[type[Filter]] = [ImagePropertiesFilter, IsolatedHostsFilter]

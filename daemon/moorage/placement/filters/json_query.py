@@ -1,4 +1,4 @@
-"""JsonFilter: the hint `query`, such as `["and", [">=", "$free_ram_mb", 1024], ...]`."""
+"""Evaluates the hint `query`, such as `["and", [">=", "$free_ram_mb", 1024], ...]`."""
 
 import functools
 import json
@@ -32,10 +32,12 @@ _OPERATORS = (*_COMPARISONS, "in", "not", "or", "and")
 
 
 class JsonFilter(Filter):
+    """Passes hosts that match the hint `query`."""
+
     reason = "does not match the query"
 
     def may_pass_again(self, request: Request) -> bool:
-        """Only the numbers change with an instance."""
+        """Says whether the query reads a number, since placing an instance changes only those."""
         text = request.hint("query")
         return bool(text) and any(name[1:] in NUMBER_FIELDS for name in _parsed(text)[1])
 
@@ -76,7 +78,7 @@ def _variables(query: list[Any], depth: int) -> Iterator[str]:
 
 def _column(hosts: Hosts, variable: str) -> NDArray[Any]:
     path = variable[1:].split(".")
-    if facts.is_field(path[0]):
+    if path[0] in facts.FIELDS:
         return hosts.fact(*path).map(object, _itself)
     if variable[1:] in NUMBER_FIELDS:
         return np.asarray(getattr(hosts, path[0]))
@@ -97,10 +99,8 @@ def _matching(query: list[Any], columns: Mapping[str, NDArray[Any]], size: int) 
     mask = np.zeros(size, bool)
     for pattern in np.unique(lacking) if lacking.any() else [0]:
         group = lacking == pattern
-        present = {
-            n: c[group] for bit, (n, c) in enumerate(columns.items()) if not pattern >> bit & 1
-        }
-        result = _evaluate(query, present)
+        kept = (each for bit, each in enumerate(columns.items()) if not pattern >> bit & 1)
+        result = _evaluate(query, {name: column[group] for name, column in kept})
         mask[group] = _any(result) if isinstance(result, list) else _truth(result)
     return mask
 
@@ -127,7 +127,7 @@ def _evaluate(query: list[Any], columns: Mapping[str, NDArray[Any]]) -> Any:
 
 
 class _Opaque:
-    """The result of `not` in a comparison: equal to nothing, and in no order."""
+    """Stands for the result of `not` in a comparison. It equals nothing, and has no order."""
 
 
 def _argument(argument: Any, columns: Mapping[str, NDArray[Any]]) -> Any:
@@ -148,6 +148,3 @@ def _any(values: list[Any]) -> Any:
 
 def _all(values: list[Any]) -> Any:
     return functools.reduce(np.logical_and, map(_truth, values), True)
-
-
-FILTERS: list[type[Filter]] = [JsonFilter]

@@ -1,4 +1,4 @@
-"""The hosts that a request names. These are not configured: they run whenever it names any."""
+"""Filters for the hosts that a request names. They always run, and cannot be configured."""
 
 from collections.abc import Callable
 
@@ -30,17 +30,17 @@ def limits_of(request: Request) -> list[Filter]:
     if node := request.requested_node:
         limits += [Limit("requested node", other, lambda h: h.among(h.cluster.by_node[node]))]
     if ignored := request.properties.ignore_hosts:
-        limits += [Limit("ignore_hosts", "is in ignore_hosts", lambda h: ~_called(h, ignored))]
+        limits += [Limit("ignore_hosts", "is in ignore_hosts", lambda h: ~_named(h, ignored))]
     if forced := request.properties.force_hosts:
-        limits += [Limit("force_hosts", "is not in force_hosts", lambda h: _called(h, forced))]
+        limits += [Limit("force_hosts", "is not in force_hosts", lambda h: _named(h, forced))]
     if nodes := request.properties.force_nodes:
         reason = "is not in force_nodes"
         limits += [Limit("force_nodes", reason, lambda h: h.among(h.cluster.by_node.of(nodes)))]
     return limits
 
 
-def _called(hosts: Hosts, names: list[str]) -> Mask:
-    """As in Nova, case is ignored, but only for a name that no host has exactly."""
+def _named(hosts: Hosts, names: list[str]) -> Mask:
+    """Marks the named hosts. As in Nova, case is ignored unless a host has the exact name."""
     by_host = hosts.cluster.by_host
     mask = hosts.among(by_host.of(names))
     if inexact := [_digest(name) for name in names if not by_host[name]]:

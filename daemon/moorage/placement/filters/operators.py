@@ -27,7 +27,7 @@ _TEXTUAL: dict[str, Callable[[str, str], bool]] = {
 
 
 def matches(value: Any, requirement: str) -> bool:
-    """An absent value matches nothing, nor does text that a numeric operator cannot read."""
+    """Tests a value. None never matches, nor does a non-number under a numeric operator."""
     if value is None:
         return False
     text = str(value)
@@ -47,7 +47,7 @@ def matches(value: Any, requirement: str) -> bool:
 
 
 def numbers_match(values: Floats, requirement: str, kind: type) -> Mask:
-    """`matches` for a column of numbers, each of which is written as a `kind`."""
+    """Applies `matches` to a column of numbers, each first converted to `kind`."""
     name, *operands = requirement.split() or [""]
     if name in _NUMERIC:
         try:

@@ -1,5 +1,6 @@
-"""Filters for what a host has left."""
+"""Filters for a host's free capacity."""
 
+import abc
 from typing import ClassVar
 
 import numpy as np
@@ -11,29 +12,25 @@ from moorage.placement.request import Flavor, Request
 from moorage.placement.rules import Filter
 
 
-class ResourceFilter(Filter):
-    """The instance must fit in what is left after overcommit, and in the bare host too."""
+class ResourceFilter(Filter, abc.ABC):
+    """Passes hosts where the instance fits both what overcommit leaves and the physical total."""
 
     unit: ClassVar[str]
     ratio_name: ClassVar[str]
-    room_column: ClassVar[int]
+    available_column: ClassVar[int]
     reads_aggregates: ClassVar[bool] = False
 
-    def wanted(self, flavor: Flavor) -> float:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def wanted(self, flavor: Flavor) -> float: ...
 
-    def total(self, hosts: Hosts) -> Floats:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def total_and_usable(self, hosts: Hosts) -> tuple[Floats, Floats]: ...
 
-    def usable(self, hosts: Hosts) -> Floats:
-        """What is left under the host's own ratio."""
-        raise NotImplementedError
-
-    def room(self, hosts: Hosts) -> Floats:
+    def available(self, hosts: Hosts) -> Floats:
         is_overridden = self.reads_aggregates and self.ratio_name in hosts.cluster.metadata_keys
         if hosts.placed is None and not is_overridden:
-            return hosts.pick(hosts.cluster.table.columns[self.room_column])
-        total, usable = self.total(hosts), self.usable(hosts)
+            return hosts.pick(hosts.cluster.table.columns[self.available_column])
+        total, usable = self.total_and_usable(hosts)
         if is_overridden:
             own = getattr(hosts, self.ratio_name)
             used = np.rint(total * own - usable)
@@ -44,77 +41,77 @@ class ResourceFilter(Filter):
         return np.minimum(total, usable)
 
     def __call__(self, hosts: Hosts, request: Request) -> Mask:
-        return self.room(hosts) >= self.wanted(request.flavor)
+        return self.available(hosts) >= self.wanted(request.flavor)
 
     def shortfall(self, hosts: Hosts, request: Request) -> Floats:
-        return self.wanted(request.flavor) - self.room(hosts)
+        return self.wanted(request.flavor) - self.available(hosts)
 
     def explain(self, host: Hosts, request: Request) -> str:
         return f"lacks {np.ceil(self.shortfall(host, request)[0]):.0f} {self.unit}"
 
 
 class RamFilter(ResourceFilter):
-    unit = "MB of RAM"
-    ratio_name = "ram_allocation_ratio"
-    room_column = Numbers._fields.index("room_ram_mb")
+    """Passes hosts with enough RAM."""
+
+    unit, ratio_name = "MB of RAM", "ram_allocation_ratio"
+    available_column = Numbers._fields.index("available_ram_mb")
 
     def wanted(self, flavor: Flavor) -> float:
         return flavor.memory_mb
 
-    def total(self, hosts: Hosts) -> Floats:
-        return hosts.total_usable_ram_mb
-
-    def usable(self, hosts: Hosts) -> Floats:
-        return hosts.usable_ram_mb
+    def total_and_usable(self, hosts: Hosts) -> tuple[Floats, Floats]:
+        return hosts.total_usable_ram_mb, hosts.usable_ram_mb
 
 
 class CoreFilter(ResourceFilter):
-    unit = "vCPUs"
-    ratio_name = "cpu_allocation_ratio"
-    room_column = Numbers._fields.index("room_vcpus")
+    """Passes hosts with enough vCPUs."""
+
+    unit, ratio_name = "vCPUs", "cpu_allocation_ratio"
+    available_column = Numbers._fields.index("available_vcpus")
 
     def wanted(self, flavor: Flavor) -> float:
         return flavor.vcpus
 
-    def total(self, hosts: Hosts) -> Floats:
-        return hosts.vcpus_total
-
-    def usable(self, hosts: Hosts) -> Floats:
-        return hosts.usable_vcpus
+    def total_and_usable(self, hosts: Hosts) -> tuple[Floats, Floats]:
+        return hosts.vcpus_total, hosts.usable_vcpus
 
     def capped(self, usable: Floats, total: Floats) -> Floats:
-        return np.where(total, np.minimum(total, usable), np.inf)  # see `Numbers.room_vcpus`
+        return np.where(total, np.minimum(total, usable), np.inf)  # as in Nova, 0 means unknown
 
 
 class DiskFilter(ResourceFilter):
-    unit = "MB of disk"
-    ratio_name = "disk_allocation_ratio"
-    room_column = Numbers._fields.index("room_disk_mb")
+    """Passes hosts with enough disk, swap included."""
+
+    unit, ratio_name = "MB of disk", "disk_allocation_ratio"
+    available_column = Numbers._fields.index("available_disk_mb")
 
     def wanted(self, flavor: Flavor) -> float:
         return 1024 * flavor.disk_gb + flavor.swap
 
-    def total(self, hosts: Hosts) -> Floats:
-        return hosts.total_usable_disk_gb * 1024
-
-    def usable(self, hosts: Hosts) -> Floats:
-        return hosts.usable_disk_mb
+    def total_and_usable(self, hosts: Hosts) -> tuple[Floats, Floats]:
+        return hosts.total_usable_disk_gb * 1024, hosts.usable_disk_mb
 
 
 class AggregateRamFilter(RamFilter):
+    """A `RamFilter` that lets aggregates set the ratio."""
+
     reads_aggregates = True
 
 
 class AggregateCoreFilter(CoreFilter):
+    """A `CoreFilter` that lets aggregates set the ratio."""
+
     reads_aggregates = True
 
 
 class AggregateDiskFilter(DiskFilter):
+    """A `DiskFilter` that lets aggregates set the ratio."""
+
     reads_aggregates = True
 
 
 class _CountFilter(Filter):
-    """Something that each instance adds one to must stay below a limit."""
+    """Passes hosts where a count, to which each instance adds one, is below a limit."""
 
     column: ClassVar[str]
     limit_name: ClassVar[str]
@@ -142,30 +139,24 @@ class _CountFilter(Filter):
 
 
 class IoOpsFilter(_CountFilter):
+    """Limits the I/O operations, such as builds, on a host."""
+
     column, limit_name, noun = "num_io_ops", "max_io_ops_per_host", "I/O operations"
 
 
 class NumInstancesFilter(_CountFilter):
+    """Limits the number of instances on a host."""
+
     column, limit_name, noun = "num_instances", "max_instances_per_host", "instances"
 
 
 class AggregateIoOpsFilter(IoOpsFilter):
+    """An `IoOpsFilter` that lets aggregates set the limit."""
+
     reads_aggregates = True
 
 
 class AggregateNumInstancesFilter(NumInstancesFilter):
+    """A `NumInstancesFilter` that lets aggregates set the limit."""
+
     reads_aggregates = True
-
-
-FILTERS: list[type[Filter]] = [
-    RamFilter,
-    CoreFilter,
-    DiskFilter,
-    IoOpsFilter,
-    NumInstancesFilter,
-    AggregateRamFilter,
-    AggregateCoreFilter,
-    AggregateDiskFilter,
-    AggregateIoOpsFilter,
-    AggregateNumInstancesFilter,
-]

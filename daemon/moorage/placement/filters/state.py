@@ -10,21 +10,25 @@ from moorage.records import joined
 
 
 class AllHostsFilter(Filter):
+    """Passes every host."""
+
     def __call__(self, hosts: Hosts, request: Request) -> None:
         return None
 
 
 class NUMATopologyFilter(AllHostsFilter):
-    """Loads, so that a real nova.conf starts. A request that needs it is refused."""
+    """Does nothing, so that a real nova.conf loads. A request that needs NUMA is refused."""
 
     does_nothing = True
 
 
 class PciPassthroughFilter(NUMATopologyFilter):
-    pass
+    """Does nothing, so that a real nova.conf loads. A request that needs PCI is refused."""
 
 
 class ComputeFilter(Filter):
+    """Passes hosts that are up and enabled."""
+
     once_per_request = True
 
     def __call__(self, hosts: Hosts, request: Request) -> Mask:
@@ -38,6 +42,8 @@ class ComputeFilter(Filter):
 
 
 class RetryFilter(Filter):
+    """Passes hosts on which the build has not been tried yet."""
+
     reason = "has been tried already"
     once_per_request = True
 
@@ -48,6 +54,8 @@ class RetryFilter(Filter):
 
 
 class MetricsFilter(Filter):
+    """Passes hosts that report every metric in `[metrics] weight_setting`."""
+
     once_per_request = True
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
@@ -64,13 +72,3 @@ class MetricsFilter(Filter):
     def explain(self, host: Hosts, request: Request) -> str:
         absent = [name for name in self._names if name not in host.record(0).metrics]
         return f"does not report {', '.join(absent)}"
-
-
-FILTERS: list[type[Filter]] = [
-    AllHostsFilter,
-    ComputeFilter,
-    MetricsFilter,
-    NUMATopologyFilter,
-    PciPassthroughFilter,
-    RetryFilter,
-]
