@@ -23,6 +23,13 @@ from moorage.placement.weighers import ImagePropertiesWeigher
 from moorage.records import Json
 from moorage_rpc.exceptions import InvalidRequest, ServerGroupNotFound
 
+# Each resource's name in a claim, in a host's record, as a ratio and in `limits`.
+RESOURCES = (
+    ("memory_mb", "memory_mb", "ram_allocation_ratio", "memory_mb"),
+    ("vcpus", "vcpus", "cpu_allocation_ratio", "vcpu"),
+    ("disk_gb", "local_gb", "disk_allocation_ratio", "disk_gb"),
+)
+
 
 @dataclasses.dataclass
 class Plan:
@@ -178,13 +185,6 @@ def claim_for(uuid: str, host: Host, request: Request, **fields: Any) -> Claim:
     return Claim(uuid, host.host, host.nodename, *size, group, forced=request.is_forced, **fields)
 
 
-_LIMITS = (
-    ("memory_mb", "memory_mb", "ram_allocation_ratio"),
-    ("vcpu", "vcpus", "cpu_allocation_ratio"),
-    ("disk_gb", "local_gb", "disk_allocation_ratio"),
-)
-
-
 def _overridden_ratios(filters: Sequence[Filter]) -> set[str]:
     return {f.ratio_name for f in filters if isinstance(f, ResourceFilter) and f.reads_aggregates}
 
@@ -192,7 +192,7 @@ def _overridden_ratios(filters: Sequence[Filter]) -> set[str]:
 def _describe(cluster: Cluster, row: int, overridden: Collection[str]) -> Json:
     host, numbers = cluster.table.host(row), cluster.numbers(row)
     limits = {}
-    for limit, total, ratio_name in _LIMITS:
+    for _, total, ratio_name, limit in RESOURCES:
         ratio = getattr(numbers, ratio_name)
         if ratio_name in overridden:
             ratio = np.ravel(Hosts(cluster, np.array([row])).overridden(ratio_name, ratio)).item()

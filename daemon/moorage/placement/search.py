@@ -30,15 +30,14 @@ class Search:
         group: GroupSpec | None,
     ) -> None:
         self.cluster, self.all_filters, self._weighers = cluster, filters, weighers
-        self._uuids, self._siblings = uuids, dict(request.siblings)
+        self._uuids, self._siblings = iter(uuids), dict(request.siblings)
         self.request = request = replace(
             request,
-            instance_uuid=uuids[0],
+            instance_uuid=next(self._uuids),
             siblings=self._siblings,
             group=group and _locate(group, cluster, uuids, request.siblings),
         )
         self.placed: dict[int, int] = {}  # how many instances, by row
-        self._count = 0
         self.filters: list[Filter] = []  # those that apply to this request
         hosts = Hosts(cluster)
         self.steps, rows = self._filter(hosts, hosts.pick(cluster.table.present))
@@ -74,8 +73,7 @@ class Search:
             group.members[list(nodes)] += 1
             changes_others |= len(nodes) > 1 or not group.is_placed
             group = replace(group, is_placed=True)
-        self._count += 1
-        next_uuid = self._uuids[min(self._count, len(self._uuids) - 1)]
+        next_uuid = next(self._uuids, self.request.instance_uuid)
         self.request = replace(self.request, instance_uuid=next_uuid, group=group)
         if changes_others:
             self._recheck_all()

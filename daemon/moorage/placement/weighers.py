@@ -147,9 +147,6 @@ class PCIWeigher(Weigher):
 
     does_nothing = is_idle = True
 
-    def __call__(self, hosts: Hosts, request: Request) -> None:
-        return None
-
 
 class CrossCellWeigher(PCIWeigher):
     """Does nothing. It exists so that a real nova.conf loads."""

@@ -115,13 +115,8 @@ class Routers:
             load = len(self.bindings.on_host[host])
             agents.append({"host": host, "eligible": eligible, "reason": reason, "routers": load})
         moves = history.notes(self.store.database.connection, "router", router.id)
-        return {
-            "id": router.id,
-            "hosts": bound,
-            "parked": router.is_manually_unbound,
-            "agents": agents,
-            "moves": moves,
-        }
+        summary = {"id": router.id, "hosts": bound, "parked": router.is_manually_unbound}
+        return summary | {"agents": agents, "moves": moves}
 
     def _binding_view(self, binding: Binding | None) -> Json:
         return {

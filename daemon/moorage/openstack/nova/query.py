@@ -34,7 +34,7 @@ class Group:
     member_of: list[str] = dataclasses.field(default_factory=list)
     in_tree: str | None = None
 
-    def parameters(self, suffix: str = "") -> Parameters:
+    def parameters(self, suffix: str) -> Parameters:
         amounts = ",".join(f"{name}:{amount}" for name, amount in sorted(self.resources.items()))
         pairs = [("resources", amounts), ("required", _listed(self.traits))]
         pairs += [("in_tree", self.in_tree or ""), *(("member_of", m) for m in self.member_of)]

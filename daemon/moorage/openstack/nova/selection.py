@@ -151,16 +151,13 @@ class Selection:
                 return
             for allocation in self._allocation_requests(choice.host, choice.node, not self._is_dry):
                 choice.allocation = allocation
-                if self._is_dry or self._try_claim(choice):
+                if not self._is_dry:
+                    choice.before = self._api.claim(uuid, allocation, self._owner)
+                if self._is_dry or choice.before is not None:
                     self.choices.append(choice)
                     return
             self._state.release(uuid)
             self._rejected.add(choice.node.host_id)
-
-    def _try_claim(self, choice: Choice) -> bool:
-        assert choice.allocation is not None
-        choice.before = self._api.claim(choice.instance_uuid, choice.allocation, self._owner)
-        return choice.before is not None
 
     def _choose(self, uuid: str) -> Choice | None:
         """Reserves the best host. Returns None if the search was widened and must be repeated."""

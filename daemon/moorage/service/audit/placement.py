@@ -5,14 +5,8 @@ from collections.abc import Iterator
 
 from moorage.placement.filters.resources import ResourceFilter
 from moorage.placement.records import Claim
+from moorage.placement.scheduler import RESOURCES
 from moorage.service.cloud import Cloud
-
-# Each resource's name in a claim, in a host's record, as a ratio and in `limits`.
-_RESOURCES = (
-    ("vcpus", "vcpus", "cpu_allocation_ratio", "vcpu"),
-    ("memory_mb", "memory_mb", "ram_allocation_ratio", "memory_mb"),
-    ("disk_gb", "local_gb", "disk_allocation_ratio", "disk_gb"),
-)
 
 
 def _claims_by_host(cloud: Cloud) -> dict[str, list[Claim]]:
@@ -30,8 +24,8 @@ def use(cloud: Cloud) -> Iterator[str]:
     for host in placement.hosts.all():
         extra = [claim for claim in claims.get(host.id, ()) if claim.id not in host.instances]
         numbers = placement.cluster.numbers(placement.cluster.table.row_of[host.id])
-        seen = numbers.vcpus_used, host.memory_mb - numbers.free_ram_mb, numbers.disk_mb_used / 1024
-        for (field, total, *_), value in zip(_RESOURCES, seen, strict=True):
+        seen = host.memory_mb - numbers.free_ram_mb, numbers.vcpus_used, numbers.disk_mb_used / 1024
+        for (field, total, *_), value in zip(RESOURCES, seen, strict=True):
             due = getattr(host, f"{total}_used") + sum(getattr(claim, field) for claim in extra)
             if value != due:
                 yield f"{host.host} counts {value:g} {field}, but its report and claims make {due}"
@@ -44,7 +38,7 @@ def capacity(cloud: Cloud) -> Iterator[str]:
     for host_id, claims in _claims_by_host(cloud).items():
         if host := placement.hosts.get(host_id):
             limits = scheduler.limits(placement.cluster, host_id)
-            for field, total, ratio, limit in _RESOURCES:
+            for field, total, ratio, limit in RESOURCES:
                 claimed = sum(getattr(claim, field) for claim in claims if not claim.forced)
                 if ratio in enforced and getattr(host, total) and claimed > limits[limit]:
                     yield f"{host.host} has {claimed} {field} claimed of {limits[limit]:g}"
