@@ -30,6 +30,14 @@ def limited_to(seconds: float) -> Iterator[None]:
         _current.reset(token)
 
 
+def current_limit() -> float | None:
+    return limit[1] if (limit := _current.get()) else None
+
+
+def has_passed() -> bool:
+    return bool((limit := _current.get()) and time.monotonic() > limit[0])
+
+
 def check() -> None:
     if (limit := _current.get()) and time.monotonic() > limit[0]:
         raise DeadlinePassed.after(limit[1])

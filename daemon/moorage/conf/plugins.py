@@ -12,6 +12,10 @@ from moorage_rpc.exceptions import InvalidConfiguration
 _UPSTREAM_PREFIXES = ("nova.scheduler.", "neutron.scheduler.")
 
 
+def is_built_in(kind: type) -> bool:
+    return kind.__module__.startswith("moorage.")
+
+
 class Plugins:
     """The classes of one entry point group, by short name or class path."""
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from oslo_config import cfg
 
-from moorage.conf.plugins import Plugins
+from moorage.conf.plugins import Plugins, is_built_in
 from moorage.placement import filters, weighers
 from moorage.placement.drivers import Driver
 from moorage.placement.nova_style import NovaFilter, NovaWeigher
@@ -46,6 +46,11 @@ class Policy:
         """Replaces the weighers, from any thread. Running requests keep the old ones."""
         self.weighers = chosen
         self.active_weighers = [w for w in chosen if self.driver.weighs and not w.is_idle]
+
+    def plugins(self, filters: Iterable[Filter]) -> list[str]:
+        """The names of the plug-ins that a request with these filters would run."""
+        names = [each.name for each in (*filters, *self.active_weighers) if each.is_plugin]
+        return names if is_built_in(type(self.driver)) else [*names, self.driver_name]
 
     def own_filters(self, names: Sequence[str]) -> list[Filter]:
         """Returns the filters that a request names. A request cannot have a class imported."""
@@ -94,5 +99,5 @@ class Policy:
             raise InvalidConfiguration(
                 f"{option}: {name} is no {base.__name__} of moorage's and has no {nova_method}"
             )
-        rule.name = name
+        rule.name, rule.is_plugin = name, not is_built_in(kind)
         return rule

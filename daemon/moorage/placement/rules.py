@@ -19,6 +19,8 @@ class Rule:
     enforces: ClassVar[str | None] = None
     #: False if an instance placed on one host can change the verdict on another.
     is_local: ClassVar[bool] = True
+    #: Set by moorage for a rule that is not its own.
+    is_plugin = False
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self.name = type(self).__name__

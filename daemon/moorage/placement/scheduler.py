@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from moorage import plugin_calls
 from moorage.placement import filters as built_in
 from moorage.placement.cluster import Cluster
 from moorage.placement.filters import named
@@ -63,6 +64,17 @@ class Scheduler:
 
     def plan(self, cluster: Cluster, request: Request) -> Plan:
         """Finds hosts for all instances or for none. An instance with a claim keeps its host."""
+        if not (plugins := self.policy.plugins(self._configured(request))):
+            return self._plan(cluster, request)
+
+        def plan_and_explain() -> Plan:
+            plan = self._plan(cluster, request)
+            _ = plan.refusal  # this asks the filters too
+            return plan
+
+        return plugin_calls.in_time(" or ".join(plugins), plan_and_explain)
+
+    def _plan(self, cluster: Cluster, request: Request) -> Plan:
         uuids, properties = request.spec.instance_uuids, request.properties
         if len(uuids) * len(cluster) > MAX_INSTANCES_TIMES_HOSTS:
             raise InvalidRequest(

@@ -1,10 +1,12 @@
 """The router drivers, which choose among the agents that may host a router."""
 
 import dataclasses
+import functools
 import random
 from collections.abc import Sequence
 from typing import Protocol
 
+from moorage import plugin_calls
 from moorage.routers.records import Router
 
 
@@ -63,6 +65,20 @@ class AZLeastRoutersScheduler:
             key=lambda each: (held_zones.count(each.zone), each.load, each.host),
             default=None,
         )
+
+
+class Plugin:
+    """Calls a driver that is not moorage's own, and gives up on one that hangs."""
+
+    def __init__(self, name: str, driver: Driver) -> None:
+        self._name, self._driver = name, driver
+        self.evens_load: bool = getattr(driver, "evens_load", False)
+
+    def __call__(
+        self, router: Router, candidates: Sequence[Candidate], held_zones: Sequence[str]
+    ) -> Candidate | None:
+        ask = functools.partial(self._driver, router, candidates, held_zones)
+        return plugin_calls.in_time(self._name, ask)
 
 
 BUILT_IN = (LeastRoutersScheduler, ChanceScheduler, AZLeastRoutersScheduler)

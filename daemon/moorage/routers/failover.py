@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 from oslo_config import cfg
 from oslo_log import log
 
+from moorage import deadlines
 from moorage.agents.records import L3, Agent
 from moorage.agents.room import Agents
 from moorage.agents.silence import Proof
@@ -29,6 +30,7 @@ from moorage.routers.room import Routers
 
 LOG = log.getLogger(__name__)
 
+_LOOK_SECONDS = 1.0  # for a plug-in driver, while the periodic check waits
 _TASK = "Failover"
 _PAUSE = "pause"
 
@@ -192,7 +194,8 @@ class Failover:
 
     def _lack_of_room(self, planner: Planner, host: str) -> Hold | None:
         try:
-            can_go_on = self._has_moves(host) or any(self._moves(planner, host))
+            with deadlines.limited_to(_LOOK_SECONDS):
+                can_go_on = self._has_moves(host) or any(self._moves(planner, host))
             return None if can_go_on else _NOWHERE
         except Exception:  # a driver's error must not end the check; the task meets and shows it
             return None

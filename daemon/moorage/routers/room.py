@@ -14,6 +14,7 @@ from moorage.networks.ipam import Networks
 from moorage.networks.ports import Ports
 from moorage.records import Json, joined, plain
 from moorage.routers.bindings import Bindings
+from moorage.routers.drivers import BUILT_IN, Plugin
 from moorage.routers.ha_ports import HaPorts
 from moorage.routers.planner import Planner, Rules
 from moorage.routers.records import Binding, Router, RouterSpec
@@ -29,7 +30,7 @@ def load_rules(conf: cfg.ConfigOpts) -> tuple[str, Rules]:
         raise InvalidConfiguration(
             f"[DEFAULT] max_l3_agents_per_router ({maximum}) is below min_l3_agents_per_router"
         )
-    return name, Rules(driver(), minimum, maximum)
+    return name, Rules(driver() if driver in BUILT_IN else Plugin(name, driver()), minimum, maximum)
 
 
 class Routers:
