@@ -13,7 +13,8 @@ import sqlalchemy as sa
 
 from moorage.db import clock, outbox, tables
 from moorage.db.collection import Change
-from moorage.db.dialects import IDLE_SECONDS, LOCK_WAIT_SECONDS, is_lock_timeout
+from moorage.db.dialects import IDLE_SECONDS, LOCK_WAIT_SECONDS, is_conflict, is_lock_timeout
+from moorage.db.galera import Reservation
 from moorage.db.session import Session
 from moorage.db.transaction import Transaction
 from moorage.records import Json
@@ -22,8 +23,6 @@ from moorage_rpc.exceptions import InvalidRequest
 # (table, key, the record's JSON or None for a deletion)
 JournalEntry = tuple[str, str, str | None]
 
-# MariaDB hangs up on a statement over 16 MiB, which would look like an outage that never ends.
-_MAX_ROW_BYTES = 15 * 2**20
 _JOURNAL_PART_BYTES = 2**20
 _LOCK_SECONDS = IDLE_SECONDS + LOCK_WAIT_SECONDS  # by then a frozen holder has lost the lock
 
@@ -55,6 +54,8 @@ class Database:
         self.is_shared = self.session.is_remote
         self._reading: clock.Reading | None = None
         self._is_locked = False
+        self._reservation = Reservation(self.session)
+        self.must_win = False  # whether the next writer cannot simply try again after a conflict
         self.head_read_at = 0.0  # by the monotonic clock
 
     @property
@@ -65,7 +66,7 @@ class Database:
         """Gives the state of the database. With `lock`, no other writer can change it."""
         asked_at = time.monotonic()
         [row] = self._lock() if lock else self.session.run_together(*self.session.dialect.read_head)
-        revision, sequence, database_id, committed_at, skew, server_time = row
+        revision, sequence, database_id, committed_at, skew, server_time, *_ = row
         self.head_read_at, last_commit = time.monotonic(), (committed_at or 0.0, skew or 0.0)
         self._reading = reading = clock.read(
             float(server_time), last_commit, self._reading, asked_at, self.head_read_at
@@ -74,18 +75,26 @@ class Database:
 
     def _lock(self) -> Sequence[Any]:
         session, deadline = self.session, time.monotonic() + _LOCK_SECONDS
-        while True:
+        self._reservation.begin_wait()
+        while time.monotonic() < deadline:
             try:
-                self._is_locked = True
-                rows = session.run_together(*session.dialect.lock_head)
-                session.longest_pause = 0.0
-                return rows
+                if (rows := self._try_lock()) is not None:
+                    session.longest_pause = 0.0
+                    return rows
             except sa.exc.DBAPIError as error:
-                if not is_lock_timeout(error) or time.monotonic() > deadline:
+                if not (is_lock_timeout(error) or is_conflict(error)):
                     raise
-            self.rollback()
-            if session.dialect.end_stalled_holder:
-                session.run_together(session.dialect.end_stalled_holder)
+                self.abandon(error)
+                if session.dialect.end_stalled_holder:
+                    session.run_together(session.dialect.end_stalled_holder)
+        reason = TimeoutError(f"other writers have held the lock for {_LOCK_SECONDS} s")
+        raise sa.exc.OperationalError(None, None, reason)
+
+    def _try_lock(self) -> Sequence[Any] | None:
+        dialect, self._is_locked = self.session.dialect, True
+        if dialect.is_galera:
+            return self._reservation.try_lock(self.must_win)
+        return self.session.run_together(*dialect.lock_head)
 
     @property
     def has_outstayed(self) -> bool:
@@ -133,7 +142,7 @@ class Database:
         for table, keys in stale.items():
             self._delete(table, keys)
         for table, rows in fresh.items():
-            _refuse_oversize(table, rows)
+            _refuse_oversize(table, rows, self.session.dialect.row_mib)
             self._insert(table, rows)
         position = {"revision": tx.revision, "sequence": tx.sequence}
         self.session.add(_ADVANCE, position | {"committed_at": tx.now, "clock_skew": tx.skew})
@@ -155,17 +164,19 @@ class Database:
             self.session.run_for_each(_INSERTS[table], rows)
 
     def commit(self) -> None:
-        self.session.flush("COMMIT")
+        self.session.flush(";".join((*self._reservation.releasing_statements(), "COMMIT")))
         self._is_locked = False
 
     def rollback(self) -> None:
         self.session.discard()
         if self._is_locked:
             self._is_locked = False
-            self.session.flush("ROLLBACK")
+            self.session.flush(";".join(("ROLLBACK", *self._reservation.releasing_statements())))
 
-    def abandon(self) -> None:
+    def abandon(self, error: BaseException) -> None:
         """Ends the transaction after an error, which a second error must not hide."""
+        if isinstance(error, sa.exc.DBAPIError) and is_conflict(error):
+            self._reservation.is_contended = True
         try:
             self.rollback()
         except sa.exc.DBAPIError:
@@ -185,11 +196,12 @@ def pages(connection: sa.Connection, table: sa.Table) -> Iterator[Sequence[Any]]
         rows = connection.execute(page.where(table.c.id > rows[-1][0])).all()
 
 
-def _refuse_oversize(table: sa.Table, rows: list[Json]) -> None:
+def _refuse_oversize(table: sa.Table, rows: list[Json], mib: int) -> None:
+    limit = mib * 2**20
     for row in rows:
         text = row.get("record") or row.get("reply") or row.get("messages") or ""
-        if len(text) > _MAX_ROW_BYTES / 4 and len(msgspec.json.encode(text)) > _MAX_ROW_BYTES:
-            raise InvalidRequest(f"One row of {table.name} would be past the limit of 15 MiB")
+        if len(text) > limit / 4 and len(msgspec.json.encode(text)) > limit:
+            raise InvalidRequest(f"One row of {table.name} would be past the limit of {mib} MiB")
 
 
 def _journal_rows(revision: int, entries: list[JournalEntry]) -> Iterator[Json]:

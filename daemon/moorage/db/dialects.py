@@ -13,6 +13,10 @@ IDLE_SECONDS = 10
 # A wait for the lock is cut into parts this long, so that a busy server is told from a silent one.
 LOCK_WAIT_SECONDS = 2
 
+# MariaDB hangs up on a statement past its `max_allowed_packet`, by default 16 MiB. That would look
+# like an outage that never ends.
+_ROW_MIB = 15
+
 _HEAD = "revision, sequence, database_id, committed_at, clock_skew"
 _LOCK_TIMEOUTS = ("55P03", 1205)
 # A serialization failure or a deadlock, which is also how Galera reports a lost race.
@@ -25,6 +29,8 @@ class Dialect(NamedTuple):
     read_head: tuple[str, ...]
     lock_head: tuple[str, ...]
     end_stalled_holder: str | None = None
+    is_galera: bool = False
+    row_mib: int = _ROW_MIB
 
 
 def dialect_of(connection: sa.Connection) -> Dialect:
@@ -60,20 +66,24 @@ def _postgresql() -> Dialect:
 
 def _mysql(connection: sa.Connection) -> Dialect:
     # The server is asked, since a proxy names a version of its own choice in its greeting.
-    query = "SHOW VARIABLES WHERE Variable_name IN ('idle_transaction_timeout', 'wsrep_on')"
+    names = "'idle_transaction_timeout', 'wsrep_on', 'max_allowed_packet'"
+    query = f"SHOW VARIABLES WHERE Variable_name IN ({names})"
     has = {row[0]: row[1] for row in connection.exec_driver_sql(query)}
     # MySQL limits only idle sessions, and a daemon speaks every second.
     idle = "idle_transaction_timeout" if "idle_transaction_timeout" in has else "wait_timeout"
     waits = f"lock_wait_timeout = {LOCK_WAIT_SECONDS}"
     connection.exec_driver_sql(f"SET {waits}")
-    if has.get("wsrep_on") == "ON":  # so a read sees what another node has committed
+    if is_galera := has.get("wsrep_on") == "ON":  # so a read sees what another node has committed
         connection.exec_driver_sql("SET wsrep_sync_wait = 1")
+    # ProxySQL drops such limits from a lone SET, but passes on a text that begins otherwise.
     limits = (
         f"SET {idle} = {IDLE_SECONDS}, net_read_timeout = {IDLE_SECONDS}, "
         f"net_write_timeout = {IDLE_SECONDS}, innodb_lock_wait_timeout = {LOCK_WAIT_SECONDS}"
     )
-    head = f"SELECT {_HEAD}, UNIX_TIMESTAMP(SYSDATE(6)) FROM revision"
-    return Dialect((head,), ("START TRANSACTION", limits, f"{head} FOR UPDATE"))
+    head = f"SELECT {_HEAD}, UNIX_TIMESTAMP(SYSDATE(6)), reserved_by FROM revision"
+    lock = "START TRANSACTION", limits, f"{head} FOR UPDATE"
+    row_mib = min(_ROW_MIB, max(1, int(has["max_allowed_packet"]) // 2**20 - 1))
+    return Dialect((head,), lock, is_galera=is_galera, row_mib=row_mib)
 
 
 def is_lock_timeout(error: sa.exc.DBAPIError) -> bool:

@@ -128,8 +128,8 @@ class Term:
         self.over = threading.Event()
 
     @contextlib.contextmanager
-    def writing(self) -> Iterator[Transaction]:
-        with self.store.writing() as tx:
+    def writing(self, must_win: bool = False) -> Iterator[Transaction]:
+        with self.store.writing(must_win) as tx:
             self._check()
             yield tx
 

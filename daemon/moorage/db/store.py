@@ -25,6 +25,7 @@ WORK_SECONDS = IDLE_SECONDS - 1  # for one request or task step, while it holds 
 READ_SECONDS = 50  # for a long read, whose caller waits 60 s by default
 
 _CONFLICT_SECONDS = 5.0
+_SILENT_SECONDS = 4.0  # a failure that took this long was a timeout
 
 
 class DatabaseUnavailable(Exception):
@@ -89,6 +90,7 @@ class Store:
         self.unfit: str | None = None  # a reason for which this daemon must not write
         self._clock_offset = 0.0
         self._taken_at: float | None = None
+        self._silence_ended_at = float("-inf")
 
     def records(self, table: sa.Table, kind: type[R]) -> Records[R]:
         """Declares a cached table. All are declared before the first read."""
@@ -137,11 +139,15 @@ class Store:
         return result()
 
     @contextlib.contextmanager
-    def writing(self) -> Iterator[Transaction]:
-        """Commits at the end, or changes nothing. No other daemon writes meanwhile."""
+    def writing(self, must_win: bool = False) -> Iterator[Transaction]:
+        """Commits at the end, or changes nothing. No other daemon writes meanwhile.
+
+        `must_win` spares it a `WriteConflict`, at the cost of a second commit on Galera.
+        """
         with self._session(), request_ids.working_for(None):
             if self.unfit:
                 raise DatabaseUnavailable(self.unfit)
+            self.database.must_win = must_win
             head = self._catch_up(lock=True)
             tx = Transaction(head.now, head.revision + 1, head.sequence, head.skew)
             try:
@@ -178,15 +184,20 @@ class Store:
 
     @contextlib.contextmanager
     def _session(self) -> Iterator[None]:
+        asked_at = time.monotonic()
         with self._turns, as_unavailable():
+            if asked_at < self._silence_ended_at:  # or each waiting thread would wait as long again
+                raise DatabaseUnavailable("the server has just been silent")
             self._taken_at = time.monotonic()
             try:
                 yield
             except BaseException as error:
                 if _needs_new_connection(error):
+                    if self.stalled_for() > _SILENT_SECONDS and not self.database.has_outstayed:
+                        self._silence_ended_at = time.monotonic()
                     self.database.disconnect()
                 else:
-                    self.database.abandon()
+                    self.database.abandon(error)
                 raise
             finally:
                 self._taken_at = None

@@ -43,6 +43,7 @@ revision = _table(
     sa.Column("database_id", NAME),  # made with the schema, and carried along by an export
     sa.Column("committed_at", sa.Double),  # this and the next are for `db.clock`
     sa.Column("clock_skew", sa.Double),
+    sa.Column("reserved_by", sa.BigInteger),  # for `db.galera`
 )
 
 # What each recent commit changed, from which other daemons bring their caches up to date.

@@ -68,13 +68,6 @@ class Runner:
             self._sources_due_at = 0.0
         return bool(self._to_check) or self._sources_due_at == 0
 
-    def forget_turn(self) -> None:
-        """Begins again after a turn that lost a race. Work that it did not touch goes on."""
-        for queue, attempt in list(self.attempts.items()):
-            if attempt.run.task.id in self.touched:
-                del self.attempts[queue]  # its handler has run past what is committed
-        self._has_started, self._sources_due_at = False, 0.0
-
     def next_turn_at(self) -> float | None:
         """By the database's clock. None: not until something is noticed or worked."""
         if self._to_check or self.resumable:

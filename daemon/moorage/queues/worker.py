@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from moorage.db.collection import Change
 from moorage.db.leadership import LeadershipLost, Term
-from moorage.db.store import DatabaseUnavailable, WriteConflict
+from moorage.db.store import DatabaseUnavailable
 from moorage.queues.room import Queues
 from moorage.queues.runner import Attempt, Runner
 
@@ -46,13 +46,11 @@ class Worker:
     def _turn(self, term: Term, runner: Runner) -> list[Attempt]:
         runner.touched = []
         try:
-            with term.writing() as tx:
+            # A turn cannot be repeated: its handlers and sources have moved on in memory.
+            with term.writing(must_win=True) as tx:
                 # After a refused commit, steps go one to a commit until the culprit shows.
                 deadline = time.monotonic() + (0 if self._suspects else _TURN_SECONDS)
                 attempts = runner.turn(tx, lambda: time.monotonic() < deadline)
-        except WriteConflict:
-            runner.forget_turn()
-            return []
         except (DatabaseUnavailable, LeadershipLost):
             raise
         except Exception as error:

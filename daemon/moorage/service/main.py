@@ -56,7 +56,7 @@ class Service(service.ServiceBase):  # type: ignore[misc]
 
     def wait(self) -> None:
         while True:  # a signal ends the process, after `stop`
-            time.sleep(1)  # it wakes so as to see a signal that another thread received
+            threading.Event().wait(1)  # it wakes so as to see a signal that another thread received
 
     def reset(self) -> None:
         """Asks for a reload. All signals that come during one reload share the next."""

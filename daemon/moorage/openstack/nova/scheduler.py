@@ -10,7 +10,7 @@ from oslo_config import cfg
 from oslo_log import log
 
 from moorage.conf.given import is_set
-from moorage.db.store import DatabaseUnavailable, Store
+from moorage.db.store import DatabaseUnavailable, Store, retried_on_conflict
 from moorage.openstack.nova import objects, placement_api
 from moorage.openstack.nova.host_state import HostState
 from moorage.openstack.nova.selection import PLACEMENT, FilteredOut, Selection
@@ -145,13 +145,17 @@ class SchedulerEndpoint:
     def _record(
         self, request_id: str | None, outcome: str, payload: Json, notes: dict[str, Json]
     ) -> None:
-        # Placement already has the claim, so a failure of moorage's database must not stop a boot.
-        try:
+        @retried_on_conflict
+        def write() -> None:
             with self._store.writing() as tx:
                 tx.request_id = request_id
                 tx.notify(f"{EVENT}.{outcome}", {"instance_uuids": list(notes), **payload})
                 for uuid, why in notes.items():
                     tx.note("instance", uuid, why)
+
+        # Placement already has the claim, so a failure of moorage's database must not stop a boot.
+        try:
+            write()
         except DatabaseUnavailable as error:
             LOG.warning("%s The decision is not recorded: %s", request_id, error)
         except Exception:

@@ -83,7 +83,7 @@ class Shadow:
             # From here on the two were deciding on different clouds, even after a mere tie.
             self._pending = [each for each in self._pending if each.uuid not in case.later]
         why = case.choice.why if case.choice else {"reason": case.refusal}
-        with self._store.writing() as tx:
+        with self._store.writing(must_win=True) as tx:
             tx.request_id = case.request_id
             tx.note(KIND, KIND, {"instance_uuid": case.uuid, **compared})
             tx.note("instance", case.uuid, why)

@@ -15,7 +15,7 @@ def stale_records(store: Store) -> list[Json]:
     """Returns the records that differ from their rows. The caller must not hold the store."""
     with as_unavailable(), store.database.engine.connect() as connection:
         # The lock makes the database snapshot and the copy of the cache show the same moment.
-        with store.writing():
+        with store.writing(must_win=True):
             schema.begin_snapshot(connection)
             cached = {records: dict(records.by_id) for records in store.collections}
         return [

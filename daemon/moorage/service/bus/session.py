@@ -63,8 +63,10 @@ class Session:
         return self._ended.is_set()
 
     def run(self, stop: threading.Event, priority: Callable[[], int]) -> None:
+        """`priority` raises `DatabaseUnavailable` while the daemon should hold no message."""
         self._link.channel.basic_qos(0, _PREFETCH, False)
-        threading.Thread(target=self._keep_alive, name="keep-alive", daemon=True).start()
+        keep_alive = functools.partial(self._keep_alive, priority)
+        threading.Thread(target=keep_alive, name="keep-alive", daemon=True).start()
         with self._using_link:
             try:
                 while not stop.is_set():
@@ -198,23 +200,27 @@ class Session:
         finally:
             self._using_link.acquire()
 
-    def _keep_alive(self) -> None:
+    def _keep_alive(self, priority: Callable[[], int]) -> None:
         """Keeps the connection open during a long commit, but only while the store progresses."""
         while not self._ended.wait(_TICK_SECONDS):
             if self._using_link.acquire(blocking=False):
                 try:
                     with contextlib.suppress(*ERRORS):  # the consuming thread will meet it too
-                        self._send_signs_of_life()
+                        self._send_signs_of_life(priority)
                 finally:
                     self._using_link.release()
 
-    def _send_signs_of_life(self) -> None:
+    def _send_signs_of_life(self, priority: Callable[[], int]) -> None:
         if self.has_ended:
             return
-        if self._dispatcher.store.stalled_for() > _STALLED_SECONDS:
+        try:
+            priority()  # on a slow link the store is never stalled, yet a turn at it takes long
+            if self._dispatcher.store.stalled_for() > _STALLED_SECONDS:
+                raise DatabaseUnavailable("the store is stalled")
+        except DatabaseUnavailable as error:
             self._ended.set()
             self._link.connection.sock.shutdown(socket.SHUT_RDWR)
-            LOG.error("Gave %d messages back, since the store is stalled", len(self._jobs))
+            LOG.error("Gave %d messages back: %s", len(self._jobs), error)
         else:
             self._link.connection.send_heartbeat()
             self._tell_callers([*self._jobs, *self._reading.values()])

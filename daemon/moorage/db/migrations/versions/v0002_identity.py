@@ -14,7 +14,12 @@ down_revision = "0001"
 def upgrade() -> None:
     # MariaDB commits each statement, so a run that was cut short may have added some.
     present = {column["name"] for column in sa.inspect(op.get_bind()).get_columns("revision")}
-    for name, kind in ("database_id", NAME), ("committed_at", sa.Double), ("clock_skew", sa.Double):
+    for name, kind in (
+        ("database_id", NAME),
+        ("committed_at", sa.Double),
+        ("clock_skew", sa.Double),
+        ("reserved_by", sa.BigInteger),
+    ):
         if name not in present:
             op.add_column("revision", sa.Column(name, kind))
     head = sa.table("revision", sa.column("database_id"))
