@@ -52,6 +52,10 @@ class Link:
         """Sends new connections to another port, as a load balancer does when a node dies."""
         self._target = self._target[0], port
 
+    def forwarded(self, data, is_client):
+        """Gives what to pass on. A subclass may watch it, change it or hold it up."""
+        return data
+
     def close(self):
         self._forwarding.set()
         _hang_up(self._listener)
@@ -82,12 +86,14 @@ class Link:
             for source, sink in ((near, far), (far, near)):
                 source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 in_flight = queue.Queue(maxsize=256)  # bounded, so that a sender can be held up
-                threading.Thread(target=self._read, args=(source, in_flight), daemon=True).start()
+                reading = source, in_flight, source is near
+                threading.Thread(target=self._read, args=reading, daemon=True).start()
                 threading.Thread(target=self._write, args=(in_flight, sink), daemon=True).start()
 
-    def _read(self, source, in_flight):
+    def _read(self, source, in_flight, is_client):
         with contextlib.suppress(OSError):
             while data := source.recv(65536):
+                data = self.forwarded(data, is_client)
                 in_flight.put((time.monotonic() + self._delay, data))
         in_flight.put((time.monotonic() + self._delay, b""))
 

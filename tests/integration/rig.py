@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import json
+import os
 import threading
 import time
 import uuid
@@ -116,7 +117,7 @@ class Cloud:
             EXCHANGE(connection).delete()
 
     def _configure(self, database, linked, sections):
-        url = self._linked_broker() if linked else self.url
+        url = self.linked_broker() if linked else self.url
         own = {"transport_url": url, "state_path": self.folder}
         sections["DEFAULT"] = own | sections.get("DEFAULT", {})
         if database != "sqlite":
@@ -129,14 +130,14 @@ class Cloud:
     def _link(self, port, hostname):
         return self.cleanups.enter_context(contextlib.closing(Link(port, hostname)))
 
-    def _linked_broker(self):
+    def linked_broker(self):
         url = urlsplit(self.url)
         self.broker_link = self._link(url.port or 5672, url.hostname)
         login, at, _ = url.netloc.rpartition("@")
         return url._replace(netloc=f"{login}{at}127.0.0.1:{self.broker_link.port}").geturl()
 
     def _new_database(self, kind, linked):
-        url = self.cleanups.enter_context(services.database(kind))
+        self.database = url = self.cleanups.enter_context(services.database(kind))
         if linked:
             self.database_link = self._link(url.port, url.host)
             url = url.set(host="127.0.0.1", port=self.database_link.port)
@@ -168,9 +169,10 @@ class Cloud:
             for state in list(self.beating.values()):
                 self.cast("report_state", agent_state=state)
 
-    def spawn(self):
+    def spawn(self, **variables):
+        environment = os.environ | variables
         with (self.folder / f"daemon-{len(self.daemons)}.log").open("w") as log:
-            self.daemons.append(Daemon(self.config, stdout=log, stderr=log))
+            self.daemons.append(Daemon(self.config, stdout=log, stderr=log, env=environment))
         return self.daemons[-1]
 
     def start(self):

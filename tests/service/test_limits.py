@@ -14,7 +14,7 @@ from tests.harness import message
 
 def compressed(text, method):
     body, content_type = kombu.compression.compress(text, method)
-    return types.SimpleNamespace(body=body, headers={"compression": content_type})
+    return types.SimpleNamespace(body=body, headers={"compression": content_type}, delivery_info={})
 
 
 @pytest.mark.parametrize("method", ["gzip", "bzip2", "lzma"])
