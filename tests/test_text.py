@@ -10,7 +10,7 @@ from oslo_log import formatters, log
 
 from moorage import documents
 from moorage.cli import output
-from moorage_rpc import safe_logging, text
+from moorage_rpc import inputs, safe_logging, text
 from moorage_rpc.exceptions import CloudUnreachable, InvalidRequest
 
 CONTROLS = "\n\r\x1b\x7f\x85\x9b\u2028\u2029\u202e\u2066"
@@ -68,7 +68,7 @@ def test_a_yaml_error_gives_the_position_and_no_value(value, column):
 def test_a_file_in_another_encoding_is_located(tmp_path):
     (tmp_path / "f").write_bytes("a: 1\nb: café".encode("latin-1"))
     with pytest.raises(InvalidRequest, match=r"f, line 2, column 7: not UTF-8 text$"):
-        documents.read_text(tmp_path / "f")
+        inputs.read_text(tmp_path / "f")
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""A wall-clock limit on the work of one thread, which each long loop checks."""
+"""Limits the time that one thread spends on a request. Each long loop checks the deadline."""
 
 import contextlib
 import contextvars
@@ -14,7 +14,7 @@ _current = contextvars.ContextVar[tuple[float, float] | None]("deadline", defaul
 
 
 class DeadlinePassed(InvalidRequest):
-    """The work has taken as long as it may."""
+    """A request has used up its time."""
 
     @classmethod
     def after(cls, seconds: float) -> Self:
@@ -44,7 +44,7 @@ def check() -> None:
 
 
 def in_time(items: Iterable[T]) -> Iterator[T]:
-    """Gives the items, and checks the deadline before each."""
+    """Yields the items, and checks the deadline before each."""
     for item in items:
         check()
         yield item

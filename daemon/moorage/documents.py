@@ -1,46 +1,40 @@
-"""Reads YAML as plain JSON data. An error gives a position, and quotes no value of the file."""
+"""Reads YAML and JSON as plain data. Errors give a position, and quote no value of the file."""
 
-import errno
 import json
 import math
 import re
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import yaml
 
-from moorage_rpc import inputs
 from moorage_rpc.exceptions import InvalidRequest
 from moorage_rpc.targets import MAX_FILE_NESTING, MAX_MESSAGE_BYTES
-from moorage_rpc.text import not_utf8, position
+from moorage_rpc.text import position
 
-_MOST_VALUES = 2_000_000
+_MAX_VALUES = 2_000_000
+_NOT_SPACE = re.compile(r"\S")
 _FAST_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # libyaml's is optional
 # Text that is pasted from a web page has these where YAML needs a plain space.
 _PASTED_SPACE = re.compile(r"^[ -]*\xa0|:\xa0", re.MULTILINE)
 
 
-class FileTooLarge(InvalidRequest):
-    pass
-
-
-def _mistake(node: yaml.Node, problem: str) -> yaml.MarkedYAMLError:
+def _error_at(node: yaml.Node, problem: str) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(None, None, problem, node.start_mark)
 
 
 class _Loader(yaml.SafeLoader):
-    """Closer to YAML 1.2 than PyYAML is: `040` is 40, and `1:20` and dates are text."""
+    """Follows YAML 1.2 more closely than PyYAML: `040` is 40, and `1:20` and dates are text."""
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         try:
             value = super().construct_object(node, deep)
-        except (ValueError, LookupError):  # whose text quotes the value
-            raise _mistake(node, "the value is not of its type; put it in quotes") from None
+        except (ValueError, LookupError):  # their messages quote the value
+            raise _error_at(node, "the value is not of its type; put it in quotes") from None
         if isinstance(value, bytes | set) or (
             isinstance(value, float) and not math.isfinite(value)
         ):
-            raise _mistake(node, "JSON has no such value; put it in quotes")
+            raise _error_at(node, "JSON has no such value; put it in quotes")
         return value
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -48,9 +42,9 @@ class _Loader(yaml.SafeLoader):
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
-                    raise _mistake(key, f"{key.value} is given twice")
+                    raise _error_at(key, f"{key.value} is given twice")
                 if key.style is None and key.value.startswith("\xa0"):
-                    raise _mistake(key, "a key is wrongly indented")
+                    raise _error_at(key, "a key is wrongly indented")
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
@@ -69,14 +63,14 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.valu
 
 
 class VersionLoader(_Loader):
-    """For a file whose fractions are versions: `1.10` stays text, and does not become 1.1."""
+    """Keeps decimal fractions as text, so that the version `1.10` does not become 1.1."""
 
 
 VersionLoader.add_constructor("tag:yaml.org,2002:float", lambda _, node: node.value)
 
 
 def load_all(text: str, place: object, loader: type[_Loader] = _Loader) -> list[Any]:
-    """The documents that are not empty."""
+    """Parses YAML, and returns the documents that are not empty."""
     try:
         _check_size(text)
         documents = [each for each in yaml.load_all(text, loader) if each is not None]
@@ -92,25 +86,25 @@ def load_all(text: str, place: object, loader: type[_Loader] = _Loader) -> list[
 
 
 class _PastLimit(Exception):
-    pass
+    """A text is too large or too deeply nested. The message is the limit."""
 
 
 def _check_size(text: str) -> None:
-    """Raises before anything is built, since aliases and merge keys can multiply a small file."""
+    """Checks the limits before parsing, since aliases and merge keys can multiply a file."""
     if len(text) > MAX_MESSAGE_BYTES:
         raise _PastLimit("16 MiB")
     try:
         _measure(yaml.parse(text, _FAST_LOADER))
-    except (yaml.YAMLError, UnicodeError):  # the loader's own parser judges, and words it better
+    except (yaml.YAMLError, UnicodeError):  # the loader's parser decides, and has clearer errors
         _measure(yaml.parse(text, yaml.SafeLoader))
 
 
 def _measure(events: Iterable[yaml.Event]) -> None:
-    """Adds up what the text holds with its aliases expanded."""
+    """Adds up the text's size and depth as they would be with its aliases expanded."""
     values = characters = 0
-    anchored: dict[str, tuple[int, int, int]] = {}  # its values, characters and levels
-    opened: list[tuple[str | None, int, int]] = []  # its anchor, and the sums before it
-    levels = [0]  # the most below each open collection
+    anchored: dict[str, tuple[int, int, int]] = {}  # each anchor's values, characters and depth
+    opened: list[tuple[str | None, int, int]] = []  # open collections: anchor and sums before
+    levels = [0]  # the greatest depth below each open collection
     for event in events:
         if isinstance(event, yaml.ScalarEvent):
             values, characters = values + 1, characters + len(event.value)
@@ -131,8 +125,8 @@ def _measure(events: Iterable[yaml.Event]) -> None:
             levels[-1] = max(levels[-1], depth) if opened else 0
             if anchor:
                 anchored[anchor] = values - values_before, characters - characters_before, depth
-        if values > _MOST_VALUES or characters > MAX_MESSAGE_BYTES:
-            raise _PastLimit(f"{_MOST_VALUES:,} values or 16 MiB, with its aliases expanded")
+        if values > _MAX_VALUES or characters > MAX_MESSAGE_BYTES:
+            raise _PastLimit(f"{_MAX_VALUES:,} values or 16 MiB, with its aliases expanded")
         if len(opened) + levels[-1] > MAX_FILE_NESTING:
             raise _PastLimit(f"{MAX_FILE_NESTING} levels of nesting")
 
@@ -154,7 +148,7 @@ def _describe(error: Exception, text: str) -> str:
 
 
 def _unquoted(words: str) -> str:
-    """PyYAML's words, without what it has found in the file."""
+    """Removes from PyYAML's message whatever it quotes from the file."""
     words = re.sub(r", but (found|got) .*", "", words)
     if words.startswith(("expected", "could not find expected")):
         return words  # these quote only YAML's own punctuation
@@ -162,18 +156,22 @@ def _unquoted(words: str) -> str:
 
 
 def load(text: str, place: object, loader: type[_Loader] = _Loader) -> Any:
-    """The one document, or `{}` if there is none."""
+    """Parses one YAML document, or returns `{}` if there is none."""
     documents = load_all(text, place, loader)
     if len(documents) > 1:
         raise InvalidRequest(f"{place}: has {len(documents)} YAML documents, not one")
     return documents[0] if documents else {}
 
 
-def read_text(path: Path) -> str:
-    try:
-        return inputs.read_text(path)
-    except OSError as error:
-        kind = FileTooLarge if error.errno == errno.EFBIG else InvalidRequest
-        raise kind(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        raise InvalidRequest(not_utf8(path, error)) from None
+def json_values(
+    text: str, refusal: Callable[[int, Exception], Exception], **options: Any
+) -> Iterator[tuple[int, Any]]:
+    """Yields the line and value of each JSON text in a series. `options` are the decoder's."""
+    decoder, line, start, end = json.JSONDecoder(**options), 1, 0, 0
+    while found := _NOT_SPACE.search(text, end):
+        line, start = line + text.count("\n", start, found.start()), found.start()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            raise refusal(line, error) from None
+        yield line, value

@@ -25,7 +25,7 @@ class Record(msgspec.Struct, frozen=True, gc=False):
 
 
 def joined(*names: str) -> str:
-    """One key from several names. Keys sort as the names would."""
+    """Joins names into one key, which sorts as the names would."""
     return "\t".join(names)
 
 
@@ -55,5 +55,5 @@ def is_too_deep(data: Any, levels: int = MAX_NESTING) -> bool:
 
 
 def plain(record: Any) -> Any:
-    """A record as dictionaries, lists and scalars."""
+    """Converts a record to dictionaries, lists and scalars."""
     return msgspec.json.decode(msgspec.json.encode(record))

@@ -1,4 +1,4 @@
-"""The request that this thread is working for, which each log line then names."""
+"""Holds the id of the request that this thread is working for, so that logs can show it."""
 
 import contextlib
 import contextvars
@@ -19,13 +19,13 @@ def working_for(request_id: str | None) -> Iterator[None]:
 
 
 def for_header() -> str | None:
-    """None if HTTP could not carry it: a caller's odd id must not fail every call."""
+    """Returns the id if it is fit for an HTTP header. An odd id must not fail every call."""
     request_id = current.get()
     return request_id if request_id and re.fullmatch(r"[!-~]+", request_id) else None
 
 
 def mark(record: logging.LogRecord) -> bool:
-    """A log handler's filter. oslo.log's format has a place for the id."""
+    """Adds the id to a log record for oslo.log's format. Use it as a handler's filter."""
     if request_id := current.get():
         record.request_id = request_id
     return True

@@ -20,7 +20,7 @@ Names = Sequence[str]
 
 TARGET = oslo_messaging.Target(targets.EXCHANGE, targets.TOPIC, version=targets.VERSION)
 
-# Far below the limit on a message, so that a large load holds no other caller up.
+# Far below the limit on a message, so that a large inventory does not delay other callers.
 _PART_BYTES = 2**20
 _PAGE_SIZE = 5000
 
@@ -40,7 +40,7 @@ class Client:
 
     @classmethod
     def from_config(cls, *files: object, timeout: float | None = None) -> Self:
-        """A client for the daemon that reads the same configuration files."""
+        """Creates a client from the daemon's configuration files."""
         conf = read_config(new_config(), [f"--config-file={file}" for file in files])
         return cls(get_rpc_transport(conf), timeout)
 
@@ -62,7 +62,7 @@ class Client:
         self._client.prepare(transport_options=options).cast(self._context, method, **arguments)
 
     def _paged(self, method: str, *key: str) -> list[Json]:
-        """`key` names the fields by which the method orders its records."""
+        """Fetches all pages of a list. `key` names the fields by which the method sorts."""
         records = page = list(self.call(method, limit=_PAGE_SIZE))
         while len(page) == _PAGE_SIZE:
             page = self.call(method, limit=_PAGE_SIZE, marker=operator.itemgetter(*key)(page[-1]))
@@ -70,7 +70,7 @@ class Client:
         return records
 
     def ping(self, timeout: float = 3.0) -> str:
-        """The id of a daemon that is ready, or `DaemonUnreachable` within the timeout."""
+        """Returns the id of a ready daemon, or raises `DaemonUnreachable` within the timeout."""
         answer: concurrent.futures.Future[str] = concurrent.futures.Future()
 
         def ask() -> None:
@@ -241,8 +241,7 @@ class Client:
     def restore_agent(
         self, host: str, rate: float | None = None, dry_run: bool = False
     ) -> list[Json]:
-        newer = {"dry_run": True} if dry_run else {}  # which an older daemon would refuse
-        return list(self.call("restore_agent", host=host, rate=rate, **newer))
+        return list(self.call("restore_agent", host=host, rate=rate, dry_run=dry_run))
 
     def rebalance_routers(self, dry_run: bool = False, rate: float | None = None) -> list[Json]:
         return list(self.call("rebalance_routers", dry_run=dry_run, rate=rate))

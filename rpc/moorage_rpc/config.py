@@ -15,8 +15,8 @@ import oslo_messaging.opts
 from oslo_config import cfg
 from oslo_messaging._metrics import client as metrics
 
-from moorage_rpc import config_files, targets
-from moorage_rpc.exceptions import InvalidConfiguration
+from moorage_rpc import config_files, inputs, targets
+from moorage_rpc.exceptions import InvalidConfiguration, InvalidRequest
 
 _STATE_HOME = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
 
@@ -35,7 +35,7 @@ OPTS = [
     ),
 ]
 
-# oslo.messaging registers these two itself. Here they only give moorage's defaults and words.
+# oslo.messaging registers these two itself. These copies give moorage's defaults and help.
 MESSAGING_DEFAULTS = [
     cfg.StrOpt(
         "transport_url",
@@ -53,7 +53,7 @@ MESSAGING_DEFAULTS = [
 
 MESSAGING_SECTIONS = ("oslo_messaging_rabbit", "oslo_messaging_notifications")
 
-# What each of oslo.config's complaints means. Its own words quote the value, which may be a secret.
+# Replacements for oslo.config's error messages, which quote the value and so perhaps a secret.
 _EXPECTED = {
     r"is not valid: Valid values are (\[.*?\]), but found": r"it must be one of \1",
     r"is not valid: Should be (\w+ than or equal to \S+)$": r"it must be \1",
@@ -64,7 +64,7 @@ _EXPECTED = {
 
 
 class Configuration(cfg.ConfigOpts):
-    """A configuration that also knows its options, and where each of them was set."""
+    """A configuration that also lists its options, and knows where each was set."""
 
     def __init__(self) -> None:
         self.options: dict[tuple[str, str], cfg.Opt] = {}  # by section and name
@@ -77,13 +77,13 @@ class Configuration(cfg.ConfigOpts):
 
 
 def spellings(section: str, opt: cfg.Opt) -> set[tuple[str, str]]:
-    """Each section and name under which a file can set the option."""
+    """Returns each section and name under which a file can set the option."""
     older = {(old.group or section, old.name or opt.dest) for old in opt.deprecated_opts}
     return {(section, opt.dest), *older}
 
 
 def new_config() -> Configuration:
-    """An unread configuration that knows the shared options and oslo.messaging's."""
+    """Creates a configuration with the shared and messaging options, and no file read."""
     conf = Configuration()
     conf.register_opts(OPTS)
     for group, opts in oslo_messaging.opts.list_opts():
@@ -106,21 +106,19 @@ def read_config(conf: Configuration, argv: Sequence[str] = ()) -> Configuration:
     with tempfile.TemporaryDirectory() as folder:
         copies = {f"{folder}/{number}.conf": path for number, path in enumerate(paths)}
         for copy, path in copies.items():
-            text = config_files.read_text(path)
-            conf.settings += config_files.settings_in(path, text)
             try:
+                text = inputs.read_text(Path(path).expanduser())
+                conf.settings += config_files.settings_in(path, text)
                 Path(copy).write_text(text)
+            except InvalidRequest as error:
+                raise InvalidConfiguration(str(error)) from None
             except UnicodeEncodeError:
                 raise InvalidConfiguration(f"{path}: its text needs a UTF-8 locale") from None
         _check_flags(conf)
         conf.settings += config_files.environment_settings()
         try:
-            conf(
-                [*(f"--config-file={copy}" for copy in copies), *other_arguments],
-                project="moorage",
-                default_config_files=[],
-                default_config_dirs=[],
-            )
+            arguments = [*(f"--config-file={copy}" for copy in copies), *other_arguments]
+            conf(arguments, project="moorage", default_config_files=[], default_config_dirs=[])
         except cfg.Error as error:
             raise InvalidConfiguration(str(error)) from None
     conf.set_override("config_file", [path.replace("$", "$$") for path in paths])  # not the copies
@@ -133,21 +131,21 @@ def read_config(conf: Configuration, argv: Sequence[str] = ()) -> Configuration:
 
 
 def values(conf: cfg.ConfigOpts, section: str, names: Iterable[str]) -> dict[str, Any]:
-    """The values of some options. A bad one is refused by its name and place, and is not quoted."""
+    """Reads some options. The error for a bad value gives its place, and does not quote it."""
     found = {}
     for name in names:
         try:
             found[name] = conf[name] if section == "DEFAULT" else conf[section][name]
         except (cfg.NoSuchOptError, cfg.NoSuchGroupError, cfg.TemplateSubstitutionError):
             problem = "a $ in its value names no option; write a plain one as $$"
-            raise _mistake(conf, section, name, problem) from None
+            raise _option_error(conf, section, name, problem) from None
         except (cfg.Error, ValueError) as error:
-            raise _mistake(conf, section, name, _expected(str(error))) from None
+            raise _option_error(conf, section, name, _expected(str(error))) from None
     return found
 
 
 def _paths(files: list[str] | None, folders: list[str] | None) -> list[str]:
-    """Files win over the default folders, and folders that are named win over files."""
+    """Lists the files to read, later ones winning: default folders, files, named folders."""
     files = files or cfg.find_config_files("moorage", "moorage")
     found = [
         path
@@ -158,14 +156,11 @@ def _paths(files: list[str] | None, folders: list[str] | None) -> list[str]:
 
 
 def _check_flags(conf: Configuration) -> None:
-    """oslo.config prints the value and exits if an option that is also a flag is not a boolean."""
+    """Checks the boolean flags first, since oslo.config would print a bad value and exit."""
     for setting in conf.settings:
         opt = conf.options.get((setting.section, setting.name))
-        if (
-            setting.section == "DEFAULT"
-            and isinstance(opt, cfg.BoolOpt)
-            and "$" not in setting.value
-        ):
+        is_checkable = setting.section == "DEFAULT" and "$" not in setting.value
+        if is_checkable and isinstance(opt, cfg.BoolOpt):
             try:
                 opt.type(setting.value)
             except ValueError:
@@ -174,7 +169,7 @@ def _check_flags(conf: Configuration) -> None:
 
 
 def _check_transport_url(conf: Configuration, section: str) -> None:
-    """The libraries' errors would quote the URL, or a piece of its password as a port or host."""
+    """Checks a broker's URL first, since the libraries' errors could quote its password."""
     if url := values(conf, section, ["transport_url"])["transport_url"]:
         try:
             oslo_messaging.TransportURL.parse(conf, url)
@@ -186,7 +181,7 @@ def _check_transport_url(conf: Configuration, section: str) -> None:
                 "it is not a valid URL. Check its port and query, and percent-encode any "
                 "/ # ? or , in the password."
             )
-            raise _mistake(conf, section, "transport_url", problem)
+            raise _option_error(conf, section, "transport_url", problem)
 
 
 def _expected(complaint: str) -> str:
@@ -196,7 +191,7 @@ def _expected(complaint: str) -> str:
     return "its value is not valid"
 
 
-def _mistake(conf: cfg.ConfigOpts, section: str, name: str, problem: str) -> InvalidConfiguration:
+def _option_error(conf: cfg.ConfigOpts, section: str, name: str, problem: str) -> Exception:
     place = ""
     if isinstance(conf, Configuration):
         names = spellings(section, conf.options[section, name])

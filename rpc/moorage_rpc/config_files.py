@@ -8,15 +8,13 @@ from typing import NamedTuple
 
 from oslo_config import iniparser
 
-from moorage_rpc import inputs
 from moorage_rpc.exceptions import InvalidConfiguration
-from moorage_rpc.text import not_utf8
 
 _VARIABLE = re.compile(r"OS_([A-Z0-9_]+?)__([A-Z0-9_]+)")
 
 
 class Setting(NamedTuple):
-    """An option as a file or an environment variable gives it."""
+    """One assignment of an option, in a file or an environment variable."""
 
     section: str  # as oslo.config compares it: DEFAULT, or in lower case
     name: str
@@ -25,17 +23,8 @@ class Setting(NamedTuple):
     value_at: str
 
 
-def read_text(path: str) -> str:
-    try:
-        return inputs.read_text(Path(path).expanduser())
-    except OSError as error:
-        raise InvalidConfiguration(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        raise InvalidConfiguration(not_utf8(path, error)) from None
-
-
 def files_in(folder: str) -> list[str]:
-    """The files that `--config-dir` stands for, in the order of reading."""
+    """Lists the files of a `--config-dir`, in the order in which they are read."""
     try:
         paths = sorted(map(str, Path(folder).expanduser().iterdir()))
     except OSError as error:
@@ -66,6 +55,8 @@ def _normalized(section: str) -> str:
 
 
 class _Parser(iniparser.BaseParser):
+    """oslo.config's INI parser, extended to note the line and column of each setting."""
+
     def __init__(self, path: str, lines: list[str]) -> None:
         self.lines, self._path, self._section = lines, path, ""
         self.settings: list[Setting] = []

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 
 class Event(NamedTuple):
+    """The description of one type of notification."""
+
     meaning: str
     fields: tuple[str, ...]  # of the payload, beside `COMMON_FIELDS`
 

@@ -54,55 +54,55 @@ class NotFound(MoorageError):
 
 
 class AgentNotFound(NotFound):
-    pass
+    """No agent has that host or id."""
 
 
 class DecisionNotFound(NotFound):
-    pass
+    """No recent placement decision is about that instance."""
 
 
 class FloatingIpNotFound(NotFound):
-    pass
+    """No floating IP has that id."""
 
 
 class HostNotFound(NotFound):
-    pass
+    """No host has that name."""
 
 
 class ModuleNotFound(NotFound):
-    pass
+    """No module has that name."""
 
 
 class NetworkNotFound(NotFound):
-    pass
+    """No network has that name or id."""
 
 
 class PackageNotFound(NotFound):
-    pass
+    """The package is not installed, or its folder is missing."""
 
 
 class PortNotFound(NotFound):
-    pass
+    """No port has that name or id."""
 
 
 class RouterNotFound(NotFound):
-    pass
+    """No router has that id."""
 
 
 class ServerGroupNotFound(NotFound):
-    pass
+    """No server group has that id."""
 
 
 class ServerNotFound(NotFound):
-    pass
+    """No server has that name."""
 
 
 class SubnetNotFound(NotFound):
-    pass
+    """No subnet has that name or id."""
 
 
 class TaskNotFound(NotFound):
-    pass
+    """No task has that id."""
 
 
 class Conflict(MoorageError):

@@ -1,4 +1,4 @@
-"""Writes the log from a thread of its own, so that a log which hangs stops nothing else."""
+"""Writes the log from a separate thread, so that a log that hangs blocks nothing else."""
 
 import atexit
 import collections
@@ -16,12 +16,14 @@ LOG = logging.getLogger(__name__)
 _WAITING_BYTES = 16 * 2**20
 _RECORD_BYTES = 1000  # what a record takes beside its message
 _TRACEBACK_BYTES = 2**16  # a guess at what the frames of an exception keep alive
-_PATIENCE_SECONDS = 2.0
+_WAIT_SECONDS = 2.0
 
 _call_handlers = logging.Logger.callHandlers
 
 
 class _Queue:
+    """The log records that wait to be written. Past a size limit, new ones are dropped."""
+
     def __init__(self) -> None:
         self.changed = threading.Condition()  # its lock is reentrant, so a signal handler may log
         self.is_paused = self.is_writing = False
@@ -67,7 +69,7 @@ _queue = _Queue()
 
 
 def start() -> None:
-    """From now on every logger only queues its records, whatever handlers it is given later."""
+    """Makes every logger queue its records, whatever handlers it is given later."""
     # With a QueueHandler, oslo.log would attach handlers that block at each reload.
     logging.Logger.callHandlers = lambda self, record: _queue.put(self, record)  # type: ignore[method-assign]
     atexit.register(flush)
@@ -76,9 +78,9 @@ def start() -> None:
 
 
 def flush() -> bool:
-    """Waits a moment for the queued records, and says whether they have all been written."""
+    """Waits briefly for the queued records, and returns whether all have been written."""
     with _queue.changed:
-        return _queue.changed.wait_for(_queue.is_empty, _PATIENCE_SECONDS)
+        return _queue.changed.wait_for(_queue.is_empty, _WAIT_SECONDS)
 
 
 @contextlib.contextmanager
@@ -86,7 +88,7 @@ def paused() -> Iterator[None]:
     """Holds the records back while the handlers are being replaced."""
     with _queue.changed:
         _queue.is_paused = True
-        _queue.changed.wait_for(lambda: not _queue.is_writing, _PATIENCE_SECONDS)
+        _queue.changed.wait_for(lambda: not _queue.is_writing, _WAIT_SECONDS)
     try:
         yield
     finally:
@@ -95,19 +97,19 @@ def paused() -> Iterator[None]:
             _queue.changed.notify_all()
 
 
-def exit_process(status: int, last_words: str | None = None) -> NoReturn:
-    """Ends the process. Python's own way would wait for a blocked log, and for other threads."""
+def exit_process(status: int, message: str | None = None) -> NoReturn:
+    """Ends the process. A normal exit would wait for a blocked log and for other threads."""
     try:
         flush()
-        if last_words:
+        if message:
             streams = {"file": sys.stderr, "flush": True}
-            printing = threading.Thread(target=print, args=[last_words], kwargs=streams)
+            printing = threading.Thread(target=print, args=[message], kwargs=streams)
             printing.start()
-            printing.join(_PATIENCE_SECONDS)
+            printing.join(_WAIT_SECONDS)
     finally:
         os._exit(status)
 
 
 def _write_directly() -> None:
-    """A forked child has no thread to write for it."""
+    """Turns queueing off in a forked child, which has no writer thread."""
     logging.Logger.callHandlers = _call_handlers  # type: ignore[method-assign]

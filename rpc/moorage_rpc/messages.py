@@ -19,7 +19,7 @@ def route_of(topic: str, server: str | None = None, fanout: bool = False) -> str
 
 
 def request_payload(context: Any, message: Mapping[str, Any], is_call: bool) -> Payload:
-    """The context is a mapping, or an oslo.context that no serializer has turned into one."""
+    """Builds a request's payload. The context may be a mapping or an oslo.context object."""
     fields = context if isinstance(context, Mapping) else context.to_dict()
     payload = {**message, **{_CONTEXT + key: value for key, value in fields.items()}}
     payload["_unique_id"] = uuid.uuid4().hex
@@ -29,7 +29,7 @@ def request_payload(context: Any, message: Mapping[str, Any], is_call: bool) -> 
 
 
 def result_of(reply: Payload, allowed_modules: Sequence[str]) -> Any:
-    """Gives a reply's result, or raises the error that it carries."""
+    """Returns a reply's result, or raises the error that it carries."""
     if reply.get("failure"):
         raise common.deserialize_remote_exception(reply["failure"], allowed_modules)
     return reply.get("result")
@@ -44,7 +44,7 @@ class Incoming(base.RpcIncomingMessage):  # type: ignore[misc]
         send_reply: Callable[[Payload], None],
         settle: Callable[[bool], None],
     ) -> None:
-        """`settle` is told whether the message is done with, or should be delivered again."""
+        """`settle` is called with True to acknowledge the message, or False to requeue it."""
         context = {
             k.removeprefix(_CONTEXT): v for k, v in payload.items() if k.startswith(_CONTEXT)
         }

@@ -1,7 +1,7 @@
 """Refuses options that are misspelt or misplaced, which oslo.config would silently ignore.
 
-In a section that is moorage's alone, any unknown option is a mistake. The other sections are shared
-with Nova, Neutron and plug-ins, so there only a near miss of one of moorage's names is.
+In a section that only moorage uses, any unknown option is a mistake. The other sections are shared
+with Nova, Neutron and plug-ins, so there only a near miss of one of moorage's names counts.
 """
 
 import difflib
@@ -43,7 +43,7 @@ Spellings = Set[tuple[str, str]]  # sections and names
 
 
 def unknown(conf: config.Configuration) -> list[Setting]:
-    """The settings that no registered option reads."""
+    """Returns the settings that no registered option reads."""
     known = set().union(*(config.spellings(key[0], opt) for key, opt in conf.options.items()))
     return [each for each in conf.settings if (each.section, each.name) not in known]
 
@@ -76,7 +76,7 @@ def check(conf: config.Configuration, own: Options, also_known: Spellings = froz
 
 
 def _is_foreign(section: str, name: str) -> bool:
-    """A plug-in in Nova's style registers its options on oslo.config's global object."""
+    """Returns whether the option is Nova's, Neutron's, or a plug-in's in `cfg.CONF`."""
     if name in _FOREIGN.get(section, "").split():
         return True
     if section == "DEFAULT":
@@ -85,6 +85,8 @@ def _is_foreign(section: str, name: str) -> bool:
 
 
 class _Names:
+    """The known option names by section, for suggesting what a setting was meant to be."""
+
     def __init__(self, conf: config.Configuration, own: Options, also_known: Spellings) -> None:
         self._homes = defaultdict[str, list[str]](list)  # the sections of each of moorage's options
         self._by_section: dict[str, set[str]] = {each: set() for each in _SHARED_SECTIONS}
@@ -94,13 +96,13 @@ class _Names:
                 self._homes[opt.dest].append(section)
                 for group, name in config.spellings(section, opt):
                     self._by_section.setdefault(group, set()).add(name)
-        # [DEFAULT] is left with moorage's own: its libraries' names are too like Nova's.
+        # In [DEFAULT] only moorage's names count: the libraries' are too similar to Nova's.
         for section, name in (*conf.options, *also_known):
             if section != "DEFAULT":
                 self._by_section.get(section, set()).add(name)
 
     def problem(self, section: str, written: str) -> str | None:
-        """What is wrong with a setting that nothing reads, or None if it may be another's."""
+        """Describes the mistake in an unknown setting, or returns None if it may be foreign."""
         if section not in self._by_section and (meant := _closest(section, self._by_section)):
             return f"[{section}] is an unknown section; did you mean [{meant}]?"
         # Where `=` is missing, the parser takes part of the value for the name.
@@ -116,7 +118,7 @@ class _Names:
         return None
 
     def _home(self, section: str, name: str) -> str | None:
-        """Where moorage's option of this name belongs."""
+        """Names the sections in which moorage has an option of this name."""
         homes = self._homes.get(name, [])
         if section not in self._by_section:
             # Anyone may have a `mode` or a `poll_interval` in a section of their own.
@@ -132,7 +134,7 @@ def _plain(name: str) -> str:
 
 
 def _closest(written: str, names: Collection[str]) -> str | None:
-    """The name that differs only in case, in separators, or in two letters (one if it is short)."""
+    """Finds a name that differs only in case, separators, or two letters (one if short)."""
     by_plain, plain = {_plain(name): name for name in names}, _plain(written)
     likeness = max(0.75, 1 - 2 / max(1, len(plain)))
     close = difflib.get_close_matches(plain, by_plain, 1, likeness)

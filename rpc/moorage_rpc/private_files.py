@@ -1,4 +1,4 @@
-"""Files that only their owner may use, whatever the umask, which hooks inherit unchanged."""
+"""Keeps files private to their owner, without changing the umask that hooks inherit."""
 
 import contextlib
 import logging
@@ -14,7 +14,7 @@ _SQLITE_SUFFIXES = ("", "-wal", "-shm", "-journal")
 
 
 def opener(path: str, flags: int) -> int:
-    """The `opener` for `open`. A file that is there already is closed to others too."""
+    """Opens a file for `open(opener=...)`, and makes it private even if it existed."""
     descriptor = os.open(path, flags, _OWNER_ONLY)
     try:
         _restrict(Path(path))
@@ -25,7 +25,7 @@ def opener(path: str, flags: int) -> int:
 
 
 def protect_sqlite(path: Path) -> None:
-    """Prepares a database's files. SQLite gives those that it adds the mode of the first."""
+    """Makes a database's files private. SQLite gives new files the main file's mode."""
     path = path.resolve()
     # An existing file is not opened, since closing it would drop this process's SQLite locks.
     # If it cannot be made, SQLite will say why.
@@ -36,9 +36,9 @@ def protect_sqlite(path: Path) -> None:
 
 
 def protect_log(handler: logging.FileHandler) -> None:
-    """Closes a log that all may read to others, now and each time that a rotation makes it anew.
+    """Makes a world-readable log private, now and after each rotation.
 
-    A log that only its group may read stays so: the operator has given it to a log reader.
+    A log that only its group may read is left alone: the operator has shared it on purpose.
     """
 
     def open_privately() -> Any:

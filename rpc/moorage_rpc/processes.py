@@ -1,4 +1,4 @@
-"""Runs an operator's executable so that it can harm nothing else."""
+"""Runs an operator's executable with limits on its time and output."""
 
 import contextlib
 import os
@@ -22,13 +22,12 @@ def run(
     timeout: float,
     cancelled: threading.Event,
     environment: Mapping[str, str] | None = None,
-    keep_bytes: int = _KEPT_BYTES,
     check: Callable[[], None] = lambda: None,
 ) -> str:
-    """Gives the end of its standard output, or raises an error that ends with its standard error.
+    """Runs a command, and returns the end of its standard output. Errors end with its stderr.
 
-    It runs in its own folder, with no shell. The time limit and `cancelled` end its process group,
-    and so does an error of `check`, which is called again and again meanwhile.
+    The command runs in its own folder, with no shell. Its process group is killed at the timeout,
+    when `cancelled` is set, or when `check`, which is called repeatedly, raises.
     """
     try:
         process = subprocess.Popen(
@@ -45,13 +44,13 @@ def run(
         raise ExecutableFailed(f"{command[0]} cannot be run: {error.strerror}{hint}") from None
     deadline = time.monotonic() + timeout
 
-    def goes_on() -> bool:
+    def may_continue() -> bool:
         check()
         return time.monotonic() < deadline and not cancelled.is_set()
 
     with process:
         try:
-            out, err = _collect(process, goes_on, keep_bytes)
+            out, err = _collect(process, may_continue)
         finally:
             if is_cut_off := process.poll() is None:
                 with contextlib.suppress(ProcessLookupError):
@@ -62,12 +61,12 @@ def run(
             problem = f"exited with status {process.returncode}"
         else:
             return out.decode(errors="replace")
-    last_words = err[-_ERROR_BYTES:].decode(errors="replace").strip()
-    raise ExecutableFailed(f"{command[0]} {problem}" + (f": {last_words}" if last_words else ""))
+    stderr = err[-_ERROR_BYTES:].decode(errors="replace").strip()
+    raise ExecutableFailed(f"{command[0]} {problem}" + (f": {stderr}" if stderr else ""))
 
 
 def _collect(
-    process: subprocess.Popen[bytes], goes_on: Callable[[], bool], keep_bytes: int
+    process: subprocess.Popen[bytes], may_continue: Callable[[], bool]
 ) -> tuple[bytearray, bytearray]:
     """Reads until the process ends, even if a child that it left behind keeps the pipes open."""
     out, err = bytearray(), bytearray()
@@ -76,7 +75,7 @@ def _collect(
             assert pipe is not None
             selector.register(pipe, selectors.EVENT_READ, kept)
         has_ended = False
-        while not has_ended and goes_on():
+        while not has_ended and may_continue():
             has_ended = process.poll() is not None  # one more read then empties the pipes
             if not selector.get_map():
                 with contextlib.suppress(subprocess.TimeoutExpired):
@@ -86,7 +85,7 @@ def _collect(
                 if not (data := os.read(key.fd, _KEPT_BYTES)):
                     selector.unregister(key.fd)
                 key.data.extend(data)
-                if len(key.data) > keep_bytes:
-                    del key.data[:-keep_bytes]
-                    time.sleep(0.002)  # a flood gets little of the daemon's time
+                if len(key.data) > _KEPT_BYTES:
+                    del key.data[:-_KEPT_BYTES]
+                    time.sleep(0.002)  # throttles a process that floods its output
     return out, err

@@ -38,15 +38,15 @@ class _SafeFormatter(logging.Formatter):
         record = copy.copy(record)
         record.msg, record.args, record.exc_text = self._clean(record.getMessage()), (), None
         record.exc_info = self._cleaned(record.exc_info)
-        # oslo.log appends the raw text of whichever exception is being handled, unless it is one
-        # of a few built-in kinds. So one of those is being handled while it formats.
+        # oslo.log appends the raw text of the exception that is being handled, unless that is of
+        # a few built-in types. Handling a KeyError here hides the real one from it.
         try:
             raise KeyError
         except KeyError:
             return self._wrapped.format(record)
 
     def formatException(self, ei: Any) -> str:
-        """The journal's handler calls this for a field of its own."""
+        """Formats a cleaned exception. The journal's handler calls this directly."""
         return self._wrapped.formatException(self._cleaned(ei))
 
     def _cleaned(self, exc_info: Any) -> Any:
@@ -56,7 +56,7 @@ class _SafeFormatter(logging.Formatter):
         return type(error), error, exc_info[2]
 
     def _copy_of(self, error: BaseException, causes: int) -> BaseException:
-        """An exception that prints the same traceback, with clean text."""
+        """Copies an exception and its causes, with the same tracebacks and cleaned messages."""
         kind = type(type(error).__name__, (Exception,), {"__module__": type(error).__module__})
         clean: BaseException = kind(self._clean(str(error)))
         if causes and error.__cause__:

@@ -15,14 +15,14 @@ from moorage_rpc.rabbit.driver import RabbitDriver
 
 
 def transport_url(conf: cfg.ConfigOpts) -> str:
-    """The broker's URL or, without one, the URL of the daemon's own socket."""
+    """Returns the broker's URL or, without a broker, the URL of the daemon's socket."""
     return str(conf.transport_url or f"moorage:///{quote(str(state_path(conf)))}")
 
 
 def get_rpc_transport(conf: cfg.ConfigOpts, on_gap: Callable[[], None] = lambda: None) -> Any:
-    """A transport for stock RPC clients and servers, which raises moorage's own errors.
+    """Creates a transport for stock RPC clients and servers that raises moorage's errors.
 
-    `on_gap` is called when a server is back on the broker after a fault, and may have missed casts.
+    `on_gap` is called when a server has reconnected to the broker, and may have missed casts.
     """
     url, modules = transport_url(conf), [exceptions.__name__]
     if is_rabbit(url):
@@ -31,7 +31,7 @@ def get_rpc_transport(conf: cfg.ConfigOpts, on_gap: Callable[[], None] = lambda:
 
 
 def get_notification_transport(conf: cfg.ConfigOpts) -> Any:
-    """A transport for stock notification listeners."""
+    """Creates a transport for stock notification listeners."""
     url = conf.oslo_messaging_notifications.transport_url or transport_url(conf)
     if is_rabbit(url):
         return NotificationTransport(RabbitDriver(conf, url))

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from moorage.cli import output
 from moorage.cli.commands import ALL
 from moorage.cli.main import Moorage
 from tests.integration.programs import BIN
@@ -37,6 +38,11 @@ def test_bash_completes(line, offered):
     )
     command = ["bash", "-c", script, BIN / "moorage", line]
     assert subprocess.check_output(command, text=True, cwd=ETC).strip() == offered
+
+
+def test_wide_characters_take_two_columns(capsys):
+    output.print_table(["name", "id"], [["東京", 1], ["osaka", 2]])
+    assert capsys.readouterr().out == "NAME   ID\n東京   1\nosaka  2\n"
 
 
 def test_help_imports_nothing_heavy():

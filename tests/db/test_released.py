@@ -107,7 +107,7 @@ def test_every_stored_name_is_still_known(make_app, monkeypatch):
     monkeypatch.setenv(NEUTRON_URL, "http://127.0.0.1:1")  # it is never called
     app = make_app(neutron_scheduler=BESIDE_NEUTRON)
     assert set(FORMATS["fields"]) - field_paths(app.store) == set()
-    assert set(FORMATS["task_types"]) - app.cloud.queues.kinds.keys() == set()
+    assert set(FORMATS["task_types"]) - app.cloud.queues.types.keys() == set()
 
 
 def test_a_renamed_field_is_noticed():

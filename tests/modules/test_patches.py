@@ -79,7 +79,7 @@ def test_an_upgrade_from_a_version_that_stored_no_patches_waits_for_the_hook(ask
     before, configs = servers(app), app.cloud.modules._modules.configs
     with app.store.writing() as tx:
         for config in list(configs.all()):
-            tx.update(configs, config, memory=SavedState())
+            tx.update(configs, config, saved=SavedState())
     app = boot()
     assert "has not run since the upgrade" in failures(app)["a"]
     app.settle(120)

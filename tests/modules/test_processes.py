@@ -22,7 +22,8 @@ def test_arguments_meet_no_shell_and_the_environment_is_inherited(site, monkeypa
 
 
 def test_only_the_end_of_a_flood_is_kept(site):
-    assert run(site, "#!/bin/sh\nseq 100000", keep_bytes=13) == "99999\n100000\n"
+    kept = run(site, "#!/bin/sh\nseq 300000")
+    assert (len(kept), kept[-14:]) == (2**20, "299999\n300000\n")
 
 
 def test_windows_line_endings_get_a_hint(site):

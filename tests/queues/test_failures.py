@@ -1,5 +1,6 @@
 """Failing, retrying, skipping, cancelling and restarting."""
 
+import functools
 import itertools
 
 import pytest
@@ -11,15 +12,16 @@ from tests.harness import configuration
 from tests.queues.rig import Script, failing, job, slow
 
 BACKOFFS = {
-    "no jitter": (lambda c: backoff.for_tasks(c, lambda: 0), [5, 6, 7, 9, 13, 21, 32, 32]),
-    "jitter": (lambda c: backoff.for_tasks(c, lambda: 0.5), [5, 6.5, 7.5, 9.5, 13.5, 21.5, 32]),
-    "packages": (backoff.for_packages, [15, 22.5, 33.75, 50.625, 60, 60]),
+    "no jitter": (backoff.for_tasks, 0, [5, 6, 7, 9, 13, 21, 32, 32]),
+    "jitter": (backoff.for_tasks, 0.5, [5, 6.5, 7.5, 9.5, 13.5, 21.5, 32]),
+    "packages": (backoff.for_packages, 0.5, [15, 22.5, 33.75, 50.625, 60, 60]),
 }
 
 
-@pytest.mark.parametrize(("make", "waits"), BACKOFFS.values(), ids=BACKOFFS)
-def test_backoff_grows_to_its_cap_and_never_overflows(make, waits):
-    seconds = make(configuration())
+@pytest.mark.parametrize(("delay", "jitter", "waits"), BACKOFFS.values(), ids=BACKOFFS)
+def test_backoff_grows_to_its_cap_and_never_overflows(delay, jitter, waits, monkeypatch):
+    monkeypatch.setattr("random.random", lambda: jitter)
+    seconds = functools.partial(delay, configuration())
     assert [seconds(failures + 1) for failures in range(len(waits))] == waits
     assert {seconds(failures) for failures in (63, 64, 65, 1100, 10**18)} == {waits[-1]}
 

@@ -1,6 +1,6 @@
-"""Declares a command as a function.
+"""Turns functions into commands.
 
-`moorage --help` imports every command, so they import what is heavy only when they run.
+`moorage --help` imports every command, so a command imports slow packages only when it runs.
 """
 
 import argparse
@@ -28,20 +28,30 @@ Show = Callable[[Any], None]
 
 
 def arg(*names: str, **options: Any) -> Argument:
-    """The arguments of `ArgumentParser.add_argument`."""
+    """Holds the arguments for one call of `ArgumentParser.add_argument`."""
     return names, options
 
 
+def repeated(*names: str, **options: Any) -> Argument:
+    """Like `arg`, for an option that may be given many times."""
+    return arg(*names, action="append", default=[], **options)
+
+
+_FORMAT = arg(
+    "-f", "--format", choices=["table", "json"], default="table", help="How to print the result."
+)
+
+
 class Session:
-    """What a command may need, each made on first use."""
+    """One run of a command, with the configuration and the client made on first use."""
 
     def __init__(self, options: argparse.Namespace, is_json: bool) -> None:
         self._config_arguments = [f"--config-file={path}" for path in options.config_file]
         self._config_arguments += [f"--config-dir={path}" for path in options.config_dir]
         self.is_json = is_json
-        self.status = 0  # the exit status, for a command that has a result and yet has failed
+        self.status = 0  # the exit status; a command may print a result and still fail
         self._timeout: float | None = options.timeout
-        self._request_id: str = getattr(options, "request_id", None) or f"req-{uuid.uuid4()}"
+        self._request_id: str = options.request_id or f"req-{uuid.uuid4()}"
         self.cleanups = contextlib.ExitStack()
 
     @functools.cached_property
@@ -55,25 +65,26 @@ class Session:
         from moorage_rpc.client import Client
         from moorage_rpc.transport import get_rpc_transport
 
-        client = Client(
-            get_rpc_transport(self.conf), self._timeout, {"request_id": self._request_id}
-        )
+        context = {"request_id": self._request_id}
+        client = Client(get_rpc_transport(self.conf), self._timeout, context)
         client.ping()  # a call to a queue that no daemon reads would wait for a minute
         return self.cleanups.enter_context(client)
 
 
 class Commands(dict[str, type[Command]]):
-    def add(
-        self, name: str, *arguments: Argument, show: Show | None = None
-    ) -> Callable[[Function], Function]:
-        """The function gets a `Session` and the arguments by name, and gives plain data.
+    """The commands of one file, by name."""
 
-        `show` prints that for people; `-f json` prints it as it is.
+    def add(
+        self, name: str, *arguments: Argument, show: Show = lambda result: None
+    ) -> Callable[[Function], Function]:
+        """Registers a function that takes a `Session` and the arguments, and returns plain data.
+
+        `show` prints that data for people, and `-f json` prints it as it is.
         """
 
         def register(function: Function) -> Function:
             members = {"function": staticmethod(function), "arguments": arguments}
-            members |= {"__doc__": inspect.getdoc(function), "show": staticmethod(show or _nothing)}
+            members |= {"__doc__": inspect.getdoc(function), "show": staticmethod(show)}
             self[name] = type(function.__name__, (_FunctionCommand,), members)
             return function
 
@@ -81,6 +92,8 @@ class Commands(dict[str, type[Command]]):
 
 
 class _FunctionCommand(Command):
+    """The cliff command that runs a registered function."""
+
     function: Callable[..., Any]
     arguments: tuple[Argument, ...]
     show: Show
@@ -89,15 +102,8 @@ class _FunctionCommand(Command):
         parser = super().get_parser(prog_name)
         refuse = parser.error  # argparse repeats the words that it does not understand
         parser.error = lambda message: refuse(shown(message))  # type: ignore[method-assign]
-        for names, options in self.arguments:
+        for names, options in (*self.arguments, _FORMAT):
             parser.add_argument(*names, **options)
-        parser.add_argument(
-            "-f",
-            "--format",
-            choices=["table", "json"],
-            default="table",
-            help="How to print the result.",
-        )
         return parser
 
     def get_epilog(self) -> str:
@@ -112,13 +118,9 @@ class _FunctionCommand(Command):
             except Exception as error:
                 if self.app.options.debug or not str(error).endswith("\n"):
                     raise
-                raise RuntimeError(str(error).strip()) from error  # oslo.messaging adds the break
+                raise RuntimeError(str(error).strip()) from error  # oslo.messaging adds a newline
         if not session.is_json:
             output.page(result, self.show)
         elif result is not None:
             print(json.dumps(result, indent=2))
         return session.status
-
-
-def _nothing(result: Any) -> None:
-    """Success is silent."""

@@ -1,9 +1,7 @@
-"""Reads the files that commands are given."""
+"""Reads the files that commands are given. The name `-` stands for standard input."""
 
 import contextlib
-import io
 import json
-import re
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -14,57 +12,43 @@ from moorage.cli import output
 from moorage_rpc import inputs
 from moorage_rpc.exceptions import InvalidRequest
 from moorage_rpc.targets import MAX_FILE_NESTING
-from moorage_rpc.text import not_utf8
 
 if TYPE_CHECKING:
     from moorage.placement.records import Inventory
 
-_MOST_BYTES = 128 * 2**20
-_NOT_SPACE = re.compile(r"\S")
+_MAX_BYTES = 128 * 2**20
 
 
-def read_bytes(path: str, limit: int = _MOST_BYTES) -> bytes:
-    """`-` is standard input."""
-    try:
-        if path == "-":
-            return inputs.read_bytes(sys.stdin.buffer, limit)
-        with Path(path).open("rb") as file:
-            return inputs.read_bytes(file, limit)
-    except OSError as error:
-        raise InvalidRequest(f"{path}: {error.strerror}") from None
+def open_input(path: str, mode: str) -> Any:
+    return contextlib.nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open(mode)
 
 
 def read_text(path: str) -> str:
-    try:
-        return read_bytes(path).decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InvalidRequest(not_utf8(path, error)) from None
+    return inputs.read_text(path, _MAX_BYTES, open_input)
 
 
-def read_data(path: str) -> Any:
-    """JSON, or YAML if the file's name says so."""
-    text = read_text(path)
-    if not path.lower().endswith((".yaml", ".yml")):
-        return decode(text, path)
-    from moorage import documents
+def read_data(path: str, schema: Any = Any, is_yaml: bool = False) -> Any:
+    """Reads JSON, or YAML if the name says so, and checks it against a schema."""
+    from moorage import documents, records
 
-    return documents.load(text, path)
+    is_yaml = is_yaml or path.lower().endswith((".yaml", ".yml"))
+    data = (documents.load if is_yaml else decode)(read_text(path), path)
+    records.parse(data, schema, path)
+    return data
 
 
 def read_lines(path: str) -> Iterator[tuple[str, Any]]:
-    """Each value of a JSON Lines file, with the words that name its place.
+    """Yields the place and the value of each entry in a JSON Lines file.
 
-    As `jq` prints them, a value may span lines, and a list stands for its items.
+    A value may span lines, and a list stands for its items, so that `jq` output can be read.
     """
-    text = io.IncrementalNewlineDecoder(None, translate=True).decode(read_text(path), final=True)
-    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
-    line, start, end = 1, 0, 0
-    while found := _NOT_SPACE.search(text, end):
-        line += text.count("\n", start, found.start())
-        start, place = found.start(), f"{path}, line {line}"
-        with _reading_json(place):
-            value, end = decoder.raw_decode(text, start)
-            _check_nesting(value)
+    from moorage.documents import json_values
+
+    def refusal(line: int, error: Exception) -> Exception:
+        return _refusal(f"{path}, line {line}", error)
+
+    for line, value in json_values(read_text(path), refusal, object_pairs_hook=_without_repeats):
+        _check_nesting(value, place := f"{path}, line {line}")
         if isinstance(value, list):
             yield from ((f"{place}, item {number}", each) for number, each in enumerate(value, 1))
         else:
@@ -72,7 +56,7 @@ def read_lines(path: str) -> Iterator[tuple[str, Any]]:
 
 
 def read_inventory(path: str) -> "Inventory":
-    """A whole cloud, so what it lacks is probably a slip."""
+    """Reads a whole cloud, and warns of missing hosts, which are probably a mistake."""
     from moorage.placement.records import Inventory
     from moorage.records import parse
 
@@ -81,15 +65,15 @@ def read_inventory(path: str) -> "Inventory":
     if not names:
         output.warn([f"{path} has no hosts"])
     output.warn(
-        f"{path}: aggregate {each.name} names hosts that the file lacks: {', '.join(strays)}"
+        f"{path}: aggregate {each.name} names hosts that the file lacks: {', '.join(missing)}"
         for each in inventory.aggregates
-        if (strays := [host for host in each.hosts if host not in names])
+        if (missing := [host for host in each.hosts if host not in names])
     )
     return inventory
 
 
 def read_flavors(path: str) -> dict[str, dict[str, Any]]:
-    """A map from names to sizes, or a list of sizes that have names."""
+    """Reads a map from names to sizes, or a list of sizes that have names."""
     from moorage.placement.request import Flavor
     from moorage.records import parse, plain
 
@@ -103,27 +87,25 @@ def read_flavors(path: str) -> dict[str, dict[str, Any]]:
 
 
 def decode(text: str, place: str) -> Any:
-    with _reading_json(place):
-        return _check_nesting(json.loads(text, object_pairs_hook=_without_repeats))
+    try:
+        return _check_nesting(json.loads(text, object_pairs_hook=_without_repeats), place)
+    except (ValueError, RecursionError) as error:
+        raise _refusal(place, error) from None
 
 
-def _check_nesting(value: Any) -> Any:
+def _check_nesting(value: Any, place: str) -> Any:
     from moorage.records import is_too_deep
 
     if is_too_deep(value, MAX_FILE_NESTING):
-        raise RecursionError
+        raise _refusal(place, RecursionError())
     return value
 
 
-@contextlib.contextmanager
-def _reading_json(place: str) -> Iterator[None]:
-    try:
-        yield
-    except RecursionError:
+def _refusal(place: str, error: Exception) -> InvalidRequest:
+    if isinstance(error, RecursionError):
         limit = f"{MAX_FILE_NESTING} levels of nesting"
-        raise InvalidRequest(f"{place}: it is past the limit of {limit}") from None
-    except ValueError as error:
-        raise InvalidRequest(f"{place}: not valid JSON: {error}") from None
+        return InvalidRequest(f"{place}: it is past the limit of {limit}")
+    return InvalidRequest(f"{place}: not valid JSON: {error}")
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -17,6 +17,8 @@ from moorage_rpc import safe_logging
 
 
 class Moorage(App):
+    """The cliff application, with moorage's commands and global options."""
+
     NAME = "moorage"
     CONSOLE_MESSAGE_FORMAT = "moorage: %(message)s"
 
@@ -51,7 +53,7 @@ class Moorage(App):
             action="append",
             default=[],
             metavar="DIR",
-            help="A folder whose *.conf files are read after those, in order of name.",
+            help="A folder whose *.conf files are read last, in order of name.",
         )
         parser.add_argument(
             "--timeout", type=float, metavar="SECONDS", help="How long to wait for each reply."
@@ -59,14 +61,14 @@ class Moorage(App):
         parser.add_argument(
             "--request-id",
             metavar="ID",
-            help="Marks the log lines and notifications that it causes. Default: a new one.",
+            help="The id in this command's log lines and notifications. Default: a new one.",
         )
         return parser
 
     def configure_logging(self) -> None:
         super().configure_logging()  # type: ignore[no-untyped-call, unused-ignore]
         safe_logging.install()
-        if not self.options.debug:  # libraries tell of each retry, and the error says it all
+        if not self.options.debug:  # libraries log each retry, but the final error is enough
             logging.getLogger().setLevel(logging.CRITICAL)
             self.LOG.setLevel(logging.INFO)
 
@@ -75,7 +77,7 @@ class Moorage(App):
             self.options.deferred_help = True
 
     def run_subcommand(self, argv: list[str]) -> int:
-        """cliff would answer a noun or a slip with bare guesses, and on standard output."""
+        """Explains an incomplete or unknown command. cliff would guess, on standard output."""
         wants_help = argv[0] == "help" and len(argv) > 1
         words = argv[1:] if wants_help else argv
         try:

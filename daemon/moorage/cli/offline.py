@@ -14,6 +14,8 @@ from moorage.records import Count, Json, parse
 
 
 class OfflinePlacement:
+    """Offers the client's `explain` and capacity methods for an inventory file."""
+
     def __init__(self, conf: cfg.ConfigOpts, inventory_file: str) -> None:
         self._scheduler = Scheduler(Policy(conf))
         self._cluster = Cluster.of(conf, files.read_inventory(inventory_file))
@@ -22,9 +24,8 @@ class OfflinePlacement:
         return explain.explain(self._scheduler, self._cluster, _request(arguments))
 
     def count_capacity(self, **arguments: Any) -> Json:
-        return {
-            "count": capacity.count_capacity(self._scheduler, self._cluster, _request(arguments))
-        }
+        count = capacity.count_capacity(self._scheduler, self._cluster, _request(arguments))
+        return {"count": count}
 
     def report_capacity(self, flavors: list[Json], hosts_lost: int) -> list[Json]:
         lost: int = parse(hosts_lost, Count, "--lose")

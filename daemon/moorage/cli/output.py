@@ -1,4 +1,4 @@
-"""Tables for people. What users wrote is printed as text, never read as markup."""
+"""Prints results for people. Users' text is printed as it is, and never read as markup."""
 
 import contextlib
 import io
@@ -34,34 +34,35 @@ def moment(seconds: float) -> str:
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
-    """Plain aligned columns, which stay whole in a pipe and are quick for 100,000 rows."""
-    lines = [
-        [header.upper() for header in headers],
-        *([text(cell) for cell in row] for row in rows),
-    ]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    sys.stdout.writelines(
-        "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip()
-        + "\n"
-        for line in lines
-    )
+    """Prints aligned columns. rich's own tables take too long for 100,000 rows."""
+    lines = [[header.upper() for header in headers], *(list(map(text, row)) for row in rows)]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = zip(line, widths, strict=True)
+        print("  ".join(cell + " " * (width - _width(cell)) for cell, width in cells).rstrip())
+
+
+def _width(cell: str) -> int:
+    if cell.isascii():
+        return len(cell)
+    from rich.cells import cell_len
+
+    return cell_len(cell)
 
 
 def table(*fields: str, **computed: Callable[[Row], Any]) -> Callable[[Iterable[Row]], None]:
-    """Shows a list of records: first some of their fields, then computed columns."""
+    """Makes a function that prints records: first the named fields, then the computed columns."""
 
     def show(rows: Iterable[Row]) -> None:
         headers = [name.replace("_", " ") for name in (*fields, *computed)]
-        cells = (
-            [*map(row.get, fields), *(each(row) for each in computed.values())] for row in rows
-        )
+        cells = ([*map(row.get, fields), *(f(row) for f in computed.values())] for row in rows)
         print_table(headers, cells)
 
     return show
 
 
 def fields(record: Row) -> None:
-    """Shows one record."""
+    """Prints one record, with a row for each field."""
     print_table(["field", "value"], record.items())
 
 
@@ -76,6 +77,13 @@ def watch(fetch: Callable[[], Any], show: Callable[[Any], None], is_json: bool) 
         time.sleep(1)
 
 
+def redraw(result: Any, show: Callable[[Any], None], is_json: bool) -> None:
+    """Prints one frame of `--watch`: over the last one, or as one line of JSON."""
+    clear = "\x1b[H\x1b[2J" if sys.stdout.isatty() else ""
+    frame = json.dumps(result) + "\n" if is_json else clear + _rendered(result, show)
+    print(frame, end="", flush=True)
+
+
 def page(result: Any, show: Callable[[Any], None]) -> None:
     """Shows a result. On a terminal it goes to `$PAGER` if it is longer than the screen."""
     printed = _rendered(result, show)
@@ -88,20 +96,10 @@ def page(result: Any, show: Callable[[Any], None]) -> None:
 
 
 def _rendered(result: Any, show: Callable[[Any], None]) -> str:
-    """What `show` prints, with no control character but the ends of its lines."""
+    """Returns what `show` prints, with every control character but newlines escaped."""
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         show(result)
     return "\n".join(map(printable, printed.getvalue().split("\n")))
-
-
-def redraw(result: Any, show: Callable[[Any], None], is_json: bool) -> None:
-    """One frame of `--watch`. As JSON it is one line."""
-    if is_json:
-        print(json.dumps(result))
-    else:
-        print("\x1b[H\x1b[2J" if sys.stdout.isatty() else "", end="")
-        print(_rendered(result, show), end="")
-    sys.stdout.flush()
 
 
 def lines(values: Iterable[Any]) -> None:

@@ -1,4 +1,4 @@
-"""Draws replays side by side."""
+"""Plots the results of `simulate`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +10,7 @@ _FORMATS = (".png", ".svg", ".pdf")
 
 
 class Plot:
-    """Made before the replays, so that a mistake shows before the wait."""
+    """A figure and its file. Create it before simulating, so that a bad path fails at once."""
 
     def __init__(self, path: str) -> None:
         self._path = Path(path)

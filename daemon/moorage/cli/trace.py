@@ -1,5 +1,6 @@
 """Reads a trace of VM arrivals from CSV."""
 
+import contextlib
 import csv
 import gzip
 import io
@@ -13,12 +14,11 @@ from moorage.cli import files
 from moorage.placement.simulation import Vm
 from moorage_rpc import inputs
 from moorage_rpc.exceptions import InvalidRequest
-from moorage_rpc.text import not_utf8
 
 _REQUIRED = [name for name in Vm._fields if name not in Vm._field_defaults]
-_MOST_BYTES = 256 * 2**20  # unpacked
-_MOST_LINES = 10_000_000
-_LONGEST_LINE = 2**16
+_MAX_BYTES = 256 * 2**20  # unpacked
+_MAX_LINES = 10_000_000
+_MAX_LINE_LENGTH = 2**16
 _HEADER_WITHIN = 100  # lines
 _EXPONENT = r"[0-9](\.[0-9]+)?[eE][+-]?0?[0-9]"
 _FRACTION = r"\.[0-9]+|,(?![0-9]{3}$)[0-9]+"  # 1,800 may have a thousands separator
@@ -27,7 +27,7 @@ _COUNT = re.compile(rf"[0-9]{{1,12}}(\.0{{1,2}})?|{_EXPONENT}")  # 1.000 may mea
 
 
 def read_trace(path: str) -> list[Vm]:
-    """In order of arrival, and within an instant in the order of the file."""
+    """Returns the VMs in order of arrival. Those of one instant keep the file's order."""
     rows = _rows(_data(path), path)
     place, header = next(rows, (path, []))
     columns = _columns(header, place)
@@ -38,36 +38,38 @@ def read_trace(path: str) -> list[Vm]:
 
 
 def _data(path: str) -> bytes:
-    if not path.lower().endswith(".gz"):
-        return files.read_bytes(path, _MOST_BYTES)
+    is_packed = path.lower().endswith(".gz")
+    return inputs.read_bytes(path, _MAX_BYTES, _open_gzip if is_packed else files.open_input)
+
+
+@contextlib.contextmanager
+def _open_gzip(path: str, mode: str) -> Iterator[object]:
     try:
-        with gzip.open(path) as stream:
-            return inputs.read_bytes(stream, _MOST_BYTES)
-    except gzip.BadGzipFile:  # whose text quotes the file
+        with gzip.open(path, mode) as stream:
+            yield stream
+    except gzip.BadGzipFile:  # its message quotes the file
         raise InvalidRequest(f"{path}: Not a gzipped file, or a damaged one") from None
-    except (OSError, EOFError, zlib.error) as error:
-        raise InvalidRequest(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+    except (EOFError, zlib.error) as error:
+        raise InvalidRequest(f"{path}: {error}") from None
 
 
 def _lines(data: bytes, path: str) -> Iterator[str]:
-    if max(data.count(b"\n"), data.count(b"\r")) > _MOST_LINES:
-        raise InvalidRequest(f"{path}: it is past the limit of {_MOST_LINES:,} lines")
+    if max(data.count(b"\n"), data.count(b"\r")) > _MAX_LINES:
+        raise InvalidRequest(f"{path}: it is past the limit of {_MAX_LINES:,} lines")
     text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig")
     try:
-        while line := text.readline(_LONGEST_LINE + 1):
-            if len(line) > _LONGEST_LINE:
-                raise InvalidRequest(
-                    f"{path}: a line is past the limit of {_LONGEST_LINE:,} characters"
-                )
+        while line := text.readline(_MAX_LINE_LENGTH + 1):
+            if len(line) > _MAX_LINE_LENGTH:
+                limit = f"{_MAX_LINE_LENGTH:,} characters"
+                raise InvalidRequest(f"{path}: a line is past the limit of {limit}")
             yield line
     except UnicodeDecodeError as error:
-        before = data[: text.buffer.tell() - len(error.object)]  # the error has only one chunk
-        error.object, error.start = before + error.object, len(before) + error.start
-        raise InvalidRequest(not_utf8(path, error)) from None
+        chunk_start = text.buffer.tell() - len(error.object)  # the error knows only one chunk
+        raise inputs.not_utf8(path, data[: chunk_start + error.start]) from None
 
 
 def _rows(data: bytes, path: str) -> Iterator[tuple[str, list[str]]]:
-    """The header and each later row that is not blank, with the words that name its place."""
+    """Yields the place and the cells of the header, and of each later row that is not blank."""
     start, delimiter = _find_header(_lines(data, path))
     lines = itertools.islice(_lines(data, path), start, None)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
@@ -81,7 +83,7 @@ def _rows(data: bytes, path: str) -> Iterator[tuple[str, list[str]]]:
 
 
 def _find_header(lines: Iterator[str]) -> tuple[int, str]:
-    """The line and the delimiter that name the most columns. A title may stand above it."""
+    """Finds the line and delimiter that give the most known columns. A title may come first."""
     filled = ((index, line) for index, line in enumerate(lines) if line.strip(",;\t\n "))
     scores = {
         (index, delimiter): len({*map(_name, {*line.split(delimiter)})}.intersection(_REQUIRED))
@@ -118,9 +120,7 @@ def _vm(cells: list[str], columns: dict[str, int], width: int, place: str) -> Vm
             raise InvalidRequest(f"{place}, column {name}: the value is not {wanted}")
         return float(text.replace(",", "."))
 
-    created, deleted = (
-        number(name, _SECONDS, "seconds, such as 1800.5") for name in Vm._fields[:2]
-    )
+    created, deleted = (number(n, _SECONDS, "seconds, such as 1800.5") for n in Vm._fields[:2])
     if deleted < created:
         raise InvalidRequest(f"{place}, column deleted_s: it is before created_s")
     sizes = (number(n, _COUNT, "a count, such as 2048") for n in list(columns)[2:])

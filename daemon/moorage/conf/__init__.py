@@ -1,6 +1,6 @@
 """Every option of the daemon, under Nova's and Neutron's names where they have one."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from oslo_config import cfg
@@ -9,31 +9,19 @@ from moorage.conf import keystone, modules, neutron, nova, placement, routers, s
 from moorage_rpc import config, option_names
 from moorage_rpc.agent import settings as agent
 
-_ROOMS = (
-    service.SECTIONS,
-    placement.SECTIONS,
-    routers.SECTIONS,
-    modules.SECTIONS,
-    servers.SECTIONS,
-    nova.SECTIONS,
-    neutron.SECTIONS,
-)
-
-
-def _own_opts() -> Iterator[tuple[str, list[cfg.Opt]]]:
-    for sections in _ROOMS:
-        yield from sections.items()
+_FILES = service, placement, routers, modules, servers, nova, neutron
+_OWN_OPTS = [section for file in _FILES for section in file.SECTIONS.items()]
 
 
 def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
-    """The entry point of oslo-config-generator."""
-    return [("DEFAULT", [*config.MESSAGING_DEFAULTS, *config.OPTS]), *_own_opts()]
+    """Lists the options for oslo-config-generator."""
+    return [("DEFAULT", [*config.MESSAGING_DEFAULTS, *config.OPTS]), *_OWN_OPTS]
 
 
 def new() -> config.Configuration:
-    """An unread configuration that knows every option."""
+    """Creates a configuration with every option registered and no file read."""
     conf = config.new_config()
-    for section, opts in _own_opts():
+    for section, opts in _OWN_OPTS:
         conf.register_opts(opts, None if section == "DEFAULT" else section)
     return conf
 
@@ -43,10 +31,10 @@ def load(
     conf: config.Configuration | None = None,
     register_plugins: Callable[[config.Configuration], None] = lambda conf: None,
 ) -> config.Configuration:
-    """Reads the files that the arguments name, and refuses a misspelt option or a bad value now.
+    """Reads the files that the arguments name, and refuses a misspelt option or a bad value.
 
-    `register_plugins` adds the options that plug-ins have. It is slow, so it is called only if a
-    setting may be one of those.
+    `register_plugins` adds the plug-ins' options. It is slow, so it is called only if a setting
+    may belong to a plug-in.
     """
     conf = config.read_config(new() if conf is None else conf, argv)
     values(conf)
@@ -61,7 +49,7 @@ def load(
 
 
 def values(conf: cfg.ConfigOpts) -> dict[str, dict[str, Any]]:
-    """The value of every option in force, by section."""
+    """Returns the value of every option, by section."""
     found: dict[str, dict[str, Any]] = {}
     for section, opts in list_opts():
         found.setdefault(section, {}).update(config.values(conf, section, (o.dest for o in opts)))

@@ -1,4 +1,4 @@
-"""Tells a value that was given from a default, which may differ beside Nova or Neutron."""
+"""Tells an explicit value from a default. Some defaults differ beside Nova or Neutron."""
 
 from oslo_config import cfg
 

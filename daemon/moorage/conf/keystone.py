@@ -8,7 +8,7 @@ _SECTIONS = {"neutron_scheduler", "openstack"}
 
 
 def option_names(sections: Set[str]) -> set[tuple[str, str]]:
-    """What those of the sections that hold credentials may set, for any `auth_type`."""
+    """Returns the keystoneauth options, of any `auth_type`, that these sections may hold."""
     if not (sections := sections & _SECTIONS):
         return set()
     from keystoneauth1 import loading  # slow to import

@@ -3,8 +3,8 @@
 from oslo_config import cfg
 
 
-def _seconds(name: str, default: float, words: str) -> cfg.Opt:
-    return cfg.FloatOpt(name, default=default, min=0.01, help=words)
+def _seconds(name: str, default: float, text: str) -> cfg.Opt:
+    return cfg.FloatOpt(name, default=default, min=0.01, help=text)
 
 
 SECTIONS: dict[str, list[cfg.Opt]] = {
@@ -17,7 +17,7 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
     "queues": [
         _seconds("retry_initial", 5.0, "Seconds that a task waits after its first failure."),
         _seconds("retry_max", 32.0, "The most seconds that a failed task waits."),
-        _seconds("package_retry_initial", 15.0, "The same first wait, for a package's task."),
-        _seconds("package_retry_max", 60.0, "The same longest wait, for a package's task."),
+        _seconds("package_retry_initial", 15.0, "Like retry_initial, for a package's task."),
+        _seconds("package_retry_max", 60.0, "Like retry_max, for a package's task."),
     ],
 }

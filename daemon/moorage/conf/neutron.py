@@ -1,4 +1,4 @@
-"""Options for working beside neutron-server. The section also takes keystoneauth's usual ones."""
+"""Options for working beside neutron-server. The section also takes keystoneauth's options."""
 
 from oslo_config import cfg
 
@@ -21,15 +21,15 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
             "survey_interval",
             default=300.0,
             min=1,
-            help="Seconds between two readings of all routers. An agent's are also read when it "
-            "reports another number of them, dies, returns or is drained.",
+            help="Seconds between two readings of all routers. One agent's routers are also read "
+            "when its count of them changes, or when it dies, returns or is drained.",
         ),
         cfg.IntOpt(
             "max_concurrent_moves",
             default=4,
             min=1,
             max=100,
-            help="How many routers may be on their way at once.",
+            help="How many routers may move at once.",
         ),
     ],
 }

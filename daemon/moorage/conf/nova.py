@@ -1,10 +1,10 @@
-"""Options for standing in for nova-scheduler. [placement] has keystoneauth's usual ones."""
+"""Options for replacing nova-scheduler. [placement] takes keystoneauth's options."""
 
 from oslo_config import cfg
 
 
-def _prefilter(name: str, words: str) -> cfg.Opt:
-    return cfg.BoolOpt(name, default=False, help=f"For Nova's requests: {words}")
+def _prefilter(name: str, text: str) -> cfg.Opt:
+    return cfg.BoolOpt(name, default=False, help=f"For Nova's requests: {text}")
 
 
 SECTIONS: dict[str, list[cfg.Opt]] = {
@@ -23,7 +23,7 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
     "api_database": [cfg.StrOpt("connection", secret=True, help="Nova's API database. Only read.")],
     "database": [
         cfg.StrOpt(
-            "connection", secret=True, help="Nova's. It only fills in a cell's URL template."
+            "connection", secret=True, help="Nova's database. Fills in cells' URL templates."
         )
     ],
     "scheduler": [
@@ -36,7 +36,7 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
         cfg.IntOpt(
             "discover_hosts_in_cells_interval",
             default=-1,
-            help="Nova's. moorage discovers no hosts, and `moorage doctor` says so if this is set.",
+            help="Not supported: moorage discovers no hosts. `moorage doctor` warns if it is set.",
         ),
         _prefilter("limit_tenants_to_placement_aggregate", "keep a project to its aggregates."),
         _prefilter("placement_aggregate_required_for_tenants", "refuse a project that has none."),
@@ -44,7 +44,7 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
         _prefilter("query_placement_for_image_type_support", "ask for the image's disk format."),
         _prefilter("image_metadata_prefilter", "ask for the image's buses and models."),
         _prefilter(
-            "query_placement_for_routed_network_aggregates", "not supported; stops the start."
+            "query_placement_for_routed_network_aggregates", "not supported; start-up fails."
         ),
     ],
 }

@@ -6,22 +6,22 @@ from oslo_config import cfg
 
 
 def _moved(old_name: str | None = None) -> dict[str, Any]:
-    """Nova once had the option in [DEFAULT]."""
+    """Accepts the option in [DEFAULT] too, where Nova once had it."""
     return {"deprecated_opts": [cfg.DeprecatedOpt(old_name, "DEFAULT")]}
 
 
-def _ratio(resource: str, words: str, default: float) -> cfg.Opt:
+def _ratio(resource: str, text: str, default: float) -> cfg.Opt:
     return cfg.FloatOpt(
         f"{resource}_allocation_ratio",
         default=default,
         min=0,
-        help=f"How far {words} may be overcommitted on a host that states no ratio. "
+        help=f"How far {text} may be overcommitted on a host that states no ratio. "
         "As in Nova, 0 means the default.",
     )
 
 
-def _multiplier(name: str, default: float, words: str, **more: Any) -> cfg.Opt:
-    return cfg.FloatOpt(f"{name}_weight_multiplier", default=default, help=words, **more)
+def _multiplier(name: str, default: float, text: str, **more: Any) -> cfg.Opt:
+    return cfg.FloatOpt(f"{name}_weight_multiplier", default=default, help=text, **more)
 
 
 RATIOS = [_ratio("cpu", "vCPUs", 4.0), _ratio("ram", "RAM", 1.0), _ratio("disk", "disk", 1.0)]
@@ -47,7 +47,7 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
             "max_attempts",
             default=3,
             min=1,
-            help="How often one instance may be tried. Each gets one alternate host fewer.",
+            help="How many hosts one instance may try: the chosen host and its alternates.",
             **_moved("scheduler_max_attempts"),
         ),
     ],
@@ -95,7 +95,7 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
         cfg.BoolOpt(
             "shuffle_best_same_weighed_hosts",
             default=False,
-            help="Break a tie for the best weight by chance, not by name.",
+            help="Break a tie for the best weight at random, not by name.",
         ),
         cfg.IntOpt(
             "max_io_ops_per_host",
@@ -137,7 +137,7 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
         cfg.StrOpt(
             "aggregate_image_properties_isolation_separator",
             default=".",
-            help="What stands between that prefix and the rest of a key.",
+            help="The separator between that prefix and the rest of a key.",
             **_moved(),
         ),
         cfg.StrOpt(
@@ -157,7 +157,7 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
             "soft_anti_affinity", 1.0, "Spreads a soft-anti-affinity group.", min=0, **_moved()
         ),
         _multiplier("build_failure", 1000000.0, "Avoids hosts whose builds have failed."),
-        _multiplier("image_props", 0.0, "Favours hosts whose instances have like images."),
+        _multiplier("image_props", 0.0, "Favours hosts whose instances have similar images."),
         cfg.ListOpt(
             "image_props_weight_setting",
             default=[],

@@ -24,7 +24,7 @@ class Plugins:
         self.classes = {**(built_in or {}), **{each.name: each.plugin for each in manager}}
 
     def find(self, name: str, option: str) -> tuple[str, Any]:
-        """The short name and the class. Nova's and Neutron's paths give moorage's own classes."""
+        """Returns the short name and the class. Nova's and Neutron's paths map to moorage's."""
         path, _, last = name.replace(":", ".").rpartition(".")
         if path and not name.startswith(_UPSTREAM_PREFIXES):
             try:

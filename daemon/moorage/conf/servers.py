@@ -11,7 +11,7 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
                 ("builtin", "moorage's own networks and ports."),
                 (
                     "nova_network",
-                    "The same, but subnet, port and port_extra_properties are refused.",
+                    "As builtin, but refuses subnet, port and port_extra_properties.",
                 ),
                 ("openstack", "Servers in Nova, and ports in Neutron. See [openstack]."),
             ],
@@ -44,11 +44,11 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
             "settle_time",
             default=120.0,
             min=0.0,
-            help="Seconds from sending a call that got no answer until it may be repeated. "
+            help="Seconds before a call that got no answer may be sent again. "
             "Keep it above the longest time for which the cloud works on a call.",
         ),
         cfg.FloatOpt(
-            "poll_interval", default=2.0, min=0.05, help="Seconds between looks at a busy server."
+            "poll_interval", default=2.0, min=0.05, help="Seconds between polls of a busy server."
         ),
     ],
 }

@@ -21,7 +21,7 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
         cfg.StrOpt(
             "bind",
             help="ADDRESS:PORT on which to serve /healthcheck and /metrics, with no password. "
-            "Unset: nowhere.",
+            "Unset: they are not served.",
         ),
     ],
     "limits": [

@@ -1,4 +1,4 @@
-"""What a hook says, with `--config`, about when it runs."""
+"""Reads a hook's bindings: the stages, schedules and watches that it prints for `--config`."""
 
 import datetime
 from typing import Annotated, Any, Literal
@@ -20,6 +20,8 @@ KINDS = ("Agent", "Host", "Router", "Server")
 
 
 class Binding(Record, frozen=True, forbid_unknown_fields=True, rename="camel", kw_only=True):
+    """The keys that a schedule and a watch have in common."""
+
     name: str = ""
     queue: Name = MAIN
     allow_failure: bool = False
@@ -28,6 +30,8 @@ class Binding(Record, frozen=True, forbid_unknown_fields=True, rename="camel", k
 
 
 class Schedule(Binding, frozen=True, kw_only=True):
+    """Runs a hook at the times of a crontab."""
+
     crontab: Annotated[str, msgspec.Meta(max_length=1000)]
 
     def __post_init__(self) -> None:
@@ -36,25 +40,28 @@ class Schedule(Binding, frozen=True, kw_only=True):
 
     @property
     def label(self) -> str:
-        """What its patches are stored under."""
+        """The key under which this binding's patches are stored."""
         return f"schedule {self.name} {self.crontab}"
 
     def next_after(self, moment: float) -> float:
-        """Five fields, or six with the seconds first, in the daemon's time zone."""
+        """Returns the next tick in the daemon's time zone. With six fields, seconds come first."""
         start = datetime.datetime.fromtimestamp(moment).astimezone()
         try:
-            return float(
-                croniter.croniter(self.crontab, start, second_at_beginning=True).get_next()
-            )
+            ticks = croniter.croniter(self.crontab, start, second_at_beginning=True)
+            return float(ticks.get_next())
         except croniter.CroniterError as error:
             raise ValueError(f"crontab {self.crontab!r}: {error}") from None
 
 
 class NameSelector(Record, frozen=True, forbid_unknown_fields=True, rename="camel"):
+    """Limits a watch to the records with these names."""
+
     match_names: tuple[str, ...]
 
 
 class Watch(Binding, frozen=True, kw_only=True):
+    """Runs a hook when a record of one kind changes."""
+
     kind: str
     api_version: str | None = None  # moorage's records have one version
     name_selector: NameSelector | None = None
@@ -75,7 +82,7 @@ class Watch(Binding, frozen=True, kw_only=True):
 
     @property
     def label(self) -> str:
-        """What its patches are stored under."""
+        """The key under which this binding's patches are stored."""
         return f"watch {self.name} {self.kind}"
 
     def selects(self, name: str) -> bool:
@@ -83,6 +90,8 @@ class Watch(Binding, frozen=True, kw_only=True):
 
 
 class _Declared(Record, frozen=True, forbid_unknown_fields=True, rename="camel"):
+    """A hook's `--config` output, without its stages."""
+
     config_version: Literal["v1"]
     schedule: tuple[Schedule, ...] = ()
     kubernetes: tuple[Watch, ...] = ()
@@ -90,6 +99,8 @@ class _Declared(Record, frozen=True, forbid_unknown_fields=True, rename="camel")
 
 
 class Bindings(Record, frozen=True):
+    """Everything that makes one hook run."""
+
     stages: dict[str, float]  # the order at each stage of the life cycle
     schedules: tuple[Schedule, ...]
     watches: tuple[Watch, ...]
@@ -98,7 +109,7 @@ class Bindings(Record, frozen=True):
         return {*self.stages, *(s.label for s in self.schedules), *(w.label for w in self.watches)}
 
     def labels_after_start_up(self) -> set[str]:
-        """Those of the bindings whose first run start-up does not wait for."""
+        """Returns the labels of the bindings whose first run may come after start-up."""
         return {schedule.label for schedule in self.schedules} | {
             watch.label
             for watch in self.watches
@@ -116,7 +127,7 @@ class Bindings(Record, frozen=True):
 
 
 def read_bindings(text: str, stages: tuple[str, ...], hook: object) -> Bindings:
-    """Refuses, by name, any key that moorage cannot honour."""
+    """Parses a hook's `--config` output, and refuses by name any unsupported key."""
     place = f"{hook} --config"
     try:
         data: Any = msgspec.json.decode(text)  # JSON may be indented with tabs, and YAML may not
@@ -130,7 +141,6 @@ def read_bindings(text: str, stages: tuple[str, ...], hook: object) -> Bindings:
     for binding in (*declared.schedule, *watches):
         for name in binding.include_snapshots_from:
             if names.count(name) != 1:
-                raise InvalidRequest(
-                    f"{place}: includeSnapshotsFrom: not one watch is called {name}"
-                )
+                problem = f"exactly one watch must be called {name}"
+                raise InvalidRequest(f"{place}: includeSnapshotsFrom: {problem}")
     return Bindings(orders, declared.schedule, watches)

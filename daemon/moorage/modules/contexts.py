@@ -12,12 +12,12 @@ from moorage.records import Json, plain
 
 @dataclasses.dataclass(frozen=True)
 class Watched:
-    """A kind of record that hooks may watch."""
+    """A kind of record that hooks may watch, and how a hook sees one."""
 
     kind: str
     records: Records[Any]
     name_of: Callable[[Any], str]
-    fields_of: Callable[[Any], Json] = plain  # it runs without the store
+    fields_of: Callable[[Any], Json] = plain  # called without the store's lock
 
     def object(self, record: Any) -> Json:
         name = self.name_of(record)
@@ -25,7 +25,10 @@ class Watched:
 
 
 class Contexts:
-    """Made while the store is held, which fixes the snapshots; used by the hook's thread."""
+    """Builds one hook's contexts from a snapshot of the watched records.
+
+    Create it while holding the store. Its methods may then run in any thread.
+    """
 
     def __init__(
         self, bindings: Bindings, watched: Mapping[str, Watched], executor: Executor
@@ -44,7 +47,7 @@ class Contexts:
         return self._typed(watch, [{"type": "Synchronization", "objects": self._objects(watch)}])
 
     def events(self, watch: Watch, events: Sequence[Json]) -> list[Json]:
-        """With a `jqFilter`, a change that leaves its result alone is no event."""
+        """Builds a context for each event, except a change that `jqFilter` filters out."""
         entries = self._entries(watch, [event[side] for event in events for side in ("new", "old")])
         items = [
             {"type": "Event", "watchEvent": event["event"], **new}
@@ -64,18 +67,14 @@ class Contexts:
         return [{"binding": binding.name, **item, **snapshots} for item in items]
 
     def _snapshots(self, watches: Sequence[Watch]) -> Json:
-        return (
-            {"snapshots": {each.name: self._objects(each) for each in watches}} if watches else {}
-        )
+        snapshots = {each.name: self._objects(each) for each in watches}
+        return {"snapshots": snapshots} if snapshots else {}
 
     def _objects(self, watch: Watch) -> list[Json]:
         watched = self._watched[watch.kind]
-        records = [
-            each for each in self._records[watch.kind] if watch.selects(watched.name_of(each))
-        ]
-        return self._entries(
-            watch, [watched.object(r) for r in sorted(records, key=watched.name_of)]
-        )
+        records = [r for r in self._records[watch.kind] if watch.selects(watched.name_of(r))]
+        records.sort(key=watched.name_of)
+        return self._entries(watch, [watched.object(each) for each in records])
 
     def _entries(self, watch: Watch, objects: list[Json]) -> list[Json]:
         if not watch.jq_filter:

@@ -11,7 +11,7 @@ from moorage.modules.folders import GLOBAL
 from moorage.modules.global_hooks import GlobalHooks
 from moorage.modules.module_tasks import ModuleTasks
 from moorage.modules.steps import ModuleSteps
-from moorage.queues.records import Done, Job, Keep, Outcome, Wait
+from moorage.queues.records import Done, Job, Keep, Outcome, Task, Wait
 from moorage.queues.room import Queues, Run, Steps
 from moorage.records import Json
 
@@ -21,7 +21,7 @@ _QUICK_ROUNDS, _SLOW_ROUND_SECONDS = 5, 60.0
 
 
 def _next_round(rounds: int) -> Outcome:
-    """Hooks that change the global values at every round must not keep all modules running."""
+    """Starts another round, with a pause if hooks keep changing the global values."""
     state = {"rounds": rounds + 1}
     if rounds < _QUICK_ROUNDS:
         return Keep(state)
@@ -29,6 +29,8 @@ def _next_round(rounds: int) -> Outcome:
 
 
 class Converge:
+    """The `ConvergeModules` task, and the tasks that restart it or work for it."""
+
     def __init__(
         self, queues: Queues, steps: ModuleSteps, hooks: GlobalHooks, modules: ModuleTasks
     ) -> None:
@@ -41,14 +43,14 @@ class Converge:
         queues.register(_DISCOVER_RELEASES.type, self._discover_releases)
 
     def restart(self, tx: Transaction) -> None:
-        """Starts anew. What the converge in progress has put in `main` is dropped."""
+        """Restarts the converge, and drops the tasks that the old one has put in `main`."""
         if not (old := self._queues.find(MAIN, CONVERGE)):
             self._queues.add_last(tx, MAIN, CONVERGE)
         elif old.state:
             own = [task for task in self._queues.order.tasks(MAIN) if task.job.parent == old.id]
             self._queues.remove(tx, [*own, old])
             self._queues.add_last(tx, MAIN, CONVERGE)
-        else:  # it has not begun, and start-up may be counting on its place
+        else:  # not begun: keep its place, on which the order of start-up may depend
             self._queues.retry(tx, old)
 
     def _read_global_values(self, run: Run) -> Steps:
@@ -61,9 +63,8 @@ class Converge:
             case None:
                 yield from self._modules.refuse_empty()
                 yield from self._read_global_values(run)
-                return Keep(
-                    state | {"phase": "survey"}, head=self._hooks.jobs_at("beforeAll", run.task.id)
-                )
+                before_all = self._hooks.jobs_at("beforeAll", run.task.id)
+                return Keep(state | {"phase": "survey"}, head=before_all)
             case "survey":
                 # The folder may have come or gone while the beforeAll hooks ran.
                 yield from self._steps.read_global_values()
@@ -81,8 +82,8 @@ class Converge:
         return Done() if self._digest() == state["values"] else _next_round(state.get("rounds", 1))
 
     def _run_critical(self, run: Run, state: Json) -> Outcome:
-        if unfinished := self._unfinished(run, state["running"]):
-            return Wait(unfinished)
+        if wait := self._wait_for(run, self._pending_runs(state["running"])):
+            return wait
         scan = self._modules.scan
         if not state["groups"]:
             left = [name for name in scan.enabled if not scan.modules[name].critical]
@@ -90,13 +91,8 @@ class Converge:
         group, *later = state["groups"]
         state = state | {"groups": later, "running": group}
         if len(group) > 1:
-            job = Job(
-                "ParallelModuleRun",
-                ", ".join(group)[:255],
-                {"modules": group},
-                scope=GLOBAL,
-                parent=run.task.id,
-            )
+            target, payload = ", ".join(group)[:255], {"modules": group}
+            job = Job("ParallelModuleRun", target, payload, scope=GLOBAL, parent=run.task.id)
             return Keep(state, head=[job])
         self._queues.to_front(run.tx, [self._modules.queue_run(run.tx, group[0], run.task.id)])
         return Keep(state)
@@ -113,52 +109,45 @@ class Converge:
         running += startable
         left = [name for name in state["left"] if name not in startable]
         state = state | {"left": left, "running": running}
-        tasks = filter(None, map(self._modules.pending_run, running))
-        # A module that keeps failing must not put the purge off: it may be waiting for a record.
+        tasks = self._pending_runs(running)
+        # A failing module must not delay the purge, which may free a record that it needs.
         if not state.get("is_settled") and all(task.failures for task in tasks):
             state["is_settled"] = True
             self._queues.add_last(run.tx, MAIN, _DISCOVER_RELEASES)
-        if unfinished := self._unfinished(run, running):
-            return Wait(unfinished, state=state)
+        if wait := self._wait_for(run, tasks, state):
+            return wait
         after_all = self._hooks.jobs_at("afterAll", run.task.id)
         return Keep(state | {"phase": "afterAll", "values": self._digest()}, head=after_all)
 
     def _run_in_parallel(self, run: Run) -> Outcome:
-        names = [
-            name for name in run.task.job.payload["modules"] if name in self._modules.scan.enabled
-        ]
+        names = [n for n in run.task.job.payload["modules"] if n in self._modules.scan.enabled]
         if not run.task.state:
             for name in names:
                 self._modules.queue_run(run.tx, name, run.task.id, alone=False)
             return Keep({"has_begun": True})
-        # A run that waits in `main` itself is left to the converge, or neither could go on.
-        elsewhere = [
-            n for n in names if (task := self._modules.pending_run(n)) and task.queue != MAIN
-        ]
-        return Wait(unfinished) if (unfinished := self._unfinished(run, elsewhere)) else Done()
+        # Waiting here for a run that is queued in `main` would deadlock, so the converge does it.
+        elsewhere = [task for task in self._pending_runs(names) if task.queue != MAIN]
+        return self._wait_for(run, elsewhere) or Done()
 
-    def _unfinished(self, run: Run, names: list[str]) -> str:
-        """Names the modules whose runs are still queued, and has those runs wake this task."""
-        descriptions = []
-        for task in filter(None, map(self._modules.pending_run, names)):
-            if task.job.parent != run.task.id:
-                job = msgspec.structs.replace(task.job, parent=run.task.id)
-                run.tx.update(self._queues.records, task, job=job)
-            descriptions.append(
-                f"{task.target} ({task.last_error[-200:]})" if task.last_error else task.target
-            )
-        return ", ".join(descriptions)
+    def _pending_runs(self, names: list[str]) -> list[Task]:
+        return list(filter(None, map(self._modules.pending_run, names)))
+
+    def _wait_for(self, run: Run, tasks: list[Task], state: Json | None = None) -> Wait | None:
+        """Returns a wait that the given runs will end, or None if there are none."""
+        self._queues.set_parent(run.tx, tasks, run.task.id)
+        names = [f"{t.target} ({t.last_error[-200:]})" if t.last_error else t.target for t in tasks]
+        return Wait(", ".join(names), state=state) if tasks else None
 
     def _apply_settings(self, run: Run) -> Outcome:
         name, scan = run.task.target, self._modules.scan
         config = self._modules.configs.by_id[name]
-        if config.enabled is False:  # or its next tick or event could hold `main` up again
+        if config.enabled is False:  # otherwise its next tick or event could block `main` again
             self._modules.stop(run.tx, name)
         if pending := self._modules.pending_run(name):
             self._queues.retry(run.tx, pending)
         stays_enabled = name in scan.enabled and config.enabled is not False
         may_change_the_set = not stays_enabled or (scan.modules[name].folder / "enabled").exists()
-        # While a converge is under way, it may be that the module's turn has not come yet.
+        # A module that is neither queued nor ready is waiting for its turn in a converge.
         if may_change_the_set or (
             not pending and self._modules.statuses.by_id[name].status != "ready"
         ):
@@ -169,13 +158,11 @@ class Converge:
 
     def _discover_releases(self, run: Run) -> Outcome:
         scan = self._modules.scan
-        # A module.yaml that cannot be read may be hiding the name that a release goes by.
+        # An unreadable module.yaml may state the name of a release that only seems to be gone.
         if scan.is_empty or any(module.problem for module in scan.modules.values()):
             return Done()
         gone = sorted(self._modules.with_records() - scan.modules.keys())
-        return Done(
-            after=[Job("ModulePurge", name, scope=GLOBAL, allow_failure=True) for name in gone]
-        )
+        return Done(after=[Job("ModulePurge", n, scope=GLOBAL, allow_failure=True) for n in gone])
 
     def _digest(self) -> str:
         text = msgspec.json.encode(self._steps.owners[GLOBAL].document(), order="sorted")

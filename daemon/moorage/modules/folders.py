@@ -10,6 +10,7 @@ from moorage import documents
 from moorage.modules import missing_inputs
 from moorage.modules.versions import Version, parse_version, satisfies
 from moorage.records import Count, Json, Name, Record, parse
+from moorage_rpc import inputs
 from moorage_rpc.exceptions import InvalidRequest
 
 GLOBAL = "global"
@@ -19,11 +20,13 @@ _PARTS = {"module.yaml", "values.yaml", "enabled", "hooks", "templates"}
 
 
 class _Requirements(Record, frozen=True):
+    """The `requirements` section of `module.yaml`."""
+
     modules: dict[str, str | int | None] | None = None
 
 
 class _Manifest(Record, frozen=True):
-    """`module.yaml`. Deckhouse's other keys, such as `description`, are ignored."""
+    """The contents of `module.yaml`. Deckhouse's other keys are ignored."""
 
     name: Name | None = None
     weight: Count | None = None
@@ -33,12 +36,16 @@ class _Manifest(Record, frozen=True):
 
 
 class Requirement(NamedTuple):
+    """The version constraint on a required module."""
+
     constraint: str
     is_optional: bool
 
 
 @dataclasses.dataclass(frozen=True)
 class Module:
+    """A module as its folder describes it."""
+
     name: str
     folder: Path
     weight: int = _WEIGHT_WITHOUT_FILE
@@ -47,9 +54,9 @@ class Module:
     requires: dict[str, Requirement] = dataclasses.field(default_factory=dict)
     values: Json = dataclasses.field(default_factory=dict)
     enabled: bool | None = None  # as its values say
+    sources: frozenset[str] = frozenset()  # the values files that are not blank
+    is_empty: bool = False  # has no module file, like a mount point whose volume is missing
     problem: str | None = None  # why the folder cannot be read
-    sources: frozenset[str] = frozenset()  # the files of values that have any text
-    is_empty: bool = False  # it has none of a module's files, like a mount point without its volume
 
     @property
     def key(self) -> str:
@@ -57,13 +64,13 @@ class Module:
 
 
 def values_key(name: str) -> str:
-    """`node-manager` gives `nodeManager`."""
+    """Turns a name such as `node-manager` into its key, `nodeManager`."""
     first, *others = name.split("-")
     return first + "".join(word[:1].upper() + word[1:] for word in others)
 
 
 def read_modules(folder: Path) -> dict[str, Module]:
-    """Raises if the folder cannot be listed. A module that cannot be read has a `problem`."""
+    """Reads every module in a folder. A module that cannot be read gets a `problem`."""
     try:
         paths = sorted(each for each in folder.iterdir() if not each.name.startswith("."))
     except OSError as error:
@@ -71,14 +78,14 @@ def read_modules(folder: Path) -> dict[str, Module]:
     if folder / "module.yaml" in paths:  # its hooks and templates would pass for modules
         raise InvalidRequest(f"{folder}: is one module; name the folder that holds the modules")
     modules: dict[str, Module] = {}
-    # A dangling link may be a module whose disk is away, so it must not look like none.
+    # A dangling link may be a module whose disk is not mounted, so it must not be skipped.
     for path in (each for each in paths if each.is_dir() or not each.exists()):
         if path.name == "lost+found":
             continue
         try:
             module = read_module(path)
         except InvalidRequest as error:
-            module = Module(_named(path)[0], path, problem=str(error))
+            module = Module(_name_and_weight(path)[0], path, problem=str(error))
         if duplicate := modules.get(module.name):
             problem = f"{duplicate.folder} and {path} are both the module {module.name}"
             module = dataclasses.replace(duplicate, problem=problem)
@@ -87,16 +94,16 @@ def read_modules(folder: Path) -> dict[str, Module]:
 
 
 def read_module(folder: Path, name: str | None = None) -> Module:
-    """`name` overrides the one that the folder gives."""
+    """Reads one module. `name` overrides the name that its folder or manifest states."""
     try:
         files = {each.name for each in folder.iterdir()}
     except OSError as error:
         raise InvalidRequest(f"{folder}: {error.strerror}") from None
     _refuse_yml(folder / "module.yaml")
-    own_name, weight = _named(folder)
+    own_name, weight = _name_and_weight(folder)
     manifest, path = _Manifest(), folder / "module.yaml"
     if path.name in files:
-        data = documents.load(documents.read_text(path), path, documents.VersionLoader)
+        data = documents.load(inputs.read_text(path), path, documents.VersionLoader)
         manifest = parse(data, _Manifest, str(path))
         weight = manifest.weight or _WEIGHT_IF_UNSTATED
     name = name or manifest.name or own_name
@@ -111,35 +118,26 @@ def read_module(folder: Path, name: str | None = None) -> Module:
     stated_values, key = read_values(folder), values_key(name)
     values = stated_values or {}
     if unknown := values.keys() - {name, key, f"{key}Enabled"}:
-        raise InvalidRequest(
-            f"{folder / 'values.yaml'}: {min(unknown)} must stand under the key {key}"
-        )
+        raise InvalidRequest(f"{folder}/values.yaml: {min(unknown)} must stand under the key {key}")
     own, enabled = section(values, name, folder)
+    sources = frozenset(() if stated_values is None else [missing_inputs.VALUES])
+    is_empty = files.isdisjoint(_PARTS)
     return Module(
-        name,
-        folder,
-        weight,
-        manifest.critical,
-        version,
-        requires,
-        own,
-        enabled,
-        sources=frozenset(() if stated_values is None else [missing_inputs.VALUES]),
-        is_empty=files.isdisjoint(_PARTS),
+        name, folder, weight, manifest.critical, version, requires, own, enabled, sources, is_empty
     )
 
 
 def read_values(folder: Path) -> Json | None:
-    """None if the folder's `values.yaml` is missing or blank. A broken link is an error."""
+    """Reads `values.yaml`, or returns None if it is missing or blank. A broken link raises."""
     _refuse_yml(path := folder / "values.yaml")
-    text = documents.read_text(path) if os.path.lexists(path) else ""
+    text = inputs.read_text(path) if os.path.lexists(path) else ""
     if not text.strip():
         return None
     return parse(documents.load(text, path), dict[str, object], str(path))
 
 
 def section(values: Json, name: str, folder: Path) -> tuple[Json, bool | None]:
-    """A module's part of a `values.yaml`, and whether that enables it."""
+    """Returns a module's part of a `values.yaml`, and its `...Enabled` flag."""
     key, path = values_key(name), folder / "values.yaml"
     own = parse(values.get(key) or values.get(name) or {}, dict[str, object], f"{path}: {key}")
     flag = values.get(f"{key}Enabled")
@@ -151,7 +149,7 @@ def _refuse_yml(path: Path) -> None:
         raise InvalidRequest(f"{other}: must be called {path.name}")
 
 
-def _named(folder: Path) -> tuple[str, int]:
+def _name_and_weight(folder: Path) -> tuple[str, int]:
     found = re.fullmatch(r"([0-9]+)-(.+)", folder.name)
     return (found[2], int(found[1])) if found else (folder.name, _WEIGHT_WITHOUT_FILE)
 

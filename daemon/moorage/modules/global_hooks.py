@@ -1,4 +1,4 @@
-"""The global hooks, and the tasks with which `main` starts."""
+"""Finds, loads and runs the global hooks."""
 
 import concurrent.futures
 import functools
@@ -14,7 +14,7 @@ from moorage.modules.hook_owner import HookOwner
 from moorage.modules.hooks import Executor, Hook
 from moorage.modules.steps import ModuleSteps, Substeps
 from moorage.modules.triggers import Triggers
-from moorage.queues.records import Done, Job, Outcome, Wait
+from moorage.queues.records import Done, Job, Outcome
 from moorage.queues.room import Queues, Run, Steps
 from moorage.records import Json
 from moorage_rpc.exceptions import InvalidRequest
@@ -25,6 +25,8 @@ _CHECK_FOLDER = Job("CheckGlobalHooks", scope=GLOBAL)
 
 
 class GlobalHooks:
+    """The tasks of the global hooks, and the fence that failover runs."""
+
     def __init__(
         self,
         folder: Path | None,
@@ -34,7 +36,7 @@ class GlobalHooks:
         checks: hook_checks.HookChecks,
         module_folders: Callable[[], dict[str, Path]],
     ) -> None:
-        """`module_folders` gives those of the modules and packages in use, by scope."""
+        """`module_folders` returns the folders of the modules and packages in use, by scope."""
         self.folder, self._module_folders = folder, module_folders
         self._queues, self._steps, self._triggers = queues, steps, triggers
         self._checks = checks
@@ -60,7 +62,7 @@ class GlobalHooks:
             self._checks.report_missing(tx, self._owner, ())
 
     def obstacle(self) -> str | None:
-        """What failover must wait for: the hooks that are unread, gone or unable to run."""
+        """Names the unread, missing or broken hooks for which failover must wait."""
         types = DISCOVER.type, _CHECK_FOLDER.type, _CONFIGURE, hook_checks.CHECK
         scopes = GLOBAL, *self._module_folders()
         tasks = [t for scope in scopes for t in self._queues.in_scope(scope) if t.type in types]
@@ -73,9 +75,9 @@ class GlobalHooks:
         return f"hooks to be read or mended: {', '.join(descriptions)}" if descriptions else None
 
     def inspect(self, run: Run) -> Substeps:
-        """Looks for hooks that have come, gone or broken since they were read.
+        """Queues a task for each hook that has appeared, gone or broken since it was read.
 
-        Each gets a task, which is an `obstacle`. So skipping such a task lets no router move.
+        Such a task is an `obstacle`. Skipping it lets no router move, since this check runs again.
         """
         if folders := self._module_folders():
             broken = yield lambda: [s for s, f in folders.items() if hook_checks.has_unrunnable(f)]
@@ -104,7 +106,7 @@ class GlobalHooks:
         for name, hook in hooks.items():
             if hook:
                 self._add(run.tx, hook)
-            else:  # it fails again in a queue of its own, where it holds nothing else up
+            else:  # retry in a queue of its own, where the failure blocks nothing else
                 self.queue_configuration(run.tx, name)
         self._checks.report_missing(run.tx, self._owner, hooks)
         hooks = list(self._owner.hooks.values())
@@ -112,10 +114,10 @@ class GlobalHooks:
 
     def _add(self, tx: Transaction, hook: Hook) -> None:
         self._owner.hooks[hook.name] = hook
-        fences = set(self._owner.memory().fences) - {hook.name}
+        fences = set(self._owner.saved().fences) - {hook.name}
         if "beforeFailover" in hook.bindings.stages:
             fences.add(hook.name)
-        self._owner.remember(tx, fences=tuple(sorted(fences)))
+        self._owner.save(tx, fences=tuple(sorted(fences)))
 
     def _check_folder(self, run: Run) -> Steps:
         assert self.folder is not None
@@ -130,7 +132,7 @@ class GlobalHooks:
             self._checks.report_missing(run.tx, self._owner, paths)
             return Done()
         hook = yield functools.partial(executor.configure, name, paths[name], GLOBAL_STAGES)
-        if name in self._owner.hooks:  # it is mended, and keeps the bindings that it began with
+        if name in self._owner.hooks:  # a repaired hook keeps the bindings that it began with
             return Done()
         self._add(run.tx, hook)
         first = [_stage_job(hook, "onStartup")] if "onStartup" in hook.bindings.stages else []
@@ -164,9 +166,7 @@ class GlobalHooks:
         return Done(head=head)
 
     def _wait_for_watches(self, run: Run) -> Outcome:
-        if awaited := self._triggers.awaited(run, self._owner):
-            return Wait(f"the Synchronization of {', '.join(task.target for task in awaited)}")
-        return Done()
+        return self._triggers.wait_for_synchronization(run, self._owner) or Done()
 
 
 def hook_job(hook: str, queue: str, is_awaited: bool) -> tuple[str, Job]:
@@ -193,9 +193,7 @@ def _can_run(folder: Path) -> dict[str, bool]:
 
 
 def _configure_all(executor: Executor, folder: Path) -> dict[str, Hook | None]:
+    paths = hook_files.find_hooks(folder)
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
-        asked = {
-            n: pool.submit(executor.configure, n, p, GLOBAL_STAGES)
-            for n, p in hook_files.find_hooks(folder).items()
-        }
+        asked = {n: pool.submit(executor.configure, n, p, GLOBAL_STAGES) for n, p in paths.items()}
     return {name: None if each.exception() else each.result() for name, each in asked.items()}

@@ -1,4 +1,4 @@
-"""The tasks that stand for a hook that is gone or cannot run, until it is mended."""
+"""Tracks the hooks that are missing or cannot run."""
 
 import functools
 from collections.abc import Iterable
@@ -19,21 +19,23 @@ _RECHECK_SECONDS = 5.0
 
 
 def queue_of(name: str) -> str:
-    """Each of these tasks has a queue of its own, where it holds nothing else up."""
+    """Names a separate queue for one hook's problem, so that it blocks nothing else."""
     return f"hooks/{name}"[:255]
 
 
 class HookChecks:
+    """The tasks that report a missing or broken hook until it is repaired."""
+
     def __init__(self, queues: Queues, steps: ModuleSteps) -> None:
         self._queues, self._steps = queues, steps
         queues.register(CHECK, self._check)
-        queues.register(_MISSING, self._look_for_missing, on_skip=self._queue_forgetting)
+        queues.register(_MISSING, self._check_missing, on_skip=self._queue_forgetting)
         queues.register(_FORGET, self._forget)
 
     def report_missing(self, tx: Transaction, owner: HookOwner, present: Iterable[str]) -> None:
-        """Queues a task for each hook that is gone, if it was a fence or its patches stand."""
-        memory = owner.memory()
-        for name in sorted({*memory.fences, *(p.hook for p in memory.patches)} - {*present}):
+        """Queues a task for each missing hook that was a fence or has stored patches."""
+        saved = owner.saved()
+        for name in sorted({*saved.fences, *(p.hook for p in saved.patches)} - {*present}):
             job = Job(_MISSING, name, scope=owner.scope)
             if not self._queues.find(queue := queue_of(f"{owner.scope}/{name}"), job):
                 self._queues.add_last(tx, queue, job)
@@ -43,32 +45,32 @@ class HookChecks:
         self._queues.add_last(tx, queue_of(scope), job)
 
     def missing_fences(self, owner: HookOwner) -> list[Task]:
-        tasks, fences = self._queues.in_scope(owner.scope), owner.memory().fences
+        tasks, fences = self._queues.in_scope(owner.scope), owner.saved().fences
         return [task for task in tasks if task.type == _MISSING and task.target in fences]
 
     def _check(self, run: Run) -> Steps:
         yield functools.partial(_refuse_unrunnable, Path(run.task.job.payload["folder"]))
         return Done()
 
-    def _look_for_missing(self, run: Run) -> Steps:
+    def _check_missing(self, run: Run) -> Steps:
         name, owner = run.task.target, self._steps.owners.get(run.task.job.scope or "")
         if owner is None:
             return Done()
         if owner.hooks_folder and (yield functools.partial(_has_hook, owner.hooks_folder, name)):
             owner.on_hook_back(run.tx, name)
             return Done()
-        memory, path = owner.memory(), (owner.hooks_folder or Path()) / name
-        if name in memory.fences:
+        saved, path = owner.saved(), (owner.hooks_folder or Path()) / name
+        if name in saved.fences:
             raise InvalidRequest(
                 f"The fence {path} is gone. Restore it, or skip this task to do without it"
             )
-        if any(patch.hook == name for patch in memory.patches):
+        if any(patch.hook == name for patch in saved.patches):
             reason = f"{path}, which is gone. Its patches stand; skipping this task drops them"
             return Wait(reason, _RECHECK_SECONDS)
         return Done()
 
     def _queue_forgetting(self, tx: Transaction, task: Task) -> None:
-        """Any daemon may be asked to skip, but only the leader has the hooks."""
+        """Passes a skip on to the leader, since only the leader has the hooks loaded."""
         self._queues.add_last(tx, task.queue, msgspec.structs.replace(task.job, type=_FORGET))
 
     def _forget(self, run: Run) -> Outcome:

@@ -1,4 +1,4 @@
-"""Finds the hooks in a folder, and tells why one cannot run. All of it is slow work."""
+"""Finds the hooks in a folder, and tells why one cannot run. Call it outside a transaction."""
 
 import codecs
 import os
@@ -14,9 +14,9 @@ _BACKUP = re.compile(r"(~|\.(bak|old|orig|disabled|sample|dpkg-\w+|rpm\w+))\Z")
 
 
 def find_hooks(folder: Path) -> dict[str, Path]:
-    """The files that look like hooks, by name, whether or not they can run.
+    """Returns the files that look like hooks, by name, whether or not they can run.
 
-    Hidden files and those under a `lib` are left out.
+    Hidden files and those under a `lib` folder are left out.
     """
 
     def refuse(error: OSError) -> None:
@@ -83,7 +83,7 @@ def _looks_like_hook(path: Path) -> bool:
         return False
     try:
         head = _head(path).removeprefix(codecs.BOM_UTF8).lstrip()
-    except OSError:  # a broken link, or unreadable: nothing shows that it is no hook
+    except OSError:  # a broken link or an unreadable file may well be a hook
         return True
     is_script = path.suffix in ("", ".sh", ".py") and not path.name.isupper()  # not a README
     return head.startswith((b"#!", _ELF)) or (is_script and b"configVersion" in head)

@@ -1,17 +1,18 @@
-"""What the global hooks, a module and a package have in common: hooks, values and a release."""
+"""The state that a module, a package and the global hooks have in common."""
 
 import dataclasses
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
+from moorage.db.collection import Records
 from moorage.db.transaction import Transaction
 from moorage.modules import folders, patches, values
 from moorage.modules.folders import GLOBAL
 from moorage.modules.hooks import Hook
-from moorage.modules.records import Patch, SavedState
+from moorage.modules.records import ModuleConfig, Package, Patch, SavedState
 from moorage.queues.records import Job
 from moorage.records import Json
 from moorage_rpc.exceptions import InvalidRequest
@@ -19,17 +20,18 @@ from moorage_rpc.exceptions import InvalidRequest
 
 @dataclasses.dataclass(eq=False)
 class HookOwner:
-    """It lives in the leader's process, and a new leader builds it anew. `memory` is stored."""
+    """A module, a package or the set of global hooks, with its hooks and values.
+
+    Only the leader has these objects, and a new leader builds them again from the stored records.
+    """
 
     scope: str  # of its tasks, and the owner of its release
     key: str  # of its values
-    settings: Callable[[], Json]
-    save_settings: Callable[[Transaction, Json], None]
-    memory: Callable[[], SavedState]
-    save_memory: Callable[[Transaction, SavedState], None]
+    records: Records[Any]  # of `ModuleConfig` or `Package`
+    record_id: str
     on_new_values: Callable[[Transaction], None]
     on_hook_back: Callable[[Transaction, str], None]
-    hook_job: Callable[[str, str, bool], tuple[str, Job]]  # from a hook, its queue, and "is a sync"
+    hook_job: Callable[[str, str, bool], tuple[str, Job]]  # takes hook, queue and is_awaited
     folder: Path | None = None
     hooks_folder: Path | None = None
     static_values: Json = dataclasses.field(default_factory=dict)
@@ -37,24 +39,32 @@ class HookOwner:
     hooks: dict[str, Hook] = dataclasses.field(default_factory=dict)
     watching: set[str] = dataclasses.field(default_factory=set)  # names of hooks
     next_ticks: dict[tuple[str, int], float] = dataclasses.field(default_factory=dict)
-    finished: set[str] = dataclasses.field(default_factory=set)  # what start-up need not repeat
+    finished: set[tuple[str, object]] = dataclasses.field(default_factory=set)  # start-up steps
     has_run: set[tuple[str, str]] = dataclasses.field(default_factory=set)  # hook and binding
+    pinned_settings: Json | None = None  # a package keeps these until its next `Configure` task
 
-    def use(self, module: folders.Module) -> None:
+    def use(self, module: folders.Module) -> Self:
         self.folder, self.hooks_folder = module.folder, module.folder / "hooks"
         self.static_values, self.sources = module.values, module.sources
+        return self
 
-    def remember(self, tx: Transaction, **fields: Any) -> None:
-        if (memory := msgspec.structs.replace(self.memory(), **fields)) != self.memory():
-            self.save_memory(tx, memory)
+    def _record(self) -> ModuleConfig | Package:
+        return self.records.get(self.record_id) or ModuleConfig(self.record_id)
+
+    def settings(self) -> Json:
+        return self._record().settings if self.pinned_settings is None else self.pinned_settings
+
+    def saved(self) -> SavedState:
+        return self._record().saved
+
+    def save(self, tx: Transaction, **fields: Any) -> None:
+        if (saved := msgspec.structs.replace(self.saved(), **fields)) != self.saved():
+            tx.update(self.records, self._record(), saved=saved)
 
     def forget(self, tx: Transaction, hook: str) -> None:
         """Drops a hook that is gone, with its patches."""
-        self.remember(
-            tx,
-            patches=tuple(patch for patch in self.memory().patches if patch.hook != hook),
-            fences=tuple(name for name in self.memory().fences if name != hook),
-        )
+        kept = tuple(patch for patch in self.saved().patches if patch.hook != hook)
+        self.save(tx, patches=kept, fences=tuple(n for n in self.saved().fences if n != hook))
         self.hooks.pop(hook, None)
         self.watching.discard(hook)
         self.next_ticks = {key: due for key, due in self.next_ticks.items() if key[0] != hook}
@@ -63,8 +73,8 @@ class HookOwner:
         return {self.key: values.merged(self.static_values, self.settings())}
 
     def document(self) -> Json:
-        """Its values under its key. That of the global hooks may have `...Enabled` keys too."""
-        return patches.applied(self.unpatched(), self.memory().patches)
+        """Returns the patched values under the owner's key, with any `...Enabled` flags."""
+        return patches.applied(self.unpatched(), self.saved().patches)
 
     def values(self) -> Json:
         own = self.document().get(self.key)
@@ -75,7 +85,7 @@ class HookOwner:
         return sorted(hooks, key=lambda hook: (hook.bindings.stages[stage], hook.name))
 
     def unrun_hooks(self) -> Iterator[str]:
-        """The hooks with a schedule or watch that has yet to run under this leader."""
+        """Yields the hooks with a schedule or watch that has not yet run under this leader."""
         for name, hook in self.hooks.items():
             if any((name, b) not in self.has_run for b in hook.bindings.labels_after_start_up()):
                 yield str(hook.path)
@@ -87,12 +97,14 @@ class HookOwner:
         document = values.patched({self.key: self.settings()}, operations, strict=True)
         if not isinstance(settings := document.get(self.key, {}), dict):
             raise InvalidRequest(f"a settings patch must leave /{self.key} a map")
-        self.save_settings(tx, settings)
+        tx.update(self.records, self._record(), settings=settings)
+        if self.pinned_settings is not None:
+            self.pinned_settings = settings
 
     def patch_values(
         self, tx: Transaction, hook: Hook, binding: str, operations: list[Json], replaces: bool
     ) -> None:
-        """With `replaces`, what the hook wrote for this binding, or one it has given up, goes."""
+        """Stores a patch. `replaces` drops the hook's older ones for this or a removed binding."""
         is_global = self.key == GLOBAL
         values.check_patch(
             operations, lambda key: key == self.key or (is_global and key.endswith("Enabled"))
@@ -100,10 +112,10 @@ class HookOwner:
         others = hook.bindings.labels() - {binding}
         in_force = patches.after_run(
             self.unpatched(),
-            self.memory().patches,
+            self.saved().patches,
             [Patch(hook.name, binding, operation) for operation in operations],
             lambda old: replaces and old.hook == hook.name and old.binding not in others,
             self.hooks,
         )
         values.check_flags(patches.applied(self.unpatched(), in_force), self.key)
-        self.remember(tx, patches=in_force)
+        self.save(tx, patches=in_force)

@@ -1,9 +1,8 @@
-"""Runs executables in addon-operator's protocol. All of it is slow work."""
+"""Runs executables in addon-operator's protocol. Call it outside a transaction."""
 
 import dataclasses
 import json
 import os
-import re
 import stat
 import tempfile
 import threading
@@ -19,6 +18,7 @@ from moorage.modules.bindings import Bindings, read_bindings
 from moorage.records import Json, is_too_deep
 from moorage_rpc import processes
 from moorage_rpc.exceptions import ExecutableFailed
+from moorage_rpc.inputs import read_text
 from moorage_rpc.targets import MAX_NESTING
 
 LOG = log.getLogger(__name__)
@@ -27,27 +27,34 @@ _CONFIG_SECONDS = 10.0
 _SANDBOX_SECONDS = 60.0
 _RESULT_BYTES = 2**20
 _LOGGED_CHARACTERS = 4000
-_NOT_SPACE = re.compile(r"\S")
 
 
 class Hook(NamedTuple):
+    """An executable, and the bindings that make it run."""
+
     name: str  # its path below the folder of hooks
     path: Path
     bindings: Bindings
 
 
 class Inputs(NamedTuple):
+    """The values and settings that an executable is given."""
+
     values: Json
     settings: Json
 
 
 class Patches(NamedTuple):
-    values: list[Json] | None  # None if the hook wrote nothing, which is not an empty patch
+    """The JSON Patch operations that a hook has written."""
+
+    values: list[Json] | None  # None if the hook wrote nothing, which differs from an empty patch
     settings: list[Json]
 
 
 @dataclasses.dataclass(frozen=True)
 class Executor:
+    """Runs one task's hooks, scripts, templates and jq programs in child processes."""
+
     timeout: float
     cancelled: threading.Event
 
@@ -70,18 +77,14 @@ class Executor:
         return Patches(values if texts[0] else None, settings)
 
     def ask_enabled(self, script: Path, inputs: Inputs) -> tuple[bool, str]:
-        """The verdict of a module's `enabled` script, and its reason."""
-        stdout, result, reason = self._run(
-            script, inputs, ["MODULE_ENABLED_RESULT", "MODULE_ENABLED_REASON"]
-        )
+        """Runs a module's `enabled` script, and returns its answer and its reason."""
+        outputs = ["MODULE_ENABLED_RESULT", "MODULE_ENABLED_REASON"]
+        stdout, result, reason = self._run(script, inputs, outputs)
         _log(script, stdout, _sensitive(inputs))
         if result not in ("true", "false"):
-            raise ExecutableFailed(
-                f"{script} wrote neither true nor false to $MODULE_ENABLED_RESULT"
-            )
-        return result == "true", masking.masked(reason, masking.values_in(_sensitive(inputs)))[
-            :1000
-        ]
+            raise ExecutableFailed(f"{script} wrote neither true nor false to ${outputs[0]}")
+        reason = masking.masked(reason, masking.values_in(_sensitive(inputs)))
+        return result == "true", reason[:1000]
 
     def jq(self, program: str, values: list[Any]) -> list[Any]:
         if not values:
@@ -101,7 +104,7 @@ class Executor:
         return sandbox.call(name, function, arguments, seconds, self.cancelled)
 
     def _run(self, path: Path, inputs: Inputs, outputs: list[str], **more: Any) -> list[str]:
-        """Gives the standard output, and then the text of each output file."""
+        """Runs an executable, and returns its standard output and each output file's text."""
         hook_files.refuse_unrunnable(path)
         given = {"VALUES_PATH": inputs.values, "CONFIG_VALUES_PATH": inputs.settings, **more}
         with tempfile.TemporaryDirectory(prefix="moorage-", ignore_cleanup_errors=True) as folder:
@@ -120,11 +123,11 @@ class Executor:
                     [path], self.timeout, self.cancelled, environment, check=check_outputs
                 )
             check_outputs()
-            return [stdout.strip(), *(documents.read_text(files[name]).strip() for name in outputs)]
+            return [stdout.strip(), *(read_text(files[name]).strip() for name in outputs)]
 
 
 def _sensitive(inputs: Inputs) -> list[Json]:
-    """All that an executable is given, and might print, as `set -x` does."""
+    """Returns everything that an executable is given and might print, as `set -x` does."""
     return [_environment_secrets(), inputs.settings, inputs.values]
 
 
@@ -141,7 +144,7 @@ def _log(path: Path, stdout: str, sensitive: Any) -> None:
 def _check_output(file: Path, place: str) -> None:
     try:
         found = file.stat()
-    except OSError:  # the hook may be replacing it; if it stays away, reading it will say so
+    except OSError:  # the hook may be replacing the file; if not, reading it will fail later
         return
     if not stat.S_ISREG(found.st_mode):
         raise ExecutableFailed(f"{place} is no longer a plain file")
@@ -150,15 +153,11 @@ def _check_output(file: Path, place: str) -> None:
 
 
 def _operations(text: str, hook: Path) -> list[Json]:
-    """A JSON Patch, or operations and patches one after another, as shell hooks append them."""
-    operations: list[Any] = []
-    decoder, end = json.JSONDecoder(), 0
-    try:
-        while found := _NOT_SPACE.search(text, end):
-            value, end = decoder.raw_decode(text, found.start())
-            operations += value if isinstance(value, list) else [value]
-    except (ValueError, RecursionError) as error:
-        raise ExecutableFailed(f"{hook} wrote a patch that is not JSON: {error}") from None
+    """Parses a JSON Patch, or several patches and operations as shell hooks append them."""
+    values = documents.json_values(
+        text, lambda _, error: ExecutableFailed(f"{hook} wrote a patch that is not JSON: {error}")
+    )
+    operations = [op for _, each in values for op in (each if isinstance(each, list) else [each])]
     if not all(isinstance(operation, dict) for operation in operations):
         raise ExecutableFailed(f"{hook} wrote a patch whose operations are not objects")
     if len(operations) > patches.MAX_OPERATIONS or is_too_deep(operations):

@@ -1,4 +1,4 @@
-"""Compiles and applies jq programs. Even compiling can explode, so both run in confinement."""
+"""Compiles and applies jq programs. Even compiling can exhaust memory, so use the sandbox."""
 
 import json
 import re
@@ -20,7 +20,7 @@ def check(programs: list[str], place: str) -> None:
 
 
 def apply(program: str, values: list[Any]) -> list[Any]:
-    """For each value, the program's one result, a list of several, or None."""
+    """Returns, for each value, the program's one result, a list of several, or None."""
     bytes_left = len(json.dumps(values)) + _GROWTH_BYTES  # the daemon will hold all of it
     results: list[list[Any]] = []
     try:
@@ -29,9 +29,8 @@ def apply(program: str, values: list[Any]) -> list[Any]:
             results.append([])
             for result in compiled.input_value(value):
                 if (bytes_left := bytes_left - len(json.dumps(result)) - len(", ")) < 0:
-                    raise InvalidRequest(
-                        f"jqFilter {program}: it gives over 16 MiB more than it is given"
-                    )
+                    problem = "it gives over 16 MiB more than it is given"
+                    raise InvalidRequest(f"jqFilter {program}: {problem}")
                 results[-1].append(result)
     except ValueError as error:
         # jq quotes the values that it fails on, and a record may hold a secret.

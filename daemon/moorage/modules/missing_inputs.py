@@ -1,7 +1,7 @@
-"""Tells a render that lacks an input from one that is meant to remove records. No I/O.
+"""Keeps a missing file or module from removing a release's records. No I/O.
 
-A release notes its sources: the files and modules that it was rendered from. While one of them
-is lost, a render may add records, but may not change or remove those that are in doubt.
+A release stores its sources: the files and modules that it was rendered from. While one of them
+is missing, a render may add records, but may not change or remove the protected ones.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -20,13 +20,15 @@ _RESTORE = "Restore it, or write {} in it if it is meant to be empty"
 
 
 class MissingInput(NamedTuple):
+    """An input that a render lacks, and the records that are protected until it is back."""
+
     reason: str
     remedy: str
-    kinds: Collection[str] | None = None  # of the records in doubt; None is all
+    kinds: Collection[str] | None = None  # the kinds of record to protect; None means all
 
 
 def sources_of(templates: Mapping[str, str], enabled_modules: Iterable[str]) -> set[str]:
-    """What a render rests on, beside its values. `templates` has each one's text by name."""
+    """Returns a render's sources, except its values. `templates` maps names to texts."""
     names = [name for name, text in templates.items() if text.strip()]
     sources = {f"{TEMPLATES}/{name}" for name in names} | ({TEMPLATES} if names else set())
     if _reads_enabled_modules(templates):
@@ -40,7 +42,7 @@ def lost_since(
     templates: Mapping[str, str],
     disabled_modules: Collection[str],
 ) -> set[str]:
-    """A release whose sources were never stored must at least have had a template."""
+    """Returns the earlier sources that are gone. If none were stored, assumes a template."""
     return {
         source
         for source in set([TEMPLATES] if earlier is None else earlier) - sources
@@ -60,7 +62,9 @@ def _reads_enabled_modules(templates: Mapping[str, str]) -> bool:
     return any("enabledModules" in text for text in templates.values())
 
 
-def about_lost(sources: Collection[str], folder: Path, has_servers: bool) -> Iterator[MissingInput]:
+def of_lost_sources(
+    sources: Collection[str], folder: Path, has_servers: bool
+) -> Iterator[MissingInput]:
     for source in sorted(sources):
         if source == TEMPLATES:
             remedy = "Restore them, or add one that holds {} if none is meant to be left"
@@ -69,7 +73,7 @@ def about_lost(sources: Collection[str], folder: Path, has_servers: bool) -> Ite
             reason = f"The {source} has dropped out of enabledModules without being disabled"
             yield MissingInput(reason, "Restore it, or delete the record by hand", _RUNNING)
         elif source.startswith(f"{TEMPLATES}/"):
-            # As when one of several modules vanishes: its routers go, and servers stay.
+            # As when a whole module vanishes: routers may go, but servers and what they use stay.
             kinds = _UNDER_SERVERS if has_servers else ()
             yield MissingInput(f"{folder / source} is missing or empty", _RESTORE, kinds)
         else:
@@ -77,14 +81,14 @@ def about_lost(sources: Collection[str], folder: Path, has_servers: bool) -> Ite
             yield MissingInput(f"{path} is missing or empty", _RESTORE)
 
 
-def about_unrun_hook(hook: str) -> MissingInput:
+def of_unrun_hook(hook: str) -> MissingInput:
     reason = f"No patches are stored yet for {hook}, which has not run since the upgrade"
     return MissingInput(reason, "Wait for that run, or delete the record by hand", _RUNNING)
 
 
-def check_changes(errors: Iterable[MissingInput], changes: Collection[tuple[str, str]]) -> None:
-    """`changes` has the kind and name of each record that would be changed or removed."""
-    for reason, remedy, kinds in errors:
+def check_changes(missing: Iterable[MissingInput], changes: Collection[tuple[str, str]]) -> None:
+    """Raises if a protected record is among `changes`, which holds kinds and names."""
+    for reason, remedy, kinds in missing:
         for kind, name in changes:
             if kinds is None or kind in kinds:
                 raise Conflict(

@@ -18,7 +18,6 @@ from moorage.modules.steps import ModuleSteps, Substeps, rerun
 from moorage.modules.triggers import Triggers
 from moorage.queues.records import Done, Job, Outcome, Task, Wait
 from moorage.queues.room import Queues, Run, Steps
-from moorage.records import Json
 from moorage_rpc.exceptions import InvalidRequest
 
 PARALLEL_QUEUES = [f"parallel_queue_{number}" for number in range(20)]
@@ -31,6 +30,8 @@ def scope_of(name: str) -> str:
 
 
 class ModuleTasks:
+    """Holds the latest scan of the modules, and runs each module's own tasks."""
+
     def __init__(
         self,
         folder: Path | None,
@@ -51,20 +52,11 @@ class ModuleTasks:
         queues.register("ModulePurge", self._purge)
         queues.register(_DELETE_GONE, self._delete_gone)
 
-    def settings(self, name: str) -> Json:
-        return config.settings if (config := self.configs.get(name)) else {}
-
-    def save_settings(self, name: str, tx: Transaction, settings: Json) -> None:
-        tx.update(self.configs, self.configs.get(name) or ModuleConfig(name), settings=settings)
-
-    def memory(self, name: str) -> SavedState:
-        return config.memory if (config := self.configs.get(name)) else SavedState()
-
-    def save_memory(self, name: str, tx: Transaction, memory: SavedState) -> None:
-        tx.update(self.configs, self.configs.get(name) or ModuleConfig(name), memory=memory)
+    def config(self, name: str) -> ModuleConfig:
+        return self.configs.get(name) or ModuleConfig(name)
 
     def with_records(self) -> set[str]:
-        """The names of the modules that own records, whether or not their folders are there."""
+        """Returns the modules that own records, whether or not their folders exist."""
         owners = self._steps.releases.owners()
         return {each.removeprefix(SCOPE_PREFIX) for each in owners if each.startswith(SCOPE_PREFIX)}
 
@@ -76,7 +68,7 @@ class ModuleTasks:
         }
 
     def left_behind(self) -> Iterator[tuple[str, str]]:
-        """For `status`: the modules that do not run, and whose records stay."""
+        """Yields, for `status`, each module that does not run but still has records."""
         for name in sorted(self.with_records()):
             status = self.statuses.get(name)
             if (status and status.enabled) or self._queues.find(MAIN, _deletion(name)):
@@ -89,7 +81,7 @@ class ModuleTasks:
                 yield scope_of(name), f"{cause}; its {kept} stay until {remedy}"
 
     def refuse_empty(self) -> Substeps:
-        """An empty folder may be a volume that is not mounted yet, so the converge tries again."""
+        """Raises if the folder is empty and records exist: a volume may not be mounted yet."""
         if self.folder is None:
             return
         scan = ModuleScan((yield functools.partial(read_modules, self.folder)))
@@ -100,25 +92,22 @@ class ModuleTasks:
             )
 
     def disable(self, tx: Transaction, name: str) -> None:
-        """Acts at once, since a hook of the module's own may be what holds `main` up."""
+        """Cancels the module's tasks at once, since one of them may be blocking `main`."""
         self._queues.cancel(tx, scope_of(name))
         if name in self.with_records():
-            # With no scope, a new leader keeps the task.
+            # The job has no scope, so that a new leader does not cancel it.
             self._queues.add_last(tx, releases.QUEUE, Job(_DELETE_GONE, name, steps_aside=True))
 
     def read_scan(self, run: Run) -> Substeps:
-        """Gives a new survey, which `adopt` may put in force."""
+        """Returns a new scan, which takes effect only in `apply_scan`."""
         if self.folder is None:
             return ModuleScan()
-        document, executor = self._steps.owners[GLOBAL].document(), self._steps.executor(run)
-        return (
-            yield functools.partial(
-                scan_modules, self.folder, executor, dict(self.configs.by_id), document
-            )
-        )
+        executor, configs = self._steps.executor(run), dict(self.configs.by_id)
+        document = self._steps.owners[GLOBAL].document()
+        return (yield functools.partial(scan_modules, self.folder, executor, configs, document))
 
     def apply_scan(self, tx: Transaction, scan: ModuleScan) -> list[Job]:
-        """Gives the deletions that the survey calls for, dependants first."""
+        """Puts a scan in force, and returns the deletions that it needs, dependants first."""
         earlier, self.scan = self.scan, scan
         self._steps.enabled_modules = scan.enabled
         self._steps.disabled_modules = scan.disabled.keys() - scan.requirement_absent
@@ -137,11 +126,8 @@ class ModuleTasks:
         disabled = [name for name in reversed(order) if name in scan.disabled]
         for name in disabled:
             self.stop(tx, name)
-        return [
-            _deletion(name)
-            for name in disabled
-            if scope_of(name) in present and name not in scan.requirement_absent
-        ]
+        to_delete = [name for name in disabled if name not in scan.requirement_absent]
+        return [_deletion(name) for name in to_delete if scope_of(name) in present]
 
     def stop(self, tx: Transaction, name: str) -> None:
         """Removes the module's tasks, and stops its watches and schedules."""
@@ -158,7 +144,7 @@ class ModuleTasks:
     def queue_run(
         self, tx: Transaction, name: str, parent: str | None = None, alone: bool | None = None
     ) -> Task:
-        """A module never runs twice at once: a run that is queued already is asked again."""
+        """Queues a run, or repeats a queued one, so that a module never runs twice at once."""
         pending = self.pending_run(name)
         is_alone = self.scan.modules[name].critical if alone is None else alone
         queue = pending.queue if pending else MAIN if is_alone else next(self._next_parallel_queue)
@@ -169,24 +155,20 @@ class ModuleTasks:
 
     def _owner(self, module: Module) -> HookOwner:
         name, scope = module.name, scope_of(module.name)
-        owner = self._steps.owners.get(scope)
-        if owner is None:
-            owner = self._steps.owners[scope] = HookOwner(
+        if scope not in self._steps.owners:
+            self._steps.owners[scope] = HookOwner(
                 scope,
                 module.key,
-                functools.partial(self.settings, name),
-                functools.partial(self.save_settings, name),
-                functools.partial(self.memory, name),
-                functools.partial(self.save_memory, name),
+                self.configs,
+                name,
                 functools.partial(self._on_new_values, name),
                 lambda tx, _: self._on_new_values(name, tx),
                 lambda hook, queue, _: (queue, Job("ModuleHookRun", f"{name}/{hook}", scope=scope)),
             )
-        owner.use(module)
-        return owner
+        return self._steps.owners[scope].use(module)
 
     def _is_disabled_by_hand(self, name: str) -> bool:
-        return (config := self.configs.get(name)) is not None and config.enabled is False
+        return self.config(name).enabled is False
 
     def _on_new_values(self, name: str, tx: Transaction) -> None:
         if name in self.scan.enabled:
@@ -205,19 +187,18 @@ class ModuleTasks:
             self._steps.owners[GLOBAL].on_new_values(run.tx)  # the converge runs it again
             return Done()
         owner = self._steps.owners[scope_of(name)]
-        if awaited := (yield from self._triggers.start_up(run, owner)):
-            return Wait(f"the Synchronization of {', '.join(task.target for task in awaited)}")
+        if isinstance(wait := (yield from self._triggers.start_up(run, owner)), Wait):
+            return wait
         if (yield from self._steps.install(run, owner)):
             return rerun(run)
         if not run.task.again:
             status = run.tx.update(self.statuses, self.statuses.by_id[name], status="ready")
-            run.tx.notify(
-                "module.ready", {"name": name, "version": status.version, "status": "ready"}
-            )
+            payload = {"name": name, "version": status.version, "status": "ready"}
+            run.tx.notify("module.ready", payload)
         return Done()
 
     def _has_changed(self, name: str) -> Substeps:
-        """Gives whether the module's folder has been mended, or moved, since the survey."""
+        """Returns whether the module's folder has been edited or moved since the scan."""
         assert self.folder is not None
         modules = yield functools.partial(read_with_shared_values, self.folder)
         return name in modules and modules[name] != self.scan.modules.get(name)
@@ -231,11 +212,10 @@ class ModuleTasks:
             return Done()
         owner = self._owner(self.scan.modules[name])
         if not self._is_disabled_by_hand(name):
-            lost = {missing_inputs.VALUES, missing_inputs.SHARED_VALUES}.intersection(
-                owner.memory().sources or ()
-            )
+            values_files = {missing_inputs.VALUES, missing_inputs.SHARED_VALUES}
+            lost = values_files.intersection(owner.saved().sources or ())
             self._steps.check_changes(owner, lost - owner.sources, {})
-        # A script's verdict or an unmet requirement may only mean that something else is away.
+        # A script's "false" or an unmet requirement may be temporary, so the servers stay.
         if name not in self.scan.disabled_by_flag and self._steps.releases.servers(scope):
             self._steps.releases.purge(run.tx, scope)
         else:
@@ -245,19 +225,19 @@ class ModuleTasks:
         return Done()
 
     def _delete_gone(self, run: Run) -> Steps:
-        """Carries out `module disable` for a module whose folder is gone, and so has no hooks."""
+        """Carries out `module disable` for a module whose folder, and so its hooks, are gone."""
         name = run.task.target
         is_there = yield functools.partial(_has_module, self.folder, name)
         if not is_there and self._is_disabled_by_hand(name):
             self._steps.releases.apply(run.tx, scope_of(name), {})
-            self.save_memory(name, run.tx, SavedState())
+            run.tx.update(self.configs, self.config(name), saved=SavedState())
         return Done()
 
     def _purge(self, run: Run) -> Outcome:
         if (name := run.task.target) not in self.scan.modules:
             self._steps.releases.purge(run.tx, scope_of(name))
             if name not in self.with_records():
-                self.save_memory(name, run.tx, SavedState())
+                run.tx.update(self.configs, self.config(name), saved=SavedState())
         return Done()
 
 

@@ -1,4 +1,4 @@
-"""In which order modules start, and whether their requirements are met. No I/O."""
+"""Works out the modules' start order, and whether their requirements are met. No I/O."""
 
 import graphlib
 import itertools
@@ -11,7 +11,7 @@ from moorage_rpc.exceptions import InvalidRequest
 
 
 def by_requirements(modules: Mapping[str, Module]) -> tuple[list[str], dict[str, str]]:
-    """The names with each after those it requires, and the problem of each that is in a cycle."""
+    """Sorts names so that requirements come first. Also returns each cycle member's error."""
     graph = {name: sorted(modules.keys() & modules[name].requires) for name in sorted(modules)}
     problems: dict[str, str] = {}
     while True:
@@ -36,7 +36,7 @@ def unmet(module: Module, modules: Mapping[str, Module], enabled: Collection[str
 
 
 def critical_groups(modules: Iterable[Module]) -> list[list[str]]:
-    """By rising weight, but never before a requirement. A group's members may run together."""
+    """Groups the critical modules by rising weight, but never before their requirements."""
     critical = {module.name: module for module in modules if module.critical}
     place: dict[str, tuple[int, int]] = {}
     for name in by_requirements(critical)[0]:
@@ -47,7 +47,7 @@ def critical_groups(modules: Iterable[Module]) -> list[list[str]]:
 
 
 def plan(modules: Mapping[str, Module]) -> list[Json]:
-    """The start order with every module enabled. Raises for the first problem."""
+    """Returns the start order with every module enabled, or raises for the first problem."""
     cycles = by_requirements(modules)[1]
     for problem in filter(None, [*(each.problem for each in modules.values()), *cycles.values()]):
         raise InvalidRequest(problem)

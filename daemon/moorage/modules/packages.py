@@ -1,4 +1,4 @@
-"""Packages: versioned modules, each installed and removed through a strict queue of its own."""
+"""Installs and removes packages, which are versioned modules."""
 
 import functools
 from pathlib import Path
@@ -28,6 +28,8 @@ _INSTALL = ("Deploy", "Load", "Configure", "Enable", "Run")
 
 
 class Packages:
+    """The tasks of packages. Each package has a strictly ordered queue of its own."""
+
     def __init__(
         self,
         folder: Path | None,
@@ -40,7 +42,6 @@ class Packages:
         self._folder = folder
         self._queues, self._steps, self._triggers = queues, steps, triggers
         self.records = store.records(tables.packages, Package)
-        self._applied: dict[str, Json] = {}  # the settings that `Configure` has put in force
         handlers: dict[str, Handler] = {
             "Deploy": self._deploy,
             "Load": self._load,
@@ -53,7 +54,7 @@ class Packages:
             "HookSync": triggers.run_triggered,
         }
         for task_type, handler in handlers.items():
-            queues.register(task_type, handler, backoff.for_packages(conf))
+            queues.register(task_type, handler, functools.partial(backoff.for_packages, conf))
 
     def install(self, tx: Transaction, name: str, version: str, settings: Json | None) -> None:
         for field, part in (("name", name), ("version", version)):
@@ -67,16 +68,15 @@ class Packages:
             raise PackageNotFound(f"{self._folder / name / version} is no folder")
         old = self.records.get(name)
         kept = old.settings if old and old.status != "removing" else {}
-        memory = old.memory if old else SavedState()
-        if old and old.version != version and memory.sources is not None:
-            # Another version may well have other files.
-            memory = msgspec.structs.replace(
-                memory, sources=missing_inputs.outside_folder(memory.sources)
-            )
+        saved = old.saved if old else SavedState()
+        if old and old.version != version and saved.sources is not None:
+            # Another version may have other files, so the old ones do not count as missing.
+            sources = missing_inputs.outside_folder(saved.sources)
+            saved = msgspec.structs.replace(saved, sources=sources)
         settings = kept if settings is None else settings
-        tx.put(self.records, Package(name, version, settings, memory=memory))
+        tx.put(self.records, Package(name, version, settings, saved=saved))
         if old and old.version == version and old.status == "ready":
-            self._queue(tx, name, _INSTALL[2:])
+            self._queue(tx, name, ("Configure", "Enable", "Run"))
         else:
             self._queues.cancel(tx, SCOPE_PREFIX + name)
             self._queue(tx, name, ("Disable", *_INSTALL) if old else _INSTALL)
@@ -90,7 +90,6 @@ class Packages:
 
     def resume(self, tx: Transaction) -> None:
         """Queues what a new leader has to do for the stored packages."""
-        self._applied.clear()
         for package in list(self.records.all()):
             if package.status == "removing":
                 self.remove(tx, package.id)
@@ -129,46 +128,40 @@ class Packages:
         return Done()
 
     def _load(self, run: Run) -> Steps:
-        name = run.task.target
-        owner = self._new_owner(
-            (yield functools.partial(folders.read_module, self._path(name), name))
-        )
+        owner = self._new_owner((yield from self._read(run.task.target)))
         yield from self._steps.load_hooks(run, owner)
         self._steps.owners[owner.scope] = owner
         return Done()
 
+    def _read(self, name: str) -> Substeps:
+        return (yield functools.partial(folders.read_module, self._path(name), name))
+
     def _new_owner(self, module: folders.Module) -> HookOwner:
         name = module.name
-        owner = HookOwner(
+        return HookOwner(
             SCOPE_PREFIX + name,
             module.key,
-            # If `Configure` was skipped, the stored settings count, and not the defaults.
-            lambda: self._applied.get(name, self.records.by_id[name].settings),
-            functools.partial(self._save_settings, name),
-            lambda: self.records.by_id[name].memory,
-            functools.partial(self._save_memory, name),
-            functools.partial(self._run_again, name),
-            lambda tx, _: self._run_again(name, tx, _INSTALL[3:]),
+            self.records,
+            name,
+            functools.partial(self._run_again, name, "Run"),
+            lambda tx, _: self._run_again(name, "Enable", tx),
             functools.partial(_hook_job, name),
-        )
-        owner.use(module)
-        return owner
+        ).use(module)
 
     def _configure(self, run: Run) -> Steps:
-        if self._steps.disabled_modules is None:  # at start-up, `main` may not have got to them
+        if self._steps.disabled_modules is None:  # at start-up, `main` may not have read them yet
             yield from self._steps.read_global_values()
-        self._applied[run.task.target] = self.records.by_id[run.task.target].settings
+        if owner := self._steps.owners.get(SCOPE_PREFIX + run.task.target):
+            owner.pinned_settings = self.records.by_id[run.task.target].settings
         return Done()
 
     def _enable(self, run: Run) -> Steps:
-        if awaited := (yield from self._triggers.start_up(run, self._owner(run))):
-            return Wait(f"the Synchronization of {', '.join(task.target for task in awaited)}")
-        return Done()
+        return (yield from self._triggers.start_up(run, self._owner(run))) or Done()
 
     def _run(self, run: Run) -> Steps:
         name, owner = run.task.target, self._owner(run)
         if run.task.failures:  # a file that was missing may be back
-            owner.use((yield functools.partial(folders.read_module, self._path(name), name)))
+            owner.use((yield from self._read(name)))
             yield from self._steps.read_global_values()
             if isinstance(outcome := (yield from self._enable(run)), Wait):
                 return outcome
@@ -193,17 +186,16 @@ class Packages:
         return Done()
 
     def _read_for_removal(self, run: Run) -> Substeps:
-        """A release outlasts a restart, and is still owed its delete hooks."""
+        """Loads a package that is not loaded, so that its delete hooks can run."""
         name = run.task.target
         if SCOPE_PREFIX + name not in self._steps.releases.owners():
             return None
         if self._folder is None or not (yield self._path(name).is_dir):
             LOG.warning("Removing %s without its hooks, since its folder is gone", name)
             return None
-        self._applied.pop(name, None)
         try:
-            module = yield functools.partial(folders.read_module, self._path(name), name)
-        except MoorageError as error:  # or a broken package could never be removed
+            module = yield from self._read(name)
+        except MoorageError as error:  # otherwise a broken package could never be removed
             LOG.warning("Removing %s without its default values: %s", name, error)
             module = folders.Module(name, self._path(name))
         yield from self._steps.load_hooks_to_uninstall(run, owner := self._new_owner(module))
@@ -212,22 +204,13 @@ class Packages:
     def _undeploy(self, run: Run) -> Outcome:
         name = run.task.target
         self._steps.owners.pop(SCOPE_PREFIX + name, None)
-        self._applied.pop(name, None)
         run.tx.delete(self.records, name)
         self._queues.cancel(run.tx, SCOPE_PREFIX + name)
         return Done()
 
-    def _save_settings(self, name: str, tx: Transaction, settings: Json) -> None:
-        self._applied[name] = tx.update(
-            self.records, self.records.by_id[name], settings=settings
-        ).settings
-
-    def _save_memory(self, name: str, tx: Transaction, memory: SavedState) -> None:
-        tx.update(self.records, self.records.by_id[name], memory=memory)
-
-    def _run_again(self, name: str, tx: Transaction, types: tuple[str, ...] = ("Run",)) -> None:
+    def _run_again(self, name: str, first_type: str, tx: Transaction) -> None:
         if self.records.by_id[name].status != "removing":
-            for task_type in types:
+            for task_type in _INSTALL[_INSTALL.index(first_type) :]:
                 self._queues.add_last(tx, name, Job(task_type, name, scope=SCOPE_PREFIX + name))
 
 

@@ -1,4 +1,4 @@
-"""Works out which patches stand after a hook's run. No I/O."""
+"""Works out which values patches stay in force after a hook's run. No I/O."""
 
 import contextlib
 import itertools
@@ -27,7 +27,7 @@ def after_run(
     is_replaced: Callable[[Patch], bool],
     hooks: Collection[str],
 ) -> tuple[Patch, ...]:
-    """The patches that stand once `new` is written. `hooks` names those that still exist."""
+    """Returns the patches in force once `new` is written. `hooks` names the existing hooks."""
     result = _compacted(base, _joined(base, old, new, is_replaced), hooks)
     if len(result) > MAX_OPERATIONS or len(msgspec.json.encode(result)) > _MAX_BYTES:
         raise InvalidRequest(
@@ -40,31 +40,31 @@ def after_run(
 def _joined(
     base: Json, old: Sequence[Patch], new: Sequence[Patch], is_replaced: Callable[[Patch], bool]
 ) -> list[Patch]:
-    """New patches take the place of those that they replace, so that later ones still win."""
+    """Puts the new patches in the place of those they replace, so that later ones still win."""
     operations = [patch.operation for patch in new]
     before = list(itertools.takewhile(lambda patch: not is_replaced(patch), old))
     after = [patch for patch in old[len(before) :] if not is_replaced(patch)]
     with contextlib.suppress(InvalidRequest):
         values.patched(applied(base, before), operations, strict=True)
         return [*before, *new, *after]
-    # They add below something that a patch from there on has made, so they need it to stay.
+    # The new patches add under a path that an old one creates, so all the old ones must stay.
     values.patched(applied(base, old), operations, strict=True)
     return [*old, *new]
 
 
 def _compacted(base: Json, patches: list[Patch], hooks: Collection[str]) -> tuple[Patch, ...]:
-    """Drops what has no effect any more, so that a schedule's patches do not pile up."""
+    """Drops the patches that no longer have an effect, so that a schedule's do not pile up."""
     document, kept = applied(base, patches), []
-    writers: dict[str, set[tuple[str, str]]] = {}  # of the later patches, by path
+    writers: dict[str, set[tuple[str, str]]] = {}  # each path's later hooks and bindings
     for patch in reversed(patches):
         path, writer = patch.operation["path"], (patch.hook, patch.binding)
         prefixes = itertools.accumulate(path.split("/"), lambda left, part: f"{left}/{part}")
         later = {each for prefix in prefixes for each in writers.get(prefix, ())}
-        # What another binding overwrites is kept: it counts again if that one's is replaced.
+        # Keep what another binding overwrites: it counts again if that binding withdraws its patch.
         if writer in later or (later and patch.hook not in hooks):
             continue
         kept.append(patch)
-        if not _is_in_list(document, path):  # there, adding inserts
+        if not _is_in_list(document, path):  # in a list, `add` inserts and does not overwrite
             writers.setdefault(path, set()).add(writer)
     kept.reverse()
     idle = values.without_effect(base, [patch.operation for patch in kept])

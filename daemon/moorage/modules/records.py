@@ -1,12 +1,14 @@
-"""What is stored about modules and packages."""
+"""The stored records of modules and packages."""
 
 from typing import Literal
+
+import msgspec
 
 from moorage.records import Json, Record
 
 
 class Patch(Record, frozen=True):
-    """One operation of a values patch, and who wrote it."""
+    """One operation of a values patch, and the hook and binding that wrote it."""
 
     hook: str
     binding: str
@@ -14,23 +16,25 @@ class Patch(Record, frozen=True):
 
 
 class SavedState(Record, frozen=True, omit_defaults=True):
-    """What a new leader must know of a module's, a package's or the global hooks' past."""
+    """The part of a `HookOwner`'s state that a new leader needs."""
 
     patches: tuple[Patch, ...] = ()
-    sources: tuple[str, ...] | None = None  # of the last render, as `doubts` explains
+    sources: tuple[str, ...] | None = None  # of the last render; see `missing_inputs`
     fences: tuple[str, ...] = ()  # the global hooks that have `beforeFailover`
 
 
 class ModuleConfig(Record, frozen=True):
-    """What the operator has said about a module, or about the global values."""
+    """The operator's settings for a module, or for the global values."""
 
     id: str
     enabled: bool | None = None
     settings: Json = {}
-    memory: SavedState = SavedState()
+    saved: SavedState = msgspec.field(default=SavedState(), name="memory")
 
 
 class ModuleStatus(Record, frozen=True):
+    """A module's row in `module list`."""
+
     id: str
     enabled: bool
     status: Literal["pending", "ready", "error", "disabled"]
@@ -41,8 +45,10 @@ class ModuleStatus(Record, frozen=True):
 
 
 class Package(Record, frozen=True):
+    """An installed package, with its version and settings."""
+
     id: str
     version: str
     settings: Json = {}
     status: Literal["pending", "ready", "removing"] = "pending"
-    memory: SavedState = SavedState()
+    saved: SavedState = msgspec.field(default=SavedState(), name="memory")

@@ -1,4 +1,4 @@
-"""A release: the records that a module or package has rendered, and therefore owns."""
+"""Applies and removes releases: the records that a module or package renders, and so owns."""
 
 import functools
 import hashlib
@@ -20,14 +20,16 @@ from moorage_rpc.exceptions import Conflict, InvalidRequest
 
 QUEUE = "releases"
 _CLEANUP = "ReleaseCleanup"
-_TO_REMOVE = ""  # the digest of a record that is yet to be removed
+_TO_REMOVE = ""  # the digest that marks a record for removal
 
 
 class Owned(Record, frozen=True):
+    """Marks one record as part of a release."""
+
     kind: str
     key: str
     owner: str
-    digest: str  # of what was rendered; while it stays, later changes to the record stay too
+    digest: str  # of the rendered spec; until that changes, edits made by hand are kept
 
     @property
     def id(self) -> str:
@@ -35,8 +37,10 @@ class Owned(Record, frozen=True):
 
 
 class Releases:
+    """Knows each record's owner, and makes an owner's records match what it renders."""
+
     def __init__(self, store: Store, queues: Queues, resources: Mapping[str, Resource]) -> None:
-        self.resources, self._queues = resources, queues
+        self.resources, self._queues = dict(resources), queues
         queues.register(_CLEANUP, self._clean_up)
         self._records = store.records(tables.owned_records, Owned)
         self._by_owner = self._records.index(lambda owned: owned.owner)
@@ -59,9 +63,9 @@ class Releases:
         return sorted(each.key for each in owned if each.kind == "servers" and exists(each.key))
 
     def changes(self, owner: str, rendered: Rendered) -> list[tuple[str, str]]:
-        """The kind and name of each record that `apply` would change or remove, servers first."""
+        """Lists the kind and name of each record that `apply` would alter, servers first."""
         found = []
-        for kind, resource in reversed(list(self.resources.items())):
+        for kind, resource in reversed(self.resources.items()):
             digests = {key: _digest(spec) for key, spec in self._validated(kind, rendered).items()}
             found += [
                 (kind, _shown(owned.key))
@@ -73,15 +77,14 @@ class Releases:
         return found
 
     def purge(self, tx: Transaction, owner: str) -> None:
-        """Removes the release. If it has servers, only its routers go: they may need the rest."""
+        """Removes a release. If it has servers, only its routers go: servers may need the rest."""
         self._disown(tx)
         has_servers = bool(self.servers(owner))
         for each in list(self._by_owner[owner]):
             if each.kind == "routers" or not has_servers:
                 tx.update(self._records, each, digest=_TO_REMOVE)
         # A network that someone else still uses must not keep the routers from going.
-        if self._remove_marked(tx, owner, can_wait=True):
-            self._queues.add_last(tx, QUEUE, Job(_CLEANUP, owner, steps_aside=True))
+        self._remove_marked(tx, owner, can_wait=True)
 
     def apply(self, tx: Transaction, owner: str, rendered: Rendered) -> None:
         """Makes the owner's records equal to what is rendered."""
@@ -99,17 +102,15 @@ class Releases:
         for each in owned:
             if each.key not in wanted[each.kind]:
                 tx.update(self._records, each, digest=_TO_REMOVE)
-        # Servers change by tasks of their own, and hold on to their networks and hosts until then.
-        can_wait = any(each.kind == "servers" for each in owned)
-        if self._remove_marked(tx, owner, can_wait):
-            self._queues.add_last(tx, QUEUE, Job(_CLEANUP, owner, steps_aside=True))
+        # A server is changed by a later task, and uses its networks and host until then.
+        self._remove_marked(tx, owner, can_wait=any(each.kind == "servers" for each in owned))
 
     def start(self, tx: Transaction) -> None:
         owned = self._records.all()
         self._deleted_by_hand = [o for o in owned if not self.resources[o.kind].exists(o.key)]
 
     def on_commit(self, changes: Sequence[Change]) -> bool:
-        """A record that is deleted by hand leaves its release: the next of that name is another."""
+        """Notes the records deleted by hand, so that a namesake does not join their release."""
         for records, key, _, new in changes:
             kind = self._kind_of.get(records)
             if kind and new is None and (owned := self._records.get(_id(kind, key))):
@@ -122,7 +123,7 @@ class Releases:
         return None
 
     def _disown_at_once(self, kind: str, tx: Transaction, key: str) -> None:
-        """Unlike `notice`, it also works while no daemon leads."""
+        """Disowns a record in the transaction that deletes it, even if no daemon leads."""
         if owned := self._records.get(_id(kind, key)):
             tx.delete(self._records, owned.id)
 
@@ -131,13 +132,12 @@ class Releases:
             if self._records.get(owned.id) is owned:  # unless its release has made it again
                 tx.delete(self._records, owned.id)
 
-    def _remove_marked(self, tx: Transaction, owner: str, can_wait: bool) -> bool:
-        """Says whether some are left, because they are in use."""
+    def _remove_marked(self, tx: Transaction, owner: str, can_wait: bool) -> None:
+        """Removes the marked records. With `can_wait`, a task retries those that are in use."""
         are_left = False
-        for kind, resource in reversed(list(self.resources.items())):
-            for owned in [
-                o for o in self._by_owner[owner] if (o.kind, o.digest) == (kind, _TO_REMOVE)
-            ]:
+        for kind, resource in reversed(self.resources.items()):
+            marked = [o for o in self._by_owner[owner] if (o.kind, o.digest) == (kind, _TO_REMOVE)]
+            for owned in marked:
                 try:
                     if resource.exists(owned.key):
                         resource.remove(tx, owned.key)
@@ -146,7 +146,8 @@ class Releases:
                     if not can_wait:
                         raise
                     are_left = True
-        return are_left
+        if are_left:
+            self._queues.add_last(tx, QUEUE, Job(_CLEANUP, owner, steps_aside=True))
 
     def _clean_up(self, run: Run) -> Outcome:
         self._disown(run.tx)
@@ -163,7 +164,7 @@ class Releases:
         return specs
 
     def _take_ownership(self, tx: Transaction, owner: str, kind: str, key: str, spec: Any) -> bool:
-        """Notes the ownership, and says whether the record has to be stored."""
+        """Records the ownership, and returns whether the record itself must be stored."""
         new = Owned(kind, key, owner, _digest(spec))
         old, exists = self._records.get(new.id), self.resources[kind].exists(key)
         if exists and (old is None or old.owner != owner):

@@ -1,6 +1,7 @@
 """The kinds of record that a release may hold, and how each is stored and removed."""
 
 import dataclasses
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -18,25 +19,25 @@ from moorage.servers.requests import Servers
 from moorage.servers.spec import ServerSpec
 from moorage_rpc.exceptions import InvalidRequest
 
+_id = operator.attrgetter("id")
+
 
 @dataclasses.dataclass(frozen=True)
 class Resource:
+    """One kind of record, with the functions that find, store and remove it."""
+
     schema: type
     key_of: Callable[[Any], str]
     exists: Callable[[str], object]
     apply: Callable[[Transaction, list[Any]], None]
     remove: Callable[[Transaction, str], None]
     records: Records[Any]
-    # For a kind whose record outlasts the request to delete it: adds a listener to those requests.
+    # Registers a listener for delete requests, for a kind whose records are deleted later.
     on_delete: Callable[[Callable[[Transaction, str], None]], None] | None = None
 
 
-def _id(record: Any) -> str:
-    return str(record.id)
-
-
 def _network_id(spec: NetworkSpec) -> str:
-    """A release must find its network again, so one without an id goes by its name."""
+    """Returns a network's id or else its name, by which its release finds it again."""
     if key := spec.id or spec.name:
         return key
     raise InvalidRequest("templates: a network needs a name or an id")
@@ -49,7 +50,7 @@ def resources(
     scheduling: Scheduling,
     servers: Servers,
 ) -> dict[str, Resource]:
-    """In the order in which they are made. They are removed in the opposite one."""
+    """Returns the kinds in the order of creation. They are removed in reverse."""
 
     def apply_routers(tx: Transaction, specs: list[RouterSpec]) -> None:
         for spec in specs:
@@ -68,31 +69,22 @@ def resources(
         for spec in specs:
             servers.apply(tx, spec)
 
+    def inventory(
+        field: str,
+        schema: type,
+        records: Records[Any],
+        remove: Callable[[Transaction, str], None] | None = None,
+    ) -> Resource:
+        def apply(tx: Transaction, specs: list[Any]) -> None:
+            placement.update_inventory(tx, Inventory(**{field: specs}))
+
+        remove = remove or (lambda tx, key: tx.delete(records, key))
+        return Resource(schema, _id, records.get, apply, remove, records)
+
     return {
-        "aggregates": Resource(
-            Aggregate,
-            _id,
-            placement.aggregates.get,
-            lambda tx, specs: placement.update_inventory(tx, Inventory(aggregates=specs)),
-            lambda tx, key: tx.delete(placement.aggregates, key),
-            placement.aggregates,
-        ),
-        "server_groups": Resource(
-            ServerGroup,
-            _id,
-            placement.groups.get,
-            lambda tx, specs: placement.update_inventory(tx, Inventory(server_groups=specs)),
-            lambda tx, key: tx.delete(placement.groups, key),
-            placement.groups,
-        ),
-        "hosts": Resource(
-            Host,
-            _id,
-            placement.hosts.get,
-            lambda tx, specs: placement.update_inventory(tx, Inventory(hosts=specs)),
-            placement.delete_node,
-            placement.hosts,
-        ),
+        "aggregates": inventory("aggregates", Aggregate, placement.aggregates),
+        "server_groups": inventory("server_groups", ServerGroup, placement.groups),
+        "hosts": inventory("hosts", Host, placement.hosts, placement.delete_node),
         "networks": Resource(
             NetworkSpec,
             _network_id,

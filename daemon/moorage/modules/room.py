@@ -1,6 +1,5 @@
-"""Joins the parts of this room, and starts them whenever this daemon begins to run the queues."""
+"""Builds the parts of the module system, and starts them when this daemon becomes the leader."""
 
-import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -16,7 +15,6 @@ from moorage.modules.converge import CONVERGE, Converge
 from moorage.modules.folders import GLOBAL, read_modules
 from moorage.modules.hook_checks import HookChecks
 from moorage.modules.hook_owner import HookOwner
-from moorage.modules.records import ModuleConfig
 from moorage.modules.releases import Releases
 from moorage.modules.resources import Resource
 from moorage.modules.scan import ModuleScan
@@ -29,6 +27,8 @@ from moorage_rpc.exceptions import ModuleNotFound
 
 
 class Modules:
+    """The entry point to modules, packages and global hooks."""
+
     def __init__(
         self,
         store: Store,
@@ -66,21 +66,17 @@ class Modules:
     def configure(
         self, tx: Transaction, name: str, enabled: bool | None, settings: Json | None
     ) -> None:
-        """What is given replaces what was stored."""
-        folder, configs = self._modules.folder, self._modules.configs
-        is_known = (
-            name == GLOBAL
-            or self._modules.statuses.get(name)
-            or name in self._modules.with_records()
-        )
-        if not (is_known or (folder and name in read_modules(folder))):
+        """Replaces a module's flag or settings. None leaves the stored one as it is."""
+        modules = self._modules
+        is_known = name == GLOBAL or modules.statuses.get(name) or name in modules.with_records()
+        if not (is_known or (modules.folder and name in read_modules(modules.folder))):
             raise ModuleNotFound(f"No module is called {name}")
-        old = configs.get(name) or ModuleConfig(name)
+        old = modules.config(name)
         flag = old.enabled if enabled is None else enabled
         settings = old.settings if settings is None else settings
-        tx.update(configs, old, enabled=flag, settings=settings)
+        tx.update(modules.configs, old, enabled=flag, settings=settings)
         if enabled is False:
-            self._modules.disable(tx, name)
+            modules.disable(tx, name)
         self._queues.add_first(tx, MAIN, Job("ApplyKubeConfigValues", name, scope=GLOBAL))
 
     def listing(self) -> list[Json]:
@@ -96,7 +92,7 @@ class Modules:
         return self._modules.left_behind()
 
     def start(self, tx: Transaction) -> None:
-        """Start-up does again whatever the last leader's tasks were for, so those are dropped."""
+        """Drops the last leader's tasks and queues start-up, which does their work again."""
         prefixes = (GLOBAL, module_tasks.SCOPE_PREFIX, packages.SCOPE_PREFIX)
         for scope in self._queues.scopes():
             if scope.startswith(prefixes):
@@ -111,9 +107,8 @@ class Modules:
         self._steps.enabled_modules = []
         self._steps.owners = {GLOBAL: self._global_owner()}
         if self._modules.folder:
-            self._queues.add_last(
-                tx, MAIN, Job("ReadGlobalValues", scope=GLOBAL, allow_failure=True)
-            )
+            job = Job("ReadGlobalValues", scope=GLOBAL, allow_failure=True)
+            self._queues.add_last(tx, MAIN, job)
         self.global_hooks.start(tx)
         if self._modules.folder or self.global_hooks.folder:
             self._steps.disabled_modules = None
@@ -132,10 +127,8 @@ class Modules:
         return HookOwner(
             GLOBAL,
             GLOBAL,
-            functools.partial(self._modules.settings, GLOBAL),
-            functools.partial(self._modules.save_settings, GLOBAL),
-            functools.partial(self._modules.memory, GLOBAL),
-            functools.partial(self._modules.save_memory, GLOBAL),
+            self._modules.configs,
+            GLOBAL,
             self._converge.restart,
             self.global_hooks.queue_configuration,
             global_hooks.hook_job,

@@ -1,4 +1,4 @@
-"""Calls a function in a process of its own, with little priority, time and memory.
+"""Calls a function in a child process, with low priority and limits on time and memory.
 
 Templates and jq programs run there, because nothing can interrupt a thread that never ends.
 """
@@ -19,7 +19,7 @@ from moorage_rpc import processes
 from moorage_rpc.exceptions import ExecutableFailed, InvalidRequest
 
 _MEMORY_BYTES = 512 * 2**20
-_MEMORY_PER_BYTE = 30  # of the arguments, which are held as text, as objects, and again as a result
+_MEMORY_PER_BYTE = 30  # for each byte of input, which is held as text, as objects and as a result
 _OUT_OF_MEMORY = "went past the limit of 512 MiB of memory"
 _REFUSAL_CHARACTERS = 2**16
 _NICENESS = 10
@@ -32,17 +32,17 @@ def call(
     seconds: float,
     cancelled: threading.Event,
 ) -> Any:
-    """`function` is one of a module, and takes and gives JSON data. An error starts with `name`."""
+    """Calls a top-level function that takes and returns JSON data. Errors start with `name`."""
     with tempfile.TemporaryDirectory(prefix="moorage-") as folder:
         file = Path(folder, "exchange")
-        order = [function.__module__, function.__name__, arguments, seconds, str(Path.cwd())]
-        file.write_text(json.dumps(order))
+        request = [function.__module__, function.__name__, arguments, seconds, str(Path.cwd())]
+        file.write_text(json.dumps(request))
         command = [sys.executable, "-P", "-m", __name__, str(file)]
         try:
             processes.run(command, seconds, cancelled)
         except ExecutableFailed as error:
             problem = str(error).removeprefix(sys.executable)
-            if "allocate memory" in problem:  # jq's last words
+            if "allocate memory" in problem:  # what jq prints before it aborts
                 problem = f" {_OUT_OF_MEMORY}"
             raise ExecutableFailed(f"{name}{problem}") from None
         outcome = json.loads(file.read_text())
@@ -57,7 +57,7 @@ def _serve(file: Path) -> None:
     memory = _MEMORY_BYTES + _MEMORY_PER_BYTE * file.stat().st_size
     resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
     module, function, arguments, seconds, folder = json.loads(file.read_text())
-    signal.setitimer(signal.ITIMER_REAL, seconds + 1)  # it ends even if the daemon is killed
+    signal.setitimer(signal.ITIMER_REAL, seconds + 1)  # ends the child if the daemon is killed
     os.chdir(folder)
     try:
         result = getattr(importlib.import_module(module), function)(*arguments)

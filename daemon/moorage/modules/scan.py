@@ -1,4 +1,4 @@
-"""Reads the modules' folder, and works out which modules are enabled. Slow work."""
+"""Reads the modules' folder, and works out which are enabled. Call it outside a transaction."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -15,13 +15,13 @@ from moorage_rpc.exceptions import MoorageError
 
 @dataclasses.dataclass
 class ModuleScan:
-    """A module is enabled, disabled or in doubt. In doubt, it neither runs nor is deleted."""
+    """Each module's state: enabled, disabled, or in error and so neither run nor deleted."""
 
     modules: dict[str, Module] = dataclasses.field(default_factory=dict)
     enabled: list[str] = dataclasses.field(default_factory=list)  # each after those it requires
     disabled: dict[str, str] = dataclasses.field(default_factory=dict)  # with the reason
     errors: dict[str, str] = dataclasses.field(default_factory=dict)
-    # Of the disabled ones: those with a flag that says so, and those whose requirement is absent.
+    # Two subsets of `disabled`:
     disabled_by_flag: set[str] = dataclasses.field(default_factory=set)
     requirement_absent: set[str] = dataclasses.field(default_factory=set)
 
@@ -31,7 +31,7 @@ class ModuleScan:
 
 
 def read_with_shared_values(folder: Path) -> dict[str, Module]:
-    """The modules, each with its part of the shared `values.yaml` beneath its own."""
+    """Reads the modules, and merges the shared `values.yaml` under each one's own."""
     modules, shared = folders.read_modules(folder), folders.read_values(folder)
     for name, module in modules.items():
         try:
@@ -51,11 +51,11 @@ def read_with_shared_values(folder: Path) -> dict[str, Module]:
 def scan_modules(
     folder: Path, executor: Executor, configs: Mapping[str, ModuleConfig], global_document: Json
 ) -> ModuleScan:
-    """`global_document` has the global values, and the `...Enabled` keys that hooks have set."""
+    """Decides each module's state. `global_document` includes hooks' `...Enabled` keys."""
     scan, wanted = ModuleScan(read_with_shared_values(folder)), {}
     for name, module in scan.modules.items():
         configured = configs[name].enabled if name in configs else None
-        # An unreadable values.yaml may be hiding the flag that overrides the shared one.
+        # An unreadable values.yaml may override the shared flag, so that flag cannot be trusted.
         stated = None if module.problem else module.enabled
         flags = configured, global_document.get(f"{module.key}Enabled"), stated
         if next((flag for flag in flags if flag is not None), True):
@@ -63,7 +63,7 @@ def scan_modules(
         else:
             scan.disabled[name] = "by its settings"
             scan.disabled_by_flag.add(name)
-    names, cycles = ordering.by_requirements(wanted)  # so disabling a member opens a cycle
+    names, cycles = ordering.by_requirements(wanted)  # a disabled module breaks its cycle
     for module in (wanted[name] for name in names):
         if error := module.problem or cycles.get(module.name) or _inherited_error(scan, module):
             scan.errors[module.name] = error
@@ -86,7 +86,7 @@ def _decide(scan: ModuleScan, module: Module, executor: Executor, inputs: Inputs
 
 
 def _lacks_requirement(scan: ModuleScan, module: Module) -> bool:
-    """Whether a required module is absent, or may have lost the file that states its version."""
+    """Returns whether a required module, or the file with its version, is missing."""
     for name, (constraint, is_optional) in module.requires.items():
         if name in scan.enabled:
             version = scan.modules[name].version
@@ -99,7 +99,7 @@ def _lacks_requirement(scan: ModuleScan, module: Module) -> bool:
 
 def _inherited_error(scan: ModuleScan, module: Module) -> str | None:
     for name, requirement in module.requires.items():
-        # An unreadable module.yaml may be hiding the name that is sought.
+        # An unreadable module.yaml may state the name that is required.
         is_hidden = name not in scan.modules and any(m.problem for m in scan.modules.values())
         if not requirement.is_optional and (name in scan.errors or is_hidden):
             return f"{module.name} requires {name}, which cannot be loaded"

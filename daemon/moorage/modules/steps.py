@@ -1,4 +1,4 @@
-"""Runs the hooks of a unit, and installs and uninstalls its release."""
+"""Runs a hook owner's hooks, and installs and uninstalls its release."""
 
 import functools
 from collections.abc import Callable, Collection, Generator, Mapping
@@ -8,13 +8,14 @@ from typing import Any
 from oslo_config import cfg
 from oslo_log import log
 
-from moorage.modules import folders, hook_files, masking, missing_inputs, templates
+from moorage.modules import folders, hook_files, masking, missing_inputs
 from moorage.modules.bindings import MODULE_STAGES, Watch
 from moorage.modules.contexts import Contexts, Watched
 from moorage.modules.folders import GLOBAL
 from moorage.modules.hook_owner import HookOwner
 from moorage.modules.hooks import Executor, Hook, Inputs, Patches
 from moorage.modules.releases import Releases
+from moorage.modules.templates import Rendered
 from moorage.queues.records import Keep
 from moorage.queues.room import Run, Work
 from moorage.records import Json
@@ -28,7 +29,7 @@ _MAX_RERUNS = 10
 
 
 class ModuleSteps:
-    """The steps that task handlers are made of. Each is used with `yield from`."""
+    """The steps that the task handlers share. Call each step with `yield from`."""
 
     def __init__(
         self,
@@ -48,7 +49,7 @@ class ModuleSteps:
         return Executor(self._timeout, run.cancelled)
 
     def inputs(self, owner: HookOwner) -> Inputs:
-        """A module sees the global values and its own, and never another module's."""
+        """Returns what an owner's hooks see: the global values and the owner's own."""
         shared = self.owners[GLOBAL]
         if owner is shared:
             return Inputs({GLOBAL: shared.values()}, {GLOBAL: shared.settings()})
@@ -66,7 +67,7 @@ class ModuleSteps:
             owner.sources = frozenset(() if shared is None else [missing_inputs.SHARED_VALUES])
 
     def load_hooks(self, run: Run, owner: HookOwner) -> Substeps:
-        """Asks the hooks that are new or have moved for their bindings. Gives all hooks' names."""
+        """Reads the bindings of new or moved hooks, and returns the names of all hooks."""
         assert owner.folder is not None
         folder, executor = owner.folder, self.executor(run)
         known = {hook.path for hook in owner.hooks.values()}
@@ -96,7 +97,7 @@ class ModuleSteps:
         build: Callable[[Contexts], list[Json]],
         is_event: bool = False,
     ) -> Substeps:
-        """Gives whether the hook has changed the unit's values."""
+        """Runs one hook, stores its patches, and returns whether the values have changed."""
         executor, inputs = self.executor(run), self.inputs(owner)
         contexts = Contexts(hook.bindings, self.watched, executor)
 
@@ -107,7 +108,7 @@ class ModuleSteps:
         if (written := (yield work)) is None:
             return False
         before = owner.document()
-        # An event tells the hook of one record, so its patch is no whole answer.
+        # An event covers only one record, so its patch adds to the earlier ones.
         replaces = not is_event and (hook.name, binding) not in owner.has_run
         with masking.in_errors(inputs.values, only_secrets=True, but=hook.path):
             try:
@@ -122,24 +123,21 @@ class ModuleSteps:
     def run_stage(
         self, run: Run, owner: HookOwner, stage: str, more: Json | None = None
     ) -> Substeps:
-        """Gives whether the stage has changed the unit's values."""
+        """Runs a stage's hooks in order, and returns whether the values have changed."""
         before, build = owner.document(), functools.partial(Contexts.stage, name=stage, more=more)
         for hook in owner.at_stage(stage):
-            if (step := f"{stage} {hook.name}") not in owner.finished:
+            if (step := (hook.name, stage)) not in owner.finished:
                 yield from self.run_hook(run, owner, hook, stage, build)
             if stage == "onStartup":
                 owner.finished.add(step)
         return owner.document() != before
 
     def synchronize(self, run: Run, owner: HookOwner, hook: Hook, watch: Watch) -> Substeps:
-        return (
-            yield from self.run_hook(
-                run, owner, hook, watch.label, lambda made: made.synchronization(watch)
-            )
-        )
+        build = functools.partial(Contexts.synchronization, watch=watch)
+        return (yield from self.run_hook(run, owner, hook, watch.label, build))
 
     def install(self, run: Run, owner: HookOwner) -> Substeps:
-        """Gives whether `afterHelm` has changed the values, so that another run is needed."""
+        """Renders and applies a release. Returns whether `afterHelm` has changed the values."""
         assert owner.folder is not None
         yield from self.run_stage(run, owner, "beforeHelm")
         given, kinds = self.inputs(owner).values, list(self.releases.resources)
@@ -148,32 +146,28 @@ class ModuleSteps:
             self.executor(run).render, owner.folder, kinds, given[owner.key], given[GLOBAL]
         )
         sources |= missing_inputs.sources_of(texts, given[GLOBAL]["enabledModules"])
-        lost = missing_inputs.lost_since(
-            owner.memory().sources, sources, texts, self.disabled_modules or ()
-        )
+        disabled = self.disabled_modules or ()
+        lost = missing_inputs.lost_since(owner.saved().sources, sources, texts, disabled)
         with masking.in_errors(given, only_secrets=True):
             self.check_changes(owner, lost, rendered)
             self.releases.apply(run.tx, owner.scope, rendered)
-        owner.remember(run.tx, sources=tuple(sorted(sources)))
+        owner.save(run.tx, sources=tuple(sorted(sources)))
         return (yield from self.run_stage(run, owner, "afterHelm"))
 
-    def check_changes(
-        self, owner: HookOwner, lost: Collection[str], rendered: templates.Rendered
-    ) -> None:
-        """Raises if a record would be changed or removed for what may only be a lack of input."""
+    def check_changes(self, owner: HookOwner, lost: Collection[str], rendered: Rendered) -> None:
+        """Raises if a missing input may be the reason why a record would change or go."""
         assert owner.folder is not None
-        found = list(
-            missing_inputs.about_lost(lost, owner.folder, bool(self.releases.servers(owner.scope)))
-        )
-        if owner.memory().sources is None:  # made by a version that stored no patches
+        has_servers = bool(self.releases.servers(owner.scope))
+        missing = list(missing_inputs.of_lost_sources(lost, owner.folder, has_servers))
+        if owner.saved().sources is None:  # stored by a version that did not keep patches
             unread = ["any global hook"] if self.disabled_modules is None else []
-            unrun_hooks = *owner.unrun_hooks(), *self.owners[GLOBAL].unrun_hooks(), *unread
-            found += map(missing_inputs.about_unrun_hook, unrun_hooks)
-        if found:
-            missing_inputs.check_changes(found, self.releases.changes(owner.scope, rendered))
+            hooks = *owner.unrun_hooks(), *self.owners[GLOBAL].unrun_hooks(), *unread
+            missing += map(missing_inputs.of_unrun_hook, hooks)
+        if missing:
+            missing_inputs.check_changes(missing, self.releases.changes(owner.scope, rendered))
 
     def load_hooks_to_uninstall(self, run: Run, owner: HookOwner) -> Substeps:
-        """A hook that cannot be loaded may be the one that saves data before the records go."""
+        """Loads the hooks. If records exist, a broken hook raises: it may be their backup."""
         try:
             yield from self.load_hooks(run, owner)
         except MoorageError as error:
@@ -186,13 +180,12 @@ class ModuleSteps:
             yield from self.run_stage(run, owner, "beforeDeleteHelm")
             self.releases.apply(run.tx, owner.scope, {})
         yield from self.run_stage(run, owner, "afterDeleteHelm")
-        owner.remember(run.tx, patches=(), sources=None)
+        owner.save(run.tx, patches=(), sources=None)
 
 
 def rerun(run: Run) -> Keep:
-    """Runs again with the values that `afterHelm` has changed, but not for ever."""
+    """Repeats a task with the values that `afterHelm` has changed, up to a limit."""
     if (reruns := run.task.state.get("reruns", 0)) >= _MAX_RERUNS:
-        raise InvalidRequest(
-            f"The afterHelm hooks of {run.task.target} change its values at every run"
-        )
+        name = run.task.target
+        raise InvalidRequest(f"The afterHelm hooks of {name} change its values at every run")
     return Keep({"reruns": reruns + 1})

@@ -25,11 +25,15 @@ _RECORD_BYTES = 64 * 2**20
 
 
 class Render(NamedTuple):
+    """The result of rendering one module's templates."""
+
     records: Rendered
     texts: dict[str, str]  # of the templates that were used, included ones too, by name
 
 
 class _Loader(jinja2.FileSystemLoader):
+    """Loads templates, and keeps the text of each one that is used."""
+
     def __init__(self, folder: Path) -> None:
         super().__init__(folder, encoding="utf-8-sig")
         self.texts: dict[str, str] = {}
@@ -41,25 +45,25 @@ class _Loader(jinja2.FileSystemLoader):
 
 
 class _Renderer(jinja2.sandbox.ImmutableSandboxedEnvironment):
-    """Text from an expression stays text: a marker stands in for it while the YAML is parsed."""
+    """Puts markers in place of expressions' text, so that the text is never parsed as YAML."""
 
     def __init__(self, loader: _Loader) -> None:
         self._mark, self._texts = f"t{uuid.uuid4().hex}", list[str]()
 
-        @jinja2.pass_context  # which also keeps Jinja from working constants out beforehand
+        @jinja2.pass_context  # also keeps Jinja from evaluating constants at compile time
         def finalize(context: Any, value: Any) -> Any:
             return self._finalize(value)
 
         super().__init__(
             loader=loader,
             undefined=jinja2.StrictUndefined,
-            autoescape=True,  # marks what macros, `tojson` and `safe` give as YAML already
+            autoescape=True,  # marks the output of macros, `tojson` and `safe` as YAML
             finalize=finalize,
             keep_trailing_newline=True,
         )
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        """So that `values.items` is the setting of that name, if there is one."""
+        """Prefers a map's key to its method, so that `values.items` can be a setting."""
         if isinstance(obj, dict) and attribute in obj:
             return obj[attribute]
         return super().getattr(obj, attribute)
@@ -86,9 +90,8 @@ def names_in(module_folder: Path) -> list[str]:
     folder = module_folder / "templates"
     try:
         # Listing the module's folder first tells a module without templates from a vanished one.
-        names = (
-            [p.name for p in folder.iterdir()] if folder in list(module_folder.iterdir()) else []
-        )
+        exists = folder in list(module_folder.iterdir())
+        names = [path.name for path in folder.iterdir()] if exists else []
     except OSError as error:
         raise InvalidRequest(f"{error.filename}: {error.strerror}") from None
     return sorted(n for n in names if n.endswith((".yaml", ".yml")) and n[0] not in "._")
@@ -97,7 +100,7 @@ def names_in(module_folder: Path) -> list[str]:
 def render(
     module_folder: str | Path, kinds: Collection[str], values: Json, global_values: Json
 ) -> Render:
-    """It may never end, so the daemon calls it in confinement."""
+    """Renders a module's templates. A template may never end, so call this in the sandbox."""
     folder = Path(module_folder, "templates")
     renderer = _Renderer(loader := _Loader(folder))
     rendered: Rendered = {}

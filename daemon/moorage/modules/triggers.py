@@ -7,13 +7,13 @@ from oslo_log import log
 
 from moorage.db.collection import Change
 from moorage.db.transaction import Transaction
-from moorage.modules.bindings import MAIN, Binding, Watch
+from moorage.modules.bindings import MAIN, Binding, Schedule, Watch
 from moorage.modules.contexts import Watched
 from moorage.modules.hook_checks import HookChecks, queue_of
 from moorage.modules.hook_owner import HookOwner
 from moorage.modules.hooks import Hook
 from moorage.modules.steps import ModuleSteps, Substeps
-from moorage.queues.records import Done, Job, Outcome, Task, Wait
+from moorage.queues.records import Done, Job, Outcome, Wait
 from moorage.queues.room import Queues, Run, Steps
 from moorage.records import Json
 from moorage_rpc.exceptions import MoorageError
@@ -24,6 +24,8 @@ _HELD = "HeldEvents"
 
 
 class Triggers:
+    """Queues and runs the tasks of watches and schedules."""
+
     def __init__(self, queues: Queues, steps: ModuleSteps, checks: HookChecks) -> None:
         self._queues, self._steps, self._checks = queues, steps, checks
         self._pending_events: list[tuple[HookOwner, Hook, int, Json]] = []
@@ -33,9 +35,9 @@ class Triggers:
         self._pending_events.clear()
 
     def cancel_but_hold_events(self, tx: Transaction, scope: str) -> None:
-        """Drops the last leader's tasks, but for events that no Synchronization will stand for.
+        """Cancels a scope's tasks, but keeps the events that no Synchronization will replace.
 
-        Those wait in a queue of their own until `start_watches`, since their hook is not loaded.
+        Those events wait in a queue of their own until `start_watches` has their hook loaded.
         """
         tasks = sorted(self._queues.in_scope(scope), key=lambda task: task.position)
         self._queues.cancel(tx, scope)
@@ -46,23 +48,22 @@ class Triggers:
 
     def start_schedules(self, tx: Transaction, owner: HookOwner, hook: Hook) -> None:
         for index, schedule in enumerate(hook.bindings.schedules):
-            owner.next_ticks.setdefault(
-                (hook.name, index), schedule.next_after(tx.now + tx.skew) - tx.skew
-            )
-            self._queues.declare(
-                tx, owner.hook_job(hook.name, schedule.queue, False)[0], owner.scope
-            )
+            owner.next_ticks.setdefault((hook.name, index), _next_tick(tx, schedule))
+            self._declare_queue(tx, owner, hook, schedule)
+
+    def _declare_queue(self, tx: Transaction, owner: HookOwner, hook: Hook, of: Binding) -> None:
+        self._queues.declare(tx, owner.hook_job(hook.name, of.queue, False)[0], owner.scope)
 
     def start_watches(self, tx: Transaction, owner: HookOwner, hook: Hook) -> None:
         owner.watching.add(hook.name)
         for watch in hook.bindings.watches:
-            self._queues.declare(tx, owner.hook_job(hook.name, watch.queue, False)[0], owner.scope)
+            self._declare_queue(tx, owner, hook, watch)
         labels = [watch.label for watch in hook.bindings.watches]
         for task in list(self._queues.order.tasks(queue_of(f"{owner.scope}/events"))):
             if task.job.payload["hook"] == hook.name:
                 self._queues.remove(tx, [task])
                 index, label = task.job.payload["watch"], task.job.payload["label"]
-                if label in labels:  # unless the hook has given that watch up
+                if label in labels:  # unless the hook no longer has that watch
                     index = index if labels[index : index + 1] == [label] else labels.index(label)
                     self._queue_events(tx, owner, hook, index, task.job.events)
 
@@ -70,52 +71,49 @@ class Triggers:
         self, tx: Transaction, owner: HookOwner, hook: Hook, index: int, events: tuple[Json, ...]
     ) -> None:
         watch = hook.bindings.watches[index]
-        queue, job = owner.hook_job(hook.name, watch.queue, False)
         payload: Json = {"watch": index}
         if not watch.execute_hook_on_synchronization:
             payload["label"] = watch.label  # by which the next leader finds the watch again
-        self._queues.add_last(tx, queue, _job_for(job, hook, watch, payload, events))
+        self._queues.add_last(tx, *_job_for(owner, hook, watch, payload, events))
 
     def synchronization(self, owner: HookOwner, hook: Hook, index: int) -> tuple[str, Job]:
-        """The queue and the job of a watch's first run."""
-        watch = hook.bindings.watches[index]
-        queue, job = owner.hook_job(hook.name, watch.queue, watch.wait_for_synchronization)
-        return queue, _job_for(job, hook, watch, {"synchronize": index})
+        """Returns the queue and the job of a watch's first run."""
+        watch, payload = hook.bindings.watches[index], {"synchronize": index}
+        return _job_for(owner, hook, watch, payload, is_awaited=watch.wait_for_synchronization)
 
     def start_up(self, run: Run, owner: HookOwner) -> Substeps:
-        """A module's or package's first start. Gives the runs that it must still wait for."""
+        """Starts a module's or package's hooks. Returns a `Wait` if it must be called again."""
         names = yield from self._steps.load_hooks(run, owner)
         self._checks.report_missing(run.tx, owner, names)
         yield from self._steps.run_stage(run, owner, "onStartup")
         for hook in list(owner.hooks.values()):
             self.start_watches(run.tx, owner, hook)
             for index, watch in enumerate(hook.bindings.watches):
-                step = f"synchronize {hook.name} {index}"
+                step = hook.name, index
                 if watch.execute_hook_on_synchronization and step not in owner.finished:
                     queue, job = self.synchronization(owner, hook, index)
-                    # Behind the task that waits for it, it would never run.
+                    # Queued behind the task that waits for it, the job would never run.
                     if queue in (run.task.queue, MAIN):
                         yield from self._synchronize_here(run, owner, hook, watch)
                     else:
                         self._queues.add_first(run.tx, queue, job)
                     owner.finished.add(step)
-        if not (awaited := self.awaited(run, owner)):
+        if not (wait := self.wait_for_synchronization(run, owner)):
             for hook in owner.hooks.values():
                 self.start_schedules(run.tx, owner, hook)
-        return awaited
+        return wait
 
-    def awaited(self, run: Run, owner: HookOwner) -> list[Task]:
-        """The first runs of watches that are yet to succeed. Their end will wake this task."""
-        awaited = []
+    def wait_for_synchronization(self, run: Run, owner: HookOwner) -> Wait | None:
+        """Returns a wait for the watches' first runs, or None if they have all succeeded."""
+        tasks = []
         for task in self._queues.in_scope(owner.scope):
-            index, hook = (
-                task.job.payload.get("synchronize"),
-                owner.hooks.get(task.job.payload.get("hook", "")),
-            )
+            hook = owner.hooks.get(task.job.payload.get("hook", ""))
+            index = task.job.payload.get("synchronize")
             if hook and index is not None and hook.bindings.watches[index].wait_for_synchronization:
-                job = msgspec.structs.replace(task.job, parent=run.task.id)
-                awaited.append(run.tx.update(self._queues.records, task, job=job))
-        return awaited
+                tasks.append(task)
+        self._queues.set_parent(run.tx, tasks, run.task.id)
+        names = ", ".join(task.target for task in tasks)
+        return Wait(f"the Synchronization of {names}") if tasks else None
 
     def on_commit(self, changes: Sequence[Change]) -> bool:
         watches = [
@@ -140,19 +138,15 @@ class Triggers:
         for owner in self._steps.owners.values():
             for (name, index), due in owner.next_ticks.items():
                 if due <= tx.now:
-                    schedule = owner.hooks[name].bindings.schedules[index]
-                    queue, job = owner.hook_job(name, schedule.queue, False)
-                    self._queues.add_last(
-                        tx, queue, _job_for(job, owner.hooks[name], schedule, {"schedule": index})
-                    )
-                    due = owner.next_ticks[name, index] = (
-                        schedule.next_after(tx.now + tx.skew) - tx.skew
-                    )
+                    hook = owner.hooks[name]
+                    schedule, payload = hook.bindings.schedules[index], {"schedule": index}
+                    self._queues.add_last(tx, *_job_for(owner, hook, schedule, payload))
+                    due = owner.next_ticks[name, index] = _next_tick(tx, schedule)
                 times.append(due)
         return min(times, default=None)
 
     def run_triggered(self, run: Run) -> Steps:
-        """The handler of every task that a watch or a schedule has queued."""
+        """Handles a task that a watch or a schedule has queued."""
         job = run.task.job
         owner = self._steps.owners.get(job.scope or "")
         if not (owner and (hook := owner.hooks.get(job.payload["hook"]))):
@@ -188,13 +182,21 @@ def _wait_for_watch(run: Run) -> Outcome:
     return Wait(f"the hook {run.task.target} to be loaded; skipping this task drops its events")
 
 
+def _next_tick(tx: Transaction, schedule: Schedule) -> float:
+    return schedule.next_after(tx.now + tx.skew) - tx.skew
+
+
 def _job_for(
-    job: Job, hook: Hook, binding: Binding, payload: Json, events: tuple[Json, ...] = ()
-) -> Job:
-    payload = {"hook": hook.name, **payload}
-    return msgspec.structs.replace(
-        job, payload=payload, events=events, allow_failure=binding.allow_failure
-    )
+    owner: HookOwner,
+    hook: Hook,
+    binding: Binding,
+    payload: Json,
+    events: tuple[Json, ...] = (),
+    is_awaited: bool = False,
+) -> tuple[str, Job]:
+    queue, job = owner.hook_job(hook.name, binding.queue, is_awaited)
+    fields = {"payload": {"hook": hook.name, **payload}, "allow_failure": binding.allow_failure}
+    return queue, msgspec.structs.replace(job, events=events, **fields)
 
 
 def _event(watched: Watched, watch: Watch, change: Change) -> Json | None:
@@ -205,8 +207,5 @@ def _event(watched: Watched, watch: Watch, change: Change) -> Json | None:
     if not watch.selects(watched.name_of(new or old)):
         return None
     after, before = watched.object(new or old), watched.object(old or new)
-    return (
-        {"event": event, "new": after, "old": before}
-        if event != "Modified" or after != before
-        else None
-    )
+    is_visible = event != "Modified" or after != before
+    return {"event": event, "new": after, "old": before} if is_visible else None

@@ -11,7 +11,7 @@ from moorage_rpc.targets import MAX_NESTING
 
 
 def merged(*layers: Json) -> Json:
-    """Later layers win. Maps merge key by key, and anything else is replaced."""
+    """Merges layers, later ones winning. Maps merge key by key; anything else is replaced."""
     result: Json = {}
     for layer in layers:
         for key, value in layer.items():
@@ -22,11 +22,9 @@ def merged(*layers: Json) -> Json:
 
 def check_patch(operations: list[Json], may_touch: Callable[[str], bool]) -> None:
     for operation in operations:
-        path = operation.get("path")
-        if operation.get("op") not in ("add", "remove"):
-            raise InvalidRequest(
-                f"a values patch may add and remove, but not {operation.get('op')}"
-            )
+        path, kind = operation.get("path"), operation.get("op")
+        if kind not in ("add", "remove"):
+            raise InvalidRequest(f"a values patch may add and remove, but not {kind}")
         if not (isinstance(path, str) and path.startswith("/") and may_touch(path.split("/")[1])):
             raise InvalidRequest(f"a values patch may not touch {path}")
         if path.count("/") > MAX_NESTING:
@@ -34,24 +32,24 @@ def check_patch(operations: list[Json], may_touch: Callable[[str], bool]) -> Non
 
 
 def check_flags(document: Json, own_key: str) -> None:
-    """Beside its own key, a document has only the flags that enable modules."""
+    """Raises unless every key but the owner's own holds true or false."""
     for key, value in document.items():
         if key != own_key and not isinstance(value, bool):
             raise InvalidRequest(f"a values patch must set /{key} to true or false")
 
 
 def patched(values: Json, operations: list[Json], strict: bool) -> Json:
-    """Removing what is absent is harmless. Unless `strict`, so is adding where nothing is."""
+    """Applies operations. One with no target is skipped, but with `strict` such an add raises."""
     result: Json = plain(values)
     for operation in operations:
         if not _apply(result, operation) and strict and operation["op"] == "add":
-            # Not the library's text, which quotes the values and so perhaps a secret.
+            # The library's message is not used: it quotes the values, which may be secret.
             raise InvalidRequest(f"a values patch cannot add {operation['path']}")
     return result
 
 
 def without_effect(values: Json, operations: list[Json]) -> set[int]:
-    """The indexes of the operations that find nothing to act on."""
+    """Returns the indexes of the operations that find no target."""
     result = plain(values)
     return {index for index, each in enumerate(operations) if not _apply(result, each)}
 

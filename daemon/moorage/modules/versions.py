@@ -22,14 +22,14 @@ _ON_GIVEN_PARTS: dict[str, Callable[[Any, Any], bool]] = {
 
 
 def parse_version(text: str) -> Version:
-    """Suffixes for prereleases and builds are ignored."""
+    """Parses a version, ignoring any prerelease or build suffix."""
     if not (found := re.fullmatch(_VERSION, text.strip())):
         raise ValueError(f"{text!r} is not a version")
     return (*_numbers(found[1]), 0, 0, 0)[:3]
 
 
 def satisfies(version: Version, constraint: str) -> bool:
-    """`||` parts alternatives. In one, terms such as `>= 1.2`, `~1.2` and `^1` must all hold."""
+    """Checks a constraint: `||` separates alternatives, each of terms that must all hold."""
     if len(constraint) > _MAX_LENGTH:  # the patterns take quadratic time
         raise ValueError(f"a version constraint is past the limit of {_MAX_LENGTH:,} characters")
     alternatives = _RANGE.sub(r">=\1 <=\2", constraint).split("||")
@@ -42,7 +42,7 @@ def satisfies(version: Version, constraint: str) -> bool:
 
 
 def _numbers(text: str) -> Version:
-    """The parts before the first wildcard."""
+    """Returns the version's parts up to the first wildcard."""
     return tuple(int(part) for part in re.split("[xX*]", text)[0].split(".") if part)
 
 

@@ -1,1 +1,1 @@
-"""Named queues of durable tasks. It knows nothing of what the tasks do."""
+"""Named queues of durable tasks. Other packages register the handlers."""

@@ -15,10 +15,10 @@ def _is_aside(task: Task, now: float) -> bool:
 
 
 class _QueueOrder:
-    """A heap by position. An entry whose task has gone or moved is dropped when it surfaces.
+    """One queue's tasks in a heap by position. Stale entries are dropped at the top.
 
-    A task that steps aside leaves the heap until it changes or its alarm rings, so that those
-    behind it do not have to pass it again and again.
+    A task that steps aside leaves the heap until it changes or its timer fires, so that it is not
+    passed again for each task behind it.
     """
 
     def __init__(self) -> None:
@@ -85,7 +85,7 @@ class _QueueOrder:
 
 
 class TaskOrder:
-    """Adding a task, and finding the next, cost the logarithm of the queue's length."""
+    """The order of all queues. Adding a task, or finding the next one, takes O(log n)."""
 
     def __init__(self) -> None:
         self._orders: dict[str, _QueueOrder] = {}
@@ -108,16 +108,16 @@ class TaskOrder:
         return sorted(order.tasks.values(), key=lambda task: task.position) if order else []
 
     def last(self, queue: str) -> Task | None:
-        """The task that was put at the tail last, if it is still there."""
+        """Returns the task that was last put at the tail, if it is still there."""
         return order.last() if (order := self._orders.get(queue)) else None
 
     def due(self, queue: str, now: float) -> Task | None:
-        """The task whose turn it is, unless it waits."""
+        """Returns the task whose turn it is, unless that task is waiting."""
         first = order.first(now) if (order := self._orders.get(queue)) else None
         return first if first and is_due(first, now) else None
 
     def due_at(self, queue: str, now: float) -> float | None:
-        """When to look again at a queue that has nothing due. None: not until it changes."""
+        """Returns when to check an idle queue again, or None for "when it changes"."""
         if not (order := self._orders.get(queue)):
             return None
         first = order.first(now)
@@ -125,5 +125,5 @@ class TaskOrder:
         return min((each for each in times if each is not None), default=None)
 
     def ahead_of(self, task: Task, now: float) -> list[Task]:
-        """In order, and without those that have stepped aside."""
+        """Returns the tasks before this one, in order, except those that stepped aside."""
         return self._orders[task.queue].before(task.position, now)

@@ -1,4 +1,4 @@
-"""What the end of an attempt does to its queue."""
+"""Applies the outcome of an attempt to its queue."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ _ERROR_LENGTH = 4000
 
 
 def conclude(queues: Queues, tx: Transaction, task: Task, outcome: Outcome, began: Task) -> None:
-    """`began` is the task as it was when the attempt began."""
+    """Applies a handler's outcome. `began` is the task as it was when the attempt began."""
     match outcome:
         case Wait(reason, seconds, state):
             until = None if seconds is None else tx.now + seconds
@@ -37,19 +37,18 @@ def conclude(queues: Queues, tx: Transaction, task: Task, outcome: Outcome, bega
 def fail(queues: Queues, tx: Transaction, task: Task, error: Exception, began: Task) -> None:
     is_expected = isinstance(error, MoorageError)
     text = str(error) if is_expected else f"{type(error).__name__}: {error}"
-    if len(text) > _ERROR_LENGTH:  # the start names the culprit, and the end has its last words
+    if len(text) > _ERROR_LENGTH:  # the start names what failed, and the end usually says why
         text = f"{text[: _ERROR_LENGTH // 4]} ... {text[-_ERROR_LENGTH * 3 // 4 :]}"
     text = text.encode(errors="replace").decode()
-    LOG.warning(
-        "%s %s failed: %s", task.type, task.target, text, exc_info=not is_expected and error
-    )
+    traceback = None if is_expected else error
+    LOG.warning("%s %s failed: %s", task.type, task.target, text, exc_info=traceback)
     task = tx.update(
         queues.records,
         task,
         failures=task.failures + 1,
         last_error=text,
         waiting_for=None,
-        not_before=tx.now + queues.backoff_of(task)(task.failures + 1),
+        not_before=tx.now + queues.retry_delay(task.type, task.failures + 1),
         position=tx.next_sequence() if task.job.steps_aside else task.position,
     )
     tx.notify("task.failed", queues.view(task))
@@ -59,7 +58,7 @@ def fail(queues: Queues, tx: Transaction, task: Task, error: Exception, began: T
 
 
 def _events_seen(began: Task) -> int:
-    """An event that joins after the first phase has begun needs all the phases again."""
+    """Counts the events that the first phase saw. Later ones need all the phases again."""
     return began.events_seen if began.state else len(began.job.events)
 
 

@@ -1,4 +1,4 @@
-"""Tasks, and what running one can come to."""
+"""Tasks, and the outcomes that a handler can return."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -9,32 +9,34 @@ from moorage.records import Json, Record
 
 
 class Job(Record, frozen=True, omit_defaults=True):
-    """What is to be done. Two with the same type, target and payload in one queue are one."""
+    """The work to do. In one queue, jobs with the same type, target and payload are merged."""
 
     type: str
     target: str = ""
     payload: Json = {}
-    events: tuple[Json, ...] = ()  # a job with events is never a repeat: its events join others
-    scope: str | None = None  # what `Queues.cancel` names
+    events: tuple[Json, ...] = ()  # a job with events is never a duplicate; events are batched
+    scope: str | None = None  # the key by which `Queues.cancel` finds it
     parent: str | None = None  # the task to wake when this one fails or ends
     allow_failure: bool = False
     steps_aside: bool = False  # while it waits, it lets the tasks behind it run
 
 
 class Task(Record, frozen=True, omit_defaults=True):
+    """A job in a queue, with its position and progress."""
+
     id: str
     queue: str
     job: Job
     position: int
     created_at: float
     request_id: str | None = None
-    state: Json = {}  # where a task of several phases has got to
+    state: Json = {}  # the progress of a task that has several phases
     not_before: float | None = 0.0  # None: until it is woken
     waiting_for: str | None = None
     failures: int = 0
     last_error: str | None = None
-    again: bool = False  # asked for once more since it began
-    events_seen: int = 0  # how many of its events the phase that set `state` began with
+    again: bool = False  # whether the job was queued again after this task began
+    events_seen: int = 0  # how many events it had when its first phase began
 
     @property
     def type(self) -> str:
@@ -58,7 +60,7 @@ class Queue(Record, frozen=True):
 
 @dataclasses.dataclass(frozen=True)
 class Done:
-    """With the queue `[this, X]`, leaves `[*head, *after, X, *tail]`."""
+    """Ends the task. The queue `[this, X]` becomes `[*head, *after, X, *tail]`."""
 
     head: Sequence[Job] = ()
     after: Sequence[Job] = ()
@@ -67,7 +69,7 @@ class Done:
 
 @dataclasses.dataclass(frozen=True)
 class Keep:
-    """Leaves `[*head, this, *after, X]`. The task then runs again, with the new state."""
+    """Runs the task again with a new state. `[this, X]` becomes `[*head, this, *after, X]`."""
 
     state: Json | None = None
     head: Sequence[Job] = ()
@@ -76,9 +78,9 @@ class Keep:
 
 @dataclasses.dataclass(frozen=True)
 class Wait:
-    """Runs again when it is woken, or after so many seconds. No failure is counted.
+    """Runs the task again when it is woken, or after `seconds`, and counts no failure.
 
-    Only a task that waits can be woken: check the condition after the handler's last `yield`.
+    Only a waiting task can be woken, so check the condition after the handler's last `yield`.
     """
 
     reason: str

@@ -1,6 +1,7 @@
-"""The stored queues. Any daemon may change them; the leader's `runner.Runner` works them off."""
+"""The stored queues. Any daemon may change them, but only the leader runs their tasks."""
 
 import dataclasses
+import functools
 import secrets
 import threading
 import uuid
@@ -42,30 +43,34 @@ Handler = Callable[[Run], Outcome | Steps]
 
 @dataclasses.dataclass(frozen=True)
 class TaskType:
+    """How the tasks of one type are run, retried and skipped."""
+
     handler: Handler  # it must be safe to run twice; an exception counts as a failure
     backoff: backoff.Backoff
     on_skip: Callable[[Transaction, Task], None] | None = None
 
 
 class Source(Protocol):
-    """Makes tasks by itself, for as long as this daemon runs the queues."""
+    """Creates tasks without a request, for as long as this daemon runs the queues."""
 
     def start(self, tx: Transaction) -> None: ...
 
     def on_commit(self, changes: Sequence[Change]) -> bool:
-        """Sees each commit, and says whether it now has something to feed."""
+        """Sees each commit, and returns whether there are now tasks to add."""
 
     def add_due_tasks(self, tx: Transaction) -> float | None:
-        """Adds what is due, and gives the time at which more will be."""
+        """Adds the tasks that are due, and returns when the next will be."""
 
 
 class Queues:
+    """Adds, orders, cancels and lists tasks, and holds the handlers by task type."""
+
     def __init__(self, store: Store, conf: cfg.ConfigOpts) -> None:
         self._store = store
-        self._backoff = backoff.for_tasks(conf)
+        self._backoff = functools.partial(backoff.for_tasks, conf)
         self.types: dict[str, TaskType] = {}
         self.sources: list[Source] = []
-        self.always_listed: set[str] = set()  # names that are always listed
+        self.always_listed: set[str] = set()
         self.records = store.records(tables.tasks, Task)
         self.order = TaskOrder()
         self.records.observe(self.order.update)
@@ -85,12 +90,13 @@ class Queues:
     ) -> None:
         self.types[task_type] = TaskType(handler, wait or self._backoff, on_skip)
 
-    def backoff_of(self, task: Task) -> backoff.Backoff:
-        """A task of an unknown type is retried too: the next leader may know it."""
-        return kind.backoff if (kind := self.types.get(task.type)) else self._backoff
+    def retry_delay(self, task_type: str, failures: int) -> float:
+        """Returns the wait. An unknown type is retried, as a new leader may know it."""
+        known = self.types.get(task_type)
+        return (known.backoff if known else self._backoff)(failures)
 
     def declare(self, tx: Transaction, queue: str, scope: str | None = None) -> None:
-        """Lists the queue while it is empty too, until its scope is cancelled."""
+        """Keeps a queue listed while it is empty, until its scope is cancelled."""
         if not self._declared.get(queue):
             tx.put(self._declared, Queue(queue, scope))
 
@@ -109,7 +115,7 @@ class Queues:
         return {*self._declared_by_scope.keys(), *self._by_scope.keys()}
 
     def add_last(self, tx: Transaction, queue: str, job: Job) -> Task:
-        """A job that is there already keeps its place. If it has begun, it runs once more."""
+        """Appends a job. A duplicate keeps its place, and runs once more if it has begun."""
         last = self.order.last(queue) if job.events else None
         if (
             last
@@ -124,7 +130,7 @@ class Queues:
         return self._add(tx, queue, job)
 
     def add_first(self, tx: Transaction, queue: str, job: Job) -> Task:
-        """Does not interrupt a task that is running."""
+        """Puts a job first, without interrupting a task that is running."""
         task = self._add(tx, queue, job) if job.events else self.add_last(tx, queue, job)
         return tx.update(self.records, task, position=-tx.next_sequence())
 
@@ -138,10 +144,16 @@ class Queues:
         for task_id in reversed(dict.fromkeys(task.id for task in tasks)):
             tx.update(self.records, self.get(task_id), position=-tx.next_sequence())
 
+    def set_parent(self, tx: Transaction, tasks: Iterable[Task], parent: str) -> None:
+        """Makes each task wake `parent` when it fails or ends."""
+        for task in tasks:
+            if task.job.parent != parent:
+                tx.update(self.records, task, job=msgspec.structs.replace(task.job, parent=parent))
+
     def wake(self, tx: Transaction, task_id: str | None) -> None:
         """Ends a `Wait`, but not a backoff."""
         if (task := self.records.get(task_id or "")) and task.waiting_for is not None:
-            tx.update(self.records, task, not_before=0.0, waiting_for=None)
+            self.retry(tx, task)
 
     def retry(self, tx: Transaction, task: Task) -> Task:
         """Ends any wait. The count of failures stays."""
@@ -149,11 +161,11 @@ class Queues:
 
     def skip(self, tx: Transaction, task: Task) -> None:
         self.remove(tx, [task])
-        if (kind := self.types.get(task.type)) and kind.on_skip:
-            kind.on_skip(tx, task)
+        if (known := self.types.get(task.type)) and known.on_skip:
+            known.on_skip(tx, task)
 
     def cancel(self, tx: Transaction, scope: str) -> None:
-        """Removes a scope's tasks and queues. One that is running is told, and not retried."""
+        """Removes a scope's tasks and queues. A running task gets its `cancelled` event set."""
         self.remove(tx, self.in_scope(scope))
         for queue in list(self._declared_by_scope[scope]):
             tx.delete(self._declared, queue.id)
@@ -164,7 +176,7 @@ class Queues:
             self.wake(tx, task.job.parent)
 
     def listing(self, limit: int) -> list[Json]:
-        """`main` first, then by name."""
+        """Lists the queues, `main` first and the others by name."""
         names = {*self.always_listed, *self._declared.by_id, *self.order.names()}
         listed = []
         for name in sorted(names, key=lambda name: (name != "main", name)):
@@ -190,7 +202,7 @@ class Queues:
 
 
 def _new_task_id(sequence: int) -> str:
-    """Ids ascend, so that a commit touches few pages of the index however many tasks wait."""
+    """Makes ascending ids, so that a commit touches few pages of the table's index."""
     return str(uuid.UUID(int=sequence << 80 | secrets.randbits(80), version=4))
 
 

@@ -1,4 +1,4 @@
-"""Works the queues off. It has no thread and no clock: `worker` gives it both."""
+"""Runs tasks step by step. The threads and the clock come from `worker`."""
 
 import collections
 import dataclasses
@@ -19,6 +19,8 @@ from moorage_rpc.exceptions import InternalError
 
 @dataclasses.dataclass
 class Attempt:
+    """A running handler, with the slow work that it has yielded and that work's result."""
+
     run: Run
     began: Task
     steps: Steps | None = None
@@ -38,16 +40,16 @@ class Attempt:
 
 
 class Runner:
-    """A queue runs one task at a time. An idle queue is not looked at.
+    """Runs one task at a time in each queue, and spends no time on idle queues.
 
-    After a commit whose fate is unknown, cancel its attempts and make a new one.
+    After a commit whose result is unknown, cancel the attempts and create a new runner.
     """
 
     def __init__(self, queues: Queues, refused: dict[str, Exception] | None = None) -> None:
-        """`refused` has the tasks whose last attempt could not be committed, and why."""
+        """`refused` maps each task whose last commit failed to the error."""
         self._queues, self._refused = queues, {} if refused is None else refused
         self._has_started = False
-        # An ordered set of queues. Taking a plain dict's first key gets slower with each taken.
+        # An ordered set of queue names. Popping a plain dict's first key gets ever slower.
         self._to_check: collections.OrderedDict[str, None] = collections.OrderedDict()
         self._timers: list[tuple[float, str]] = []
         self._timer_of: dict[str, float] = {}
@@ -57,7 +59,7 @@ class Runner:
         self.touched: list[str] = []  # the tasks of the last turn
 
     def on_commit(self, changes: Sequence[Change]) -> bool:
-        """Takes in a commit, and says whether a turn is needed."""
+        """Notes a commit's changes, and returns whether a turn is needed."""
         for records, _, old, new in changes:
             if records is self._queues.records and (task := new or old):
                 self._to_check[task.queue] = None
@@ -69,14 +71,14 @@ class Runner:
         return bool(self._to_check) or self._sources_due_at == 0
 
     def next_turn_at(self) -> float | None:
-        """By the database's clock. None: not until something is noticed or worked."""
+        """Returns the next turn's time on the database's clock, or None if nothing is planned."""
         if self._to_check or self.resumable:
             return 0.0
         times = [self._sources_due_at, self._timers[0][0] if self._timers else None]
         return min((each for each in times if each is not None), default=None)
 
     def turn(self, tx: Transaction, has_time: Callable[[], bool]) -> list[Attempt]:
-        """Runs at least one step if any is due. Gives the attempts whose work starts on commit."""
+        """Runs the due steps, at least one. Returns the attempts whose work starts on commit."""
         self.touched = []
         if not self._has_started:
             self._has_started = True
@@ -93,7 +95,7 @@ class Runner:
         times = [source.add_due_tasks(tx) for source in self._queues.sources]
         self._sources_due_at = min((each for each in times if each is not None), default=None)
         for attempt in to_work:
-            # No commit tells of a task that came and went within this turn.
+            # `on_commit` never sees a task that was added and removed within this turn.
             if not self._queues.records.get(attempt.began.id):
                 attempt.run.cancelled.set()
         return to_work
@@ -122,7 +124,7 @@ class Runner:
         return None
 
     def _step(self, tx: Transaction, attempt: Attempt) -> bool:
-        """Runs the handler up to its next `yield` or its end, and says which it was."""
+        """Runs a handler to its next `yield` or its end, and returns whether it yielded."""
         queues, run = self._queues, attempt.run
         self.touched.append(run.task.id)
         if task := queues.records.get(run.task.id):

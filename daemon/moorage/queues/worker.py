@@ -1,4 +1,4 @@
-"""The leader's duty of running the queues."""
+"""Runs the queues on the leader."""
 
 import collections
 import threading
@@ -12,11 +12,13 @@ from moorage.queues.room import Queues
 from moorage.queues.runner import Attempt, Runner
 
 _TURN_SECONDS = 0.02  # the longest that requests wait for the store, give or take one step
-_THREADS_PER_TYPE = 100  # so that a dead compute agent cannot use up the threads of a fence
+_THREADS_PER_TYPE = 100  # by type, so that calls to a dead agent cannot starve the fences
 _STOP_SECONDS = 5.0
 
 
 class Worker:
+    """Drives a `Runner` for one term of leadership, with one transaction for each turn."""
+
     def __init__(self, queues: Queues) -> None:
         self._queues = queues
         self._suspects: list[str] = []
@@ -37,7 +39,7 @@ class Worker:
                         threads.start(attempt)
                     at = runner.next_turn_at()
                     wakeup.wait(None if at is None else max(0.0, at - term.store.clock()))
-                    wakeup.clear()  # before the look at `over`, or its signal could be lost
+                    wakeup.clear()  # before `over` is checked, or its signal could be lost
         finally:
             for attempt in runner.attempts.values():
                 attempt.run.cancelled.set()
@@ -48,7 +50,7 @@ class Worker:
         try:
             # A turn cannot be repeated: its handlers and sources have moved on in memory.
             with term.writing(must_win=True) as tx:
-                # After a refused commit, steps go one to a commit until the culprit shows.
+                # After a failed commit, each step commits alone until the faulty one is found.
                 deadline = time.monotonic() + (0 if self._suspects else _TURN_SECONDS)
                 attempts = runner.turn(tx, lambda: time.monotonic() < deadline)
         except (DatabaseUnavailable, LeadershipLost):
@@ -59,26 +61,21 @@ class Worker:
                 self._refused[runner.touched[0]] = error
             raise
         if self._suspects:
-            # Any step may be the one, so only the end of an attempt clears a task.
+            # Any step of a task may be the faulty one, so only the attempt's end clears it.
             cleared = set(runner.touched) - {attempt.began.id for attempt in attempts}
-            self._suspects = [
-                each
-                for each in self._suspects
-                if each not in cleared and self._queues.records.get(each)
-            ]
+            stored = self._queues.records.by_id
+            self._suspects = [t for t in self._suspects if t not in cleared and t in stored]
         return attempts
 
 
 class _Threads:
-    """A thread exists only while it has work."""
+    """Runs the attempts' slow work in threads, which exist only while there is work."""
 
     def __init__(self, runner: Runner, wakeup: threading.Event) -> None:
         self._runner, self._wakeup = runner, wakeup
         self._changed = threading.Condition()
         self._busy: collections.Counter[str] = collections.Counter()
-        self._waiting: dict[str, collections.deque[Attempt]] = collections.defaultdict(
-            collections.deque
-        )
+        self._waiting = collections.defaultdict[str, collections.deque[Attempt]](collections.deque)
 
     def start(self, attempt: Attempt) -> None:
         task_type = attempt.run.task.type

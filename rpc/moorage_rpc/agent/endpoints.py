@@ -1,4 +1,4 @@
-"""What the daemon may call on the agent."""
+"""The RPC methods that the daemon calls on the agent."""
 
 import logging
 import threading
@@ -16,7 +16,7 @@ LOG = logging.getLogger(__name__)
 
 
 class L3Endpoint:
-    """Neutron's casts. One may be late or repeated, so each only names routers to fetch."""
+    """Takes Neutron's L3 casts. A cast may be late or repeated, so it only triggers a fetch."""
 
     target = oslo_messaging.Target(version="1.4")
 
@@ -41,12 +41,12 @@ class L3Endpoint:
 
 
 class ComputeEndpoint:
-    """Every call runs its executable, a repeated one too. Those for one server take turns."""
+    """Runs an executable for each call, even a repeated one, and one at a time per server."""
 
     def __init__(self, executables: Executables) -> None:
         self._executables = executables
-        self._turns = weakref.WeakValueDictionary[str, threading.Lock]()
-        self._turns_lock = threading.Lock()
+        self._locks = weakref.WeakValueDictionary[str, threading.Lock]()
+        self._locks_guard = threading.Lock()
 
     def build_instance(self, context: Json, server: Json) -> None:
         self._run("build_instance", server)
@@ -55,10 +55,10 @@ class ComputeEndpoint:
         self._run("terminate_instance", {"id": server_id})
 
     def _run(self, action: str, server: Json) -> None:
-        with self._turns_lock:
-            turn = self._turns.setdefault(server["id"], threading.Lock())
+        with self._locks_guard:
+            lock = self._locks.setdefault(server["id"], threading.Lock())
         try:
-            with turn:
+            with lock:
                 self._executables.run(action, server)
         except ExecutableFailed as error:
             LOG.warning("%s %r: %s", action, server["id"], error)

@@ -1,11 +1,10 @@
 """Hands records to the operator's executables."""
 
-import contextlib
 import json
 import logging
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from moorage_rpc import processes
@@ -16,6 +15,8 @@ LOG = logging.getLogger(__name__)
 
 
 class Executables:
+    """Runs the executable that is configured for each action."""
+
     def __init__(self, paths: Mapping[str, Path], timeout: float) -> None:
         self._paths, self._timeout = paths, timeout
         self._changed = threading.Condition()
@@ -27,34 +28,24 @@ class Executables:
         if action not in self._paths:
             LOG.info("%s %r: no executable is configured", action, record["id"])
             return
-        with self._admitted(action):
-            try:
-                self._execute(self._paths[action], record)
-            except OSError as error:
-                raise ExecutableFailed(f"{action} was not run: {error}") from None
-        LOG.info("%s %r: done", action, record["id"])
-
-    def close(self) -> None:
-        """Starts no more, and waits for those that run."""
-        with self._changed:
-            self._closed = True
-            self._changed.wait_for(lambda: not self._running)
-
-    def _execute(self, path: Path, record: Fields) -> None:
-        with tempfile.TemporaryDirectory(prefix="moorage-agent-") as folder:
-            file = Path(folder, "record.json")
-            file.write_text(json.dumps(record))
-            processes.run([path, file], self._timeout, cancelled=threading.Event())
-
-    @contextlib.contextmanager
-    def _admitted(self, action: str) -> Iterator[None]:
         with self._changed:
             if self._closed:
                 raise ExecutableFailed(f"{action} was not run: the agent is stopping")
             self._running += 1
         try:
-            yield
+            with tempfile.TemporaryDirectory(prefix="moorage-agent-") as folder:
+                (file := Path(folder, "record.json")).write_text(json.dumps(record))
+                processes.run([self._paths[action], file], self._timeout, threading.Event())
+        except OSError as error:
+            raise ExecutableFailed(f"{action} was not run: {error}") from None
         finally:
             with self._changed:
                 self._running -= 1
                 self._changed.notify_all()
+        LOG.info("%s %r: done", action, record["id"])
+
+    def close(self) -> None:
+        """Refuses new runs, and waits for the running ones."""
+        with self._changed:
+            self._closed = True
+            self._changed.wait_for(lambda: not self._running)

@@ -15,7 +15,7 @@ from moorage_rpc.exceptions import MoorageError
 from moorage_rpc.text import shown
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
-_MISTAKES = (
+_EXPECTED_ERRORS = (
     MoorageError,
     OSError,
     ValueError,  # oslo's libraries raise it for their own options
@@ -26,11 +26,11 @@ _MISTAKES = (
 
 def main() -> NoReturn:
     for number in _STOP_SIGNALS:
-        signal.signal(number, _leave)
-    signal.signal(signal.SIGHUP, _disregard)
+        signal.signal(number, _stop)
+    signal.signal(signal.SIGHUP, _ignore)
     try:
         _run(_configured_agent())
-    except _MISTAKES as error:
+    except _EXPECTED_ERRORS as error:
         log_queue.exit_process(1, f"moorage-agent: {shown(error)}")
 
 
@@ -49,17 +49,17 @@ def _run(agent: Agent) -> NoReturn:
     try:
         agent.start()
         while True:
-            time.sleep(1)  # it wakes so as to see a signal that another thread received
+            time.sleep(1)  # wakes to handle a signal that another thread received
     except SystemExit:
         agent.stop()
         log_queue.exit_process(0)
 
 
-def _leave(*_: object) -> NoReturn:
+def _stop(*_: object) -> NoReturn:
     for number in _STOP_SIGNALS:
-        signal.signal(number, _disregard)
+        signal.signal(number, _ignore)
     sys.exit(0)
 
 
-def _disregard(*_: object) -> None:
-    """Unlike SIG_IGN, executables do not inherit it."""
+def _ignore(*_: object) -> None:
+    """Ignores a signal. Child processes would inherit SIG_IGN, but not this handler."""

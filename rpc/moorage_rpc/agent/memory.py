@@ -1,4 +1,4 @@
-"""The routers that may exist on this machine, kept across the agent's restarts."""
+"""Stores the routers that may exist on this machine, across the agent's restarts."""
 
 import json
 import sqlite3
@@ -12,6 +12,8 @@ from moorage_rpc.exceptions import InvalidConfiguration
 
 
 class RouterStore:
+    """The agent's SQLite file, with its routers and the database that they came from."""
+
     def __init__(self, state_path: Path, host: str) -> None:
         path = state_path / "agents" / f"{quote(host, safe='')}.sqlite"
         for folder in (state_path, path.parent):
@@ -41,13 +43,13 @@ class RouterStore:
         return json.loads(row[0]) if row else None
 
     def origin(self) -> Json | None:
-        """The database that the routers came from. None if it is unknown, or there are none."""
+        """Returns the routers' database and revision, or None if unknown or there are none."""
         query = "SELECT database_id, revision FROM origin WHERE EXISTS (SELECT 1 FROM routers)"
         row = self._db.execute(query).fetchone()
         return {"database_id": row[0], "revision": row[1]} if row else None
 
     def remember(self, routers: Iterable[Json], origin: Json | None) -> None:
-        """The origin advances only with a change, so a backup stays good until the next one."""
+        """Stores routers. The revision advances only with a change, so a backup stays valid."""
         rows = [(each["id"], json.dumps(each)) for each in routers if each != self.get(each["id"])]
         old = self.origin()
         with self._db:

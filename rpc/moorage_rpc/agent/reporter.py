@@ -1,4 +1,4 @@
-"""Tells the daemon that the agent lives, and notices when the two have been out of touch."""
+"""Sends the agent's heartbeats."""
 
 import logging
 import time
@@ -11,11 +11,13 @@ LOG = logging.getLogger(__name__)
 
 
 def report_timeout(interval: float) -> float:
-    """A lost report must not hold up the next for long, but a busy daemon gets a moment."""
+    """Returns a timeout that barely delays the next report, yet allows for a busy daemon."""
     return max(interval, 2.0)
 
 
 class Reporter:
+    """Reports one role's state, and asks for a resync after contact has been lost."""
+
     def __init__(
         self,
         daemon: Client,

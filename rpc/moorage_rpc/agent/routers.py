@@ -25,18 +25,18 @@ _AT_ONCE = -math.inf
 
 
 class RouterSync:
-    """One thread does all the work. Others only leave requests, by `hint` and `resync`."""
+    """Fetches and applies routers in one thread. Other threads call `hint` and `resync`."""
 
     def __init__(
         self,
         settings: Settings,
         daemon: Client,
         executables: Executables,
-        memory: RouterStore,
+        store: RouterStore,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._settings, self._daemon = settings, daemon
-        self._executables, self._memory, self._clock = executables, memory, clock
+        self._executables, self._store, self._clock = executables, store, clock
         self._requests = queue.SimpleQueue[Callable[[], None]]()
         # Empty at start, so everything is applied again: the machine may have rebooted.
         self._applied: dict[str, Json] = {}
@@ -46,7 +46,7 @@ class RouterSync:
         self._wants_unbound = False
 
     def hint(self, router_ids: Iterable[str]) -> None:
-        """Has these routers fetched, ahead of those that a resync has yet to fetch."""
+        """Asks for these routers to be fetched, ahead of those of a resync."""
         self._requests.put(partial(self._fetch_at.update, dict.fromkeys(router_ids, _AT_ONCE)))
 
     def resync(self, take_unbound: bool) -> None:
@@ -67,7 +67,7 @@ class RouterSync:
                 self._wait_for_work()
 
     def step(self) -> None:
-        """Resyncs if that is due, then settles one chunk of the routers that are."""
+        """Resyncs if that is due, and then syncs one chunk of the routers that are due."""
         while not self._requests.empty():
             self._requests.get()()
         if self._resync_at <= self._clock():
@@ -76,7 +76,7 @@ class RouterSync:
         due = [router_id for router_id, at in self._fetch_at.items() if at <= now]
         chunk = heapq.nsmallest(self._settings.sync_chunk_size, due, self._fetch_at.__getitem__)
         if chunk:
-            self._settle(chunk)
+            self._sync(chunk)
 
     def _wait_for_work(self) -> None:
         idle = min([self._resync_at, *self._fetch_at.values()]) - self._clock()
@@ -95,17 +95,17 @@ class RouterSync:
             # Only a full sync also names the distributed routers that this host's servers need.
             bound = [each["id"] for each in self._daemon.sync_routers(self._settings.host)]
         now = self._clock()
-        # The remembered ones are asked for too: only `sync_routers` can say that one is lost.
-        lost = set(self._memory.ids()).difference(bound)
+        # Stored routers are fetched too, since only a fetch can confirm that one is gone.
+        lost = set(self._store.ids()).difference(bound)
         for router_id in [*sorted(lost), *bound]:
             self._fetch_at.setdefault(router_id, now)
         self._resync_at = now + self._settings.resync_interval
 
-    def _settle(self, router_ids: Sequence[str]) -> None:
+    def _sync(self, router_ids: Sequence[str]) -> None:
         answer, origin = self._fetch(router_ids)
         routers = {router["id"]: router for router in answer}
         changed = {key: each for key, each in routers.items() if each != self._applied.get(key)}
-        self._memory.remember(changed.values(), origin)  # first, so a crash leaves none untracked
+        self._store.remember(changed.values(), origin)  # first, so a crash leaves none untracked
         # Removals go first: they free addresses and devices that the others may need.
         for router_id in sorted(router_ids, key=routers.__contains__):
             try:
@@ -120,11 +120,11 @@ class RouterSync:
                 self._retry_pauses.pop(router_id, None)
 
     def _fetch(self, router_ids: Sequence[str]) -> tuple[list[Json], Json | None]:
-        """Gives the routers and their database's identity, without which none may be removed."""
-        host, origin = self._settings.host, self._memory.origin()
+        """Returns the routers and their database's identity, without which none is removed."""
+        host, origin = self._settings.host, self._store.origin()
         try:
             answer = self._daemon.fetch_routers(
-                host, router_ids, origin, () if origin else self._memory.ids()
+                host, router_ids, origin, () if origin else self._store.ids()
             )
         except (InvalidRequest, oslo_messaging.RemoteError) as error:
             LOG.warning("The database is unknown, so no router is removed: %s", summary(error))
@@ -132,7 +132,7 @@ class RouterSync:
         if answer["routers"] is None:
             raise WrongDatabase(
                 "they are not from the daemon's database. If that is the right one, "
-                f"`moorage db accept {host}` has those that it lacks removed"
+                f"`moorage db accept {host}` removes the routers that it lacks"
             )
         return answer["routers"], answer["origin"]
 
@@ -143,9 +143,9 @@ class RouterSync:
 
     def _remove(self, router_id: str) -> None:
         self._applied.pop(router_id, None)
-        if router := self._memory.get(router_id):
+        if router := self._store.get(router_id):
             self._executables.run("remove_router", router)
-            self._memory.forget(router_id)
+            self._store.forget(router_id)
 
     def _retry_later(self, router_id: str, error: ExecutableFailed) -> None:
         pause = self._retry_pauses.get(router_id, _FIRST_RETRY_SECONDS)

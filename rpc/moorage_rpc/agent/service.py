@@ -22,10 +22,12 @@ _LAST_REPLIES_SECONDS = 3.0
 
 
 class Agent:
+    """The RPC servers, reporters and router sync of one agent process."""
+
     def __init__(self, conf: cfg.ConfigOpts, settings: Settings) -> None:
         self._conf, self._settings = conf, settings
-        self._keeper: RouterSync | None = None
-        self._transport = get_rpc_transport(conf, self._make_up_for_missed_casts)
+        self._sync: RouterSync | None = None
+        self._transport = get_rpc_transport(conf, self._resync_after_gap)
         self._executables = Executables(settings.executables, settings.executable_timeout)
         self._servers: list[Any] = []
         self._loops: list[Callable[[], None]] = []
@@ -36,7 +38,7 @@ class Agent:
             self._report(COMPUTE)
 
     def start(self) -> None:
-        """Waits for the broker, if there is one. It listens before a report can bring work."""
+        """Starts listening, which waits for the broker, and only then starts reporting."""
         for server in self._servers:
             server.start()
         for loop in self._loops:
@@ -55,21 +57,20 @@ class Agent:
             server.wait()
 
     def _add_l3(self) -> None:
-        memory = RouterStore(state_path(self._conf), self._settings.host)
-        keeper = RouterSync(self._settings, Client(self._transport), self._executables, memory)
-        self._keeper = keeper
-        self._loops.append(keeper.run_forever)
-        self._serve(targets.L3_AGENT_TOPIC, L3Endpoint(keeper.hint))
-        self._report(L3, keeper.resync)
+        store = RouterStore(state_path(self._conf), self._settings.host)
+        sync = RouterSync(self._settings, Client(self._transport), self._executables, store)
+        self._sync = sync
+        self._loops.append(sync.run_forever)
+        self._serve(targets.L3_AGENT_TOPIC, L3Endpoint(sync.hint))
+        self._report(L3, sync.resync)
 
-    def _make_up_for_missed_casts(self) -> None:
-        if self._keeper:
-            self._keeper.resync(take_unbound=False)
+    def _resync_after_gap(self) -> None:
+        if self._sync:
+            self._sync.resync(take_unbound=False)
 
     def _serve(self, topic: str, endpoint: object) -> None:
-        target = oslo_messaging.Target(
-            self._conf.control_exchange, topic, server=self._settings.host
-        )
+        exchange, host = self._conf.control_exchange, self._settings.host
+        target = oslo_messaging.Target(exchange, topic, server=host)
         self._servers.append(oslo_messaging.get_rpc_server(self._transport, target, [endpoint]))
 
     def _report(self, role: str, resync: Callable[[bool], None] | None = None) -> None:

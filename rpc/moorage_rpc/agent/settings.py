@@ -46,7 +46,8 @@ OPTS = [
         help="Whether the agent takes routers that have no gateway.",
     ),
     cfg.StrOpt(
-        "gateway_external_network_id", help="The one external network it serves. Unset: any."
+        "gateway_external_network_id",
+        help="The one external network that the agent serves. Unset: any.",
     ),
     cfg.StrOpt("apply_router", help="The executable that creates or updates a router."),
     cfg.StrOpt("remove_router", help="The executable that removes a router."),
@@ -71,6 +72,8 @@ _CONFIGURATIONS = ("agent_mode", "handle_internal_only_routers", "gateway_extern
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
+    """The agent's checked options."""
+
     host: str
     roles: frozenset[str]
     report_interval: float
@@ -82,7 +85,7 @@ class Settings:
     executable_timeout: float
 
     def state(self, role: str) -> dict[str, Any]:
-        """What the agent reports about itself in that role."""
+        """Returns what the agent reports about itself in a role."""
         state = {"host": self.host, "availability_zone": self.availability_zone}
         if role == COMPUTE:
             return {**state, "agent_type": "compute"}
@@ -95,7 +98,7 @@ def register(conf: cfg.ConfigOpts) -> None:
 
 
 def load(conf: config.Configuration) -> Settings:
-    """Refuses a misspelt option, and a bad value now instead of at first use."""
+    """Reads the settings, and refuses a misspelt option or a bad value."""
     defaults = [*config.OPTS, *config.MESSAGING_DEFAULTS, *_DOWN_TIMES]
     option_names.check(conf, [("DEFAULT", defaults), *list_opts()])
     shared = config.values(conf, "DEFAULT", ["host"])
@@ -124,7 +127,7 @@ def load(conf: config.Configuration) -> Settings:
 
 
 def _values(conf: cfg.ConfigOpts, section: str, opts: Sequence[cfg.Opt]) -> dict[str, Any]:
-    """An empty number, which oslo.config reads as None, means the default."""
+    """Reads options. An empty number, which oslo.config reads as None, means the default."""
     found = config.values(conf, section, [opt.dest for opt in opts])
     return {opt.dest: opt.default if found[opt.dest] is None else found[opt.dest] for opt in opts}
 
@@ -137,5 +140,5 @@ def _executable(action: str, value: str) -> Path:
 
 
 def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
-    """The entry point of oslo-config-generator."""
+    """Lists the options for oslo-config-generator."""
     return [(SECTION, OPTS)]

@@ -24,7 +24,7 @@ class LocalDriver(base.BaseDriver):  # type: ignore[misc]
     """Routes by topic and server, as a broker's topic exchange would."""
 
     def require_features(self, requeue: bool = False) -> None:
-        """Requeueing, the only optional feature, is supported."""
+        """Accepts every feature, since requeueing is the only optional one."""
 
     @property
     def _folder(self) -> Path:
@@ -46,7 +46,7 @@ class LocalDriver(base.BaseDriver):  # type: ignore[misc]
             with contextlib.closing(Connection.connect(self._folder, timeout)) as connection:
                 connection.write(msgspec.json.encode(header), payload)
                 reply = json.loads(connection.read())
-        except (TimeoutError, BlockingIOError):  # the latter while it waited to be accepted
+        except (TimeoutError, BlockingIOError):  # BlockingIOError: timed out in the accept backlog
             raise oslo_messaging.MessagingTimeout(f"No reply from {header.route}") from None
         except OSError as error:
             raise oslo_messaging.MessageDeliveryFailure(
@@ -77,7 +77,7 @@ class LocalDriver(base.BaseDriver):  # type: ignore[misc]
         return base.PollStyleListenerAdapter(listener, batch_size, batch_timeout)
 
     def cleanup(self) -> None:
-        """No connection outlives its message or its listener."""
+        """Does nothing, since each connection closes with its message or its listener."""
 
 
 class _Listener(Inbox):
@@ -89,7 +89,7 @@ class _Listener(Inbox):
         self._connection: Connection | None = None
         self._closed, self._tried = threading.Event(), threading.Event()
         threading.Thread(target=self._receive_until_closed, daemon=True).start()
-        self._tried.wait()  # so that whatever is sent after `start()` returns is heard
+        self._tried.wait()  # so that whatever is sent after `start()` returns is received
 
     def cleanup(self) -> None:
         self._closed.set()

@@ -21,18 +21,22 @@ SOCKET_NAME = "moorage.sock"
 
 
 class Send(msgspec.Struct, tag=True):
+    """The first line of a connection that sends one call or cast."""
+
     route: str
     is_call: bool = False
 
 
 class Subscribe(msgspec.Struct, tag=True):
+    """The first line of a connection that receives messages."""
+
     routes: list[str]
     pool: str = ""  # subscribers in one pool take turns; each pool gets every message
 
 
 @contextlib.contextmanager
 def address(folder: Path) -> Iterator[str]:
-    """A name for the socket that fits `sun_path`, however deep the folder lies."""
+    """Yields a name for the socket that fits `sun_path`, however long the folder's path is."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         yield f"/proc/self/fd/{descriptor}/{SOCKET_NAME}"
@@ -41,7 +45,7 @@ def address(folder: Path) -> Iterator[str]:
 
 
 class Connection:
-    """A connected socket. One thread reads it; any may write."""
+    """A connected socket that carries lines. One thread reads it; any may write."""
 
     def __init__(self, connected: socket.socket) -> None:
         self._socket = connected

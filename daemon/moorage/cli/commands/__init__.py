@@ -1,4 +1,4 @@
-"""The commands, by noun."""
+"""Collects the commands from every file in this package."""
 
 import importlib
 import pkgutil

@@ -1,4 +1,4 @@
-"""The daemon, its database and its configuration."""
+"""Commands for the daemon, its database and its configuration."""
 
 import contextlib
 import os
@@ -10,6 +10,12 @@ from moorage.cli.command import Commands, Session, arg
 from moorage_rpc import private_files
 
 commands = Commands()
+
+
+def _engine(session: Session) -> Any:
+    from moorage.db import engine
+
+    return engine.create_engine(engine.database_url(session.conf))
 
 
 @commands.add("ping", show=print)
@@ -27,9 +33,9 @@ def daemon_list(session: Session) -> Any:
 @commands.add("db sync")
 def db_sync(session: Session) -> None:
     """Create or upgrade the schema. Needs no daemon."""
-    from moorage.db import engine, schema
+    from moorage.db import schema
 
-    schema.sync(engine.create_engine(engine.database_url(session.conf)))
+    schema.sync(_engine(session))
 
 
 def _show_sections(sections: dict[str, dict[str, Any]]) -> None:
@@ -67,28 +73,28 @@ def audit(session: Session, live: bool) -> Any:
 
 
 def _audit_database(session: Session) -> Any:
-    from moorage.db import engine, schema
+    from moorage.db import schema
     from moorage.db.database import Database
     from moorage.db.store import Store
     from moorage.service import audit
     from moorage.service.cloud import Cloud
 
-    source = engine.create_engine(engine.database_url(session.conf))
+    source = _engine(session)
     with schema.connect(source) as connection:
         schema.check(connection)
     cloud = Cloud(Store(Database(source)), session.conf)
     with contextlib.closing(cloud.store):
         with cloud.store.reading():
-            pass  # the check itself needs no transaction, which the database would soon end
+            pass  # loads the cache; the database would end a transaction as long as the audit
         return audit.breaches(cloud)
 
 
 @commands.add("export", arg("file", help="The file to write. It must not exist."))
 def export(session: Session, file: str) -> None:
     """Write all state, as of one moment, to a file. Daemons may go on running."""
-    from moorage.db import engine, transfer
+    from moorage.db import transfer
 
-    lines = transfer.export_lines(engine.create_engine(engine.database_url(session.conf)))
+    lines = transfer.export_lines(_engine(session))
     # Only its owner may read it: settings and user data can hold secrets.
     with open(file, "x", opener=private_files.opener) as out:
         try:
@@ -105,10 +111,8 @@ def export(session: Session, file: str) -> None:
 )
 def import_(session: Session, file: str) -> int:
     """Fill an empty database from an export."""
-    from moorage.db import engine, transfer
+    from moorage.db import transfer
 
     with Path(file).open(encoding="utf-8-sig") as text:
         lines = iter(lambda: text.readline(transfer.LONGEST_LINE + 1), "")
-        return transfer.import_lines(
-            engine.create_engine(engine.database_url(session.conf)), lines, file
-        )
+        return transfer.import_lines(_engine(session), lines, file)

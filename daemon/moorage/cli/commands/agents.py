@@ -1,4 +1,4 @@
-"""Agents."""
+"""Commands for agents."""
 
 import time
 from typing import Any
@@ -26,7 +26,7 @@ show_agents = output.table(
 
 
 def find_agent(session: Session, name: str, kind: str | None) -> str:
-    """The id of the one agent that has this host or id."""
+    """Returns the id of the one agent that has this host or id."""
     agents = session.client.list_agents(filters={"agent_type": [_TYPES[kind]]} if kind else None)
     found: list[str] = [agent["id"] for agent in agents if name in (agent["host"], agent["id"])]
     if not found:
@@ -60,7 +60,7 @@ def agent_list(
     show=print,
 )
 def agent_report(session: Session, host: str, kind: str, zone: str | None, mode: str) -> str:
-    """Send one heartbeat in an agent's name."""
+    """Send one heartbeat on behalf of an agent."""
     state = {"host": host, "agent_type": _TYPES[kind], "availability_zone": zone}
     return session.client.report_state({**state, "configurations": {"agent_mode": mode}})
 
@@ -73,7 +73,7 @@ def agent_open(session: Session, agent: str, kind: str | None) -> Any:
 
 @commands.add("agent close", _AGENT, _TYPE)
 def agent_close(session: Session, agent: str, kind: str | None) -> Any:
-    """Close an agent to new work. What it has stays."""
+    """Close an agent to new work. It keeps the work that it has."""
     return session.client.update_agent(find_agent(session, agent, kind), False)
 
 
@@ -89,14 +89,10 @@ def agent_delete(session: Session, agent: str, kind: str | None) -> None:
     session.client.delete_agent(find_agent(session, agent, kind))
 
 
-def _show_accepted(hosts: list[str]) -> None:
-    output.print_table(["accepted_for"], ([host] for host in hosts))
-
-
 @commands.add(
     "db accept",
     arg("hosts", nargs="*", metavar="HOST", help="Only these L3 agents. Default: all."),
-    show=_show_accepted,
+    show=lambda hosts: output.print_table(["accepted_for"], ([host] for host in hosts)),
 )
 def db_accept(session: Session, hosts: list[str]) -> Any:
     """Declare this database the right one, so that agents remove the routers that it lacks."""

@@ -1,4 +1,4 @@
-"""The inventory."""
+"""Commands for hosts and the inventory."""
 
 from typing import Any
 
@@ -16,10 +16,8 @@ commands = Commands()
 def inventory_load(session: Session, file: str) -> Any:
     """Add or replace hosts, aggregates and server groups."""
     from moorage.placement.records import Inventory
-    from moorage.records import parse
 
-    data = files.read_data(file)
-    parse(data, Inventory, file)  # whole, before the first part is sent
+    data = files.read_data(file, Inventory)  # checked whole, since it may be sent in parts
     session.client.update_inventory(**data)
     return {kind: len(records) for kind, records in data.items()}
 
@@ -37,7 +35,7 @@ def inventory_load(session: Session, file: str) -> Any:
     ),
 )
 def host_list(session: Session) -> Any:
-    """List the hosts, with claims counted into their use."""
+    """List the hosts and their use, including claims."""
     return session.client.list_hosts()
 
 

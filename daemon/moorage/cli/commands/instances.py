@@ -1,4 +1,4 @@
-"""Placing instances."""
+"""Commands that place instances and explain placement."""
 
 import argparse
 import uuid
@@ -18,11 +18,11 @@ REQUEST = (
     arg("--zone", help="An availability zone."),
     arg("--group", help="A server group's uuid."),
 )
-INVENTORY = arg("--inventory", metavar="FILE", help="Judge this inventory, with no daemon.")
+INVENTORY = arg("--inventory", metavar="FILE", help="Use this inventory file, with no daemon.")
 
 
-def judge_for(session: Session, inventory: str | None) -> Any:
-    """The daemon's client, or its stand-in for a file."""
+def _scheduler(session: Session, inventory: str | None) -> Any:
+    """Returns the daemon's client or, given an inventory file, an offline substitute."""
     if inventory is None:
         return session.client
     from moorage.cli.offline import OfflinePlacement
@@ -33,13 +33,11 @@ def judge_for(session: Session, inventory: str | None) -> Any:
 def build_request(
     uuids: list[str], file: str | None, zone: str | None, group: str | None, **flavor: int
 ) -> dict[str, Any]:
-    """The arguments of `select_destinations`."""
+    """Builds the arguments of `select_destinations`."""
     if file:
         from moorage.placement.request import Query
-        from moorage.records import parse
 
-        parse(request := files.read_data(file), Query, file)
-        return dict(request)
+        return dict(files.read_data(file, Query))
     spec = {"instance_uuids": uuids, "instance_type": flavor}
     return {
         "request_spec": {**spec, "instance_properties": {"availability_zone": zone}},
@@ -124,11 +122,11 @@ def explain(session: Session, requests: str, inventory: str | None) -> Any:
     from moorage.placement.request import Query
     from moorage.records import parse
 
-    judge, answers = judge_for(session, inventory), []
+    scheduler, answers = _scheduler(session, inventory), []
     for place, request in files.read_lines(requests):
         parse(request, Query, place)
         try:
-            answers.append(judge.explain(**request))
+            answers.append(scheduler.explain(**request))
         except MoorageError as error:
             raise InvalidRequest(f"{place}: {error}") from None
     return answers
@@ -137,7 +135,7 @@ def explain(session: Session, requests: str, inventory: str | None) -> Any:
 @commands.add("instance count", *REQUEST, INVENTORY, show=lambda found: print(found["count"]))
 def instance_count(session: Session, inventory: str | None, **options: Any) -> Any:
     """Count how many more such instances would fit."""
-    return judge_for(session, inventory).count_capacity(**build_request(["any"], **options))
+    return _scheduler(session, inventory).count_capacity(**build_request(["any"], **options))
 
 
 def _flavor(text: str) -> dict[str, Any]:
@@ -173,8 +171,8 @@ _USUAL_FLAVORS = ["small=1x2048x20", "medium=2x4096x40", "large=4x8192x80", "xla
 def capacity(
     session: Session, flavors: list[Any], flavors_file: str | None, lose: int, inventory: str | None
 ) -> Any:
-    """Show the room by flavor and zone: now, with the largest hosts lost, and once evacuated."""
+    """Count what fits by flavor and zone: now, after losing hosts, and after evacuating them."""
     if flavors_file:
         flavors += files.read_flavors(flavors_file).values()
     chosen = flavors or [_flavor(each) for each in _USUAL_FLAVORS]
-    return judge_for(session, inventory).report_capacity(chosen, lose)
+    return _scheduler(session, inventory).report_capacity(chosen, lose)

@@ -1,4 +1,4 @@
-"""Failover and maintenance."""
+"""Commands for failover and maintenance."""
 
 import argparse
 import re
@@ -32,15 +32,10 @@ def _follow(session: Session, queue: str, moves: list[dict[str, Any]]) -> None:
         while tasks := [
             t for q in session.client.list_queues() if q["name"] == queue for t in q["tasks"]
         ]:
-            left = {
-                (i, host) for host in sources for i in session.client.list_router_ids_on_host(host)
-            }
-            words = (
-                f"Waiting for {tasks[0]['waiting_for']}" if tasks[0]["waiting_for"] else "Moving"
-            )
-            progress.update(
-                bar, completed=len(planned - left), description=escape(output.text(words))
-            )
+            ids_on = session.client.list_router_ids_on_host
+            done = planned - {(each, host) for host in sources for each in ids_on(host)}
+            state = f"Waiting for {reason}" if (reason := tasks[0]["waiting_for"]) else "Moving"
+            progress.update(bar, completed=len(done), description=escape(output.text(state)))
             time.sleep(0.3)
         progress.update(bar, completed=len(moves), description="Done")
 
@@ -72,7 +67,7 @@ def agent_drain(
 
 @commands.add("agent restore", HOST, _RATE, _DRY_RUN, _WAIT, show=_show_moves)
 def agent_restore(
-    session: Session, host: str, rate: float | None, wait: bool, dry_run: bool = False
+    session: Session, host: str, rate: float | None, wait: bool, dry_run: bool
 ) -> Any:
     """Open an L3 agent, and bring back the routers that a drain or a failover took."""
     moves = session.client.restore_agent(host, rate, dry_run)
@@ -83,7 +78,7 @@ def agent_restore(
 
 @commands.add("router rebalance", _RATE, _DRY_RUN, _WAIT, show=_show_moves)
 def router_rebalance(session: Session, rate: float | None, dry_run: bool, wait: bool) -> Any:
-    """Even the agents' load with the fewest moves."""
+    """Even out the agents' load with the fewest moves."""
     moves = session.client.rebalance_routers(dry_run, rate)
     if wait and not dry_run:
         _follow(session, "rebalance", moves)
@@ -107,7 +102,7 @@ def _duration(text: str) -> float:
     ),
 )
 def failover_pause(session: Session, seconds: float | None) -> None:
-    """Hold every failover back."""
+    """Pause all failover."""
     session.client.pause_failover(seconds)
 
 
@@ -121,9 +116,8 @@ def _show_failover(status: dict[str, Any]) -> None:
     output.fields({name: value for name, value in status.items() if name != "dead"})
     if status["dead"]:
         print()
-        output.table("host", "routers", "waiting_for", movable=lambda d: len(d["moves"]))(
-            status["dead"]
-        )
+        show = output.table("host", "routers", "waiting_for", movable=lambda d: len(d["moves"]))
+        show(status["dead"])
 
 
 @commands.add("failover status", show=_show_failover)

@@ -1,4 +1,4 @@
-"""Networks, ports and floating IPs."""
+"""Commands for networks, ports and floating IPs."""
 
 from typing import Any
 
@@ -9,7 +9,12 @@ from moorage_rpc.exceptions import InvalidRequest
 commands = Commands()
 
 _NETWORK = arg("network", help="The network's name or id.")
-_ID = arg("--id", dest="own_id", metavar="ID", help="Its id, which makes a repeat harmless.")
+_ID = arg(
+    "--id",
+    dest="own_id",
+    metavar="ID",
+    help="Its id, which makes a retry safe.",
+)
 
 _show_networks = output.table(
     "name", "id", "external", subnets=lambda n: [s["cidr"] for s in n["subnets"]]
@@ -90,7 +95,7 @@ def port_delete(session: Session, port: str) -> None:
 
 @commands.add("floating-ip create", _NETWORK, _ID, show=lambda made: _show_floating_ips([made]))
 def floating_ip_create(session: Session, network: str, own_id: str | None) -> Any:
-    """Take an address of an external network."""
+    """Allocate a floating IP from an external network."""
     return session.client.create_floating_ip(network, own_id)
 
 
@@ -102,5 +107,5 @@ def floating_ip_list(session: Session) -> Any:
 
 @commands.add("floating-ip delete", arg("floating_ip", help="The floating IP's id."))
 def floating_ip_delete(session: Session, floating_ip: str) -> None:
-    """Give back a floating IP that is not in use."""
+    """Release a floating IP that is not in use."""
     session.client.delete_floating_ip(floating_ip)

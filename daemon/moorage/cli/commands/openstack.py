@@ -1,4 +1,4 @@
-"""Working with a real OpenStack."""
+"""Commands for working beside a real OpenStack."""
 
 import json
 from typing import Any
@@ -51,9 +51,7 @@ def _show_report(report: dict[str, Any]) -> None:
     if not report["compared"]:
         print("No request has been compared yet.")
         return
-    print(
-        f"moorage agrees with Nova on {report['agreement']:.1%} of {report['compared']} instances."
-    )
+    print("moorage agrees with Nova on {agreement:.1%} of {compared} instances.".format(**report))
     if report["differences"]:
         output.table("instance_uuid", "nova", "moorage", "difference")(report["differences"])
 

@@ -1,4 +1,4 @@
-"""Queues, modules and packages."""
+"""Commands for queues, modules and packages."""
 
 from pathlib import Path
 from typing import Any
@@ -28,10 +28,12 @@ def _show_queues(queues: list[dict[str, Any]]) -> None:
 
 
 @commands.add(
-    "queue list", arg("--watch", action="store_true", help="Every second."), show=_show_queues
+    "queue list",
+    arg("--watch", action="store_true", help="Refresh every second."),
+    show=_show_queues,
 )
 def queue_list(session: Session, watch: bool) -> Any:
-    """List all slow work, and why it waits."""
+    """List the tasks in all queues, and why they wait."""
     if watch:
         output.watch(session.client.list_queues, _show_queues, session.is_json)
     return session.client.list_queues()
@@ -53,7 +55,7 @@ def task_skip(session: Session, task: str) -> None:
     "module list", show=output.table("name", "version", "weight", "critical", "status", "reason")
 )
 def module_list(session: Session) -> Any:
-    """List the modules, and how each stands."""
+    """List the modules and their status."""
     return session.client.list_modules()
 
 
@@ -97,15 +99,14 @@ def package_list(session: Session) -> Any:
     "package install",
     _PACKAGE,
     arg("package_version", metavar="version", help="A folder in packages_dir/PACKAGE."),
-    arg("--settings", metavar="FILE", help="JSON or YAML. Default: those that it has."),
+    arg("--settings", metavar="FILE", help="JSON or YAML. Default: its current settings."),
 )
 def package_install(
     session: Session, package: str, package_version: str, settings: str | None
 ) -> None:
     """Install a package, or change its version or settings."""
-    session.client.install_package(
-        package, package_version, files.read_data(settings) if settings else None
-    )
+    values = files.read_data(settings) if settings else None
+    session.client.install_package(package, package_version, values)
 
 
 @commands.add("package remove", _PACKAGE)

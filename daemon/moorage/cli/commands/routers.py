@@ -1,4 +1,4 @@
-"""Routers and their bindings."""
+"""Commands for routers and their bindings."""
 
 from typing import Any
 
@@ -98,7 +98,7 @@ def router_ids(session: Session, host: str, routers: list[str]) -> Any:
 
 @commands.add("router adopt", HOST, _ONLY, show=output.lines)
 def router_adopt(session: Session, host: str, routers: list[str]) -> Any:
-    """Give an agent the routers that lack one, as its own sync would."""
+    """Bind the unbound routers to an agent, as its own sync would."""
     return session.client.auto_schedule_routers(host, routers)
 
 
@@ -113,7 +113,7 @@ _CANDIDATES = arg("candidates", nargs="*", metavar="HOST", help="Only these host
 
 @commands.add("router schedule", ROUTER, _CANDIDATES, show=output.lines)
 def router_schedule(session: Session, router: str, candidates: list[str]) -> Any:
-    """Give a router the bindings that it lacks."""
+    """Bind a router to as many agents as it still needs."""
     return session.client.schedule_router(router, candidates)
 
 
@@ -141,14 +141,13 @@ def router_state(session: Session, router: str, host: str, state: str) -> None:
 
 
 def _show_why(found: dict[str, Any]) -> None:
-    parked = " It was unbound by hand, and is not bound again unasked." if found["parked"] else ""
+    parked = " It was unbound by hand, and is not rebound automatically." if found["parked"] else ""
     print(f"{found['id']} is on {', '.join(found['hosts']) or 'no agent'}.{parked}\n")
     output.table("host", "routers", "eligible", "reason")(found["agents"])
     if found["moves"]:
         print()
-        output.table("from", "to", "reason", "request_id", at=lambda m: output.moment(m["at"]))(
-            found["moves"]
-        )
+        moves = [move | {"at": output.moment(move["at"])} for move in found["moves"]]
+        output.table("from", "to", "reason", "request_id", "at")(moves)
 
 
 @commands.add("router why", ROUTER, show=_show_why)

@@ -1,4 +1,4 @@
-"""Servers."""
+"""Commands for servers."""
 
 import time
 from typing import Any
@@ -10,7 +10,9 @@ commands = Commands()
 
 _FILE = arg("file", help="The server as JSON or YAML.")
 _NAME = arg("name", help="The server's name.")
-WAIT = arg("--wait", action="store_true", help="Wait for the outcome, and fail if it is a fault.")
+WAIT = arg(
+    "--wait", action="store_true", help="Wait for the outcome, and fail if the server has a fault."
+)
 
 show_servers = output.table(
     "name",
@@ -24,7 +26,7 @@ show_servers = output.table(
 
 
 def settled(session: Session, name: str) -> dict[str, Any]:
-    """The server once no work on it is left. A fault makes the command fail."""
+    """Waits until a server is active or in error. A fault makes the command fail."""
     while (server := session.client.show_server(name))["status"] not in ("ACTIVE", "ERROR"):
         time.sleep(0.1)
     session.status |= bool(server["fault"])
@@ -32,11 +34,9 @@ def settled(session: Session, name: str) -> dict[str, Any]:
 
 
 def _read(file: str) -> Any:
-    from moorage.records import parse
     from moorage.servers.spec import ServerSpec
 
-    parse(server := files.read_data(file), ServerSpec, file)
-    return server
+    return files.read_data(file, ServerSpec)
 
 
 @commands.add("server apply", _FILE, WAIT, show=lambda server: show_servers([server]))

@@ -1,9 +1,9 @@
-"""Replays a trace offline."""
+"""The command that replays a trace of VMs offline."""
 
 from typing import Any
 
 from moorage.cli import files, output
-from moorage.cli.command import Commands, Session, arg
+from moorage.cli.command import Commands, Session, arg, repeated
 
 commands = Commands()
 
@@ -23,13 +23,7 @@ def _show(result: dict[str, Any]) -> None:
         metavar="CSV",
         help="VMs with created_s, deleted_s, vcpus and memory_mb. It may be a .gz file.",
     ),
-    arg(
-        "--compare",
-        action="append",
-        default=[],
-        metavar="CONF",
-        help="Replay with this configuration file too. May be repeated.",
-    ),
+    repeated("--compare", metavar="CONF", help="Also try this configuration. May be repeated."),
     arg("--plot", metavar="FILE", help="Draw the hosts in use, as .png, .svg or .pdf."),
     show=_show,
 )

@@ -1,4 +1,4 @@
-"""How the cloud stands, and what happens in it."""
+"""Commands that show the cloud's status and follow its events."""
 
 import fnmatch
 import itertools
@@ -57,7 +57,7 @@ def _show_status(status: dict[str, Any]) -> None:
 
 
 @commands.add(
-    "status", arg("--watch", action="store_true", help="Every second."), show=_show_status
+    "status", arg("--watch", action="store_true", help="Refresh every second."), show=_show_status
 )
 def status(session: Session, watch: bool) -> Any:
     """Show the daemons, each zone's use, the L3 agents' routers, and what is stuck and why."""
@@ -73,7 +73,7 @@ def status(session: Session, watch: bool) -> Any:
     arg("--count", type=int, metavar="N", help="Stop after this many."),
 )
 def events(session: Session, patterns: list[str], request: str | None, count: int | None) -> None:
-    """Follow the notifications, without taking them from other listeners. As JSON, one a line."""
+    """Print notifications as they come, one on each line. Other listeners still get them."""
     from moorage.service import tap
 
     if count is not None and count < 1:
@@ -82,10 +82,10 @@ def events(session: Session, patterns: list[str], request: str | None, count: in
         if not fnmatch.filter(EVENTS, pattern):
             raise InvalidRequest(f"No event is called {pattern}; there are {', '.join(EVENTS)}")
     wanted = {name for pattern in patterns or ["*"] for name in fnmatch.filter(EVENTS, pattern)}
-    heard = tap.follow(session.conf, lambda: print("Listening.", file=sys.stderr))
+    received = tap.follow(session.conf, lambda: print("Listening.", file=sys.stderr))
     matching = (
         event
-        for event in heard
+        for event in received
         if event["event_type"] in wanted and request in (None, event["payload"]["request_id"])
     )
     for event in itertools.islice(matching, count):

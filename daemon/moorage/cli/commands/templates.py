@@ -1,4 +1,4 @@
-"""Heat templates."""
+"""Commands for Heat templates."""
 
 import argparse
 import functools
@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from moorage.cli import files, output
-from moorage.cli.command import Commands, Session, arg
+from moorage.cli.command import Commands, Session, arg, repeated
 from moorage.cli.commands.servers import WAIT, settled, show_servers
+from moorage_rpc.exceptions import MoorageError
+from moorage_rpc.inputs import read_text
 
 if TYPE_CHECKING:
     from moorage.servers.heat.stack import Stack
@@ -25,21 +27,17 @@ def _assignment(text: str) -> tuple[str, str]:
 
 _INPUTS = (
     arg("file", help="A Heat (HOT) template."),
-    arg(
+    repeated(
         "--parameter",
         dest="parameters",
-        action="append",
-        default=[],
         type=_assignment,
         metavar="NAME=VALUE",
         help="A parameter's value; it wins over environment files.",
     ),
-    arg(
+    repeated(
         "-e",
         "--environment",
         dest="environments",
-        action="append",
-        default=[],
         metavar="FILE",
         help="A Heat environment file; later ones win.",
     ),
@@ -49,11 +47,7 @@ _INPUTS = (
 
 
 def _read(path: str) -> Any:
-    """Heat's files are YAML under many suffixes."""
-    from moorage import documents
-
-    is_json = path.lower().endswith(".json")
-    return files.read_data(path) if is_json else documents.load(files.read_text(path), path)
+    return files.read_data(path, is_yaml=not path.lower().endswith(".json"))  # as Heat does
 
 
 def _translator(
@@ -63,8 +57,7 @@ def _translator(
     environments: list[str],
     stack: str | None,
 ) -> Callable[..., "Stack"]:
-    """`translate`, with the files read and all but `is_masked` given."""
-    from moorage import documents
+    """Reads the files, and returns `translate` with every argument but `is_masked` bound."""
     from moorage.records import parse
     from moorage.servers.heat.template import Environment, parse_template
     from moorage.servers.heat.translate import translate
@@ -76,7 +69,7 @@ def _translator(
         name,
         [parse(_read(each), Environment, each) for each in environments],
         dict(parameters),
-        lambda path: documents.read_text(Path(file).parent / path),
+        lambda path: read_text(Path(file).parent / path),
         functools.partial(identify, name),
     )
 
@@ -122,12 +115,8 @@ def _show_applied(result: dict[str, Any]) -> None:
     _show_skipped(result)
 
 
-_ADOPT = arg(
-    "--adopt",
-    action="append",
-    default=[],
-    metavar="SERVER",
-    help="Let the stack take over this server, which belongs to no other stack or module.",
+_ADOPT = repeated(
+    "--adopt", metavar="SERVER", help="Take over this server, if no other stack or module owns it."
 )
 
 
@@ -138,7 +127,6 @@ def template_apply(
     """Create or update the networks, ports, floating IPs and servers of a Heat template."""
     from moorage.masking import masked, masking, without_secrets
     from moorage.servers.heat.translate import stable_id
-    from moorage_rpc.exceptions import MoorageError
 
     stack = _translator(stable_id, **inputs)()
     stack.refuse_if_incomplete()
@@ -148,7 +136,7 @@ def template_apply(
         _fit_to_backend(session, stack, flavors)
         try:
             reply = session.client.apply_stack(stack.request() | source | {"adopt": adopt})
-        except MoorageError as error:  # a remote error's class has a message that cannot change
+        except MoorageError as error:  # a remote error's message cannot be changed in place
             raise MoorageError(f"{stack.file}: {error}") from None
         servers = reply["servers"]
         if wait:
@@ -163,7 +151,7 @@ def template_apply(
 
 
 def _fit_to_backend(session: Session, stack: "Stack", flavors: str | None) -> None:
-    """Gives the servers their sizes, and checks the stack against what the daemon can do."""
+    """Sets the servers' sizes, and checks the stack against what the daemon can build."""
     from moorage.servers.heat.translate import size_servers, stable_id
     from moorage.servers.heat.validation import check_against, check_for_openstack
 
@@ -179,7 +167,7 @@ def _fit_to_backend(session: Session, stack: "Stack", flavors: str | None) -> No
 
 
 def _is_openstack(session: Session, unused_name: str) -> bool:
-    """The daemon's configuration may not be this command's, but its plans name the back end."""
+    """Asks the daemon, whose configuration may differ from this command's, for its back end."""
     sizes = {"vcpus": 1, "memory_mb": 1, "root_gb": 1}
     plan = session.client.plan_server({"name": unused_name, "flavor": sizes, "image": "any"})
     return plan.get("backend") == "openstack"

@@ -8,31 +8,33 @@ from typing import Any, NoReturn
 
 from moorage_rpc.exceptions import InvalidRequest
 
-_MOST_VALUES = 1_000_000
-_MOST_CHARACTERS = 64 * 2**20
+_MAX_VALUES = 1_000_000
+_MAX_CHARACTERS = 64 * 2**20
 _MATCHING_SECONDS = 2.0
 
 
 class PastLimit(InvalidRequest):
-    """Its message quotes no value of the template."""
+    """A template is past a limit. The message quotes none of its values."""
 
 
 class Budget:
+    """The values, text and matching time that a template may still use."""
+
     def __init__(self) -> None:
-        self._values, self._characters = _MOST_VALUES, _MOST_CHARACTERS
+        self._values, self._characters = _MAX_VALUES, _MAX_CHARACTERS
         self._seconds = _MATCHING_SECONDS
 
     def spend(self, values: int = 0, characters: int = 0) -> None:
-        """Call it before making them."""
+        """Counts values and characters. Call it before creating them."""
         self._values -= values
         self._characters -= characters
         if self._values < 0:
-            raise PastLimit(f"the template is past the limit of {_MOST_VALUES:,} evaluated values")
+            raise PastLimit(f"the template is past the limit of {_MAX_VALUES:,} evaluated values")
         if self._characters < 0:
             raise PastLimit("the template is past the limit of 64 MiB of evaluated text")
 
     def spend_on(self, value: Any) -> None:
-        """Counts all that is in a value, a part that it holds twice included."""
+        """Counts everything in a value. A part that occurs twice counts twice."""
         level = [value]
         while level:
             self.spend(len(level), sum(len(each) for each in level if isinstance(each, str)))
@@ -44,15 +46,11 @@ class Budget:
 
     @contextlib.contextmanager
     def matching(self) -> Iterator[None]:
-        """Limits the CPU time of regular expressions, which only a signal can interrupt.
-
-        So it needs the main thread.
-        """
+        """Limits the CPU time of regular expressions. Its signal needs the main thread."""
 
         def refuse(*_: object) -> NoReturn:
-            raise PastLimit(
-                f"the template is past the limit of {_MATCHING_SECONDS:g} s for matching patterns"
-            )
+            limit = f"{_MATCHING_SECONDS:g} s for matching patterns"
+            raise PastLimit(f"the template is past the limit of {limit}")
 
         if self._seconds <= 0:
             refuse()

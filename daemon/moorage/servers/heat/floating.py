@@ -1,4 +1,4 @@
-"""Moves each of Heat's ways to attach a floating IP into the `floating_ip` of an item."""
+"""Turns each of Heat's ways to attach a floating IP into `floating_ip` in a `networks` item."""
 
 from typing import Any
 

@@ -17,11 +17,15 @@ _INDEX = re.compile(r"0|-?[1-9][0-9]{0,9}")
 
 
 class _Replacement(Record, frozen=True):
+    """The arguments of `str_replace`."""
+
     template: str
     params: Json
 
 
 class _Repetition(Record, frozen=True):
+    """The arguments of `repeat`."""
+
     template: Any
     for_each: dict[str, list[Any] | Json]
     permutations: bool = True
@@ -34,13 +38,13 @@ def _text(value: Any) -> str:
 
 
 def _pattern(keys: Iterable[str]) -> re.Pattern[str]:
-    """Longest key first. With no key it matches nothing."""
+    """Matches any of the keys, the longest first. With no key it matches nothing."""
     ordered = sorted(filter(None, keys), key=len, reverse=True)
     return re.compile("|".join(map(re.escape, ordered)) or "(?!)")
 
 
 def _replaced(template: Any, pattern: re.Pattern[str], params: Json, budget: Budget) -> Any:
-    """One pass, so that what is put in is never replaced again."""
+    """Replaces keys in one pass, so that inserted text is never replaced again."""
 
     def text_for(found: re.Match[str]) -> str:
         budget.spend(1, len(text := _text(params[found[0]])))
@@ -79,9 +83,8 @@ def _repeat(arguments: Any, budget: Budget) -> list[Any]:
 
 
 def _list_concat(arguments: Any, budget: Budget) -> list[Any]:
-    return [
-        each for part in msgspec.convert(arguments, list[list[Any] | None]) for each in part or ()
-    ]
+    parts = msgspec.convert(arguments, list[list[Any] | None])
+    return [each for part in parts for each in part or ()]
 
 
 def _list_join(arguments: Any, budget: Budget) -> str:
@@ -117,7 +120,7 @@ def _contains(arguments: Any, budget: Budget) -> bool:
 
 
 def follow(value: Any, path: list[Any]) -> Any:
-    """Raises `LookupError` where the path leads nowhere."""
+    """Follows a path of keys and indexes into a value, or raises `LookupError`."""
     for step in map(str, path):
         if isinstance(value, dict) and step in value:
             value = value[step]

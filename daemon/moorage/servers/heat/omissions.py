@@ -1,4 +1,4 @@
-"""What a template may say without moorage building it. Anything else that is unread is refused."""
+"""Decides which parts of a template moorage may leave out. Any other unread part is refused."""
 
 import fnmatch
 
@@ -25,7 +25,7 @@ _HARMLESS = {
     "OS::Neutron::Port": ("tags",),
 }
 
-# Properties that moorage does not read, each with the one value that says what it does anyway.
+# Properties that moorage does not read, each with the value that matches what it builds.
 _AS_BUILT: dict[str, Json] = {
     "OS::Nova::Server": {"user_data_format": "RAW"},
     "OS::Neutron::Net": {"admin_state_up": True, "port_security_enabled": True, "shared": False},
@@ -68,7 +68,7 @@ def block_unread(properties: Properties, kind: str, resource: Resource) -> None:
 
 
 def block_security_rules(stack: Stack, template: Template) -> None:
-    """A server would get only the name of the template's security group, and so run unfiltered."""
+    """Refuses a used security group that has rules, since moorage would not enforce them."""
     properties = {name: template.resources[name].properties or {} for name in stack.types}
     rules = [
         properties[name]

@@ -9,7 +9,7 @@ from moorage_rpc.exceptions import InvalidRequest
 
 
 def server_dependencies(stack: Stack, template: Template) -> dict[str, list[str]]:
-    """For each server, the servers that it depends on directly or through other resources."""
+    """Maps each server to those it depends on, directly or through other resources."""
     graph: dict[str, list[str]] = {}
     for name, resource in template.resources.items():
         place, given = f"{stack.place(name)}, depends_on", resource.depends_on or []

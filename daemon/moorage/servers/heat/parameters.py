@@ -15,15 +15,7 @@ from moorage.servers.heat.budget import Budget
 from moorage.servers.heat.template import Environment, Parameter, Template
 from moorage_rpc.exceptions import InvalidRequest
 
-_INVALID_RULE = (
-    ValueError,
-    TypeError,
-    AttributeError,
-    LookupError,
-    ArithmeticError,
-    RecursionError,
-    re.error,
-)
+_BAD_RULE = ValueError, TypeError, AttributeError, LookupError, ArithmeticError, RecursionError
 
 
 def hidden_names(template: Template, environments: Sequence[Environment]) -> set[str]:
@@ -34,7 +26,7 @@ def hidden_names(template: Template, environments: Sequence[Environment]) -> set
 def parameter_values(
     template: Template, environments: Sequence[Environment], given: Json, budget: Budget
 ) -> Json:
-    """A parameter with no value is left out. Later sources win."""
+    """Returns the checked value of each parameter that has one. Later sources win."""
     for each in environments:
         if any(way != "overwrite" for way in (each.parameter_merge_strategies or {}).values()):
             raise InvalidRequest("parameter_merge_strategies: only overwrite is supported")
@@ -58,7 +50,7 @@ def parameter_values(
 
 
 def immutable_digests(template: Template, values: Json) -> dict[str, str]:
-    """What lets the daemon see that an immutable parameter has changed, without its value."""
+    """Hashes the immutable parameters, so that the daemon sees a change but no value."""
     return {
         name: hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
         for name, value in values.items()
@@ -79,7 +71,7 @@ def _checked(parameter: Parameter, given: Any, place: str, is_hidden: bool, budg
             try:
                 with at(place):
                     is_met = _meets(value, kind, rule, convert, budget)
-            except _INVALID_RULE:
+            except (*_BAD_RULE, re.error):
                 raise InvalidRequest(f"{place}: {named} is not a valid constraint") from None
             if not is_met:
                 raise InvalidRequest(f"{place}: {shown} breaks the constraint {named}")
@@ -100,7 +92,7 @@ def _meets(value: Any, kind: str, rule: Any, convert: Callable[[Any], Any], budg
             return bool(float(rule.get("min", size)) <= size <= float(rule.get("max", size)))
         case "modulo":
             return bool(value % _number(rule["step"]) == _number(rule["offset"]))
-        case "description" | "custom_constraint":  # the latter asks a cloud, as the build will
+        case "description" | "custom_constraint":  # the build checks a custom one, in the cloud
             return True
     raise ValueError
 

@@ -1,4 +1,4 @@
-"""Values that are not known yet, and how the rest is validated around them."""
+"""Placeholders for values that are not known yet, and valid stand-ins for checking the rest."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ _STAND_INS = {
 
 
 class Placeholder(str):
-    """Prints as `<name>`."""
+    """A value that is not known yet. Its text has the form `<name>`."""
 
     __slots__ = ()
 

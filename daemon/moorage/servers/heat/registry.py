@@ -8,7 +8,7 @@ from moorage_rpc.exceptions import InvalidRequest
 
 
 def resource_types(template: Template, environments: Sequence[Environment]) -> dict[str, str]:
-    """A resource with an `external_id` is somebody else's, and is left out."""
+    """Maps resources to types. Those with an `external_id` exist already, and are left out."""
     merged = {k: v for each in environments for k, v in (each.resource_registry or {}).items()}
     registry = {key: value for key, value in merged.items() if value}  # null undoes a mapping
     if "resources" in registry:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from moorage.documents import FileTooLarge
 from moorage.masking import MASK, texts_in
 from moorage.records import Json
 from moorage.servers.heat.budget import Budget, PastLimit
@@ -14,6 +13,7 @@ from moorage.servers.heat.functions import PURE, follow
 from moorage.servers.heat.placeholders import Placeholder, first_placeholder
 from moorage.servers.heat.template import Template
 from moorage_rpc.exceptions import InvalidRequest
+from moorage_rpc.inputs import FileTooLarge
 
 _UNSUPPORTED = (
     *("get_attr", "resource_facade", "digest", "yaql", "filter", "make_url", "map_replace"),
@@ -27,11 +27,11 @@ class UnresolvableError(InvalidRequest):
 
 
 class Needs(NamedTuple):
-    """What a value refers to."""
+    """The parameters and resources that a value refers to."""
 
-    parameters: set[str]  # with no value
-    skipped: set[str]  # resources
-    resources: set[str]  # those that gave an id
+    parameters: set[str]  # those that have no value
+    skipped: set[str]  # resources that moorage does not make
+    resources: set[str]  # resources whose ids were used
 
 
 @dataclasses.dataclass
@@ -44,6 +44,8 @@ class Hidden:
 
 
 class Resolver:
+    """Evaluates one template's functions and conditions."""
+
     def __init__(
         self,
         template: Template,
@@ -72,7 +74,7 @@ class Resolver:
         return None if (result := self._walk(value)) is _OMITTED else result
 
     def _holds(self, condition: Any) -> bool | Placeholder:
-        """A condition sees the real values, so masking changes no resource and no branch."""
+        """Evaluates a condition on the real values, so that masking changes no branch."""
         before, self._is_masked = (self._is_masked, self._hidden_reads), False
         try:
             return self._verdict(condition)
@@ -89,11 +91,9 @@ class Resolver:
                 return first_placeholder(verdict) or not verdict
             case {"and": list(parts)} | {"or": list(parts)}:
                 verdicts, deciding = [self._holds(each) for each in parts], "or" in condition
-                return (
-                    deciding
-                    if deciding in verdicts
-                    else first_placeholder(verdicts) or not deciding
-                )
+                if deciding in verdicts:
+                    return deciding
+                return first_placeholder(verdicts) or not deciding
         if not isinstance(result := self._resolve(condition), bool | Placeholder):
             raise InvalidRequest(f"the condition {condition} is neither true nor false")
         return result
@@ -125,7 +125,9 @@ class Resolver:
                 reads = self._hidden_reads
                 result = self._call(name, self._resolve(arguments))
                 self._budget.spend_on(result)
-                if self._hidden_reads > reads:  # all is secret but the template's own words
+                if (
+                    self._hidden_reads > reads
+                ):  # the result is secret, except the template's own text
                     self._hidden.texts |= texts_in(result, True) - texts_in(arguments, True)
                 return result
         return {key: v for key, each in value.items() if (v := self._walk(each)) is not _OMITTED}

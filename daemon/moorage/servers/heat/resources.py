@@ -27,12 +27,8 @@ def add_subnet(stack: Stack, subnet: Properties) -> None:
     owner = subnet.require("network", "network_id")
     has_gateway_key = "gateway_ip" in subnet.unread
     fields = {"id": subnet.id, "name": _name(stack, subnet), "cidr": subnet.get("cidr")}
-    fields |= present(
-        {
-            k: subnet.get(k)
-            for k in ("ip_version", "allocation_pools", "dns_nameservers", "enable_dhcp")
-        }
-    )
+    optional = "ip_version", "allocation_pools", "dns_nameservers", "enable_dhcp"
+    fields |= present({key: subnet.get(key) for key in optional})
     if has_gateway_key:  # given but empty means no gateway
         fields["gateway_ip"] = subnet.get("gateway_ip")
     if not fields["cidr"]:
@@ -47,9 +43,8 @@ def add_subnet(stack: Stack, subnet: Properties) -> None:
 
 def add_port(stack: Stack, port: Properties) -> None:
     place = f"{port.place}, property fixed_ips"
-    addresses = [
-        _known(each, Json, place) for each in _known(port.get("fixed_ips"), list, place) or ()
-    ]
+    entries = _known(port.get("fixed_ips"), list, place) or ()
+    addresses = [_known(each, Json, place) for each in entries]
     if len(addresses) > 1:
         port.block(f"fixed_ips has {len(addresses)} entries, and a port has one address")
     address: Json = next(filter(None, addresses), {})

@@ -15,7 +15,7 @@ SECURITY_GROUPS = ("OS::Neutron::SecurityGroup", "AWS::EC2::SecurityGroup")
 
 @dataclasses.dataclass
 class Stack:
-    """The arguments of the calls to make, by resource name."""
+    """The networks, ports, floating IPs and servers of a template, by resource name."""
 
     file: str
     name: str
@@ -31,8 +31,8 @@ class Stack:
     immutable: dict[str, str] = dataclasses.field(default_factory=dict)  # parameters' digests
     skipped: list[str] = dataclasses.field(default_factory=list)
     warnings: list[str] = dataclasses.field(default_factory=list)
-    obstacles: list[str] = dataclasses.field(default_factory=list)  # valid, but cannot be applied
-    unset: set[str] = dataclasses.field(default_factory=set)  # parameters that it needs
+    obstacles: list[str] = dataclasses.field(default_factory=list)  # why it cannot be applied
+    unset: set[str] = dataclasses.field(default_factory=set)  # parameters that lack a value
 
     def place(self, resource: str) -> str:
         return f"{self.file}: resource {resource}"
@@ -48,7 +48,7 @@ class Stack:
             raise InvalidRequest(f"{self.file}: these parameters need a value: {names}")
 
     def request(self) -> Json:
-        """What `apply_stack` is to build. It is told the hidden values that it could quote."""
+        """Builds the argument of `apply_stack`, with the hidden values for it to mask."""
         # Heat resizes by default, which keeps the disks. A replacement would lose them.
         servers = {
             name: {"flavor_update_policy": "RESIZE", "hidden_values": self._secrets_in(each)} | each
@@ -73,7 +73,7 @@ class Stack:
 
 
 class Properties:
-    """Resolves a property only when it is asked for, and knows which are left unread."""
+    """One resource's properties. Each is resolved on first use; the rest stay in `unread`."""
 
     def __init__(self, stack: Stack, name: str, id: str, raw: Json, resolver: Resolver) -> None:
         self.name, self.id, self.place = name, id, stack.place(name)
@@ -81,7 +81,7 @@ class Properties:
         self._stack, self._resolver = stack, resolver
 
     def get(self, *spellings: str) -> Any:
-        """A property that matters. Empty text counts as absent."""
+        """Resolves a property, or returns None if it is absent or empty text."""
         keys = [key for key in spellings if key in self.unread]
         if len(keys) > 1:
             raise InvalidRequest(f"{self.place}: give {keys[0]} or {keys[1]}, not both")
@@ -101,7 +101,7 @@ class Properties:
         return None if value == "" else value
 
     def get_or_block(self, key: str) -> Any:
-        """A property that is only passed on, so that the rest can be checked without it."""
+        """Resolves a property. If that is impossible, notes an obstacle and returns None."""
         try:
             return self.get(key)
         except UnresolvableError as error:
@@ -114,7 +114,7 @@ class Properties:
         return value
 
     def is_empty_or(self, raw: Any, wanted: Any = None) -> bool:
-        """Whether an expression is known to give nothing, or to give `wanted`."""
+        """Returns whether an expression is known to be empty, or equal to `wanted`."""
         try:
             value, _ = self._resolver.evaluate(raw)
         except PastLimit:
@@ -125,11 +125,11 @@ class Properties:
             return True
         return wanted is not None and str(value).lower() == str(wanted).lower()
 
-    def warn(self, words: str) -> None:
-        self._stack.warnings.append(f"{self.place}: {words}")
+    def warn(self, message: str) -> None:
+        self._stack.warnings.append(f"{self.place}: {message}")
 
-    def block(self, words: str) -> None:
-        self._stack.obstacles.append(f"{self.place}: {words}")
+    def block(self, message: str) -> None:
+        self._stack.obstacles.append(f"{self.place}: {message}")
 
 
 def present(fields: Json) -> Json:

@@ -7,6 +7,8 @@ from moorage_rpc.exceptions import InvalidRequest
 
 
 class Parameter(Record, frozen=True, forbid_unknown_fields=True):
+    """An entry of a template's `parameters`."""
+
     type: Literal["string", "number", "boolean", "json", "comma_delimited_list"]
     default: Any = None
     hidden: bool = False
@@ -18,6 +20,8 @@ class Parameter(Record, frozen=True, forbid_unknown_fields=True):
 
 
 class Resource(Record, frozen=True, forbid_unknown_fields=True):
+    """An entry of a template's `resources`."""
+
     type: str
     properties: Json | None = None
     condition: Any = True
@@ -30,6 +34,8 @@ class Resource(Record, frozen=True, forbid_unknown_fields=True):
 
 
 class Environment(Record, frozen=True, forbid_unknown_fields=True):
+    """An environment file."""
+
     parameters: Json | None = None
     parameter_defaults: Json | None = None
     resource_registry: Json | None = None
@@ -39,6 +45,8 @@ class Environment(Record, frozen=True, forbid_unknown_fields=True):
 
 
 class _Sections(Record, frozen=True, forbid_unknown_fields=True):
+    """A template's top level, before its entries are parsed."""
+
     heat_template_version: Any
     parameters: dict[Name, Any] | None = None
     resources: dict[Name, Any] | None = None
@@ -49,6 +57,8 @@ class _Sections(Record, frozen=True, forbid_unknown_fields=True):
 
 
 class Template(Record, frozen=True):
+    """A parsed template."""
+
     file: str
     parameters: dict[str, Parameter]
     resources: dict[str, Resource]

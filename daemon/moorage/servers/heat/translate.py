@@ -1,4 +1,4 @@
-"""From a template and its parameters to a validated `Stack`."""
+"""Translates a template and its parameters into a validated `Stack`."""
 
 import uuid
 from collections.abc import Callable, Mapping, Sequence
@@ -48,10 +48,10 @@ def translate(
     identify: Callable[[str], str],
     is_masked: bool = False,
 ) -> Stack:
-    """Refuses an invalid template. What moorage cannot build as it says becomes an obstacle.
+    """Builds a stack, or raises for an invalid template. Unsupported parts become obstacles.
 
-    `identify` turns a resource's name into its id. With `is_masked` the result is only fit to be
-    shown: all that comes from a hidden parameter is a placeholder.
+    `identify` turns a resource's name into its id. With `is_masked`, whatever comes from a hidden
+    parameter is a placeholder, so the result is only fit for display.
     """
     types = resource_types(template, environments)
     hidden = Hidden(hidden_names(template, environments), is_masked)
@@ -64,7 +64,7 @@ def translate(
         try:
             _read(stack, template, Resolver(template, values, stack.ids, read_file, hidden, budget))
         except PastLimit:
-            stack.secrets.clear()  # its message has none, and they may be too long to look for
+            stack.secrets.clear()  # the message has no secret, and searching for huge ones is slow
             raise
     stack.obstacles = list(dict.fromkeys(masked(each, stack.secrets) for each in stack.obstacles))
     return stack
@@ -84,7 +84,7 @@ def _read(stack: Stack, template: Template, resolver: Resolver) -> None:
 
 
 def size_servers(stack: Stack, flavors: Mapping[str, Json]) -> None:
-    """Puts sizes in the place of the flavors' names."""
+    """Replaces each server's flavor name with that flavor's sizes."""
     for name, server in stack.servers.items():
         if "flavor" in server and not isinstance(flavor := server["flavor"], Placeholder):
             if str(flavor) not in flavors:
@@ -103,7 +103,7 @@ def _ids(types: dict[str, str], stack_name: str, identify: Callable[[str], str])
 
 
 def _wanted(stack: Stack, template: Template, resolver: Resolver) -> list[Properties]:
-    """The resources to build. The others are skipped, and some of those are obstacles."""
+    """Returns the resources to build. The others are skipped, or become obstacles."""
     found = []
     for name, resource in template.resources.items():
         kind = stack.types.get(name)

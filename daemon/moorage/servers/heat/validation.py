@@ -1,4 +1,4 @@
-"""Checks a stack's requests by the daemon's own rules, so that none is sent in vain."""
+"""Checks a stack by the daemon's own rules before anything is sent."""
 
 import ipaddress
 from collections.abc import Iterator, Sequence
@@ -44,7 +44,7 @@ def check_server(server: Json) -> None:
 
 
 def check_together(stack: Stack) -> None:
-    """What the template alone can tell of how its resources fit each other."""
+    """Checks that the template's resources agree, and share no name, port or address."""
     users: dict[tuple[Any, ...], str] = {}
     claims: list[tuple[str, tuple[Any, ...]]]
     claims = [(name, ("name", server["name"])) for name, server in stack.servers.items()]
@@ -63,7 +63,7 @@ def check_together(stack: Stack) -> None:
 def check_against(
     stack: Stack, networks: list[Json], ports: list[Json], floating: list[Json]
 ) -> None:
-    """Finds what the template names but does not make, among what the daemon has."""
+    """Checks that whatever the template names but does not make exists in the daemon."""
     networks = list({each["id"]: each for each in (*networks, *stack.networks.values())}.values())
     known = {
         "network": networks,
@@ -92,7 +92,7 @@ def check_against(
 
 
 def check_for_openstack(stack: Stack) -> None:
-    """They would be made in moorage's own records, where no server of Nova's can use them."""
+    """Refuses resources that would exist only in moorage, where Nova cannot use them."""
     for name in (*stack.networks, *stack.ports, *stack.floating_ips):
         raise InvalidRequest(
             f"{stack.place(name)}: the back end openstack makes only servers and their own ports; "
@@ -107,7 +107,7 @@ def check_for_openstack(stack: Stack) -> None:
 
 
 def _requests(stack: Stack) -> Iterator[tuple[str, Json]]:
-    """Everything that asks for a place on a network."""
+    """Yields each port and `networks` item, with its place in the template."""
     yield from stack.ports.items()
     for name, server in stack.servers.items():
         for index, item in enumerate(server["networks"]):
@@ -121,7 +121,7 @@ def _called(name: str | None, records: Sequence[Json]) -> list[Json]:
 
 
 def _locate(request: Json, networks: list[Json]) -> Json | None:
-    """The request's network, if it is one of these and beyond doubt."""
+    """Returns the request's network if exactly one matches, and checks subnet and address."""
     subnet, address = request.get("subnet"), request.get("fixed_ip")
     owners = [each for each in networks if _called(subnet, each["subnets"])]
     named = _called(request["network"], networks) if request.get("network") else owners
