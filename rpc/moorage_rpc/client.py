@@ -293,6 +293,9 @@ class Client:
     def plan_server(self, server: Fields) -> Json:
         return dict(self.call("plan_server", server=server))
 
+    def show_server_backend(self) -> str:
+        return str(self.call("show_server_backend"))
+
     def show_server(self, name: str) -> Json:
         return dict(self.call("show_server", name=name))
 

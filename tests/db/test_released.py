@@ -24,6 +24,7 @@ from tests.servers.openstack.front import serving
 FOLDER = Path(__file__).parents[1] / "data/released/0001"
 FORMATS = json.loads((FOLDER / "formats.json").read_text())
 STORES = sorted(path.stem for path in FOLDER.glob("*.jsonl"))
+MIGRATED = {"servers.sent.key", "servers.build.journal.made"}  # see `stored_actions`
 BESIDE_NEUTRON = {"enabled": True, "poll_interval": 1.0}
 NEUTRON_URL = "OS_NEUTRON_SCHEDULER__ENDPOINT_OVERRIDE"
 
@@ -92,7 +93,7 @@ def test_the_stores_have_every_table_and_task_type():
 def test_every_row_field_and_answer_is_kept(name, load):
     make, facts = load(name)
     app, rows = make(), rows_of(lines_of(name))
-    assert unread(app, rows) == set()
+    assert unread(app, rows) <= MIGRATED
     kept = rows_of(transfer.export_lines(app.engine))
     logs = [(table, row) for table, row in rows if table in ("outbox", "replies", "history")]
     assert [each for each in logs if each not in kept] == []
@@ -170,6 +171,14 @@ def test_built_in_servers_go_on(load):
     assert servers["replaced"]["nics"][0]["ip_address"] == "10.0.1.9"
 
 
+def stored_actions(app):
+    """The actions of the calls that the servers' records name."""
+    with app.store.reading():
+        servers = list(app.cloud.servers.records.all())
+    edits = [key for each in servers if each.build for key in each.build.journal.applied_edits]
+    return {key.split()[0] for key in (*edits, *(each.sent.key for each in servers))}
+
+
 def test_servers_in_openstack_go_on_and_repeat_no_call(load, monkeypatch):
     openstack.name_the_cloud(monkeypatch)
     make, facts = load("servers_in_openstack")
@@ -177,6 +186,10 @@ def test_servers_in_openstack_go_on_and_repeat_no_call(load, monkeypatch):
         site = openstack.Site(make, front)
         cloud.all, cloud._count = facts["around"]["cloud"], itertools.count(1000)
         vars(site.tenant).update(facts["around"]["tenant"])
+        assert stored_actions(site.app) == {
+            *("create_port", "attach_port", "detach_port", "delete_port", "update_port"),
+            *("create_server", "update_server", "delete_server", "associate", "disassociate"),
+        }
         # One call takes effect only after the new daemon has first looked at the cloud.
         name = site.tenant.name("create-port") + "-port-0"
         [late] = [port for port in cloud.all["ports"].values() if port["name"] == name]

@@ -57,6 +57,6 @@ def test_an_agent_that_quotes_the_server_publishes_no_secret(site, caplog):
 def test_a_refused_stack_logs_no_hidden_value(site, caplog):
     servers = {"vm": spec([{"network": "hunter2"}])}
     stack = {"name": "shop", "template": "/t", "servers": servers, "hidden_values": ["hunter2"]}
-    with pytest.raises(NetworkNotFound, match=r"name \*{6}$"):
+    with pytest.raises(NetworkNotFound, match=r"network \*{6}$"):
         site.call("apply_stack", stack=stack)
     assert "hunter2" not in caplog.text

@@ -60,7 +60,7 @@ class Model:
         """Not a deletion or a termination: skipping those leaves an instance, as it is meant to."""
         for task in self.site.app.tasks():
             server = self.site.app.cloud.servers.records.get(task["target"])
-            if task["type"] == "ServerApply" and server and not server.is_doomed:
+            if task["type"] == "ServerApply" and server and not server.is_deleting:
                 self.site.call("skip_task", task_id=task["id"])
 
     def check(self):

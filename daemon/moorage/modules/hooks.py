@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from oslo_log import log
 
-from moorage import documents
-from moorage.modules import hook_files, jq_filter, masking, patches, sandbox, templates
+from moorage import documents, masking
+from moorage.modules import hook_files, jq_filter, patches, sandbox, templates
 from moorage.modules.bindings import Bindings, read_bindings
 from moorage.records import Json, is_too_deep
 from moorage_rpc import processes
@@ -61,7 +61,7 @@ class Executor:
     def configure(self, name: str, path: Path, stages: tuple[str, ...]) -> Hook:
         hook_files.refuse_unrunnable(path)
         seconds = min(self.timeout, _CONFIG_SECONDS)
-        with masking.in_errors(_environment_secrets(), but=path):
+        with masking.masking_values(_environment_secrets(), but=path):
             text = processes.run([path, "--config"], seconds, self.cancelled)
         bindings, place = read_bindings(text, stages, path), f"{path} --config"
         if programs := [watch.jq_filter for watch in bindings.watches if watch.jq_filter]:
@@ -83,7 +83,7 @@ class Executor:
         _log(script, stdout, _sensitive(inputs))
         if result not in ("true", "false"):
             raise ExecutableFailed(f"{script} wrote neither true nor false to ${outputs[0]}")
-        reason = masking.masked(reason, masking.values_in(_sensitive(inputs)))
+        reason = masking.masked_values(reason, _sensitive(inputs))
         return result == "true", reason[:1000]
 
     def jq(self, program: str, values: list[Any]) -> list[Any]:
@@ -118,7 +118,7 @@ class Executor:
                 for name in outputs:
                     _check_output(files[name], f"{path}: ${name}")
 
-            with masking.in_errors(_sensitive(inputs), but=path):
+            with masking.masking_values(_sensitive(inputs), but=path):
                 stdout = processes.run(
                     [path], self.timeout, self.cancelled, environment, check=check_outputs
                 )
@@ -137,7 +137,7 @@ def _environment_secrets() -> Json:
 
 def _log(path: Path, stdout: str, sensitive: Any) -> None:
     if stdout:  # masked before it is cut, or a part of a secret could be left
-        text = masking.masked(stdout[-16 * _LOGGED_CHARACTERS :], masking.values_in(sensitive))
+        text = masking.masked_values(stdout[-16 * _LOGGED_CHARACTERS :], sensitive)
         LOG.info("%s: %s", path, text[-_LOGGED_CHARACTERS:])
 
 

@@ -8,7 +8,8 @@ from typing import Any
 from oslo_config import cfg
 from oslo_log import log
 
-from moorage.modules import folders, hook_files, masking, missing_inputs
+from moorage import masking
+from moorage.modules import folders, hook_files, missing_inputs
 from moorage.modules.bindings import MODULE_STAGES, Watch
 from moorage.modules.contexts import Contexts, Watched
 from moorage.modules.folders import GLOBAL
@@ -110,7 +111,7 @@ class ModuleSteps:
         before = owner.document()
         # An event covers only one record, so its patch adds to the earlier ones.
         replaces = not is_event and (hook.name, binding) not in owner.has_run
-        with masking.in_errors(inputs.values, only_secrets=True, but=hook.path):
+        with masking.masking_values(inputs.values, only_secrets=True, but=hook.path):
             try:
                 owner.patch_settings(run.tx, written.settings)
                 if written.values is not None:
@@ -148,7 +149,7 @@ class ModuleSteps:
         sources |= missing_inputs.sources_of(texts, given[GLOBAL]["enabledModules"])
         disabled = self.disabled_modules or ()
         lost = missing_inputs.lost_since(owner.saved().sources, sources, texts, disabled)
-        with masking.in_errors(given, only_secrets=True):
+        with masking.masking_values(given, only_secrets=True):
             self.check_changes(owner, lost, rendered)
             self.releases.apply(run.tx, owner.scope, rendered)
         owner.save(run.tx, sources=tuple(sorted(sources)))

@@ -12,8 +12,7 @@ import jinja2
 import jinja2.sandbox
 import markupsafe
 
-from moorage import documents
-from moorage.modules import masking
+from moorage import documents, masking
 from moorage.records import Json, parse
 from moorage_rpc.exceptions import InvalidRequest
 from moorage_rpc.targets import MAX_MESSAGE_BYTES
@@ -106,7 +105,7 @@ def render(
     rendered: Rendered = {}
     for name in names_in(folder.parent):
         path = folder / name
-        with masking.in_errors([{"global": global_values}, values], but=path):
+        with masking.masking_values([{"global": global_values}, values], but=path):
             text = _text(renderer, path, values=values, global_values=global_values)
             for document in renderer.restored(documents.load_all(text, path)):
                 lists = parse(document, dict[str, list[Json] | None], str(path))

@@ -1,4 +1,4 @@
-"""Which addresses of each subnet are taken."""
+"""Tracks which addresses of each subnet are taken."""
 
 import bisect
 import ipaddress
@@ -11,7 +11,7 @@ class Runs:
     """A set of integers as sorted runs, so that the first gap is found by one bisection."""
 
     def __init__(self) -> None:
-        self._counts: Counter[int] = Counter()  # a number may be held twice while it changes hands
+        self._counts: Counter[int] = Counter()  # a reservation and a port may both count a number
         self._edges: list[int] = []  # a run's first number, then the one after its last
 
     def __bool__(self) -> bool:

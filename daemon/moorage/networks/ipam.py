@@ -1,15 +1,23 @@
-"""Networks and their subnets, and which of their addresses are taken or promised."""
+"""Keeps networks and their subnets, and allocates and reserves their addresses."""
 
 import ipaddress
 import uuid
 from collections.abc import Callable, Collection, Iterable
-from typing import TypeVar
 
 from moorage.db import tables
 from moorage.db.store import Store
 from moorage.db.transaction import Transaction
 from moorage.networks.addresses import Addresses
-from moorage.networks.records import FloatingIp, Hold, Location, Network, NetworkSpec, Port, Subnet
+from moorage.networks.lookup import only_match
+from moorage.networks.records import (
+    FloatingIp,
+    Location,
+    Network,
+    NetworkSpec,
+    Port,
+    Reservation,
+    Subnet,
+)
 from moorage.networks.subnets import build_subnets, usable_range
 from moorage.records import Json, plain
 from moorage_rpc.exceptions import (
@@ -18,25 +26,11 @@ from moorage_rpc.exceptions import (
     NetworkExists,
     NetworkInUse,
     NetworkNotFound,
-    NotFound,
     SubnetFull,
     SubnetNotFound,
 )
 
-T = TypeVar("T")
 Reaction = Callable[[Transaction, Network | None, Network], None]
-
-
-def the_one(
-    kind: str, name: str, by_id: T | None, by_name: Collection[T], error: type[NotFound]
-) -> T:
-    if by_id is None and len(by_name) > 1:
-        raise InvalidRequest(
-            f"The {kind} name {name} is ambiguous: {len(by_name)} have it; use an id"
-        )
-    if by_id is None and not by_name:
-        raise error(f"No {kind} has the id or name {name}")
-    return by_id or next(iter(by_name))
 
 
 class Networks:
@@ -45,39 +39,39 @@ class Networks:
         self.ports = store.records(tables.ports, Port)
         self.floating_ips = store.records(tables.floating_ips, FloatingIp)
         self.named = self.records.index(lambda network: network.name or None)
-        self._subnets: dict[str, dict[str, Subnet]] = {}  # by id, then by network
-        self._subnets_named: dict[str, dict[str, Subnet]] = {}
+        self._by_subnet_id = self.records.multi_index(lambda n: {s.id for s in n.subnets})
+        self._by_subnet_name = self.records.multi_index(lambda n: {s.name for s in n.subnets})
         self._addresses = Addresses()
-        self._holds: dict[Hold, set[str]] = {}
+        self._holders: dict[Reservation, set[str]] = {}
         self.port_at = self.ports.index(lambda port: (port.subnet_id, port.ip_address))
         self._floating_at = self.floating_ips.index(lambda f: (f.subnet_id, f.floating_ip_address))
         self.ports_in = self.ports.index(lambda port: port.subnet_id)
         self._floating_in = self.floating_ips.index(lambda floating: floating.subnet_id)
-        self.records.observe(self._index_subnets)
         self.ports.observe(self._count_address)
         self.floating_ips.observe(self._count_address)
         self._reactions: list[Reaction] = []
 
     def on_change(self, reaction: Reaction) -> None:
-        """Lets a higher room act on a new or changed network, in the same transaction."""
+        """Registers a function that gets each new or changed network, in its transaction."""
         self._reactions.append(reaction)
 
     def find(self, name: str) -> Network | None:
-        """As `get`, but an unknown name is no error."""
+        """Acts as `get`, but gives None for an unknown name."""
         return self.get(name) if self.records.get(name) or self.named[name] else None
 
     def find_subnet(self, name: str) -> Subnet | None:
-        return self.subnet(name) if name in self._subnets or name in self._subnets_named else None
+        return self.subnet(name) if self._by_subnet_id[name] or self._by_subnet_name[name] else None
 
     def get(self, name: str) -> Network:
-        return the_one("network", name, self.records.get(name), self.named[name], NetworkNotFound)
+        found = [network] if (network := self.records.get(name)) else self.named[name]
+        return only_match("network", name, found, NetworkNotFound)
 
     def subnet(self, name: str, within: Network | None = None) -> Subnet:
-        """Of several with one name, that in the given network wins."""
-        named = list(self._subnets_named.get(name, {}).values())
+        """Finds a subnet by id or name. Of several with the name, that in `within` wins."""
+        by_id = [s for each in self._by_subnet_id[name] for s in each.subnets if s.id == name]
+        named = [s for each in self._by_subnet_name[name] for s in each.subnets if s.name == name]
         near = [each for each in named if within and each.network_id == within.id]
-        by_id = next(iter(self._subnets.get(name, {}).values()), None)
-        return the_one("subnet", name, by_id, near or named, SubnetNotFound)
+        return only_match("subnet", name, by_id[:1] or near or named, SubnetNotFound)
 
     def view(self, network: Network) -> Json:
         return {k: value for k, value in plain(network).items() if k not in ("is_ha", "origin")}
@@ -100,14 +94,14 @@ class Networks:
 
     def delete(self, tx: Transaction, network: Network) -> None:
         self._refuse_if_used(network, network.subnets)
-        if holder := self.holder(Hold("network", network.id)):
+        if holder := self.holder(Reservation("network", network.id)):
             raise NetworkInUse(
                 f"The server {holder} is waiting for the network {network.name or network.id}"
             )
         tx.delete(self.records, network.id)
 
     def locate(
-        self, network_name: str | None, subnet_name: str | None, address: str | None
+        self, network_name: str | None, subnet_name: str | None, address: str | None = None
     ) -> Location:
         """Turns names into ids, and checks that they agree with each other and the address."""
         network = self.get(network_name) if network_name else None
@@ -133,7 +127,10 @@ class Networks:
     def allocate(
         self, location: Location, holder: str | None = None, ip_version: int | None = None
     ) -> tuple[str, str]:
-        """The oldest subnet that has room, of `ip_version` if any is, and its lowest address."""
+        """Gives the oldest subnet that is not full, and its lowest free address.
+
+        Only subnets of `ip_version` count, if the network has any.
+        """
         if location.subnet_id and location.ip_address:
             self.check_free(location, holder)
             return location.subnet_id, location.ip_address
@@ -159,21 +156,24 @@ class Networks:
             )
         if floating:
             raise IpAddressInUse(f"fixed_ip {place[1]} is in use as the floating IP {floating.id}")
-        if other := self.holder(Hold("address", *place), but=holder):
-            raise IpAddressInUse(f"fixed_ip {place[1]} is promised to the server {other}")
+        if other := self.holder(Reservation("address", *place), but=holder):
+            raise IpAddressInUse(f"fixed_ip {place[1]} is reserved for the server {other}")
 
-    def holder(self, hold: Hold, but: str | None = None) -> str | None:
-        return next((each for each in self._holds.get(hold, ()) if each != but), None)
+    def holder(self, reserved: Reservation, but: str | None = None) -> str | None:
+        """Names a server, other than `but`, that has this reservation."""
+        return next((each for each in self._holders.get(reserved, ()) if each != but), None)
 
-    def move_holds(self, holder: str, old: set[Hold], new: set[Hold]) -> None:
-        """For an observer of the holder's record."""
-        for hold in old ^ new:
-            holders = self._holds.setdefault(hold, set())
+    def update_reservations(
+        self, holder: str, old: set[Reservation], new: set[Reservation]
+    ) -> None:
+        """Follows a change of a server's record. Only an observer of that record calls it."""
+        for each in old ^ new:
+            holders = self._holders.setdefault(each, set())
             holders ^= {holder}
             if not holders:
-                del self._holds[hold]
-            if hold.address:
-                self._addresses.count(hold.key, hold.address, 1 if hold in new else -1)
+                del self._holders[each]
+            if each.address:
+                self._addresses.count(each.key, each.address, 1 if each in new else -1)
 
     def _store(self, tx: Transaction, old: Network | None, new: Network) -> Network:
         tx.put(self.records, new)
@@ -184,7 +184,7 @@ class Networks:
     def _built(self, spec: NetworkSpec, network_id: str, is_ha: bool) -> Network:
         subnets = build_subnets(network_id, spec.subnets)
         for subnet in subnets:
-            if self._subnets.get(subnet.id, {}).keys() - {network_id}:
+            if any(other.id != network_id for other in self._by_subnet_id[subnet.id]):
                 raise NetworkExists(f"Another network already has the subnet {subnet.id}")
         origin = old.origin if (old := self.records.get(network_id)) else None
         return Network(
@@ -194,27 +194,10 @@ class Networks:
     def _refuse_if_used(self, network: Network, subnets: Iterable[Subnet]) -> None:
         for subnet in subnets:
             user = self.ports_in.one(subnet.id) or self._floating_in.one(subnet.id)
-            if who := user.id if user else self.holder(Hold("subnet", subnet.id)):
+            if who := user.id if user else self.holder(Reservation("subnet", subnet.id)):
                 raise NetworkInUse(
                     f"{subnet.cidr} of the network {network.name or network.id} is in use by {who}"
                 )
-
-    def _index_subnets(self, old: Network | None, new: Network | None) -> None:
-        for subnet in old.subnets if old else ():
-            for index, key, inner in self._entries(subnet):
-                del index[key][inner]
-                if not index[key]:
-                    del index[key]
-        for subnet in new.subnets if new else ():
-            for index, key, inner in self._entries(subnet):
-                index.setdefault(key, {})[inner] = subnet
-
-    def _entries(self, subnet: Subnet) -> list[tuple[dict[str, dict[str, Subnet]], str, str]]:
-        inner = f"{subnet.network_id} {subnet.id}"
-        return [
-            (self._subnets, subnet.id, subnet.network_id),
-            (self._subnets_named, subnet.name, inner),
-        ]
 
     def _count_address(self, old: Port | FloatingIp | None, new: Port | FloatingIp | None) -> None:
         before, after = _place_of(old), _place_of(new)

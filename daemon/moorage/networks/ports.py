@@ -1,4 +1,4 @@
-"""Ports and floating IPs."""
+"""Creates and deletes ports and floating IPs."""
 
 import random
 import uuid
@@ -6,8 +6,9 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from moorage.db.transaction import Transaction
-from moorage.networks.ipam import Networks, the_one
-from moorage.networks.records import FloatingIp, Hold, Location, Port, PortSpec
+from moorage.networks.ipam import Networks
+from moorage.networks.lookup import only_match
+from moorage.networks.records import FloatingIp, Location, Port, PortSpec, Reservation
 from moorage_rpc.exceptions import (
     FloatingIpInUse,
     FloatingIpNotFound,
@@ -34,10 +35,12 @@ class Ports:
         self._reactions: list[Callable[[Transaction, str, str], None]] = []
 
     def on_presence(self, reaction: Callable[[Transaction, str, str], None]) -> None:
-        """It gets a host, and a subnet whose first port there has come or last has left."""
+        """Registers a function to call when a host gains its first port in a subnet, or loses
+        its last. The function gets the host and the subnet's id.
+        """
         self._reactions.append(reaction)
 
-    def settle(self, tx: Transaction, port_id: str, port: Port | None) -> None:
+    def store(self, tx: Transaction, port_id: str, port: Port | None) -> None:
         """Stores or deletes a server's port, whose host may have changed."""
         both = filter(None, [self.records.get(port_id), port])
         places = {(each.host, each.subnet_id) for each in both if each.host}
@@ -51,7 +54,8 @@ class Ports:
                 reaction(tx, *place)
 
     def get(self, name: str) -> Port:
-        return the_one("port", name, self.records.get(name), self._named[name], PortNotFound)
+        found = [port] if (port := self.records.get(name)) else self._named[name]
+        return only_match("port", name, found, PortNotFound)
 
     def floating_ip(self, floating_id: str) -> FloatingIp:
         if floating := self.floating_ips.get(floating_id):
@@ -59,12 +63,12 @@ class Ports:
         raise FloatingIpNotFound(f"No floating IP has the id {floating_id}")
 
     def create(self, tx: Transaction, spec: PortSpec) -> Port:
-        """A port that belongs to nobody yet."""
+        """Creates a port that belongs to no server yet."""
         location = self._networks.locate(spec.network, spec.subnet, spec.fixed_ip)
         if old := self.records.get(spec.id or ""):
             is_same = (old.name, old.security_groups) == (spec.name, spec.security_groups)
             is_same = is_same and spec.mac_address in (None, old.mac_address)
-            if not (is_same and location.holds(old)):
+            if not (is_same and location.matches(old)):
                 raise PortExists(f"A different port already has the id {spec.id}")
             return old
         fields: dict[str, Any] = {"name": spec.name, "security_groups": spec.security_groups}
@@ -97,12 +101,12 @@ class Ports:
             raise MacAddressInUse(f"mac_address {mac_address} is in use by {user}")
 
     def vacate_mac(self, tx: Transaction, network_id: str, mac_address: str) -> None:
-        """The port that has this MAC, if any, gets a new one."""
+        """Gives a new MAC address to the port that has this one, if any does."""
         if port := self._with_mac.one((network_id, mac_address)):
             tx.update(self.records, port, mac_address=self._new_mac(network_id))
 
     def delete(self, tx: Transaction, port: Port) -> None:
-        if user := self._networks.holder(Hold("port", port.id)) or port.device_id:
+        if user := self._networks.holder(Reservation("port", port.id)) or port.device_id:
             raise PortInUse(f"The port {port.name or port.id} is in use by {user}")
         tx.delete(self.records, port.id)
 
@@ -122,7 +126,10 @@ class Ports:
 
     def delete_floating_ip(self, tx: Transaction, floating_id: str) -> None:
         floating = self.floating_ip(floating_id)
-        if user := self._networks.holder(Hold("floating IP", floating.id)) or floating.port_id:
+        if (
+            user := self._networks.holder(Reservation("floating IP", floating.id))
+            or floating.port_id
+        ):
             raise FloatingIpInUse(
                 f"The floating IP {floating.floating_ip_address} is in use by {user}"
             )
@@ -133,7 +140,7 @@ class Ports:
     ) -> str | None:
         if (port := self._with_mac.one((network_id, mac))) and port.id not in own_ports:
             return port.id
-        return self._networks.holder(Hold.of_mac(network_id, mac), but=holder)
+        return self._networks.holder(Reservation.of_mac(network_id, mac), but=holder)
 
     def _new_mac(self, network_id: str) -> str:
         while True:

@@ -1,4 +1,4 @@
-"""What callers say about networks, and what is stored."""
+"""Networks, ports and floating IPs, as callers describe them and as they are stored."""
 
 import ipaddress
 import re
@@ -110,13 +110,13 @@ class PortSpec(Record, frozen=True, forbid_unknown_fields=True):
 
 
 class Location(Record, frozen=True):
-    """Where a port is wanted. What is None may be anything."""
+    """The place that is requested for a port. A field that is None matches anything."""
 
     network_id: str
     subnet_id: str | None = None
     ip_address: str | None = None
 
-    def holds(self, port: "Port") -> bool:
+    def matches(self, port: "Port") -> bool:
         return (
             port.network_id == self.network_id
             and self.subnet_id in (None, port.subnet_id)
@@ -165,13 +165,13 @@ class FloatingIp(Record, frozen=True):
         return {name: getattr(self, name) for name in self.__struct_fields__ if name != "origin"}
 
 
-class Hold(NamedTuple):
-    """Something that is promised to a server, whether or not its ports show it yet."""
+class Reservation(NamedTuple):
+    """Something that is kept for a server, whether or not its ports use it yet."""
 
     kind: str  # network, subnet, port, floating IP, MAC or address
     key: str
     address: str = ""
 
     @classmethod
-    def of_mac(cls, network_id: str, mac_address: str) -> "Hold":
+    def of_mac(cls, network_id: str, mac_address: str) -> "Reservation":
         return cls("MAC", f"{network_id} {mac_address}")

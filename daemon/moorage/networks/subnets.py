@@ -28,7 +28,7 @@ def build_subnets(network_id: str, specs: Sequence[SubnetSpec]) -> tuple[Subnet,
 
 
 def usable_range(cidr: Cidr) -> tuple[Address, Address]:
-    """Without the network's own address and IPv4's broadcast, unless that would leave none."""
+    """Gives the first and the last host address. In a subnet of one or two, all count."""
     if cidr.num_addresses <= 2:
         return cidr[0], cidr[-1]
     return cidr[1], cidr[-2 if cidr.version == 4 else -1]

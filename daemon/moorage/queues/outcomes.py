@@ -19,10 +19,10 @@ _ERROR_LENGTH = 4000
 def conclude(queues: Queues, tx: Transaction, task: Task, outcome: Outcome, began: Task) -> None:
     """Applies a handler's outcome. `began` is the task as it was when the attempt began."""
     match outcome:
-        case Wait(reason, seconds, state):
+        case Wait(reason, seconds, state, signal):
             until = None if seconds is None else tx.now + seconds
             task = _with_state(task, state, began)
-            tx.update(queues.records, task, not_before=until, waiting_for=reason)
+            tx.update(queues.records, task, not_before=until, waiting_for=reason, signal=signal)
         case Keep(state, head, after):
             _insert_around(
                 queues, tx, queues.retry(tx, _with_state(task, state, began)), head, after

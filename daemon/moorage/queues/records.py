@@ -33,6 +33,7 @@ class Task(Record, frozen=True, omit_defaults=True):
     state: Json = {}  # the progress of a task that has several phases
     not_before: float | None = 0.0  # None: until it is woken
     waiting_for: str | None = None
+    signal: str | None = None  # that of its last `Wait`
     failures: int = 0
     last_error: str | None = None
     again: bool = False  # whether the job was queued again after this task began
@@ -86,6 +87,7 @@ class Wait:
     reason: str
     seconds: float | None = None
     state: Json | None = None
+    signal: str | None = None  # a name by which whoever ends the wait can find the task
 
 
 Outcome = Done | Keep | Wait

@@ -212,7 +212,7 @@ class Failover:
             if not (moves := list(itertools.islice(plan, self._mover.free_slots(run)))):
                 # And so no fence: the machine may still be forwarding packets.
                 if wait := self._mover.unfinished(run):
-                    return Wait(wait.reason, wait.seconds, state)
+                    return Wait(wait.reason, wait.seconds, state, wait.signal)
                 return Wait(_NOWHERE.waiting_for, state=state | {"cause": _NOWHERE.cause})
             if is_fenced:
                 self._mover.start(run, moves, FAILOVER)

@@ -1,15 +1,13 @@
-"""The task that makes a server what was asked for.
+"""The built-in back end: moorage's own placement and ports, and its compute agents.
 
-Each step commits with the server's record, which says what comes next. So after a crash the task
-goes on where it was, and at most repeats a call to a compute agent.
+After a crash it repeats at most one call to a compute agent.
 """
 
-import functools
-import uuid
-from collections.abc import Callable, Collection, Generator
-from typing import Any
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, Protocol
 
-import msgspec
+from msgspec.structs import replace
 from oslo_log import log
 
 from moorage.agents.records import COMPUTE
@@ -17,6 +15,9 @@ from moorage.agents.room import Agents
 from moorage.db.collection import Records
 from moorage.db.transaction import Transaction
 from moorage.masking import masked, masking
+from moorage.networks.ipam import Networks
+from moorage.networks.ports import Ports
+from moorage.placement.records import ServerGroup
 from moorage.placement.request import (
     FilterProperties,
     Image,
@@ -26,259 +27,247 @@ from moorage.placement.request import (
     Retry,
 )
 from moorage.placement.room import Placement
+from moorage.placement.unsupported import refuse_unsupported
 from moorage.queues.records import Done, Job, Task
-from moorage.queues.room import Queues, Run, Steps, Work
+from moorage.queues.room import Queues, Run, Steps
 from moorage.records import Json, parse, plain
-from moorage.servers.backends import Compute
-from moorage.servers.dependencies import await_dependencies
-from moorage.servers.ports import Wiring
-from moorage.servers.records import Build, Instance, Leftover, Server, Wish
+from moorage.servers.backend import SKIPPED, ServerRun, Step
+from moorage.servers.diff import PortStep, plan_ports
+from moorage.servers.ports import InstancePorts
+from moorage.servers.records import Build, DesiredServer, Leftover, Server, ServerInstance
 from moorage.servers.spec import ServerSpec
-from moorage_rpc.exceptions import ComputeAgentFailed, InvalidRequest, MoorageError
+from moorage.servers.validation import AUTO_NETWORK, Validator
+from moorage_rpc.exceptions import ComputeAgentFailed, Conflict, InvalidRequest, MoorageError
 
 LOG = log.getLogger(__name__)
 
-Slow = Generator[Work, Any, None]
+Nodes = tuple[tuple[str, str], ...]  # each is a host and a node name
 
-_APPLY, _TERMINATE = "ServerApply", "ServerTerminate"
-
-
-def placement_request(
-    instance_id: str, spec: ServerSpec, tried: tuple[tuple[str, str], ...] = ()
-) -> Request:
-    if isinstance(spec.flavor, str):
-        raise InvalidRequest(
-            f"flavor: give the sizes of {spec.flavor}; only the back end openstack knows names"
-        )
-    image = parse(spec.image, Image, "image") if isinstance(spec.image, dict) else Image(spec.image)
-    owner = InstanceProperties(project_id=spec.project_id, availability_zone=spec.availability_zone)
-    retry = Retry(len(tried) + 1, list(tried)) if tried else None
-    # All nodes of a tried host are out, or a late termination there could hit the next attempt.
-    hosts = [host for host, _ in tried]
-    properties = FilterProperties(spec.scheduler_hints, ignore_hosts=hosts, retry=retry)
-    return Request.of(RequestSpec([instance_id], spec.flavor, owner, image), properties)
+_TERMINATE = "ServerTerminate"
 
 
-def _call(secrets: Collection[str], method: Callable[..., None], *arguments: Any) -> None:
-    """Calls a compute agent, whose error may quote what it was given."""
-    with masking(secrets):
-        method(*arguments)
+class Compute(Protocol):
+    """Calls a host's compute agent. Both calls are slow, and safe to repeat."""
+
+    def build(self, host: str, server: Json) -> None: ...
+
+    def terminate(self, host: str, server_id: str) -> None: ...
 
 
-class Lifecycle:
+class BuiltinBackend:
+    """See `backend.Backend`."""
+
+    name, is_external = "builtin", False
+    refused_keys: tuple[str, ...] = ()  # of an item of `networks`
+
     def __init__(
         self,
         servers: Records[Server],
-        view: Callable[[Server], Json],
         queues: Queues,
         agents: Agents,
         placement: Placement,
-        wiring: Wiring,
+        networks: Networks,
+        ports: Ports,
         compute: Compute,
     ) -> None:
-        self._servers, self._view, self._queues, self._agents = servers, view, queues, agents
-        self._placement, self._wiring, self._compute = placement, wiring, compute
-        queues.register(_APPLY, self._apply, on_skip=self._give_up)
+        self._servers, self._queues, self._agents = servers, queues, agents
+        self._placement, self._networks, self._compute = placement, networks, compute
+        self._ports = InstancePorts(ports)
+        self._validator = Validator(networks, ports, self.name, self.refused_keys)
         queues.register(_TERMINATE, self._terminate_again, on_skip=self._forget_leftover)
+        placement.on_stricter_groups(self._refuse_broken_groups)
 
-    def queue(self, tx: Transaction, name: str) -> None:
-        task = self._queues.add_last(tx, f"server/{name}", Job(_APPLY, name))
-        self._queues.retry(tx, task)
+    def validate(self, spec: ServerSpec, server: Server | None) -> DesiredServer:
+        refuse_unsupported(_placement_request("validation", spec, ()))
+        return self._validator.validate(spec, server)
 
-    def _apply(self, run: Run) -> Steps:
-        while server := self._servers.get(run.task.target):
-            if server.leftover:
-                yield from self._sweep(run, server.leftover)
-            elif server.unannounced:
-                self._announce(run.tx, server)
-            elif server.build:
-                yield from self._build(run, server, server.build)
-            elif server.is_doomed:
-                if server.current:
-                    yield from self._terminate(
-                        run, Leftover(server.current.id, server.current.host)
-                    )
-                self._delete(run.tx, self._servers.by_id[server.id])
-            elif server.wish and server.wish.after:
-                if wait := await_dependencies(run.tx, self._servers, server):
-                    return wait
-            elif server.wish:
-                self._begin(run.tx, server, server.wish)
-            else:
-                break
-        return Done()
+    def accept(self, tx: Transaction, desired: DesiredServer) -> None:
+        is_auto = any(each.location.network_id == AUTO_NETWORK.id for each in desired.nic_requests)
+        if is_auto and not self._networks.records.get(AUTO_NETWORK.name):
+            self._networks.create(tx, AUTO_NETWORK)
 
-    def _change(self, tx: Transaction, name: str, **fields: Any) -> Server:
-        """A request may have changed the record while a compute agent was being called."""
-        return tx.update(self._servers, self._servers.by_id[name], **fields)
+    def replacing_fields(self, old: ServerSpec, new: ServerSpec) -> list[str]:
+        return new.replaces(old)
 
-    def _begin(self, tx: Transaction, server: Server, wish: Wish) -> None:
+    def plan_ports(self, old: ServerInstance | None, desired: DesiredServer) -> list[PortStep]:
+        return plan_ports(old.nics if old else (), self._networks.ports.by_id, desired)
+
+    def begin(self, run: ServerRun, desired: DesiredServer) -> Step:
+        yield from ()
+        old = run.server.current
         try:
-            with tx.savepoint():
-                if server.current and not wish.spec.replaces(server.current.spec):
-                    self._update(tx, server.current, wish)
+            with run.tx.savepoint():
+                if old and not self.replacing_fields(old.spec, desired.spec):
+                    self._update_in_place(run, old, desired)
                 else:
-                    self._prepare_build(tx, server, wish)
+                    self._start_build(run, old, desired)
         except MoorageError as error:
-            fault = masked(str(error), wish.spec.hidden_values)
-            self._change(tx, server.id, wish=None, fault=fault, unannounced="server.error")
+            run.fail(masked(str(error), desired.spec.hidden_values), desired=None)
+        return None
 
-    def _update(self, tx: Transaction, old: Instance, wish: Wish) -> None:
-        steps = self._wiring.plan(old, wish)
-        # First, so that a full subnet has room for the port that takes a freed place.
-        self._wiring.unwire(tx, old, but=[s.port.id for s in steps if s.want and s.port])
-        new = self._wiring.wire(tx, msgspec.structs.replace(old, spec=wish.spec), old, steps)
-        event = "server.update.end"
-        self._change(tx, wish.spec.name, wish=None, current=new, fault=None, unannounced=event)
+    def build(self, run: ServerRun, build: Build) -> Step:
+        new, old = build.instance, run.server.current
+        given = dict.fromkeys(ServerSpec.__struct_fields__) | plain(new.spec)
+        given |= {"id": new.id, "host": new.host, "nics": self._ports.view(new)}
+        del given["hidden_values"]
+        try:
+            yield from self._call_agent(run.server.id, self._compute.build, new.host, given)
+        except ComputeAgentFailed as error:  # the agent may have built the instance even so
+            run.change(build=replace(build, error=str(error)), leftover=Leftover(new.id, new.host))
+            return None
+        if old:
+            self._ports.release(run.tx, old, but=[nic.port_id for nic in new.nics])
+        run.succeed(new, Leftover(old.id, old.host) if old else None)
+        return None
 
-    def _prepare_build(self, tx: Transaction, server: Server, wish: Wish) -> None:
-        old, instance_id = server.current, server.next_instance_id
-        before, steps = self._wiring.ports_of(old), self._wiring.plan(old, wish)
-        new = Instance(instance_id, wish.spec, *self._place(tx, instance_id, wish.spec))
-        build = Build(self._wiring.wire(tx, new, old, steps), before)
-        self._change(tx, server.id, wish=None, build=build, next_instance_id=str(uuid.uuid4()))
+    def recover(self, run: ServerRun, build: Build) -> Step:
+        yield from ()
+        if run.server.is_deleting or not self._try_another_host(run, build):
+            self._roll_back(run, build, build.error)
+        return None
+
+    def remove_leftover(self, run: ServerRun, leftover: Leftover) -> Step:
+        """Tries once. A host that is down must not keep the server from being used or changed."""
+        name = run.server.id
+        try:
+            yield from self._terminate(name, leftover)
+            self._release_claim(run.tx, name, leftover)
+        except ComputeAgentFailed as error:
+            LOG.warning("%s stays on %s for now: %s", leftover.instance_id, leftover.host, error)
+            self._terminate_later(run, leftover)
+        run.change(leftover=None)
+        return None
+
+    def delete(self, run: ServerRun) -> Step:
+        if old := run.server.current:
+            yield from self._terminate(run.server.id, Leftover(old.id, old.host))
+        self._forget(run)
+        return None
+
+    def skip(self, run: ServerRun) -> bool:
+        """Rolls a build back, and ends a deletion without the compute agent."""
+        server = run.server
+        if server.leftover:
+            self._terminate_later(run, server.leftover)
+        if build := server.build:
+            self._terminate_later(run, Leftover(build.instance.id, build.instance.host))
+            self._roll_back(run, build, SKIPPED)
+        elif server.desired:
+            run.fail(SKIPPED)
+        if run.change(desired=None, leftover=None).is_deleting:
+            self._forget(run)
+        else:
+            run.announce()
+        return False
+
+    def _update_in_place(self, run: ServerRun, old: ServerInstance, desired: DesiredServer) -> None:
+        steps = self.plan_ports(old, desired)
+        # Old ports go first, so that a full subnet has an address for a new one.
+        self._ports.release(run.tx, old, but=[s.port.id for s in steps if s.request and s.port])
+        run.succeed(self._ports.apply(run.tx, replace(old, spec=desired.spec), old, steps))
+        run.change(desired=None)
+
+    def _start_build(
+        self, run: ServerRun, old: ServerInstance | None, desired: DesiredServer
+    ) -> None:
+        new_id, spec = run.server.next_instance_id, desired.spec
+        before, steps = self._ports.of(old), self.plan_ports(old, desired)
+        new = ServerInstance(new_id, spec, *self._place(run.tx, new_id, spec, ()))
+        run.start_build(Build(self._ports.apply(run.tx, new, old, steps), before))
 
     def _place(
-        self,
-        tx: Transaction,
-        instance_id: str,
-        spec: ServerSpec,
-        tried: tuple[tuple[str, str], ...] = (),
+        self, tx: Transaction, instance_id: str, spec: ServerSpec, tried: Nodes
     ) -> tuple[str, str]:
-        [place] = self._placement.select_destinations(
-            tx, placement_request(instance_id, spec, tried)
-        )
+        request = _placement_request(instance_id, spec, tried)
+        [place] = self._placement.select_destinations(tx, request)
         return place["host"], place["nodename"]
 
-    def _build(self, run: Run, server: Server, build: Build) -> Slow:
-        instance = build.instance
-        if build.error is not None:
-            if server.is_doomed:
-                self._roll_back(run.tx, server, build, build.error)
-            else:
-                self._try_elsewhere(run.tx, server, build)
-            return
-        try:
-            if self._has_agent(instance.host):
-                fields = {
-                    "id": instance.id,
-                    "host": instance.host,
-                    "nics": self._wiring.nics(instance),
-                }
-                given = dict.fromkeys(ServerSpec.__struct_fields__) | plain(instance.spec) | fields
-                del given["hidden_values"]
-                yield functools.partial(
-                    _call, server.secrets, self._compute.build, instance.host, given
-                )
-        except ComputeAgentFailed as error:  # it may have built the instance all the same
-            failed = msgspec.structs.replace(build, error=str(error))
-            self._change(
-                run.tx, server.id, build=failed, leftover=Leftover(instance.id, instance.host)
-            )
-            return
-        if old := server.current:
-            self._wiring.unwire(run.tx, old, but=[nic.port_id for nic in instance.nics])
-        self._change(
-            run.tx,
-            server.id,
-            current=instance,
-            build=None,
-            fault=None,
-            leftover=Leftover(old.id, old.host) if old else None,
-            unannounced="server.update.end" if old else "server.create.end",
-        )
-
-    def _try_elsewhere(self, tx: Transaction, server: Server, build: Build) -> None:
+    def _try_another_host(self, run: ServerRun, build: Build) -> bool:
         failed = build.instance
         tried = (*build.tried, (failed.host, failed.nodename))
         try:
-            with tx.savepoint():
-                host, nodename = self._place(tx, failed.id, failed.spec, tried)
+            with run.tx.savepoint():
+                host, nodename = self._place(run.tx, failed.id, failed.spec, tried)
         except MoorageError:
-            self._roll_back(tx, server, build, build.error or "")
-            return
-        moved = msgspec.structs.replace(failed, host=host, nodename=nodename)
-        self._wiring.point(tx, moved, away_from=None)
-        self._change(tx, server.id, build=Build(moved, build.ports_before, tried))
+            return False
+        moved = replace(failed, host=host, nodename=nodename)
+        self._ports.bind(run.tx, moved, old=None)
+        run.change(build=Build(moved, build.ports_before, tried))
+        return True
 
-    def _roll_back(self, tx: Transaction, server: Server, build: Build, fault: str) -> None:
-        self._wiring.restore(tx, build.instance, server.current, build.ports_before)
-        self._placement.release_instances(tx, [build.instance.id])
-        self._change(tx, server.id, build=None, fault=fault, unannounced="server.error")
+    def _roll_back(self, run: ServerRun, build: Build, fault: str | None) -> None:
+        self._ports.restore(run.tx, build.instance, run.server.current, build.ports_before)
+        self._placement.release_instances(run.tx, [build.instance.id])
+        run.fail(fault, build=None)
 
-    def _announce(self, tx: Transaction, server: Server) -> None:
-        tx.notify(
-            server.unannounced or "", self._view(self._change(tx, server.id, unannounced=None))
-        )
+    def _forget(self, run: ServerRun) -> None:
+        old = run.server.current
+        run.forget()  # first, since its notification shows the ports
+        if old:
+            self._ports.bind(run.tx, None, old)
+            self._ports.release(run.tx, old)
+            self._placement.release_instances(run.tx, [old.id])
 
-    def _delete(self, tx: Transaction, server: Server) -> None:
-        tx.notify("server.delete.end", self._view(server) | {"status": "DELETED"})
-        if old := server.current:
-            self._wiring.point(tx, None, away_from=old)
-            self._wiring.unwire(tx, old)
-            self._placement.release_instances(tx, [old.id])
-        if server.wish:  # it was asked for again meanwhile
-            tx.put(self._servers, server.restarted())
-        else:
-            tx.delete(self._servers, server.id)
+    def _call_agent(self, name: str, method: Callable[..., None], host: str, argument: Any) -> Step:
+        """Calls the host's compute agent, if it has one, about the server of this name."""
+        if agent := self._agents.find(COMPUTE, host):
+            if not agent.alive:
+                raise ComputeAgentFailed(f"The compute agent on {host} is dead")
+            secrets = server.secrets if (server := self._servers.get(name)) else ()
 
-    def _has_agent(self, host: str) -> bool:
-        agent = self._agents.find(COMPUTE, host)
-        if agent and not agent.alive:
-            raise ComputeAgentFailed(f"The compute agent on {host} is dead")
-        return agent is not None
+            def call() -> None:
+                with masking(secrets):  # the agent's error may quote what it was given
+                    method(host, argument)
 
-    def _terminate(self, run: Run, leftover: Leftover) -> Slow:
-        if self._has_agent(leftover.host):
-            secrets = server.secrets if (server := self._servers.get(run.task.target)) else ()
-            yield functools.partial(
-                _call, secrets, self._compute.terminate, leftover.host, leftover.instance_id
-            )
+            yield call
+        return None
 
-    def _sweep(self, run: Run, leftover: Leftover) -> Slow:
-        """One try. A host that is away must not keep the server from being used or changed."""
-        try:
-            yield from self._terminate(run, leftover)
-            self._release(run.tx, run.task.target, leftover)
-        except ComputeAgentFailed as error:
-            LOG.warning("%s stays on %s for now: %s", leftover.instance_id, leftover.host, error)
-            self._terminate_later(run.tx, run.task.target, leftover)
-        self._change(run.tx, run.task.target, leftover=None)
+    def _terminate(self, name: str, leftover: Leftover) -> Step:
+        return self._call_agent(name, self._compute.terminate, leftover.host, leftover.instance_id)
 
-    def _terminate_later(self, tx: Transaction, name: str, leftover: Leftover) -> None:
-        self._queues.add_last(
-            tx, f"server/{name}", Job(_TERMINATE, name, plain(leftover), steps_aside=True)
-        )
+    def _terminate_later(self, run: ServerRun, leftover: Leftover) -> None:
+        job = Job(_TERMINATE, run.server.id, plain(leftover), steps_aside=True)
+        self._queues.add_last(run.tx, f"server/{job.target}", job)
 
     def _terminate_again(self, run: Run) -> Steps:
-        yield from self._terminate(run, parse(run.task.job.payload, Leftover))
+        yield from self._terminate(run.task.target, parse(run.task.job.payload, Leftover))
         self._forget_leftover(run.tx, run.task)
         return Done()
 
     def _forget_leftover(self, tx: Transaction, task: Task) -> None:
-        self._release(tx, task.target, parse(task.job.payload, Leftover))
+        self._release_claim(tx, task.target, parse(task.job.payload, Leftover))
 
-    def _release(self, tx: Transaction, name: str, leftover: Leftover) -> None:
-        """A failed attempt's claim goes on to the next host, so only a replaced one's ends here."""
-        server = self._servers.get(name)
-        in_use = server.instances if server else []
+    def _release_claim(self, tx: Transaction, name: str, leftover: Leftover) -> None:
+        """Releases a replaced instance's claim. A failed build takes its own to the next host."""
+        in_use = server.claimed_instances if (server := self._servers.get(name)) else []
         if all(each.id != leftover.instance_id for each in in_use):
             self._placement.release_instances(tx, [leftover.instance_id])
 
-    def _give_up(self, tx: Transaction, task: Task) -> None:
-        """Skipping the task rolls a build back, and ends a deletion without the compute agent."""
-        if not (server := self._servers.get(task.target)):
-            return
-        if server.leftover:
-            self._terminate_later(tx, server.id, server.leftover)
-        if server.build:
-            building = server.build.instance
-            self._terminate_later(tx, server.id, Leftover(building.id, building.host))
-            self._roll_back(tx, server, server.build, "The task was skipped")
-        elif server.wish:
-            self._change(tx, server.id, fault="The task was skipped", unannounced="server.error")
-        server = self._change(tx, server.id, wish=None, leftover=None)
-        if server.is_doomed:
-            self._delete(tx, server)
-        elif server.unannounced:
-            self._announce(tx, server)
+    def _refuse_broken_groups(self, groups: list[ServerGroup]) -> None:
+        """Refuses a group's change that its servers would break, since they are not moved."""
+        hosts = {i.id: i.host for server in self._servers.all() for i in server.claimed_instances}
+        for group in groups:
+            members = self._placement.cluster.members(group)
+            if breach := group.breach(Counter(hosts[each] for each in members if each in hosts)):
+                raise Conflict(f"Running servers are not moved, and with this change {breach}")
+
+
+class NovaNetworkBackend(BuiltinBackend):
+    """Acts as a cloud without Neutron, whose users cannot name ports or subnets."""
+
+    name = "nova_network"
+    refused_keys = ("subnet", "port", "port_extra_properties")
+
+
+def _placement_request(instance_id: str, spec: ServerSpec, tried: Nodes) -> Request:
+    if isinstance(spec.flavor, str):
+        raise InvalidRequest(
+            f"flavor: give the sizes of {spec.flavor}; this back end knows no flavor by name"
+        )
+    image = parse(spec.image, Image, "image") if isinstance(spec.image, dict) else Image(spec.image)
+    owner = InstanceProperties(project_id=spec.project_id, availability_zone=spec.availability_zone)
+    retry = Retry(len(tried) + 1, list(tried)) if tried else None
+    # All nodes of a tried host are left out, or a late termination there could hit the new build.
+    hosts = [host for host, _ in tried]
+    properties = FilterProperties(spec.scheduler_hints, ignore_hosts=hosts, retry=retry)
+    return Request.of(RequestSpec([instance_id], spec.flavor, owner, image), properties)

@@ -1,62 +1,64 @@
-"""From a server's real ports and its new items to a plan. No I/O."""
+"""Compares a server's ports with its new items, and plans the changes. No I/O."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from moorage.networks.records import Port
 from moorage.records import Json
-from moorage.servers.records import Nic, Want, Wish
+from moorage.servers.records import DesiredServer, Nic, NicRequest
 from moorage_rpc.exceptions import InvalidRequest
 
 Action = Literal["keep", "update", "create", "attach", "delete", "detach"]
 
 
-class Step(NamedTuple):
+class PortStep(NamedTuple):
     action: Action
     port: Port | None  # as it is now
-    want: Want | None = None
+    request: NicRequest | None = None
     fields: Json | None = None  # what an owned port must have
 
 
-def plan_ports(nics: Sequence[Nic], ports: Mapping[str, Port], wish: Wish) -> list[Step]:
-    """A step for each item in order, and then one for each port that is no longer wanted."""
-    matches = _match(nics, ports, wish.wants)
-    before = {nic.port_id: nic.want for nic in nics}
+def plan_ports(
+    nics: Sequence[Nic], ports: Mapping[str, Port], desired: DesiredServer
+) -> list[PortStep]:
+    """Gives a step for each item in order, then one for each port that is no longer wanted."""
+    matches = _match(nics, ports, desired.nic_requests)
+    before = {nic.port_id: nic.request for nic in nics}
     steps = []
-    for index, want in enumerate(wish.wants):
-        port = ports[want.port_id] if want.port_id else matches.get(index)
-        fields = None if want.port_id else _fields(wish, index)
+    for index, request in enumerate(desired.nic_requests):
+        port = ports[request.port_id] if request.port_id else matches.get(index)
+        fields = None if request.port_id else _fields(desired, index)
         if port is None or port.id not in before:
-            steps.append(Step("attach" if port else "create", port, want, fields))
+            steps.append(PortStep("attach" if port else "create", port, request, fields))
             continue
         is_same = all(getattr(port, name) == value for name, value in (fields or {}).items())
-        is_same = is_same and before[port.id].floating_ip == want.floating_ip
-        steps.append(Step("keep" if is_same else "update", port, want, fields))
+        is_same = is_same and before[port.id].floating_ip == request.floating_ip
+        steps.append(PortStep("keep" if is_same else "update", port, request, fields))
     staying = {step.port.id for step in steps if step.port}
     gone = [nic for nic in nics if nic.port_id not in staying]
     return steps + [
-        Step("delete" if nic.is_owned else "detach", ports[nic.port_id]) for nic in gone
+        PortStep("delete" if nic.is_owned else "detach", ports[nic.port_id]) for nic in gone
     ]
 
 
-def recorded_ports(nics: Sequence[Nic], wish: Wish) -> dict[str, Port]:
-    """Neutron's ports as they were last applied. Of a newly supplied one only the name is known."""
+def recorded_ports(nics: Sequence[Nic], desired: DesiredServer) -> dict[str, Port]:
+    """Gives external ports as last applied. A newly supplied one has only its id and network."""
     supplied = {
-        want.port_id: Port(want.port_id, 0, want.location.network_id, "", "", "")
-        for want in wish.wants
-        if want.port_id
+        request.port_id: Port(request.port_id, 0, request.location.network_id, "", "", "")
+        for request in desired.nic_requests
+        if request.port_id
     }
     return supplied | {nic.port_id: nic.port for nic in nics if nic.port}
 
 
-def refuse_repeats(want: Want, seen: set[Hashable]) -> None:
-    """No plan can give two items the same thing."""
-    network_id = want.location.network_id
+def refuse_repeats(request: NicRequest, seen: set[Hashable]) -> None:
+    """Refuses a port or an address that an earlier item has requested."""
+    network_id = request.location.network_id
     for key, value, scope in (
-        ("port", want.port_id, None),
-        ("floating_ip", want.floating_ip, None),
-        ("fixed_ip", want.location.ip_address, network_id),
-        ("mac_address", want.extra.get("mac_address"), network_id),
+        ("port", request.port_id, None),
+        ("floating_ip", request.floating_ip, None),
+        ("fixed_ip", request.location.ip_address, network_id),
+        ("mac_address", request.extra.get("mac_address"), network_id),
     ):
         if value and (key, value, scope) in seen:
             raise InvalidRequest(f"{key} {value} is given twice")
@@ -64,25 +66,25 @@ def refuse_repeats(want: Want, seen: set[Hashable]) -> None:
 
 
 def _match(
-    nics: Sequence[Nic], ports: Mapping[str, Port], wants: Sequence[Want]
+    nics: Sequence[Nic], ports: Mapping[str, Port], nic_requests: Sequence[NicRequest]
 ) -> dict[int, Port]:
     free = sorted((nic for nic in nics if nic.is_owned), key=lambda nic: ports[nic.port_id].serial)
     # An item that names an address can have no other port, so it chooses first. One that names
     # only a network can have any, so it chooses last.
-    rounds: list[Callable[[Want, Want], bool]] = [
-        lambda want, old: want.location.ip_address is not None,
-        lambda want, old: want == old,
-        lambda want, old: want.location.subnet_id is not None,
-        lambda want, old: True,
+    rounds: list[Callable[[NicRequest, NicRequest], bool]] = [
+        lambda request, old: request.location.ip_address is not None,
+        lambda request, old: request == old,
+        lambda request, old: request.location.subnet_id is not None,
+        lambda request, old: True,
     ]
     matches: dict[int, Port] = {}
     for takes_part in rounds:
-        for index, want in enumerate(wants):
-            if index not in matches and not want.port_id:
+        for index, request in enumerate(nic_requests):
+            if index not in matches and not request.port_id:
                 fitting = (
                     n
                     for n in free
-                    if takes_part(want, n.want) and want.location.holds(ports[n.port_id])
+                    if takes_part(request, n.request) and request.location.matches(ports[n.port_id])
                 )
                 if nic := next(fitting, None):
                     free.remove(nic)
@@ -90,8 +92,13 @@ def _match(
     return matches
 
 
-def _fields(wish: Wish, index: int) -> Json:
-    extra = dict(wish.wants[index].extra)
+def _fields(desired: DesiredServer, index: int) -> Json:
+    extra = dict(desired.nic_requests[index].extra)
     mac = {"mac_address": extra.pop("mac_address")} if "mac_address" in extra else {}
-    name = f"{wish.spec.name}-port-{index}"
-    return {"name": name, "security_groups": wish.spec.security_groups or (), "extra": extra, **mac}
+    name = f"{desired.spec.name}-port-{index}"
+    return {
+        "name": name,
+        "security_groups": desired.spec.security_groups or (),
+        "extra": extra,
+        **mac,
+    }

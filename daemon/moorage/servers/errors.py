@@ -1,4 +1,4 @@
-"""Says where in a request or a template a refusal belongs."""
+"""Says which part of a request or a template an error is about."""
 
 import contextlib
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from moorage_rpc.exceptions import MoorageError
 
 @contextlib.contextmanager
 def at(place: str) -> Iterator[None]:
-    """Puts the place before the words of a refusal."""
+    """Puts the place before the message of an error that is raised inside."""
     try:
         yield
     except MoorageError as error:

@@ -1,40 +1,40 @@
-"""What is written down before an OpenStack cloud is changed, so that nothing is lost in it."""
+"""The records that an external back end stores before it changes its cloud."""
+
+from msgspec import field
 
 from moorage.records import Json, Record
 
-MARK_PREFIX = "moorage-"
 
-
-class Draft(Record, frozen=True):
-    """A port that is to be created. Its description is the mark by which it is found again."""
+class NewPort(Record, frozen=True):
+    """A port to create. Its description holds the mark, a unique text to find it again by."""
 
     mark: str
     fields: Json
-    choices: tuple[Json, ...]  # for `fixed_ips`; the first that has room is used
+    choices: tuple[Json, ...]  # for `fixed_ips`; the first with a free address is used
 
 
 class Edit(Record, frozen=True):
-    """Some fields of one thing in the cloud, as they were and as they are to be."""
+    """The old and the new values of some fields of a port or a server."""
 
     before: Json
     after: Json
 
 
 class Journal(Record, frozen=True, omit_defaults=True):
-    """All that a build does to the cloud, and so all that its rollback undoes."""
+    """The changes that a build makes in the cloud, which its rollback undoes."""
 
-    boot: Json | None = None  # what Nova is asked for, unless the instance stays
-    drafts: tuple[Draft, ...] = ()
+    boot: Json | None = None  # the request for a new instance, if one is needed
+    new_ports: tuple[NewPort, ...] = field(default=(), name="drafts")
     ports: dict[str, Edit] = {}
-    floating_before: dict[str, str | None] = {}  # the port that each floating IP led to
-    fixed_before: dict[str, str] = {}  # and the address of that port, which may have several
+    floating_before: dict[str, str | None] = {}  # each floating IP's port
+    fixed_before: dict[str, str] = {}  # its address on that port, which may have several
     attached_before: tuple[str, ...] = ()  # the ports that the old instance really had
     server: Edit | None = None
-    made: tuple[str, ...] = ()  # the keys of the edits that have been answered
+    applied_edits: tuple[str, ...] = field(default=(), name="made")  # by their calls' keys
     is_skipped: bool = False
 
 
-class Sent(Record, frozen=True):
+class SentCall(Record, frozen=True):
     """A call whose effect has not been seen yet. It is not repeated before `until`."""
 
     key: str

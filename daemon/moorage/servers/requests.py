@@ -1,65 +1,41 @@
-"""Requests about servers: validated at once, and then queued."""
+"""Validates requests about servers, and queues their work."""
 
 import uuid
-from collections import Counter
 from collections.abc import Callable
 
-import msgspec
-from oslo_config import cfg
+from msgspec.structs import replace
 
-from moorage.agents.room import Agents
-from moorage.db import tables
 from moorage.db.collection import Records
-from moorage.db.store import Store
 from moorage.db.transaction import Transaction
 from moorage.networks.ipam import Networks
 from moorage.networks.ports import Ports
 from moorage.networks.records import Origin
-from moorage.placement.records import ServerGroup
-from moorage.placement.room import Placement
-from moorage.placement.unsupported import refuse_unsupported
-from moorage.queues.records import Outcome
-from moorage.queues.room import Queues, Run
+from moorage.queues.room import Queues
 from moorage.records import Json
-from moorage.servers.backends import BACKENDS, OPENSTACK, OPENSTACK_TASK, Builtin, Compute, Remote
-from moorage.servers.builtin import Lifecycle, placement_request
-from moorage.servers.diff import Step, plan_ports, recorded_ports
-from moorage.servers.ports import Wiring
-from moorage.servers.records import Server, Wish
+from moorage.servers.backend import Backend
+from moorage.servers.diff import PortStep
+from moorage.servers.ports import InstancePorts
+from moorage.servers.records import DesiredServer, Server
 from moorage.servers.spec import ServerSpec
-from moorage.servers.validation import AUTO_NETWORK, Validator
+from moorage.servers.tasks import ServerTasks
 from moorage_rpc.exceptions import Conflict, ServerNotFound, WrongBackend
-
-MakeRemote = Callable[[Records[Server], Callable[[Server], Json]], Remote]
 
 
 class Servers:
     def __init__(
         self,
-        store: Store,
-        conf: cfg.ConfigOpts,
-        agents: Agents,
-        placement: Placement,
+        records: Records[Server],
         networks: Networks,
         ports: Ports,
         queues: Queues,
-        compute: Compute,
-        make_remote: MakeRemote | None = None,
+        backends: list[Backend],
     ) -> None:
-        self._networks, self._wiring = networks, Wiring(ports)
-        self._backend: str = conf.servers.backend
-        self._validator = Validator(networks, ports, BACKENDS.get(self._backend, Builtin()))
-        self.records = store.records(tables.servers, Server)
-        self.records.observe(self._keep_holds)
+        """The first of `backends` takes requests. The others only finish work that is queued."""
+        self.records, self.backend = records, backends[0]
+        self._networks, self._ports = networks, InstancePorts(ports)
+        self._tasks = ServerTasks(records, self.view, queues, backends)
         self.on_delete: list[Callable[[Transaction, str], None]] = []  # each is given the name
-        self._cluster = placement.cluster
-        placement.on_stricter_groups(self._refuse_broken_groups)
-        self._lifecycle = Lifecycle(
-            self.records, self.view, queues, agents, placement, self._wiring, compute
-        )
-        self._remote = make_remote(self.records, self.view) if make_remote else None
-        if not self._remote:
-            queues.register(OPENSTACK_TASK, self._wait_for_backend)
+        records.observe(self._update_reservations)
 
     def get(self, name: str) -> Server:
         if server := self.records.get(name):
@@ -67,12 +43,8 @@ class Servers:
         raise ServerNotFound(f"No server is called {name}")
 
     def view(self, server: Server) -> Json:
-        if server.current and not server.in_openstack:
-            return summary(server) | {"nics": self._wiring.nics(server.current)}
-        nics = server.current.nics if server.current else ()
-        return summary(server) | {
-            "nics": [nic.view(nic.port, nic.floating_address) for nic in nics if nic.port]
-        }
+        nics = self._ports.view(server.current) if server.current else []
+        return summary(server) | {"nics": nics}
 
     def apply(
         self,
@@ -81,91 +53,68 @@ class Servers:
         origin: Origin | None = None,
         after: tuple[str, ...] = (),
     ) -> Server:
-        """A later request takes the place of one that has not begun.
+        """Queues a creation or a change. It replaces an earlier request that has not begun.
 
         A caller that gives an `origin` has checked that its stack may have the server.
         """
         server = self.records.get(spec.name) or Server(spec.name, str(uuid.uuid4()))
         if not origin:
             _refuse_if_in_stack(server)
-        wish = msgspec.structs.replace(self._wish(spec), after=after)
-        is_auto = any(want.location.network_id == AUTO_NETWORK.id for want in wish.wants)
-        if is_auto and not self._remote and not self._networks.records.get(AUTO_NETWORK.name):
-            self._networks.create(tx, AUTO_NETWORK)
-        return self._ask(tx, server, wish=wish, origin=origin, is_standalone=not origin)
+        desired = replace(self._validate(spec), after=after)
+        self.backend.accept(tx, desired)
+        return self._queue(tx, server, desired=desired, origin=origin, is_standalone=not origin)
 
     def delete(self, tx: Transaction, name: str) -> None:
         self._refuse_other_backend(server := self.get(name))
-        self._ask(tx, server, is_doomed=True, wish=None)
+        self._queue(tx, server, is_deleting=True, desired=None)
         for listener in self.on_delete:
             listener(tx, name)
 
     def plan(self, spec: ServerSpec) -> Json:
+        """Says what `apply` would do."""
         server = self.records.get(spec.name)
-        old = server.current if server and not server.is_doomed else None
-        wish = self._wish(spec)
-        if self._remote:
-            nics = old.nics if old else ()
-            steps = plan_ports(nics, recorded_ports(nics, wish), wish)
-        else:
-            steps = self._wiring.plan(old, wish)
-        changed = spec.replaces(old.spec) if old else []
+        old = server.current if server and not server.is_deleting else None
+        steps = self.backend.plan_ports(old, self._validate(spec))
+        changed = self.backend.replacing_fields(old.spec, spec) if old else []
         if old is None or changed:
             action = "replace" if old else "create"
         else:
             is_same = spec.describes_the_same_as(old.spec)
             is_same = is_same and all(step.action == "keep" for step in steps)
             action = "none" if is_same else "update"
-        return {
-            "name": spec.name,
-            "action": action,
-            "replaced_for": changed,
-            "ports": [_described(step) for step in steps],
-        } | ({"backend": OPENSTACK} if self._remote else {})
+        ports = [_described(step) for step in steps]
+        return {"name": spec.name, "action": action, "replaced_for": changed, "ports": ports}
 
-    def _ask(self, tx: Transaction, server: Server, **fields: object) -> Server:
-        (self._remote or self._lifecycle).queue(tx, server.id)
-        return tx.update(self.records, server, in_openstack=bool(self._remote), **fields)
+    def _queue(self, tx: Transaction, server: Server, **fields: object) -> Server:
+        server = tx.update(self.records, server, is_external=self.backend.is_external, **fields)
+        self._tasks.queue(tx, server)
+        return server
 
-    def _wish(self, spec: ServerSpec) -> Wish:
+    def _validate(self, spec: ServerSpec) -> DesiredServer:
         if server := self.records.get(spec.name):
             self._refuse_other_backend(server)
-            # The one that is being built may become the server, or be rolled back.
-            for instance in () if server.is_doomed else server.incarnations:
-                spec.refuse_impossible_change(instance.spec)
-        if self._remote:
-            return self._remote.wish(spec, server)
-        refuse_unsupported(placement_request("validation", spec))
-        return self._validator.wish(spec, server)
+            # The change must suit both instances: a build may yet succeed or be rolled back.
+            for instance in () if server.is_deleting else server.instances:
+                replacing = self.backend.replacing_fields(instance.spec, spec)
+                spec.refuse_impossible_change(instance.spec, replacing)
+        return self.backend.validate(spec, server)
 
     def _refuse_other_backend(self, server: Server) -> None:
-        if server.in_openstack != bool(self._remote) and not server.is_vacant:
-            place = "OpenStack" if server.in_openstack else "moorage's own networks"
+        # A server in ERROR has nothing in any back end, so another one may take it.
+        if server.is_external != self.backend.is_external and server.status != "ERROR":
             raise WrongBackend(
-                f"The server {server.id} is in {place}, but [servers] backend is "
-                f"{self._backend}; set it back to change or delete the server"
+                f"The server {server.id} is in {server.home}, but [servers] backend is "
+                f"{self.backend.name}; set it back to change or delete the server"
             )
 
-    def _refuse_broken_groups(self, groups: list[ServerGroup]) -> None:
-        """moorage moves no server, so a group must fit its servers where they run."""
-        hosts = {each.id: each.host for server in self.records.all() for each in server.instances}
-        for group in groups:
-            counts = Counter(hosts[each] for each in self._cluster.members(group) if each in hosts)
-            if breach := group.breach(counts):
-                raise Conflict(f"Running servers are not moved, and with this change {breach}")
-
-    def _wait_for_backend(self, run: Run) -> Outcome:
-        raise WrongBackend(f"It needs [servers] backend = {OPENSTACK}, not {self._backend}")
-
-    def _keep_holds(self, old: Server | None, new: Server | None) -> None:
+    def _update_reservations(self, old: Server | None, new: Server | None) -> None:
         if server := new or old:
-            self._networks.move_holds(
-                server.id, *(each.holds() if each else set() for each in (old, new))
-            )
+            before, after = (each.reservations() if each else set() for each in (old, new))
+            self._networks.update_reservations(server.id, before, after)
 
 
 def summary(server: Server) -> Json:
-    """What can be said of a server without its ports."""
+    """Describes a server without its ports."""
     return {
         "id": server.instance_id,
         "name": server.id,
@@ -184,13 +133,13 @@ def _refuse_if_in_stack(server: Server) -> None:
         )
 
 
-def _described(step: Step) -> Json:
-    port, want = step.port, step.want
-    place = port or (want.location if want else None)
+def _described(step: PortStep) -> Json:
+    port, request = step.port, step.request
+    place = port or (request.location if request else None)
     return {
         "action": step.action,
         "port_id": port.id if port else None,
         "network_id": (place.network_id or None) if place else None,
         "ip_address": (place.ip_address or None) if place else None,
-        "floating_ip": want.floating_ip if want else None,
+        "floating_ip": request.floating_ip if request else None,
     }

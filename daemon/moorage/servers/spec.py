@@ -1,4 +1,4 @@
-"""What a caller says about a server, and the rules that need no look-up."""
+"""A server as a caller describes it, with the rules that need no look-up."""
 
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal
@@ -12,7 +12,7 @@ from moorage.placement.request import Flavor
 from moorage.records import Json, Label, Name, Record
 from moorage_rpc.exceptions import InvalidRequest
 
-# What the server's own keys decide, or what moorage keeps itself.
+# An item's other keys, or moorage itself, set these fields of a port.
 _DERIVED_PORT_PROPERTIES = (
     *("network", "network_id", "fixed_ips", "fixed_ip", "ip_address", "subnet", "subnet_id"),
     *("security_groups", "id", "name", "device_id", "device_owner", "binding:host_id"),
@@ -63,7 +63,7 @@ class Item(Record, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
 
 
 def _flattened(extra: Json | None) -> Json | None:
-    """Heat's `value_specs` are more properties of the port."""
+    """Merges Heat's `value_specs` into the port's other properties."""
     if not extra:
         return None
     specs: Any = extra.get("value_specs") or {}
@@ -80,7 +80,7 @@ def _flattened(extra: Json | None) -> Json | None:
 
 class ServerSpec(Record, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     name: Name
-    flavor: Flavor | Name  # a name or id is Nova's
+    flavor: Flavor | Name  # only an external back end knows a name or id
     image: str | Json | None = None
     networks: Annotated[tuple[Item, ...], msgspec.Meta(max_length=256)] | None = ()
     security_groups: tuple[Name, ...] | None = ()
@@ -93,7 +93,7 @@ class ServerSpec(Record, frozen=True, forbid_unknown_fields=True, omit_defaults=
     tags: tuple[str, ...] | None = None
     description: str | None = None
     config_drive: bool | None = None
-    # Heat's. moorage neither resizes nor rebuilds, so it refuses a change that asks for that.
+    # Heat's policies. A change that needs a resize or a rebuild is refused.
     flavor_update_policy: Literal["REPLACE", "RESIZE"] | None = None
     image_update_policy: Literal["REPLACE", "REBUILD", "REBUILD_PRESERVE_EPHEMERAL"] | None = None
     user_data_update_policy: Literal["REPLACE", "REBUILD", "IGNORE"] | None = None
@@ -114,13 +114,17 @@ class ServerSpec(Record, frozen=True, forbid_unknown_fields=True, omit_defaults=
     def items(self) -> tuple[Item, ...]:
         return self.networks or ()
 
+    @property
+    def port_items(self) -> list[Item]:
+        """The items that ask for a port."""
+        return [item for item in self.items if item.allocate_network != "none"]
+
     def replaces(self, old: "ServerSpec") -> list[str]:
-        """The changed fields that a running server cannot take on."""
+        """Lists the changed fields that a running instance cannot take on."""
         return [key for key in self._changed(old, _REPLACING) if self._policy(key) != "IGNORE"]
 
-    def refuse_impossible_change(self, old: "ServerSpec") -> None:
+    def refuse_impossible_change(self, old: "ServerSpec", replacing: list[str]) -> None:
         """Refuses what neither an update in place nor a permitted replacement would apply."""
-        replacing = self.replaces(old)
         for key in replacing:
             if (policy := self._policy(key)) != "REPLACE":
                 raise InvalidRequest(
@@ -134,13 +138,13 @@ class ServerSpec(Record, frozen=True, forbid_unknown_fields=True, omit_defaults=
             )
 
     def describes_the_same_as(self, other: "ServerSpec") -> bool:
-        """Whether both ask for the same server, whatever they say about how to change it."""
+        """Compares two specs, except for their update policies and hidden values."""
         fields = set(self.__struct_fields__) - {*POLICIES, "hidden_values"}
         return not self._changed(other, fields)
 
     @property
     def secrets(self) -> set[str]:
-        """What must not appear in a fault, and so in notifications, the log and `status`."""
+        """The texts to mask in a fault, which reaches notifications, the log and `status`."""
         texts = texts_in([self.user_data, self.metadata])
         return {text for text in texts if len(text) >= _SHORTEST_SECRET} | {*self.hidden_values}
 

@@ -1,4 +1,4 @@
-"""Applies what a template asks for in one transaction, and keeps each stack's records its own."""
+"""Applies a template's requests in one transaction, and keeps stacks from sharing records."""
 
 from collections.abc import Callable
 from typing import Any
@@ -65,7 +65,7 @@ class Stacks:
         self._members.append((servers.records, self._servers_of))
 
     def apply(self, tx: Transaction, stack: StackSpec) -> Json:
-        """A refusal of any part leaves everything as it was, for the caller rolls back."""
+        """Applies the whole stack. If any part is refused, the caller rolls all of it back."""
         with masking(stack.hidden_values):
             self._claim_name(tx, stack)
             self._refuse_takeovers(stack)
@@ -74,20 +74,20 @@ class Stacks:
         names = {spec.name for spec in stack.servers.values()}
         return {
             "servers": {name: self._servers.view(applied[name]) for name in stack.servers},
-            "left": sorted({each.id for each in self._living(stack)} - names),
+            "left": sorted({each.id for each in self._undeleted(stack)} - names),
         }
 
-    def _living(self, stack: StackSpec) -> list[Server]:
+    def _undeleted(self, stack: StackSpec) -> list[Server]:
         return [each for each in self._servers_of[stack.name] if each.status != "DELETING"]
 
     def _claim_name(self, tx: Transaction, stack: StackSpec) -> None:
         for records, by_stack in self._members:
             for record in list(by_stack[stack.name]):
                 _refuse_as_update(stack, record.origin)
-                _stamp(tx, records, record, stack.origin(record.origin.resource))
+                _set_origin(tx, records, record, stack.origin(record.origin.resource))
 
     def _refuse_takeovers(self, stack: StackSpec) -> None:
-        names = {each.origin.resource: each.id for each in self._living(stack) if each.origin}
+        names = {each.origin.resource: each.id for each in self._undeleted(stack) if each.origin}
         for resource, spec in stack.servers.items():
             with at(f"resource {resource}"):
                 if (old_name := names.get(resource, spec.name)) != spec.name:
@@ -120,20 +120,20 @@ class Stacks:
         return f"has no recorded stack and differs from the template; {advice}"
 
     def _make_networks(self, tx: Transaction, stack: StackSpec) -> None:
-        """Their ids come from the stack's name, and one that exists must be the same."""
+        """Creates the networks, ports and floating IPs. One that exists must be unchanged."""
         for resource, network in stack.networks.items():
             with at(f"resource {resource}"):
                 made = self._networks.create(tx, network)
-                _stamp(tx, self._networks.records, made, stack.origin(resource))
+                _set_origin(tx, self._networks.records, made, stack.origin(resource))
         # Fixed addresses first, or a port that takes any could take one that another asks for.
         for resource, port in sorted(stack.ports.items(), key=lambda each: not each[1].fixed_ip):
             with at(f"resource {resource}"):
                 made_port = self._ports.create(tx, port)
-                _stamp(tx, self._ports.records, made_port, stack.origin(resource))
+                _set_origin(tx, self._ports.records, made_port, stack.origin(resource))
         for resource, floating in stack.floating_ips.items():
             with at(f"resource {resource}"):
                 address = self._ports.create_floating_ip(tx, floating.network, floating.id)
-                _stamp(tx, self._ports.floating_ips, address, stack.origin(resource))
+                _set_origin(tx, self._ports.floating_ips, address, stack.origin(resource))
 
     def _apply_servers(self, tx: Transaction, stack: StackSpec) -> dict[str, Server]:
         applied = {}
@@ -149,7 +149,7 @@ def _stack_of(record: Any) -> str | None:
 
 
 def _refuse_as_update(stack: StackSpec, earlier: Origin) -> None:
-    """Only a caller who names the stack can give it another template file."""
+    """Refuses a changed immutable parameter, and another file unless the stack is named."""
     if earlier.template != stack.template and not stack.is_named:
         raise Conflict(
             f"the stack {stack.name} was made from {earlier.template}; give --stack {stack.name} "
@@ -160,7 +160,7 @@ def _refuse_as_update(stack: StackSpec, earlier: Origin) -> None:
             raise Conflict(f"the parameter {name} is immutable, and its value has changed")
 
 
-def _stamp(tx: Transaction, records: Records[Any], record: Any, origin: Origin) -> None:
+def _set_origin(tx: Transaction, records: Records[Any], record: Any, origin: Origin) -> None:
     if record.origin and record.origin.stack != origin.stack:
         raise Conflict(f"{record.id} belongs to the stack {record.origin.stack}")
     if record.origin != origin:
@@ -168,9 +168,9 @@ def _stamp(tx: Transaction, records: Records[Any], record: Any, origin: Origin) 
 
 
 def _looks_like_its_own(stack: StackSpec, resource: str, spec: ServerSpec, server: Server) -> bool:
-    """Whether the stack may take a server that was stored before servers recorded their maker."""
-    specs = [*(each.spec for each in server.incarnations)]
-    specs += [server.wish.spec] if server.wish else []
+    """Says whether the stack may take a server that was stored with no recorded owner."""
+    specs = [each.spec for each in server.instances]
+    specs += [server.desired.spec] if server.desired else []
     if not specs or spec.describes_the_same_as(specs[-1]):
         return True
     has_default_name = spec.name == f"{stack.name}-{resource}"

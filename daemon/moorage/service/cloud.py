@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from oslo_config import cfg
 
 from moorage.agents.room import Agents
+from moorage.db import tables
 from moorage.db.kept_notifications import KeptNotifications
 from moorage.db.store import Store
 from moorage.modules.contexts import Watched
@@ -21,8 +22,10 @@ from moorage.routers.maintenance import Maintenance
 from moorage.routers.origins import Origins
 from moorage.routers.room import Routers
 from moorage.routers.scheduling import Scheduling
-from moorage.servers.backends import OPENSTACK, Compute
-from moorage.servers.requests import MakeRemote, Servers, summary
+from moorage.servers.backend import Backend
+from moorage.servers.builtin import BuiltinBackend, Compute, NovaNetworkBackend
+from moorage.servers.records import Server
+from moorage.servers.requests import Servers, summary
 from moorage.servers.stacks import Stacks
 from moorage.service.compute import ComputeAgents
 
@@ -39,11 +42,12 @@ class Cloud:
         self.placement = placement = Placement(store, conf, agents)
         self.networks = networks = Networks(store)
         self.ports = ports = Ports(networks)
+        records = store.records(tables.servers, Server)
+        kind = NovaNetworkBackend if conf.servers.backend == "nova_network" else BuiltinBackend
         compute = compute or ComputeAgents(conf)
-        remote = _openstack(conf, queues, networks)
-        self.servers = servers = Servers(
-            store, conf, agents, placement, networks, ports, queues, compute, remote
-        )
+        builtin = kind(records, queues, agents, placement, networks, ports, compute)
+        backends = [*_external_backends(conf, networks), builtin]
+        self.servers = servers = Servers(records, networks, ports, queues, backends)
         self.routers = routers = Routers(store, conf, agents, networks, ports)
         self.origins = Origins(store, agents, routers)
         neutron = _neutron(conf, agents, routers, queues)
@@ -80,13 +84,13 @@ def _neutron(
     return Neutron(conf, agents, routers, queues)
 
 
-def _openstack(conf: cfg.ConfigOpts, queues: Queues, networks: Networks) -> MakeRemote | None:
-    if conf.servers.backend != OPENSTACK:
-        return None
+def _external_backends(conf: cfg.ConfigOpts, networks: Networks) -> list[Backend]:
+    if conf.servers.backend != "openstack":
+        return []
     from moorage.openstack.servers.connection import connect
 
-    connection = connect(conf)  # first, for it says what to install if openstacksdk is missing
+    connection = connect(conf)  # first, since it says what to install if openstacksdk is missing
     from moorage.openstack.servers.api import Api
-    from moorage.openstack.servers.backend import Lifecycle
+    from moorage.openstack.servers.backend import OpenStackBackend
 
-    return functools.partial(Lifecycle, Api(connection), conf, queues, networks)
+    return [OpenStackBackend(Api(connection), conf, networks)]

@@ -12,7 +12,6 @@ from moorage.placement.policy import Policy
 from moorage.routers.failover import mode_of
 from moorage.routers.ha_ports import ha_subnet
 from moorage.routers.room import load_rules
-from moorage.servers.backends import OPENSTACK
 from moorage.service import http
 from moorage.service.neutron_agents import layout_for
 from moorage.service.sender import notification_drivers
@@ -35,7 +34,7 @@ def check(conf: cfg.ConfigOpts) -> tuple[dict[str, dict[str, Any]], list[str]]:
         engine.create_engine(engine.database_url(conf))
     if conf.neutron_scheduler.enabled:
         neutron.connect(conf)
-    if conf.servers.backend == OPENSTACK:
+    if conf.servers.backend == "openstack":
         connection.connect(conf)
 
     sections = moorage.conf.values(conf)

@@ -3,7 +3,7 @@
 import uuid
 from pathlib import Path
 
-from moorage.servers.journal import MARK_PREFIX
+from moorage.openstack.servers.validation import MARK_PREFIX
 from moorage.service import audit
 from tests.servers.openstack.front import VERSIONS
 

@@ -217,7 +217,7 @@ def test_a_service_that_is_down_at_first_use_is_found_later(site, calls_before):
     site.front.trouble, site.front.is_down = go_down, not calls_before
     site.ask(FULL)
     site.until(lambda: task(site)["failures"] == 2)
-    assert "did not answer" in task(site)["last_error"]
+    assert "cannot be reached" in task(site)["last_error"]
     site.front.is_down = False
     site.rest()
     assert site.show()["status"] == "ACTIVE"

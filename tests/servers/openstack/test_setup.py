@@ -50,7 +50,7 @@ def test_a_server_in_openstack_waits_for_its_back_end(site):
         with pytest.raises(WrongBackend, match=r"is in OpenStack, but .* is builtin"):
             refused()
     site.tick()
-    assert "backend = openstack" in site.app.tasks()[0]["last_error"]
+    assert "is in OpenStack; set [servers] backend back" in site.app.tasks()[0]["last_error"]
     assert site.show() == shown
     site.audit()
     switch(site, "openstack")

@@ -152,22 +152,15 @@ def template_apply(
 
 def _fit_to_backend(session: Session, stack: "Stack", flavors: str | None) -> None:
     """Sets the servers' sizes, and checks the stack against what the daemon can build."""
-    from moorage.servers.heat.translate import size_servers, stable_id
+    from moorage.servers.heat.translate import size_servers
     from moorage.servers.heat.validation import check_against, check_for_openstack
 
     if flavors:
         size_servers(stack, files.read_flavors(flavors))
-    if _is_openstack(session, stable_id(stack.name)):
+    if session.client.show_server_backend() == "openstack":
         check_for_openstack(stack)
         return
     if not flavors:
         size_servers(stack, {})
     client = session.client
     check_against(stack, client.list_networks(), client.list_ports(), client.list_floating_ips())
-
-
-def _is_openstack(session: Session, unused_name: str) -> bool:
-    """Asks the daemon, whose configuration may differ from this command's, for its back end."""
-    sizes = {"vcpus": 1, "memory_mb": 1, "root_gb": 1}
-    plan = session.client.plan_server({"name": unused_name, "flavor": sizes, "image": "any"})
-    return plan.get("backend") == "openstack"

@@ -1,6 +1,6 @@
 """Keeps Neutron's agents, routers and bindings in moorage's own records.
 
-So the planners, and every command that only reads, need to know nothing of Neutron.
+The planners and the commands that only read then need to know nothing of Neutron.
 """
 
 from moorage.agents.records import L3, Agent
@@ -20,7 +20,7 @@ class Mirror:
         return self.agents.find(L3, host or "")
 
     def runs_routers(self, host: str | None) -> bool:
-        """Whether it is heard from, and not disabled in Neutron. It may be closed in moorage."""
+        """Says whether the agent is alive and enabled in Neutron, even if moorage has closed it."""
         agent = self.agent(host)
         return bool(agent and agent.enabled_in_neutron and host not in self.routers.suspect_hosts())
 
@@ -28,7 +28,7 @@ class Mirror:
         return {each.host: each.ha_state for each in self._bindings.in_order(router_id)}
 
     def hosts_since(self, router_id: str, seconds: float) -> set[str]:
-        """The router's hosts, but for those to which moorage has brought it within that time."""
+        """Gives the router's hosts, except those that moorage moved it to within that time."""
         latest = self.routers.store.now - seconds
         return {b.host for b in self._bindings.of_router[router_id] if b.arrived_at <= latest}
 
@@ -51,7 +51,7 @@ class Mirror:
                 tx.put(bindings.records, Binding(router_id, host, index, ha_state=ha_state))
 
     def confirm(self, tx: Transaction, router_id: str, hosting: Hosting) -> None:
-        """Like `bind`, for what Neutron has said. A router that is back is no longer missed."""
+        """Stores hosts that Neutron has reported, and forgets the router's departures from them."""
         self.bind(tx, router_id, hosting)
         for departure in list(self._bindings.departures_of[router_id]):
             if departure.host in hosting:

@@ -1,7 +1,7 @@
-"""One router's way through Neutron's API.
+"""Moves one router through Neutron's API.
 
-A move is two calls, either of which may fail, or act and not say so. So no answer is believed but
-the binding as it is read back, and every step may be repeated after a crash.
+A move is two calls. Either may fail, or take effect without an answer. So the bindings are read
+back after each call, and every step is safe to repeat after a crash.
 """
 
 import functools
@@ -20,20 +20,20 @@ from moorage.routers.bindings import DRAIN, FAILOVER
 from moorage.routers.records import Move
 from moorage_rpc.exceptions import CloudUnreachable, RouterNotFound
 
-Leg = Generator[Work, Any, Hosting]
+Step = Generator[Work, Any, Hosting]
 
 
 class Progress(Record, frozen=True, omit_defaults=True):
-    """What a move's task remembers. Each fact is committed before the call that follows it."""
+    """The stored state of a move's task. Each change is committed before the next call."""
 
     before: tuple[str, ...] | None = None  # the router's hosts when it began
-    was_cut: bool = False  # Neutron has said that it took the plain router from its source
-    has_settled: bool = False
-    is_resting: bool = False
+    was_cut: bool = False  # Neutron has confirmed that it took the plain router from its source
+    has_settled: bool = False  # the new replica has been given its time to start
+    is_resting: bool = False  # the move has failed, and the router is left alone for a while
 
 
-class Trip:
-    """Its legs give the router's hosts. They raise if those cannot be read."""
+class MoveSteps:
+    """Moves one router. Each step returns the router's hosts, or raises if it cannot read them."""
 
     def __init__(
         self,
@@ -52,8 +52,8 @@ class Trip:
         source = self._mirror.agent(self.move.source)
         return not (self.reason == FAILOVER and source and source.alive)
 
-    def of_plain_router(self) -> Leg:
-        """It cannot be added first, so for a moment it has no agent.
+    def move_plain_router(self) -> Step:
+        """Removes the router and then adds it, since Neutron allows it only one agent.
 
         It is removed at most once: if it is on its source later, somebody has put it back.
         """
@@ -63,11 +63,11 @@ class Trip:
             if self.is_wanted() and self._is_usable(target):
                 if (yield from self._try(self._api.remove, source)):
                     self._remember(was_cut=True)
-                return (yield from self._land())
-        return (yield from self._read()) or (yield from self._land())
+                return (yield from self._bind_anywhere())
+        return (yield from self._read()) or (yield from self._bind_anywhere())
 
-    def of_replica(self) -> Generator[Work, Any, Hosting | Wait]:
-        """The new one is added first, and the old one goes only while another is live."""
+    def move_replica(self) -> Generator[Work, Any, Hosting | Wait]:
+        """Adds the new replica first, and removes the old one only while another is live."""
         (_, source, target), hosting = self.move, (yield from self._read())
         if self.progress.before is None:
             self._remember(before=tuple(hosting))
@@ -82,7 +82,7 @@ class Trip:
         lacks_successor = needs_successor and hosting.keys() <= before
         if not source or lacks_successor or live <= {source} or not self.is_wanted():
             return hosting
-        # Neutron does not say when a replica runs, so its agent gets time, and must stay heard.
+        # Neutron does not say when a replica runs, so wait, and see that its agent stays alive.
         seconds = self._mirror.agents.down_time[L3] / 2
         settled = self._mirror.hosts_since(self.move.router_id, seconds) & before & live
         if source in live and settled <= {source} and not self.progress.has_settled:
@@ -94,39 +94,39 @@ class Trip:
         self.progress = msgspec.structs.replace(self.progress, **facts)
         self._save(self.progress)
 
-    def _read(self) -> Leg:
+    def _read(self) -> Step:
         hosting: Hosting | None = yield functools.partial(self._api.hosting, self.move.router_id)
         if hosting is None:
             raise RouterNotFound(f"Neutron no longer has the router {self.move.router_id}")
         return hosting
 
-    def _add_replica(self, hosting: Hosting) -> Leg:
-        for host in self._places(held=list(hosting)):
+    def _add_replica(self, hosting: Hosting) -> Step:
+        for host in self._hosts_to_try(held=list(hosting)):
             yield from self._try(self._api.add, host)
             if (now := (yield from self._read())).keys() - hosting.keys():
                 return now
         return hosting
 
-    def _remove_replica(self) -> Leg:
-        """It insists, since a new move would add yet another replica first."""
+    def _remove_replica(self) -> Step:
+        """Raises if the replica stays, so that this task retries. A new move would add another."""
         yield from self._try(self._api.remove, self.move.source)
         if self.move.source in (hosting := (yield from self._read())):
             why = "; ".join(self.refusals) or "Neutron has put it back"
             raise CloudUnreachable(f"The replica on {self.move.source} is still there: {why}")
         return hosting
 
-    def _land(self) -> Leg:
-        for host in self._places(held=[]):
+    def _bind_anywhere(self) -> Step:
+        for host in self._hosts_to_try(held=[]):
             yield from self._try(self._api.add, host)
             if hosting := (yield from self._read()):
                 return hosting
         if self.move.source is None:  # it had none before
             return {}
-        why = "; ".join(self.refusals) or "no agent that could take it is heard from"
+        why = "; ".join(self.refusals) or "no agent that could take it is alive"
         raise CloudUnreachable(f"The router {self.move.router_id} may be on no agent: {why}")
 
-    def _places(self, held: list[str]) -> Iterator[str]:
-        """Each is judged when its turn comes, since a call to a dead agent hangs for minutes."""
+    def _hosts_to_try(self, held: list[str]) -> Iterator[str]:
+        """Gives the hosts to try. Each is checked at its turn: a call to a dead agent hangs."""
         router_id, source, target = self.move
         tried, must_leave = {source, target, *held}, self.reason in (DRAIN, FAILOVER)
         if target and target not in held and self._is_usable(target):
@@ -152,7 +152,7 @@ class Trip:
     def _try(
         self, call: Callable[[str, str], None], host: str | None
     ) -> Generator[Work, Any, bool]:
-        """Whether Neutron said that it has done it."""
+        """Makes a call about the host's agent, and says whether Neutron confirmed it."""
         if not (agent := self._mirror.agent(host)):
             return False
         try:

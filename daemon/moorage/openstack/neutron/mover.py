@@ -1,4 +1,4 @@
-"""Makes planned moves through Neutron. Each is a task, and that task is its journal."""
+"""Makes planned moves through Neutron. Each move is a task, whose state records its progress."""
 
 from collections.abc import Collection, Sequence
 
@@ -6,11 +6,11 @@ from oslo_log import log
 
 from moorage.agents.records import Agent
 from moorage.db.transaction import Transaction
-from moorage.openstack.neutron.admin_state import Switch
+from moorage.openstack.neutron.admin_state import AdminStates
 from moorage.openstack.neutron.api import Hosting, NeutronApi
 from moorage.openstack.neutron.mirror import Mirror
-from moorage.openstack.neutron.move_steps import Progress, Trip
-from moorage.openstack.neutron.refresh import Slow, Survey
+from moorage.openstack.neutron.move_steps import MoveSteps, Progress
+from moorage.openstack.neutron.refresh import BindingRefresh, Slow
 from moorage.queues.records import Done, Job, Keep, Outcome, Task, Wait
 from moorage.queues.room import Queues, Run, Steps
 from moorage.records import Json, parse, plain
@@ -21,7 +21,7 @@ from moorage_rpc.exceptions import RouterNotFound
 LOG = log.getLogger(__name__)
 
 _TASK = "Move"
-_BUSY = Wait("its moves through Neutron; see the queues move/ROUTER", 2.0)
+_MOVES_WAIT = Wait("its moves through Neutron; see the queues move/ROUTER", 2.0, signal=_TASK)
 _REST_SECONDS = 10.0
 _LONG_REST_SECONDS = 600.0  # after a move that cut the router's traffic for nothing
 
@@ -29,8 +29,8 @@ _LONG_REST_SECONDS = 600.0  # after a move that cut the router's traffic for not
 class NeutronMover:
     """See `routers.movers.Mover`.
 
-    A move that came to nothing rests: it stays listed for a while, takes no place, and keeps its
-    router out of plans.
+    A move that has failed rests: its task stays for a while, takes no slot, and keeps its router
+    out of plans.
     """
 
     def __init__(self, api: NeutronApi, mirror: Mirror, queues: Queues, limit: int) -> None:
@@ -41,9 +41,9 @@ class NeutronMover:
         self._under_way = tasks.index(
             lambda t: (t.type == _TASK and "is_resting" not in t.state) or None
         )
-        self._waiting = tasks.index(lambda task: task.waiting_for == _BUSY.reason or None)
-        self.survey = Survey(api, mirror, queues, self._moving)
-        self.switch = Switch(api, mirror, queues, self.survey, self._wake)
+        self._waiting = tasks.index(lambda t: t.signal if t.waiting_for else None)
+        self.bindings = BindingRefresh(api, mirror, queues, self._moving)
+        self.admin_states = AdminStates(api, mirror, queues, self.bindings, self._wake)
         # The router may have no agent meanwhile, so the wait stays short.
         queues.register(_TASK, self._move, wait=lambda failures: min(failures, 5.0))
         mirror.agents.on_change(self._end_rests_if_dead)
@@ -51,17 +51,17 @@ class NeutronMover:
     def refresh(self, run: Run, hosts: Collection[str]) -> Slow:
         if not run.task.state:
             for host in hosts:
-                yield from self.survey.of_host(run, host)
+                yield from self.bindings.of_host(run, host)
             if len(hosts) == 1:
-                yield from self.survey.of_replicas(run, *hosts)
+                yield from self.bindings.of_replicas(run, *hosts)
             self._save(run, {"has_looked": True})
 
     def is_free(self, router_id: str) -> bool:
         return not self._of_router[router_id]
 
     def free_slots(self, run: Run) -> int:
-        """A move that keeps failing keeps its place, so that a sick API unbinds no more routers."""
-        if run.task.target in self.switch.untold():  # it would refuse what a restore brings
+        """Counts free slots. A failing move keeps its slot, so a sick API unbinds no more."""
+        if run.task.target in self.admin_states.unsent_hosts():  # Neutron would refuse routers
             return 0
         taken = list(self._under_way[True])
         if _is_failover(run.task):  # a stuck replica is no reason to leave other routers down
@@ -88,19 +88,16 @@ class NeutronMover:
         # Another task's move may yet end on this one's host.
         orders = [task.job.payload for task in self._under_way[True]]
         is_touched = any(run.task.target in (order["from"], order["to"]) for order in orders)
-        return (
-            _BUSY
-            if is_touched or self.has_moves(run.task.queue) or not self.free_slots(run)
-            else None
-        )
+        is_busy = is_touched or self.has_moves(run.task.queue) or not self.free_slots(run)
+        return _MOVES_WAIT if is_busy else None
 
     def finish_drain(self, run: Run, host: str) -> Steps:
-        """Neutron may have given it routers up to the moment at which it was disabled."""
-        yield from self.survey.of_host(run, host)
+        """Disables the empty agent, and reads it again: Neutron may just have given it a router."""
+        yield from self.bindings.of_host(run, host)
         if self._mirror.routers.bindings.on_host[host] or self.unfinished(run):
             return Keep()
         if (agent := self._mirror.agent(host)) and agent.enabled_in_neutron:
-            self.switch.set(run.tx, agent, False)
+            self.admin_states.set(run.tx, agent, False)
             return Keep()
         return Done()
 
@@ -109,7 +106,7 @@ class NeutronMover:
 
     def _move(self, run: Run) -> Steps:
         order = run.task.job.payload
-        trip = Trip(
+        steps = MoveSteps(
             self._api,
             self._mirror,
             Move(run.task.target, order["from"], order["to"]),
@@ -120,34 +117,35 @@ class NeutronMover:
         reached: Hosting | Wait | None
         try:
             self._mirror.routers.get(run.task.target)
-            reached = yield from (trip.of_replica() if order["ha"] else trip.of_plain_router())
+            move = steps.move_replica if order["ha"] else steps.move_plain_router
+            reached = yield from move()
         except RouterNotFound:
             self._mirror.drop_router(run.tx, run.task.target)
             reached = None
         self._wake(run.tx)
         if isinstance(reached, dict):
-            return self._end(run.tx, trip, reached)
+            return self._end(run.tx, steps, reached)
         return reached or Done()
 
-    def _end(self, tx: Transaction, trip: Trip, hosting: Hosting) -> Outcome:
-        (router_id, source, _), before = trip.move, trip.progress.before or ()
+    def _end(self, tx: Transaction, steps: MoveSteps, hosting: Hosting) -> Outcome:
+        (router_id, source, _), before = steps.move, steps.progress.before or ()
         left = source if source in before and source not in hosting else None
         gained = next((host for host in hosting if host not in before), None)
         self._mirror.confirm(tx, router_id, hosting)
         if left or gained:
-            self._announce(tx, Move(router_id, left, gained), trip.reason)
+            self._announce(tx, Move(router_id, left, gained), steps.reason)
         has_moved = left if source else gained
-        if has_moved or trip.progress.is_resting or not trip.is_wanted():
+        if has_moved or steps.progress.is_resting or not steps.is_wanted():
             return Done()
-        why = "; ".join(trip.refusals) or "Neutron or the agents changed meanwhile"
+        why = "; ".join(steps.refusals) or "Neutron or the agents changed meanwhile"
         LOG.warning("The router %s has not moved: %s", router_id, why)
         tx.note(
-            "router", router_id, {"from": source, "to": source, "reason": f"{trip.reason}: {why}"}
+            "router", router_id, {"from": source, "to": source, "reason": f"{steps.reason}: {why}"}
         )
-        was_harmed = trip.progress.was_cut and self._mirror.runs_routers(source)
-        # After its rest it looks once more, since a removal that timed out may have landed late.
+        was_harmed = steps.progress.was_cut and self._mirror.runs_routers(source)
+        # After the rest it reads the hosts again: a removal that timed out may take effect late.
         return Wait(
-            f"the end of a rest, since it did not move: {why}",
+            f"the end of its rest after a failed move: {why}",
             _LONG_REST_SECONDS if was_harmed else _REST_SECONDS,
             plain(Progress(tuple(hosting), is_resting=True)),
         )
@@ -167,8 +165,8 @@ class NeutronMover:
         run.task = run.tx.update(self._queues.records, run.task, state=state)
 
     def _wake(self, tx: Transaction) -> None:
-        """Failovers first, since their routers are down."""
-        for task in sorted(self._waiting[True], key=_is_failover, reverse=True):
+        """Wakes the tasks that wait for moves. Failovers go first, since their routers are down."""
+        for task in sorted(self._waiting[_TASK], key=_is_failover, reverse=True):
             self._queues.wake(tx, task.id)
 
     def _end_rests_if_dead(self, tx: Transaction, old: Agent | None, new: Agent) -> None:

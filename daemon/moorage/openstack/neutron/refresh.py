@@ -1,7 +1,7 @@
 """Reads routers and bindings from Neutron.
 
-A listing is old by the time that it arrives. So it is not believed about a router that was on its
-way at any time in between, whose move reads the truth back by itself.
+A listing is already old when it arrives. So it is ignored for a router that was moving at any time
+since it was requested; that router's move reads the bindings back by itself.
 """
 
 import functools
@@ -17,33 +17,33 @@ from moorage.records import joined
 from moorage.routers.records import Router
 
 Slow = Generator[Work, Any, None]
-# What hints at a change of an agent's routers: whether it is alive, and how many it reports.
-Sign = tuple[bool, int | None]
+# Whether an agent is alive, and how many routers it reports. A change hints at new bindings.
+AgentHint = tuple[bool, int | None]
 
 _QUEUE, _TASK = "neutron/survey", "Survey"
 
 
-class Survey:
+class BindingRefresh:
     def __init__(
         self, api: NeutronApi, mirror: Mirror, queues: Queues, moving: Callable[[], Collection[str]]
     ) -> None:
         self._api, self._mirror, self._queues, self._moving = api, mirror, queues, moving
         self._bindings = mirror.routers.bindings
-        self._bound_at_sign: dict[str, int] = {}  # by host
+        self._bound_at_hint: dict[str, int] = {}  # by host
         queues.register(_TASK, self._run)
 
     def queue(self, tx: Transaction, host: str = "") -> None:
-        """Of one agent's routers or, without a host, of which routers there are."""
+        """Queues a refresh of one host's bindings or, without a host, of the list of routers."""
         self._queues.add_last(tx, _QUEUE, Job(_TASK, host, steps_aside=True))
 
-    def follow(self, tx: Transaction, host: str, old: Sign | None, new: Sign) -> None:
-        """Queues a survey of the host, unless its count only follows moves that still go on.
+    def follow(self, tx: Transaction, host: str, old: AgentHint | None, new: AgentHint) -> None:
+        """Queues a refresh of the host, unless moorage's own moves explain its new count.
 
         A listing at each report would make a paced move cost more, the more routers there are.
         """
         bound = len(self._bindings.on_host[host])
-        is_moving = self._bound_at_sign.get(host, bound) != bound
-        self._bound_at_sign[host] = bound
+        is_moving = self._bound_at_hint.get(host, bound) != bound
+        self._bound_at_hint[host] = bound
         if is_moving and old and old[0] == new[0]:
             before, now = old[1] or 0, new[1] or 0
             if min(before, bound) <= now <= max(before, bound):
@@ -69,7 +69,7 @@ class Survey:
             self._mirror.confirm(run.tx, router_id, hosting)
 
     def of_replicas(self, run: Run, host: str) -> Slow:
-        """Which replica is active takes a call for each HA router."""
+        """Reads which replicas of the host's HA routers are active. It takes a call for each."""
         records = self._mirror.routers.records
         for router_id in [each.router_id for each in self._bindings.on_host[host]]:
             if (router := records.get(router_id)) and router.ha:
@@ -89,6 +89,6 @@ class Survey:
         for router in listed:
             self._mirror.keep_router(run.tx, router)
             if not router.ha and len(self._bindings.of_router[router.id]) > 1:
-                self._mirror.bind(run.tx, router.id, {})  # no longer HA; its agents' surveys follow
+                self._mirror.bind(run.tx, router.id, {})  # no longer HA; its agents are read next
         for router_id in known.difference((router.id for router in listed), self._moving()):
             self._mirror.drop_router(run.tx, router_id)

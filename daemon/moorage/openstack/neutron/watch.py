@@ -15,10 +15,10 @@ from moorage.agents.silence import Doubt, Proof
 from moorage.db.leadership import Term
 from moorage.db.store import retried_on_conflict
 from moorage.db.transaction import Transaction
-from moorage.openstack.neutron.api import NeutronApi, Sighting
+from moorage.openstack.neutron.api import NeutronAgent, NeutronApi
 from moorage.openstack.neutron.mirror import Mirror
 from moorage.openstack.neutron.mover import NeutronMover
-from moorage.openstack.neutron.refresh import Sign
+from moorage.openstack.neutron.refresh import AgentHint
 from moorage.routers.failover import Failover
 from moorage_rpc.exceptions import CloudUnreachable
 
@@ -37,13 +37,13 @@ class Watch:
         failover: Failover,
     ) -> None:
         self._api, self._mirror, self._agents, self._failover = api, mirror, mirror.agents, failover
-        self._survey, self._switch = mover.survey, mover.switch
+        self._survey, self._switch = mover.bindings, mover.admin_states
         self._options, self._default_zone = conf.neutron_scheduler, conf.default_availability_zone
         self._down_time: float = conf.agent_down_time
         self._longest_gap: float = max(3 * self._options.poll_interval, self._down_time / 4)
         self._has_failed = True  # since the last reading; the start of a term counts as a failure
         self._surveyed_at = float("-inf")
-        self._signs: dict[str, Sign] = {}  # by agent
+        self._signs: dict[str, AgentHint] = {}  # by agent
 
     def run(self, term: Term) -> None:
         self._has_failed = True
@@ -53,7 +53,7 @@ class Watch:
 
     def check(self, term: Term) -> None:
         with term.reading():
-            asked_at, unsure = term.store.now, set(self._switch.untold())
+            asked_at, unsure = term.store.now, set(self._switch.unsent_hosts())
             before = {agent.host: agent for agent in self._agents.of_type(L3)}
         try:
             sightings = self._api.agents()
@@ -67,7 +67,7 @@ class Watch:
     def _judge(
         self,
         term: Term,
-        sightings: Sequence[Sighting],
+        sightings: Sequence[NeutronAgent],
         asked_at: float,
         unsure: set[str],
         before: dict[str, Agent],
@@ -109,7 +109,7 @@ class Watch:
         return not agent.alive or as_of - heartbeat.received_at > allowed
 
     def _take_in(
-        self, tx: Transaction, sightings: Sequence[Sighting], unsure: set[str], last_read: float
+        self, tx: Transaction, sightings: Sequence[NeutronAgent], unsure: set[str], last_read: float
     ) -> None:
         ids = {each.id for each in sightings}
         for agent in [each for each in self._agents.of_type(L3) if each.id not in ids]:
@@ -126,14 +126,16 @@ class Watch:
                 self._agents.hear(tx, Heartbeat(seen.id, heard_at, seen.heartbeat_timestamp, gaps))
             self._agents.keep(tx, self._updated(old, seen, seen.host in unsure))
 
-    def _updated(self, old: Agent | None, seen: Sighting, is_unsure: bool) -> Agent:
+    def _updated(self, old: Agent | None, seen: NeutronAgent, is_unsure: bool) -> Agent:
         is_open = is_enabled = seen.admin_state_up
         if old and (is_unsure or old.enabled_in_neutron == seen.admin_state_up):
             is_open, is_enabled = old.admin_state_up, bool(old.enabled_in_neutron)
         zone = seen.availability_zone or self._default_zone
         return Agent(seen.id, seen.host, L3, zone, seen.settings, seen.alive, is_open, is_enabled)
 
-    def _queue_surveys(self, tx: Transaction, sightings: Sequence[Sighting], proof: Proof) -> None:
+    def _queue_surveys(
+        self, tx: Transaction, sightings: Sequence[NeutronAgent], proof: Proof
+    ) -> None:
         if proof.doubt or tx.now - self._surveyed_at >= self._options.survey_interval:
             self._surveyed_at, self._signs = tx.now, {}
             self._survey.queue(tx)
@@ -144,11 +146,11 @@ class Watch:
         self._signs = {**signs}
 
 
-def _stamp(seen: Sighting) -> datetime.datetime:
+def _stamp(seen: NeutronAgent) -> datetime.datetime:
     return datetime.datetime.fromisoformat(seen.heartbeat_timestamp)
 
 
-def _gaps(last: Heartbeat, seen: Sighting) -> tuple[float, ...]:
+def _gaps(last: Heartbeat, seen: NeutronAgent) -> tuple[float, ...]:
     if not last.stamp:
         return ()
     gap = _stamp(seen) - datetime.datetime.fromisoformat(last.stamp)

@@ -1,303 +1,241 @@
-"""The task that makes a server in OpenStack what was asked for.
+"""The back end `openstack`: instances in Nova, and their ports in Neutron.
 
-It goes through the same states of the record as the built-in back end's. In each it looks at the
-cloud, works out the moves that remain, writes down the first, and only then makes it.
+Each step reads the cloud, works out the calls that remain, records the first, and then sends it.
 """
 
 import functools
-import uuid
-from collections.abc import Callable, Collection, Generator, Iterable
+from collections.abc import Collection, Generator, Iterable
 from typing import Any, NoReturn
 
 from msgspec.structs import replace
 from oslo_config import cfg
 from oslo_log import log
 
-from moorage.db.collection import Records
 from moorage.db.transaction import Transaction
 from moorage.masking import masked, masking
 from moorage.networks.ipam import Networks
-from moorage.openstack.servers import calls as moves
-from moorage.openstack.servers import validation
+from moorage.openstack.servers import calls, validation
 from moorage.openstack.servers.api import Api, Crashed, Outdated, Refused
-from moorage.openstack.servers.build_inputs import survey
-from moorage.openstack.servers.calls import Move
-from moorage.openstack.servers.observed import Sight, identified, look
-from moorage.openstack.servers.planning import draft_build
-from moorage.queues.records import Done, Job, Task, Wait
-from moorage.queues.room import Queues, Run, Steps, Work
-from moorage.records import Json
-from moorage.servers.backends import OPENSTACK_TASK
-from moorage.servers.dependencies import await_dependencies
-from moorage.servers.journal import Journal, Sent
-from moorage.servers.records import Build, Leftover, Server, Wish
+from moorage.openstack.servers.build_inputs import read_inputs
+from moorage.openstack.servers.calls import ApiCall
+from moorage.openstack.servers.observed import Observed, observe, with_observed_ids
+from moorage.openstack.servers.planning import plan_build
+from moorage.queues.records import Wait
+from moorage.queues.room import Work
+from moorage.servers.backend import SKIPPED, ServerRun, Step
+from moorage.servers.diff import PortStep, plan_ports, recorded_ports
+from moorage.servers.journal import Journal, SentCall
+from moorage.servers.records import Build, DesiredServer, Leftover, Server, ServerInstance
 from moorage.servers.spec import ServerSpec
 from moorage_rpc.exceptions import CloudRefused, CloudUnreachable, MoorageError
 
 LOG = log.getLogger(__name__)
 
-Step = Generator[Work, Any, Wait | None]
-
-_SKIPPED = "The task was skipped"
-_CRASHES_THAT_REFUSE = 3  # Nova answers 500 for good when a hypervisor cannot attach a port
+_CRASHES_THAT_REFUSE = 3  # Nova keeps answering 500 when a hypervisor cannot attach a port
 
 
-class Lifecycle:
-    def __init__(
-        self,
-        api: Api,
-        conf: cfg.ConfigOpts,
-        queues: Queues,
-        networks: Networks,
-        servers: Records[Server],
-        view: Callable[[Server], Json],
-    ) -> None:
-        self._api, self._options, self._queues = api, conf.openstack, queues
-        self._networks, self._servers, self._view = networks, servers, view
-        queues.register(OPENSTACK_TASK, self._apply, on_skip=self._skip)
+class OpenStackBackend:
+    """See `servers.backend.Backend`."""
 
-    def wish(self, spec: ServerSpec, server: Server | None) -> Wish:
+    name, is_external = "openstack", True
+
+    def __init__(self, api: Api, conf: cfg.ConfigOpts, networks: Networks) -> None:
+        self._api, self._options, self._networks = api, conf.openstack, networks
+
+    def validate(self, spec: ServerSpec, server: Server | None) -> DesiredServer:
         validation.check_spec(spec)
-        old = server.current if server and not server.is_doomed else None
-        wish = validation.provisional_wish(spec, old)
-        self._check_promises(wish, server)
-        return wish
+        old = server.current if server and not server.is_deleting else None
+        desired = validation.with_known_ids(spec, old)
+        self._check_reservations(desired, server)
+        return desired
 
-    def queue(self, tx: Transaction, name: str) -> None:
-        task = self._queues.add_last(tx, f"server/{name}", Job(OPENSTACK_TASK, name))
-        self._queues.retry(tx, task)
+    def accept(self, tx: Transaction, desired: DesiredServer) -> None:
+        """Does nothing: the networks are Neutron's."""
 
-    def _check_promises(self, wish: Wish, server: Server | None) -> None:
-        other = functools.partial(self._networks.holder, but=wish.spec.name)
-        validation.check_promises(wish.wants, server.current if server else None, other)
+    def replacing_fields(self, old: ServerSpec, new: ServerSpec) -> list[str]:
+        return new.replaces(old)
 
-    def _apply(self, run: Run) -> Steps:
-        wait = None
-        while not wait and (server := self._servers.get(run.task.target)) and server.in_openstack:
-            if server.leftover:
-                wait = yield from self._sweep(run, server.leftover)
-            elif server.unannounced:
-                self._announce(run.tx, server)
-            elif server.build and server.build.error is None:
-                wait = yield from self._build(run)
-            elif server.build:
-                wait = yield from self._roll_back(run)
-            elif server.is_doomed:
-                wait = yield from self._delete(run)
-            elif server.wish and server.wish.after:
-                wait = await_dependencies(run.tx, self._servers, server)
-            elif server.wish:
-                yield from self._begin(run, server, server.wish)
-            else:
-                break
-        return wait or Done()
+    def plan_ports(self, old: ServerInstance | None, desired: DesiredServer) -> list[PortStep]:
+        nics = old.nics if old else ()
+        return plan_ports(nics, recorded_ports(nics, desired), desired)
 
-    def _record(self, run: Run) -> Server:
-        """A request may have changed it while the cloud was being called."""
-        return self._servers.by_id[run.task.target]
-
-    def _change(self, run: Run, **fields: Any) -> Server:
-        return run.tx.update(self._servers, self._record(run), **fields)
-
-    def _look(self, run: Run) -> Generator[Work, Any, Sight]:
-        sight: Sight = yield functools.partial(look, self._api, self._record(run))
-        return sight
-
-    def _begin(self, run: Run, server: Server, wish: Wish) -> Step:
+    def begin(self, run: ServerRun, desired: DesiredServer) -> Step:
+        server, build, fault = run.server, None, None
         try:
-            found = yield functools.partial(survey, self._api, server, wish.spec)
-            self._check_promises(found.resolved.wish, server)
-            build = draft_build(server.current, found, server.next_instance_id)
-            outcome: Json = {"build": build, "next_instance_id": str(uuid.uuid4())}
+            inputs = yield functools.partial(read_inputs, self._api, server, desired.spec)
+            self._check_reservations(inputs.resolved.desired, server)
+            build = plan_build(server.current, inputs, server.next_instance_id)
         except CloudUnreachable:
             raise
         except MoorageError as error:
-            outcome = {"fault": masked(str(error), server.secrets), "unannounced": "server.error"}
-        server = self._record(run)
-        if server.wish == wish and not server.is_doomed:  # or else a later request has come
-            self._change(run, wish=None, **outcome)
+            fault = masked(str(error), server.secrets)
+        # A later request or a deletion may have come while the cloud was being read.
+        if run.server.desired == desired and not run.server.is_deleting:
+            if build:
+                run.start_build(build)
+            else:
+                run.fail(fault, desired=None)
         return None
 
-    def _look_at_build(self, run: Run) -> Generator[Work, Any, tuple[Build, Journal, Sight]]:
-        sight = yield from self._look(run)
-        recorded = self._record(run).build
-        assert recorded is not None
-        if (build := identified(recorded, sight)) != recorded:
-            self._change(run, build=build)
-        return build, build.journal or Journal(), sight
-
-    def _build(self, run: Run) -> Step:
-        build, journal, sight = yield from self._look_at_build(run)
-        server = self._record(run)
-        remaining = _unmade(moves.forward(build.instance, server.current, journal, sight), journal)
+    def build(self, run: ServerRun, build: Build) -> Step:
+        build, journal, observed = yield from self._observe_build(run)
+        old = run.server.current
+        remaining = _unapplied(calls.to_build(build.instance, old, journal, observed), journal)
         if not remaining:
-            self._finish(run, server, build)
+            run.succeed(build.instance, _leftover(old, build.instance))
             return None
         try:
             # A rollback could not undo a call that has yet to take effect.
             if wait := self._wait_for_sent(run, remaining):
                 return wait
             if journal.is_skipped:
-                raise CloudRefused(_SKIPPED)
-            # Not while Nova builds: it may not know yet which ports it has to spare.
-            if server.is_doomed and remaining[0].requests:
+                raise CloudRefused(SKIPPED)
+            # Not while Nova builds: it may not know yet which ports it must leave undeleted.
+            if run.server.is_deleting and remaining[0].requests:
                 raise CloudRefused("The server was deleted meanwhile")
-            return (yield from self._make(run, remaining[0]))
+            return (yield from self._make_call(run, remaining[0]))
         except CloudRefused as error:
-            failed = replace(build, error=str(error), journal=replace(journal, made=()))
-            self._change(run, build=failed, sent=None)
+            journal = replace(journal, applied_edits=())
+            run.change(build=replace(build, error=str(error), journal=journal), sent=None)
             return None
 
-    def _finish(self, run: Run, server: Server, build: Build) -> None:
-        old, new, leftover = server.current, build.instance, None
-        if old:
-            kept = {nic.port_id for nic in new.nics}
-            gone = tuple(n.port_id for n in old.nics if n.is_owned and n.port_id not in kept)
-            if gone or old.id != new.id:
-                leftover = Leftover("" if old.id == new.id else old.id, old.host, gone)
-        event = "server.update.end" if old else "server.create.end"
-        self._change(
-            run,
-            current=new,
-            build=None,
-            sent=None,
-            fault=None,
-            leftover=leftover,
-            unannounced=event,
-        )
-
-    def _roll_back(self, run: Run) -> Step:
-        build, journal, sight = yield from self._look_at_build(run)
-        server = self._record(run)
-        undo = moves.backward(build.instance, server.current, journal, sight, not server.is_doomed)
-        if remaining := _unmade(undo, journal):
-            return (yield from self._insist(run, remaining))
-        self._change(run, build=None, sent=None, fault=build.error, unannounced="server.error")
+    def recover(self, run: ServerRun, build: Build) -> Step:
+        build, journal, observed = yield from self._observe_build(run)
+        old, reattach = run.server.current, not run.server.is_deleting
+        undo = calls.to_roll_back(build.instance, old, journal, observed, reattach)
+        if remaining := _unapplied(undo, journal):
+            return (yield from self._call_or_fail(run, remaining))
+        run.fail(build.error, build=None, sent=None)
         return None
 
-    def _sweep(self, run: Run, leftover: Leftover) -> Step:
-        sight = yield from self._look(run)
-        if remaining := list(moves.removal(leftover, sight)):
-            return (yield from self._insist(run, remaining))
-        self._change(run, leftover=None, sent=None)
+    def remove_leftover(self, run: ServerRun, leftover: Leftover) -> Step:
+        observed = yield functools.partial(observe, self._api, run.server)
+        if remaining := list(calls.to_remove(leftover, observed)):
+            return (yield from self._call_or_fail(run, remaining))
+        run.change(leftover=None, sent=None)
         return None
 
-    def _delete(self, run: Run) -> Step:
-        if instance := self._record(run).current:
-            sight = yield from self._look(run)
-            if remaining := list(moves.deletion(instance, sight)):
-                return (yield from self._insist(run, remaining))
-        self._forget(run.tx, self._record(run))
+    def delete(self, run: ServerRun) -> Step:
+        if instance := run.server.current:
+            observed = yield functools.partial(observe, self._api, run.server)
+            if remaining := list(calls.to_delete(instance, observed)):
+                return (yield from self._call_or_fail(run, remaining))
+        run.forget()
         return None
 
-    def _insist(self, run: Run, remaining: list[Move]) -> Step:
-        """There is no way back from here, so a refusal fails the task, which is then retried."""
+    def skip(self, run: ServerRun) -> bool:
+        """Has a build rolled back. Abandons a rollback or a removal, and names what may be left."""
+        server, build = run.server, run.server.build
+        run.change(desired=None)
+        if build and build.journal and build.error is None and not build.journal.is_skipped:
+            run.change(build=replace(build, journal=replace(build.journal, is_skipped=True)))
+        elif build or server.leftover or server.is_deleting:
+            fault = f"{SKIPPED}, so these may be left in the cloud: {', '.join(_unremoved(server))}"
+            LOG.warning("%s: %s", server.id, fault)
+            if not (build or server.leftover):
+                run.forget()
+                return False
+            run.fail(fault, build=None, leftover=None, sent=None)
+        elif server.desired:
+            run.fail(SKIPPED)
+        return True
+
+    def _check_reservations(self, desired: DesiredServer, server: Server | None) -> None:
+        other = functools.partial(self._networks.holder, but=desired.spec.name)
+        validation.check_reservations(desired, server.current if server else None, other)
+
+    def _observe_build(
+        self, run: ServerRun
+    ) -> Generator[Work, Any, tuple[Build, Journal, Observed]]:
+        observed = yield functools.partial(observe, self._api, run.server)
+        recorded = run.server.build
+        assert recorded is not None
+        if (build := with_observed_ids(recorded, observed)) != recorded:
+            run.change(build=build)
+        return build, build.journal or Journal(), observed
+
+    def _call_or_fail(self, run: ServerRun, remaining: list[ApiCall]) -> Step:
+        """Makes the next call of a step that has no rollback. A refusal has the task retried."""
         try:
-            return self._wait_for_sent(run, remaining) or (yield from self._make(run, remaining[0]))
+            wait = self._wait_for_sent(run, remaining)
+            return wait or (yield from self._make_call(run, remaining[0]))
         except CloudRefused as error:
-            self._change(run, sent=None)
-            yield functools.partial(_fail, error)  # a plain raise would take the change back
+            run.change(sent=None)
+            yield functools.partial(_raise, error)  # raising here would undo that change
             return None
 
-    def _wait_for_sent(self, run: Run, remaining: list[Move]) -> Wait | None:
-        sent = self._record(run).sent
-        if not sent or not any(move.key == sent.key and move.requests for move in remaining):
-            return None
-        return self._wait(run, sent)
+    def _wait_for_sent(self, run: ServerRun, remaining: list[ApiCall]) -> Wait | None:
+        """Waits if the last call that was sent has not shown its effect yet."""
+        if sent := run.server.sent:
+            for call in remaining:
+                if call.key == sent.key and call.requests:
+                    return self._wait(run, call, sent)
+        return None
 
-    def _wait(self, run: Run, sent: Sent) -> Wait | None:
+    def _wait(self, run: ServerRun, call: ApiCall, sent: SentCall) -> Wait | None:
         if run.tx.now < sent.until:
             doubt = "" if sent.is_accepted else ", which got no answer and may yet take effect"
-            return Wait(f"the call to {sent.key}{doubt}", self._options.poll_interval)
+            return Wait(f"the call to {call}{doubt}", self._options.poll_interval)
         if sent.is_accepted:
-            raise CloudRefused(f"Could not {sent.key} within {self._options.build_timeout:g} s")
+            raise CloudRefused(f"Could not {call} within {self._options.build_timeout:g} s")
         return None
 
-    def _make(self, run: Run, move: Move) -> Step:
-        if move.failure:
-            reason = masked(move.failure, self._record(run).secrets)
-            raise CloudRefused(f"Could not {move.key}: {reason}")
-        sent = self._record(run).sent
-        sent = sent if sent and sent.key == move.key else None
-        if not move.requests:
+    def _make_call(self, run: ServerRun, call: ApiCall) -> Step:
+        if call.failure:
+            raise CloudRefused(f"Could not {call}: {masked(call.failure, run.server.secrets)}")
+        sent = run.server.sent if run.server.sent and run.server.sent.key == call.key else None
+        if not call.requests:
             if not sent:
-                self._change(run, sent=(sent := self._accepted(run, move)))
-            self._wait(run, sent)
+                run.change(sent=(sent := self._accepted(run, call)))
+            self._wait(run, call, sent)  # it raises once the time is up
             return Wait("Nova, which is working on the server", self._options.poll_interval)
         tries = sent.tries + 1 if sent else 1
-        self._change(run, sent=Sent(move.key, run.tx.now + self._options.settle_time, tries))
+        run.change(sent=SentCall(call.key, run.tx.now + self._options.settle_time, tries))
         try:
-            yield functools.partial(_send, self._api, move, self._record(run).secrets)
+            yield functools.partial(_send, self._api, call, run.server.secrets)
         except Outdated:
-            self._change(run, sent=None)
-            return Wait(f"another look before it can {move.key}", self._options.poll_interval)
+            run.change(sent=None)
+            reason = f"a new reading of the cloud before it can {call}"
+            return Wait(reason, self._options.poll_interval)
         except (Refused, Crashed) as error:
             if isinstance(error, Crashed) and tries < _CRASHES_THAT_REFUSE:
                 raise
-            raise CloudRefused(f"Could not {move.key}: {error}") from None
-        build = self._record(run).build
-        if move.is_edit and build and build.journal:
-            journal = replace(build.journal, made=(*build.journal.made, move.key))
-            self._change(run, build=replace(build, journal=journal), sent=None)
+            raise CloudRefused(f"Could not {call}: {error}") from None
+        if call.is_edit and (build := run.server.build) and build.journal:
+            journal = replace(build.journal, applied_edits=(*build.journal.applied_edits, call.key))
+            run.change(build=replace(build, journal=journal), sent=None)
         else:
-            self._change(run, sent=self._accepted(run, move))
+            run.change(sent=self._accepted(run, call))
         return None
 
-    def _accepted(self, run: Run, move: Move) -> Sent:
-        return Sent(move.key, run.tx.now + self._options.build_timeout, is_accepted=True)
-
-    def _announce(self, tx: Transaction, server: Server) -> None:
-        announced = tx.update(self._servers, server, unannounced=None)
-        tx.notify(server.unannounced or "", self._view(announced))
-
-    def _forget(self, tx: Transaction, server: Server) -> None:
-        tx.notify("server.delete.end", self._view(server) | {"status": "DELETED"})
-        if server.wish:  # it was asked for again meanwhile
-            tx.put(self._servers, server.restarted())
-        else:
-            tx.delete(self._servers, server.id)
-
-    def _skip(self, tx: Transaction, task: Task) -> None:
-        """Gives up the step that the task is at. A new task does what follows from that."""
-        if not ((server := self._servers.get(task.target)) and server.in_openstack):
-            return
-        build, journal = server.build, server.build.journal if server.build else None
-        fields: Json = {"wish": None, "fault": _SKIPPED, "unannounced": "server.error"}
-        if build and journal and build.error is None and not journal.is_skipped:
-            fields = {
-                "wish": None,
-                "build": replace(build, journal=replace(journal, is_skipped=True)),
-            }
-        elif build or server.leftover or server.is_doomed:
-            fault = f"{_SKIPPED}, so these may be left in the cloud: {', '.join(_owned(server))}"
-            LOG.warning("%s: %s", server.id, fault)
-            fields |= {"fault": fault, "build": None, "leftover": None, "sent": None}
-            if not (build or server.leftover):
-                self._forget(tx, replace(server, wish=None))
-                return
-        elif not server.wish:
-            fields = {}
-        tx.update(self._servers, server, **fields)
-        self.queue(tx, server.id)
+    def _accepted(self, run: ServerRun, call: ApiCall) -> SentCall:
+        return SentCall(call.key, run.tx.now + self._options.build_timeout, is_accepted=True)
 
 
-def _unmade(remaining: Iterable[Move], journal: Journal) -> list[Move]:
-    return [move for move in remaining if move.key not in journal.made]
+def _unapplied(remaining: Iterable[ApiCall], journal: Journal) -> list[ApiCall]:
+    return [call for call in remaining if call.key not in journal.applied_edits]
 
 
-def _owned(server: Server) -> list[str]:
-    """The ids, or else the marks, of what the task was to remove."""
+def _leftover(old: ServerInstance | None, new: ServerInstance) -> Leftover | None:
+    """Gives what the old instance owns and the new one does not use."""
+    if not old:
+        return None
+    kept = {nic.port_id for nic in new.nics}
+    gone = tuple(nic.port_id for nic in old.nics if nic.is_owned and nic.port_id not in kept)
+    replaced = "" if old.id == new.id else old.id
+    return Leftover(replaced, old.host, gone) if replaced or gone else None
+
+
+def _unremoved(server: Server) -> list[str]:
+    """Gives the ids, or else the marks, of what the task was about to remove."""
     if leftover := server.leftover:
         return [each for each in (leftover.instance_id, *leftover.port_ids) if each]
-    ids = [
-        [each.id, *(nic.port_id for nic in each.nics if nic.is_owned)]
-        for each in server.incarnations
-    ]
+    ids = [[i.id, *(nic.port_id for nic in i.nics if nic.is_owned)] for i in server.instances]
     return [each for each in ids[-1] if len(ids) == 1 or each not in ids[0]] if ids else []
 
 
-def _send(api: Api, move: Move, secrets: Collection[str]) -> None:
-    for request in move.requests:
+def _send(api: Api, call: ApiCall, secrets: Collection[str]) -> None:
+    for request in call.requests:
         try:
             with masking(secrets):  # Nova quotes a value that it refuses
                 api.send(request)
@@ -305,9 +243,9 @@ def _send(api: Api, move: Move, secrets: Collection[str]) -> None:
         except Refused as error:
             if request.method == "DELETE" and error.status == 404:
                 return
-            if error.kind != "IpAddressGenerationFailure" or request is move.requests[-1]:
+            if error.kind != "IpAddressGenerationFailure" or request is call.requests[-1]:
                 raise
 
 
-def _fail(error: Exception) -> NoReturn:
+def _raise(error: Exception) -> NoReturn:
     raise error

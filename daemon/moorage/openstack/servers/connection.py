@@ -1,4 +1,4 @@
-"""An openstacksdk connection from the section [openstack]."""
+"""Makes an openstacksdk connection from the section [openstack]."""
 
 import re
 from typing import Any
@@ -13,7 +13,7 @@ _SECTION = "openstack"
 
 
 def connect(conf: cfg.ConfigOpts) -> Any:
-    """It reaches the cloud on first use."""
+    """Checks the options. The connection reaches the cloud only on first use."""
     try:
         import openstack.connection
         import openstack.exceptions

@@ -1,4 +1,4 @@
-"""Turns the names of a request into what the cloud has. It only reads."""
+"""Looks a request's names up in the cloud. It only reads."""
 
 import functools
 import ipaddress
@@ -6,39 +6,38 @@ from typing import NamedTuple
 
 from oslo_utils import uuidutils
 
+from moorage.networks.lookup import matching, only_match
 from moorage.networks.records import Location
 from moorage.openstack.servers.api import GLANCE, NEUTRON, NOVA, Api
-from moorage.openstack.servers.validation import wired_items
 from moorage.placement.request import Flavor
 from moorage.records import Json
-from moorage.servers.records import Instance, Want, Wish
+from moorage.servers.errors import at
+from moorage.servers.records import DesiredServer, NicRequest, ServerInstance
 from moorage.servers.spec import Item, ServerSpec
 from moorage_rpc.exceptions import InvalidRequest
 
 
 class Resolved(NamedTuple):
-    wish: Wish
+    desired: DesiredServer
     subnets: dict[str, list[Json]]  # by network, oldest first
     security_groups: list[str]
 
 
 class Names:
-    """For one request: it remembers what it has read."""
+    """Resolves one request's names, and caches what it reads."""
 
     def __init__(self, api: Api) -> None:
         self._api = api
         self._subnets: dict[str, list[Json]] = {}
         self._one = functools.cache(self._look_up)
 
-    def resolve(self, spec: ServerSpec, old: Instance | None) -> Resolved:
-        wants = []
-        for index, item in enumerate(wired_items(spec)):
-            try:
-                wants.append(self._want(item, old))
-            except InvalidRequest as error:
-                raise InvalidRequest(f"networks[{index}]: {error}") from None
+    def resolve(self, spec: ServerSpec, old: ServerInstance | None) -> Resolved:
+        nic_requests = []
+        for index, item in enumerate(spec.port_items):
+            with at(f"networks[{index}]"):
+                nic_requests.append(self._nic_request(item, old))
         groups = [self._one("security group", name)["id"] for name in spec.security_groups or ()]
-        return Resolved(Wish(spec, tuple(wants)), self._subnets, groups)
+        return Resolved(DesiredServer(spec, tuple(nic_requests)), self._subnets, groups)
 
     def default_groups(self, project_id: str) -> list[str]:
         found = self._api.find(NEUTRON, "/security-groups", name="default", project_id=project_id)
@@ -47,9 +46,7 @@ class Names:
     def flavor(self, wanted: Flavor | str) -> str:
         flavors = self._api.find(NOVA, "/flavors/detail", is_public="None")  # private ones too
         if isinstance(wanted, str):
-            by_id = [each for each in flavors if each["id"] == wanted]
-            named = [each for each in flavors if each["name"] == wanted]
-            return str(_only(by_id or named, "flavor", wanted)["id"])
+            return str(only_match("flavor", wanted, matching(wanted, flavors))["id"])
         if fitting := [each for each in flavors if _is_like(each, wanted)]:
             return str(min(fitting, key=lambda each: each["name"])["id"])
         called = f" called {wanted.name}" if wanted.name else ""
@@ -63,35 +60,35 @@ class Names:
             return name
         # Glance reads a name that starts with `in:` as a list, and one with `eq:` as the rest.
         found = self._api.find(GLANCE, "/images", name=f"eq:{name}" if ":" in name else name)
-        return str(_only([each for each in found if each["name"] == name], "image", name)["id"])
+        return str(only_match("image", name, matching(name, found))["id"])
 
     def _look_up(self, kind: str, name: str) -> Json:
         where = f"/{kind.replace(' ', '-')}s"
         by_id = self._api.find_any(where, "id", [name] if uuidutils.is_uuid_like(name) else [])
         named = by_id or filter(self._is_usable, self._api.find_any(where, "name", [name]))
-        return _only(list(named), kind, name)
+        return only_match(kind, name, list(named))
 
     def _is_usable(self, thing: Json) -> bool:
-        """Whether it is the project's own or shared with it. An administrator sees all others."""
+        """Says whether the project owns or shares it. An administrator is shown others too."""
         if self._api.project_id() in (None, thing["project_id"]):
             return True
         if "cidr" in thing:  # a subnet is shared with its network
             return self._is_usable(self._one("network", thing["network_id"]))
         return bool(thing.get("shared") or thing.get("router:external"))
 
-    def _want(self, item: Item, old: Instance | None) -> Want:
+    def _nic_request(self, item: Item, old: ServerInstance | None) -> NicRequest:
         if not item.port:
             extra = item.port_extra_properties or {}
-            return Want(self._locate(item, old), None, item.floating_ip, extra, item.tag)
+            return NicRequest(self._locate(item, old), None, item.floating_ip, extra, item.tag)
         port = self._one("port", item.port)
         if item.network or item.subnet:
             place = self._locate(item, old)
             subnet_ids = [None, *(each["subnet_id"] for each in port["fixed_ips"])]
             if place.network_id != port["network_id"] or place.subnet_id not in subnet_ids:
                 raise InvalidRequest(f"port {item.port} is not in {item.subnet or item.network}")
-        return Want(Location(port["network_id"]), port["id"], item.floating_ip, tag=item.tag)
+        return NicRequest(Location(port["network_id"]), port["id"], item.floating_ip, tag=item.tag)
 
-    def _locate(self, item: Item, old: Instance | None) -> Location:
+    def _locate(self, item: Item, old: ServerInstance | None) -> Location:
         subnet = self._one("subnet", item.subnet) if item.subnet else None
         if item.network:
             network_id = self._one("network", item.network)["id"]
@@ -116,9 +113,9 @@ class Names:
             )
         return self._subnets[network_id]
 
-    def _only_network(self, old: Instance | None) -> str:
+    def _only_network(self, old: ServerInstance | None) -> str:
         if old and old.nics and old.spec.items[0].allocate_network:
-            return old.nics[0].want.location.network_id  # whatever networks have come since
+            return old.nics[0].request.location.network_id  # even if there are more networks now
         networks = self._api.find(NEUTRON, "/networks")
         usable = [e for e in networks if self._is_usable(e) and not e.get("router:external")]
         if len(usable) != 1:
@@ -128,16 +125,8 @@ class Names:
         return str(usable[0]["id"])
 
 
-def _only(found: list[Json], kind: str, name: str) -> Json:
-    if not found:
-        raise InvalidRequest(f"there is no {kind} {name}")
-    if len(found) > 1:
-        raise InvalidRequest(f"the {kind} name {name} is ambiguous: {len(found)} have it")
-    return found[0]
-
-
 def _is_like(flavor: Json, wanted: Flavor) -> bool:
-    """Extra specs can mean a GPU or a price, so only a name may bring some that were not given."""
+    """Compares flavors. More extra specs may mean a GPU or a price, so they need a name."""
     sizes = [
         flavor[key] or 0 for key in ("vcpus", "ram", "disk", "OS-FLV-EXT-DATA:ephemeral", "swap")
     ]

@@ -1,20 +1,20 @@
-"""One look at what the cloud has of a server. Every call that changes something follows one."""
+"""Reads what the cloud has of one server. Every call that changes the cloud follows a reading."""
 
 import dataclasses
 from collections.abc import Iterable
 
-import msgspec
+from msgspec.structs import replace
 
 from moorage.networks.records import Port
 from moorage.openstack.servers.api import NOVA, Api
 from moorage.records import Json
-from moorage.servers.records import Build, Nic, Server, Want
+from moorage.servers.records import Build, Nic, NicRequest, Server
 from moorage_rpc.exceptions import CloudUnreachable
 
 
 @dataclasses.dataclass(frozen=True)
-class Sight:
-    """By id, in the APIs' own words. What is absent does not exist."""
+class Observed:
+    """The cloud's records by id, as the APIs gave them. What is absent does not exist."""
 
     servers: dict[str, Json]
     ports: dict[str, Json]
@@ -27,17 +27,17 @@ class Sight:
         return [each for each in self.ports.values() if each["description"] == mark]
 
 
-def look(api: Api, server: Server, wants: Iterable[Want] = ()) -> Sight:
-    """At all that the record names or has marked, and at what the wants name."""
+def observe(api: Api, server: Server, nic_requests: Iterable[NicRequest] = ()) -> Observed:
+    """Reads all that the server's record names or has marked, and what `nic_requests` name."""
     _refuse_other_project(api, server)
     build, leftover = server.build, server.leftover
     journal = build.journal if build else None
-    marks = {draft.mark for draft in journal.drafts} if journal else set()
-    nics = [nic for each in server.incarnations for nic in each.nics]
-    wants = [*wants, *(nic.want for nic in nics)]
-    port_ids = {nic.port_id for nic in nics} | {want.port_id or "" for want in wants}
+    marks = {draft.mark for draft in journal.new_ports} if journal else set()
+    nics = [nic for each in server.instances for nic in each.nics]
+    nic_requests = [*nic_requests, *(nic.request for nic in nics)]
+    port_ids = {nic.port_id for nic in nics} | {request.port_id or "" for request in nic_requests}
     port_ids |= set(leftover.port_ids if leftover else ())
-    server_ids = {each.id for each in server.incarnations if each.id != each.mark}
+    server_ids = {each.id for each in server.instances if each.id != each.mark}
     server_ids |= {leftover.instance_id} if leftover else set()
 
     # Servers first: Nova is done with the ports of one that is active or gone.
@@ -52,14 +52,16 @@ def look(api: Api, server: Server, wants: Iterable[Want] = ()) -> Sight:
         raise CloudUnreachable("Nova does not know the state of the server")
     ports = api.find_any("/ports", "description", marks)
     ports += api.find_any("/ports", "id", port_ids - marks - {"", *(e["id"] for e in ports)})
-    floating_ids = [want.floating_ip for want in wants if want.floating_ip]
+    floating_ids = [request.floating_ip for request in nic_requests if request.floating_ip]
     floating_ips = api.find_any("/floatingips", "id", floating_ids)
-    return Sight(*({each["id"]: each for each in kind} for kind in (servers, ports, floating_ips)))
+    return Observed(
+        *({each["id"]: each for each in kind} for kind in (servers, ports, floating_ips))
+    )
 
 
 def _refuse_other_project(api: Api, server: Server) -> None:
-    """In another project or cloud, all that the server has would seem to be deleted."""
-    for instance in server.incarnations:
+    """Refuses other credentials, with which all that the server has would seem to be deleted."""
+    for instance in server.instances:
         if instance.project_id and instance.project_id != api.project_id():
             raise CloudUnreachable(
                 f"The server is in the project {instance.project_id}, but the credentials of "
@@ -68,16 +70,16 @@ def _refuse_other_project(api: Api, server: Server) -> None:
 
 
 def user_of(port: Json) -> str:
-    """The device that has the port, or nothing. Some, such as a trunk, set only `device_owner`."""
+    """Names the device that has the port, if any. Some, such as a trunk, set only the owner."""
     owner = port["device_owner"]
     return str(port["device_id"] or ("" if owner.startswith("compute:") else owner))
 
 
 def as_seen(port: Port, seen: Json) -> Port:
-    """Of several addresses, the recorded one stays the port's."""
+    """Updates a port from the cloud's record. Of several addresses, the recorded one wins."""
     addresses = sorted(seen["fixed_ips"], key=lambda each: each["ip_address"] != port.ip_address)
     address = addresses[0] if addresses else {"subnet_id": "", "ip_address": ""}
-    return msgspec.structs.replace(
+    return replace(
         port,
         id=seen["id"],
         subnet_id=address["subnet_id"],
@@ -86,23 +88,23 @@ def as_seen(port: Port, seen: Json) -> Port:
     )
 
 
-def identified(build: Build, sight: Sight) -> Build:
-    """The build with the ids, addresses and host that the cloud has given to what it marked."""
+def with_observed_ids(build: Build, cloud: Observed) -> Build:
+    """Fills in the ids, addresses and host that the cloud has given to what the build created."""
     instance = build.instance
-    nics = tuple(_identified(nic, sight) for nic in instance.nics)
-    server = sight.servers.get(instance.id)
+    nics = tuple(_with_observed_port(nic, cloud) for nic in instance.nics)
+    server = cloud.servers.get(instance.id)
     if instance.id == instance.mark:
-        # If a late call has made two, the one that has failed for want of the ports is the spare.
-        twins = sight.servers_marked(instance.mark)
+        # If a late call has made two, the duplicate is the one that failed without its ports.
+        twins = cloud.servers_marked(instance.mark)
         server = min(twins, key=lambda each: each["status"] == "ERROR", default=None)
     if server:
         host = server.get("OS-EXT-SRV-ATTR:host") or ""  # only shown to an administrator
-        instance = msgspec.structs.replace(instance, id=server["id"], host=host)
-    return msgspec.structs.replace(build, instance=msgspec.structs.replace(instance, nics=nics))
+        instance = replace(instance, id=server["id"], host=host)
+    return replace(build, instance=replace(instance, nics=nics))
 
 
-def _identified(nic: Nic, sight: Sight) -> Nic:
-    seen = sight.ports.get(nic.port_id) or next(iter(sight.ports_marked(nic.port_id)), None)
+def _with_observed_port(nic: Nic, cloud: Observed) -> Nic:
+    seen = cloud.ports.get(nic.port_id) or next(iter(cloud.ports_marked(nic.port_id)), None)
     if not (seen and nic.port):
         return nic
-    return msgspec.structs.replace(nic, port_id=seen["id"], port=as_seen(nic.port, seen))
+    return replace(nic, port_id=seen["id"], port=as_seen(nic.port, seen))

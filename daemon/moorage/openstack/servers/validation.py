@@ -1,16 +1,17 @@
-"""What can be checked of a request without asking the cloud. No I/O."""
+"""Checks a request as far as it can without asking the cloud. No I/O."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 
-from moorage.networks.records import Hold, Location
+from moorage.networks.records import Location, Reservation
 from moorage.servers.diff import refuse_repeats
 from moorage.servers.errors import at
-from moorage.servers.journal import MARK_PREFIX
-from moorage.servers.records import Instance, Want, Wish
+from moorage.servers.records import DesiredServer, NicRequest, ServerInstance
 from moorage.servers.spec import Item, ServerSpec
 from moorage_rpc.exceptions import FloatingIpInUse, InvalidRequest, PortInUse
 
-OtherHolder = Callable[[Hold], str | None]
+OtherHolder = Callable[[Reservation], str | None]
+
+MARK_PREFIX = "moorage-"  # of the tag or description by which moorage finds what it has created
 
 _USER_DATA_BYTES = 65535 // 4 * 3  # Nova's limit is on the base64
 
@@ -33,34 +34,32 @@ def check_spec(spec: ServerSpec) -> None:
             )
 
 
-def check_promises(wants: Sequence[Want], old: Instance | None, other: OtherHolder) -> None:
-    """Nothing is asked for twice, by this server or by another of moorage's."""
+def check_reservations(
+    desired: DesiredServer, old: ServerInstance | None, other: OtherHolder
+) -> None:
+    """Refuses what is requested twice, by this server or by another of moorage's."""
     owned = {nic.port_id for nic in (old.nics if old else ()) if nic.is_owned}
     seen: set[Hashable] = set()
-    for index, want in enumerate(wants):
+    for index, request in enumerate(desired.nic_requests):
         with at(f"networks[{index}]"):
-            refuse_repeats(want, seen)
-            if want.port_id in owned:
-                raise PortInUse(f"port {want.port_id} is one that the server owns")
-            if holder := other(Hold("port", want.port_id or "")):
-                raise PortInUse(f"port {want.port_id} is in use by {holder}")
-            if holder := other(Hold("floating IP", want.floating_ip or "")):
+            refuse_repeats(request, seen)
+            if request.port_id in owned:
+                raise PortInUse(f"port {request.port_id} is one that the server owns")
+            if holder := other(Reservation("port", request.port_id or "")):
+                raise PortInUse(f"port {request.port_id} is in use by {holder}")
+            if holder := other(Reservation("floating IP", request.floating_ip or "")):
                 raise FloatingIpInUse(
-                    f"floating_ip {want.floating_ip} belongs to the server {holder}"
+                    f"floating_ip {request.floating_ip} belongs to the server {holder}"
                 )
 
 
-def wired_items(spec: ServerSpec) -> list[Item]:
-    return [item for item in spec.items if item.allocate_network != "none"]
-
-
-def provisional_wish(spec: ServerSpec, old: Instance | None) -> Wish:
-    """A name means what it meant when the server was last applied, or else stands for its id."""
+def with_known_ids(spec: ServerSpec, old: ServerInstance | None) -> DesiredServer:
+    """Gives each name the id that it had when the server was last applied. New names stay."""
     networks: dict[str | None, str] = {}
     subnets: dict[str | None, Location] = {}
     ports: dict[str | None, str] = {}
-    for item, nic in zip(wired_items(old.spec), old.nics, strict=True) if old else ():
-        location = nic.want.location
+    for item, nic in zip(old.spec.port_items, old.nics, strict=True) if old else ():
+        location = nic.request.location
         if name := item.network or item.allocate_network:
             networks[name] = location.network_id
         if nic.port:
@@ -69,10 +68,10 @@ def provisional_wish(spec: ServerSpec, old: Instance | None) -> Wish:
             subnets[item.subnet] = location
         ports[item.port] = nic.port_id
 
-    def want(item: Item) -> Want:
+    def request(item: Item) -> NicRequest:
         name = item.network or item.allocate_network or item.subnet or ""
         place = subnets.get(item.subnet) or Location(networks.get(name, name), item.subnet)
-        return Want(
+        return NicRequest(
             Location(place.network_id, place.subnet_id, item.fixed_ip),
             item.port and ports.get(item.port, item.port),
             item.floating_ip,
@@ -80,4 +79,4 @@ def provisional_wish(spec: ServerSpec, old: Instance | None) -> Wish:
             item.tag,
         )
 
-    return Wish(spec, tuple(want(item) for item in wired_items(spec)))
+    return DesiredServer(spec, tuple(request(item) for item in spec.port_items))

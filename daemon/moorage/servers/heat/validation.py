@@ -1,9 +1,10 @@
 """Checks a stack by the daemon's own rules before anything is sent."""
 
 import ipaddress
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
+from moorage.networks.lookup import matching
 from moorage.networks.records import NetworkSpec, PortSpec
 from moorage.networks.subnets import build_subnets
 from moorage.records import Json, parse
@@ -74,14 +75,14 @@ def check_against(
     for place, request in _requests(stack):
         with at(stack.place(place)):
             for key, records in known.items():
-                if (name := request.get(key)) and not _called(name, records):
+                if (name := request.get(key)) and not matching(name, records):
                     raise InvalidRequest(f"there is no {key} {name}")
-            if len(_called(request.get("network"), networks)) > 1:
+            if len(matching(request.get("network"), networks)) > 1:
                 raise InvalidRequest(f"the network name {request['network']} is ambiguous")
             _locate(request, networks)
     external = [each for each in networks if parse(each["external"], bool)]
     for name, request in stack.floating_ips.items():
-        pools = _called(request["network"], external) if request["network"] else external
+        pools = matching(request["network"], external) if request["network"] else external
         if len(pools) != 1:
             wanted = f" called {request['network']}" if request["network"] else ""
             raise InvalidRequest(
@@ -115,22 +116,17 @@ def _requests(stack: Stack) -> Iterator[tuple[str, Json]]:
                 yield f"{name}, networks[{index}]", item
 
 
-def _called(name: str | None, records: Sequence[Json]) -> list[Json]:
-    by_id = [each for each in records if each["id"] == name]
-    return by_id or [each for each in records if name and each.get("name") == name]
-
-
 def _locate(request: Json, networks: list[Json]) -> Json | None:
     """Returns the request's network if exactly one matches, and checks subnet and address."""
     subnet, address = request.get("subnet"), request.get("fixed_ip")
-    owners = [each for each in networks if _called(subnet, each["subnets"])]
-    named = _called(request["network"], networks) if request.get("network") else owners
+    owners = [each for each in networks if matching(subnet, each["subnets"])]
+    named = matching(request["network"], networks) if request.get("network") else owners
     if len(named) != 1:
         return None
     [network] = named
     if owners and network not in owners:
         raise InvalidRequest(f"its subnet is not in the network {network['name']}")
-    cidrs = [each["cidr"] for each in _called(subnet, network["subnets"]) or network["subnets"]]
+    cidrs = [each["cidr"] for each in matching(subnet, network["subnets"]) or network["subnets"]]
     if address and cidrs and not first_placeholder([address, *cidrs]):
         ranges = (ipaddress.ip_network(cidr) for cidr in cidrs)
         if not any(ipaddress.ip_address(address) in each for each in ranges):

@@ -28,8 +28,8 @@ def servers(cloud: Cloud) -> Iterator[str]:
         tasks = cloud.queues.order.tasks(f"server/{server.id}")
         if server.status not in ("ACTIVE", "ERROR") and not tasks:
             yield f"{server.id} is {server.status}, and has no task"
-        ids = [instance.id for instance in server.instances]
-        for instance in server.instances:
+        ids = [instance.id for instance in server.claimed_instances]
+        for instance in server.claimed_instances:
             nics += instance.nics
             if not cloud.placement.claims.get(instance.id):
                 yield f"{server.id} has no claim on {instance.host}"
@@ -40,7 +40,7 @@ def servers(cloud: Cloud) -> Iterator[str]:
     for port in ports.all():
         if port.device_owner == DEVICE_OWNER and port.id not in attached:
             yield f"the port {port.name or port.id} belongs to no server"
-    wanted = {(nic.want.floating_ip, nic.port_id) for nic in nics}
+    wanted = {(nic.request.floating_ip, nic.port_id) for nic in nics}
     for floating in cloud.ports.floating_ips.all():
         if floating.port_id and (floating.id, floating.port_id) not in wanted:
             yield f"the floating IP {floating.floating_ip_address} leads to no server that wants it"

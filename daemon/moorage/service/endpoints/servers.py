@@ -76,6 +76,10 @@ class ServersEndpoint:
         """Shows what `apply_server` would do. Returns `{name, action, replaced_for, ports}`."""
         return self._servers.plan(server)
 
+    def show_server_backend(self) -> str:
+        """The daemon's `[servers] backend`."""
+        return self._servers.backend.name
+
     def show_server(self, name: str) -> Json:
         """Shows one server. Returns `{id, name, status, host, fault, stack, nics}`."""
         return self._servers.view(self._servers.get(name))
