@@ -78,11 +78,8 @@ def distant_database(cluster, node):
     return _together(link.delayed(0.025) for each in cluster.nodes for link in each.database_links)
 
 
-def restart_broker(cluster, node):
-    return _stopped(cluster, cluster.brokers, kill=False)
-
-
 def crash_broker(cluster, node):
+    """All nodes are killed. An orderly stop of the last one can hang for want of a quorum."""
     return _stopped(cluster, cluster.brokers, kill=True)
 
 
@@ -183,7 +180,6 @@ KINDS = {
     slow_broker_link: Kind(".broker delay", DOUBT),
     slow_database_link: Kind("database delay", DOUBT),
     distant_database: Kind("database delay", HARMLESS),
-    restart_broker: Kind("broker", OUTAGE),
     crash_broker: Kind("broker", OUTAGE),
     stop_broker_node: Kind("broker", HARMLESS),  # but for the moment at which it goes
     kill_broker_node: Kind("broker", HARMLESS),
@@ -229,8 +225,7 @@ _MIX = (
     (slow_broker_link, 4, 2, 8),
     (slow_database_link, 3, 2, 8),
     (distant_database, 3, 4, 10),
-    (restart_broker, 1, 0, 1),
-    (crash_broker, 1, 0, 1),
+    (crash_broker, 2, 0, 1),
     (stop_broker_node, 2, 1, 10),
     (kill_broker_node, 3, 1, 10),
     (crash_database, 2, 0, 2),

@@ -18,7 +18,7 @@ def test_a_short_storm_breaks_no_promise(tmp_path):
         Fault(faults.silence_broker_link, seconds=1, victim=2, pause=1),
         Fault(faults.read_only_database, seconds=1),
         Fault(faults.crash_database, pause=1),
-        Fault(faults.restart_broker),
+        Fault(faults.crash_broker),
         Spell(faults.cut_broker_link),
     ]
     report = run(tmp_path, "postgresql", steps, seed=1)

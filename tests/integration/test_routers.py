@@ -1,7 +1,10 @@
 """Failover and maintenance under a real daemon, with its own clock."""
 
+import signal
+import time
+
 from tests.integration.programs import cli
-from tests.integration.rig import wait
+from tests.integration.rig import repeating, wait
 
 QUICK = {"agent_down_time": 3}
 
@@ -60,3 +63,19 @@ def test_the_command_drains_an_agent_and_says_why_a_router_moved(start):
     assert f"{router} is on net-2." in why
     assert "is closed to new routers" in why
     assert "drain" in why
+
+
+def test_a_lone_daemon_that_keeps_freezing_fails_over_the_dead_agent_and_no_other(start):
+    cloud = start(DEFAULT={"agent_down_time": 5})
+    populate(cloud)
+    [daemon] = cloud.daemons
+
+    def freeze():
+        daemon.send_signal(signal.SIGSTOP)
+        time.sleep(4)
+        daemon.send_signal(signal.SIGCONT)
+
+    cloud.silence("net-1")
+    with repeating(freeze, pause=3):
+        wait(lambda: cloud.events("router.unbound"), 60)
+    assert [event["host"] for event in cloud.events("agent.down")] == ["net-1"]
