@@ -58,7 +58,6 @@ class BuiltinBackend:
     """See `backend.Backend`."""
 
     name, is_external = "builtin", False
-    refused_keys: tuple[str, ...] = ()  # of an item of `networks`
 
     def __init__(
         self,
@@ -72,8 +71,7 @@ class BuiltinBackend:
     ) -> None:
         self._servers, self._queues, self._agents = servers, queues, agents
         self._placement, self._networks, self._compute = placement, networks, compute
-        self._ports = InstancePorts(ports)
-        self._validator = Validator(networks, ports, self.name, self.refused_keys)
+        self._ports, self._validator = InstancePorts(ports), Validator(networks, ports)
         queues.register(_TERMINATE, self._terminate_again, on_skip=self._forget_leftover)
         placement.on_stricter_groups(self._refuse_broken_groups)
 
@@ -100,7 +98,7 @@ class BuiltinBackend:
                 if old and not self.replacing_fields(old.spec, desired.spec):
                     self._update_in_place(run, old, desired)
                 else:
-                    self._start_build(run, old, desired)
+                    self._start_build(run, desired)
         except MoorageError as error:
             run.fail(masked(str(error), desired.spec.hidden_values), desired=None)
         return None
@@ -108,7 +106,7 @@ class BuiltinBackend:
     def build(self, run: ServerRun, build: Build) -> Step:
         new, old = build.instance, run.server.current
         given = dict.fromkeys(ServerSpec.__struct_fields__) | plain(new.spec)
-        given |= {"id": new.id, "host": new.host, "nics": self._ports.view(new)}
+        given |= {"id": new.id, "host": new.host, "nics": [*map(self._ports.view, new.nics)]}
         del given["hidden_values"]
         try:
             yield from self._call_agent(run.server.id, self._compute.build, new.host, given)
@@ -164,22 +162,24 @@ class BuiltinBackend:
         steps = self.plan_ports(old, desired)
         # Old ports go first, so that a full subnet has an address for a new one.
         self._ports.release(run.tx, old, but=[s.port.id for s in steps if s.request and s.port])
-        run.succeed(self._ports.apply(run.tx, replace(old, spec=desired.spec), old, steps))
+        run.succeed(self._wire(run, replace(old, spec=desired.spec), steps))
         run.change(desired=None)
 
-    def _start_build(
-        self, run: ServerRun, old: ServerInstance | None, desired: DesiredServer
-    ) -> None:
-        new_id, spec = run.server.next_instance_id, desired.spec
+    def _start_build(self, run: ServerRun, desired: DesiredServer) -> None:
+        old, new_id, spec = run.server.current, run.server.next_instance_id, desired.spec
         before, steps = self._ports.of(old), self.plan_ports(old, desired)
         new = ServerInstance(new_id, spec, *self._place(run.tx, new_id, spec, ()))
-        run.start_build(Build(self._ports.apply(run.tx, new, old, steps), before))
+        run.start_build(Build(self._wire(run, new, steps), before))
 
-    def _place(
-        self, tx: Transaction, instance_id: str, spec: ServerSpec, tried: Nodes
-    ) -> tuple[str, str]:
-        request = _placement_request(instance_id, spec, tried)
-        [place] = self._placement.select_destinations(tx, request)
+    def _wire(self, run: ServerRun, new: ServerInstance, steps: list[PortStep]) -> ServerInstance:
+        """Gives the instance its ports and floating IPs, taking over the old one's as planned."""
+        nics = (self._ports.nic(run.tx, new.spec.name, step) for step in steps if step.request)
+        new = replace(new, nics=tuple(nics))
+        self._ports.bind(run.tx, new, run.server.current)
+        return new
+
+    def _place(self, tx: Transaction, id: str, spec: ServerSpec, tried: Nodes) -> tuple[str, str]:
+        [place] = self._placement.select_destinations(tx, _placement_request(id, spec, tried))
         return place["host"], place["nodename"]
 
     def _try_another_host(self, run: ServerRun, build: Build) -> bool:
@@ -196,7 +196,7 @@ class BuiltinBackend:
         return True
 
     def _roll_back(self, run: ServerRun, build: Build, fault: str | None) -> None:
-        self._ports.restore(run.tx, build.instance, run.server.current, build.ports_before)
+        self._ports.restore(run.tx, build, run.server.current)
         self._placement.release_instances(run.tx, [build.instance.id])
         run.fail(fault, build=None)
 
@@ -256,7 +256,13 @@ class NovaNetworkBackend(BuiltinBackend):
     """Acts as a cloud without Neutron, whose users cannot name ports or subnets."""
 
     name = "nova_network"
-    refused_keys = ("subnet", "port", "port_extra_properties")
+
+    def validate(self, spec: ServerSpec, server: Server | None) -> DesiredServer:
+        for index, item in enumerate(spec.items):
+            for key in ("subnet", "port", "port_extra_properties"):
+                if getattr(item, key):
+                    raise InvalidRequest(f"networks[{index}]: {self.name} has no {key}")
+        return super().validate(spec, server)
 
 
 def _placement_request(instance_id: str, spec: ServerSpec, tried: Nodes) -> Request:

@@ -1,12 +1,11 @@
 """Compares a server's ports with its new items, and plans the changes. No I/O."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from moorage.networks.records import Port
 from moorage.records import Json
 from moorage.servers.records import DesiredServer, Nic, NicRequest
-from moorage_rpc.exceptions import InvalidRequest
 
 Action = Literal["keep", "update", "create", "attach", "delete", "detach"]
 
@@ -51,20 +50,6 @@ def recorded_ports(nics: Sequence[Nic], desired: DesiredServer) -> dict[str, Por
     return supplied | {nic.port_id: nic.port for nic in nics if nic.port}
 
 
-def refuse_repeats(request: NicRequest, seen: set[Hashable]) -> None:
-    """Refuses a port or an address that an earlier item has requested."""
-    network_id = request.location.network_id
-    for key, value, scope in (
-        ("port", request.port_id, None),
-        ("floating_ip", request.floating_ip, None),
-        ("fixed_ip", request.location.ip_address, network_id),
-        ("mac_address", request.extra.get("mac_address"), network_id),
-    ):
-        if value and (key, value, scope) in seen:
-            raise InvalidRequest(f"{key} {value} is given twice")
-        seen.add((key, value, scope))
-
-
 def _match(
     nics: Sequence[Nic], ports: Mapping[str, Port], nic_requests: Sequence[NicRequest]
 ) -> dict[int, Port]:
@@ -81,11 +66,8 @@ def _match(
     for takes_part in rounds:
         for index, request in enumerate(nic_requests):
             if index not in matches and not request.port_id:
-                fitting = (
-                    n
-                    for n in free
-                    if takes_part(request, n.request) and request.location.matches(ports[n.port_id])
-                )
+                at_place = (n for n in free if request.location.matches(ports[n.port_id]))
+                fitting = (nic for nic in at_place if takes_part(request, nic.request))
                 if nic := next(fitting, None):
                     free.remove(nic)
                     matches[index] = ports[nic.port_id]
@@ -95,10 +77,5 @@ def _match(
 def _fields(desired: DesiredServer, index: int) -> Json:
     extra = dict(desired.nic_requests[index].extra)
     mac = {"mac_address": extra.pop("mac_address")} if "mac_address" in extra else {}
-    name = f"{desired.spec.name}-port-{index}"
-    return {
-        "name": name,
-        "security_groups": desired.spec.security_groups or (),
-        "extra": extra,
-        **mac,
-    }
+    name, groups = f"{desired.spec.name}-port-{index}", desired.spec.security_groups or ()
+    return {"name": name, "security_groups": groups, "extra": extra, **mac}

@@ -7,7 +7,7 @@ from msgspec import field
 from moorage.networks.records import Location, Origin, Port, Reservation
 from moorage.records import Json, Record
 from moorage.servers.journal import Journal, SentCall
-from moorage.servers.spec import ServerSpec
+from moorage.servers.spec import Item, ServerSpec
 
 
 class NicRequest(Record, frozen=True, omit_defaults=True):
@@ -18,6 +18,10 @@ class NicRequest(Record, frozen=True, omit_defaults=True):
     floating_ip: str | None = None
     extra: Json = {}
     tag: str | None = None
+
+    @classmethod
+    def of(cls, item: Item, location: Location, port_id: str | None = None) -> "NicRequest":
+        return cls(location, port_id, item.floating_ip, item.port_extra_properties or {}, item.tag)
 
 
 class DesiredServer(Record, frozen=True):
@@ -38,16 +42,6 @@ class Nic(Record, frozen=True, omit_defaults=True):
     @property
     def is_owned(self) -> bool:
         return self.request.port_id is None
-
-    def view(self, port: Port, floating_address: str | None) -> Json:
-        return {
-            "port_id": port.id,
-            "network_id": port.network_id,
-            "ip_address": port.ip_address or None,
-            "mac_address": port.mac_address,
-            "floating_ip": floating_address,
-            "tag": self.request.tag,
-        }
 
 
 class ServerInstance(Record, frozen=True, omit_defaults=True):
@@ -136,22 +130,14 @@ class Server(Record, frozen=True, omit_defaults=True):
 
     def restarted(self) -> "Server":
         """Makes the new record of a server that was requested again during its deletion."""
-        return Server(
-            self.id,
-            self.next_instance_id,
-            desired=self.desired,
-            is_external=self.is_external,
-            origin=self.origin,
-            is_standalone=self.is_standalone,
-        )
+        kept = ("desired", "is_external", "origin", "is_standalone")
+        return Server(self.id, self.next_instance_id, **{key: getattr(self, key) for key in kept})
 
     def reservations(self) -> set[Reservation]:
         """The ports and addresses that the server has, has requested, or needs for a rollback."""
         nics = [nic for each in self.instances for nic in each.nics]
-        requests = [
-            *(self.desired.nic_requests if self.desired else ()),
-            *(n.request for n in nics),
-        ]
+        requests = [nic.request for nic in nics]
+        requests += self.desired.nic_requests if self.desired else ()
         reserved = {each for request in requests for each in _reservations(request)}
         if self.is_external:  # Neutron guards the rest, but a port between two instances looks free
             ports = {Reservation("port", nic.port_id) for nic in nics}

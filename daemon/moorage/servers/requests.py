@@ -43,7 +43,7 @@ class Servers:
         raise ServerNotFound(f"No server is called {name}")
 
     def view(self, server: Server) -> Json:
-        nics = self._ports.view(server.current) if server.current else []
+        nics = [self._ports.view(nic) for nic in server.current.nics] if server.current else []
         return summary(server) | {"nics": nics}
 
     def apply(

@@ -27,6 +27,7 @@ from moorage.servers.diff import PortStep, plan_ports, recorded_ports
 from moorage.servers.journal import Journal, SentCall
 from moorage.servers.records import Build, DesiredServer, Leftover, Server, ServerInstance
 from moorage.servers.spec import ServerSpec
+from moorage.servers.validation import check_reservations
 from moorage_rpc.exceptions import CloudRefused, CloudUnreachable, MoorageError
 
 LOG = log.getLogger(__name__)
@@ -46,7 +47,7 @@ class OpenStackBackend:
         validation.check_spec(spec)
         old = server.current if server and not server.is_deleting else None
         desired = validation.with_known_ids(spec, old)
-        self._check_reservations(desired, server)
+        check_reservations(desired, server, self._networks)
         return desired
 
     def accept(self, tx: Transaction, desired: DesiredServer) -> None:
@@ -63,7 +64,7 @@ class OpenStackBackend:
         server, build, fault = run.server, None, None
         try:
             inputs = yield functools.partial(read_inputs, self._api, server, desired.spec)
-            self._check_reservations(inputs.resolved.desired, server)
+            check_reservations(inputs.desired, server, self._networks)
             build = plan_build(server.current, inputs, server.next_instance_id)
         except CloudUnreachable:
             raise
@@ -101,8 +102,7 @@ class OpenStackBackend:
 
     def recover(self, run: ServerRun, build: Build) -> Step:
         build, journal, observed = yield from self._observe_build(run)
-        old, reattach = run.server.current, not run.server.is_deleting
-        undo = calls.to_roll_back(build.instance, old, journal, observed, reattach)
+        undo = calls.to_roll_back(build.instance, run.server, journal, observed)
         if remaining := _unapplied(undo, journal):
             return (yield from self._call_or_fail(run, remaining))
         run.fail(build.error, build=None, sent=None)
@@ -139,10 +139,6 @@ class OpenStackBackend:
         elif server.desired:
             run.fail(SKIPPED)
         return True
-
-    def _check_reservations(self, desired: DesiredServer, server: Server | None) -> None:
-        other = functools.partial(self._networks.holder, but=desired.spec.name)
-        validation.check_reservations(desired, server.current if server else None, other)
 
     def _observe_build(
         self, run: ServerRun

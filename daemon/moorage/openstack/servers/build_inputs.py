@@ -10,8 +10,8 @@ from moorage.servers.spec import ServerSpec
 
 def read_inputs(api: Api, server: Server, spec: ServerSpec) -> BuildInputs:
     names, old = Names(api), server.current
-    resolved = names.resolve(spec, old)
-    cloud = observe(api, server, resolved.desired.nic_requests)
+    desired, groups = names.resolve(spec, old), names.security_groups(spec)
+    cloud = observe(api, server, desired.nic_requests)
     boot_from = None
     if not old or old.id not in cloud.servers or spec.replaces(old.spec):
         boot_from = names.flavor(spec.flavor), names.image(str(spec.image))
@@ -20,7 +20,9 @@ def read_inputs(api: Api, server: Server, spec: ServerSpec) -> BuildInputs:
         for nic in (old.nics if old and not spec.security_groups else ())
         if nic.port and needs_default_groups(nic.port) and nic.port_id in cloud.ports
     ]
-    groups = names.default_groups(projects[0]) if projects else []
+    defaults = names.default_groups(projects[0]) if projects else []
     replaced = [old.id] if old and boot_from and old.id in cloud.servers else []
     attached = [port["id"] for port in api.find_any("/ports", "device_id", replaced)]
-    return BuildInputs(resolved, cloud, boot_from, groups, attached, api.project_id())
+    return BuildInputs(
+        desired, names.subnets, groups, cloud, boot_from, defaults, attached, api.project_id()
+    )

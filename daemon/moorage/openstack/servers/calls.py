@@ -12,34 +12,13 @@ from moorage.openstack.servers.api import NEUTRON, NOVA, Request
 from moorage.openstack.servers.observed import Observed, user_of
 from moorage.records import Json
 from moorage.servers.journal import Edit, Journal, NewPort
-from moorage.servers.records import Leftover, Nic, ServerInstance
-
-# Each action's wording, for messages. Actions are stored, so renaming one needs a migration.
-_ACTIONS = {
-    "create_port": "create the port {}",
-    "use_port": "use the port {}",
-    "update_port": "update the port {}",
-    "attach_port": "attach the port {}",
-    "detach_port": "detach the port {}",
-    "release_port": "release the port {}",
-    "delete_port": "delete the port {}",
-    "create_server": "create the server",
-    "build_server": "build the server",
-    "keep_server": "keep the server",
-    "await_server": "see Nova finish its work on {}",
-    "update_server": "set the server's {}",
-    "delete_server": "delete the server {}",
-    "purge_server": "purge the server {}",
-    "use_floating_ip": "use the floating IP {}",
-    "associate": "associate {} with the port {}",
-    "disassociate": "disassociate {}",
-}
+from moorage.servers.records import Leftover, Nic, Server, ServerInstance
 
 
 class ApiCall(NamedTuple):
     """One change to make in the cloud, or to wait for."""
 
-    action: str
+    action: str  # it is stored, so renaming one needs a migration
     targets: tuple[str, ...] = ()
     requests: tuple[Request, ...] = ()  # none: only wait. Later ones are tried if a subnet is full
     failure: str | None = None  # why it can never succeed
@@ -55,18 +34,19 @@ class ApiCall(NamedTuple):
         return self.action in ("update_port", "update_server")
 
     def __str__(self) -> str:
-        return _ACTIONS[self.action].format(*self.targets)
+        return f"{self.action.replace('_', ' the ')} {' with '.join(self.targets)}".strip()
 
 
 def to_build(
     new: ServerInstance, old: ServerInstance | None, journal: Journal, cloud: Observed
 ) -> Iterator[ApiCall]:
     """Builds or updates an instance. Nothing is deleted until the new one is complete."""
-    yield from _obstacles(new, old, journal, cloud)
+    ours = _our_ports(new, old, cloud)
+    yield from _obstacles(new, ours, journal, cloud)
     for new_port in journal.new_ports:
         if any(nic.port_id == new_port.mark for nic in new.nics):
             yield _create(new_port)
-    edits = {key: edit.after for key, edit in _open_edits(new, old, journal, cloud)}
+    edits = {key: edit.after for key, edit in _open_edits(journal, ours)}
     if old:
         wanted = {nic.port_id for nic in new.nics}
         # An instance that is replaced keeps what it need not hand over, until it is deleted.
@@ -81,9 +61,7 @@ def to_build(
     if journal.server:
         yield from _edit_server(new.id, journal.server.after, cloud)
     targets = {nic.request.floating_ip: nic.port_id for nic in new.nics}
-    yield from _associate(
-        {key: targets.get(key) for key in journal.floating_before}, new, old, cloud
-    )
+    yield from _associate({key: targets.get(key) for key in journal.floating_before}, ours, cloud)
     if journal.boot:  # a call that took effect only after its retry has made a duplicate
         duplicates = {each["id"] for each in cloud.servers_marked(new.mark)} - {new.id}
         yield from _delete_servers(duplicates, cloud)
@@ -92,18 +70,16 @@ def to_build(
 
 
 def to_roll_back(
-    failed: ServerInstance,
-    old: ServerInstance | None,
-    journal: Journal,
-    cloud: Observed,
-    reattach: bool,
+    failed: ServerInstance, server: Server, journal: Journal, cloud: Observed
 ) -> Iterator[ApiCall]:
     """Undoes a build. The failed instance is deleted first, since Nova then unbinds the ports
     that it was given, even if another instance has them again.
     """
+    old = server.current
     had = {nic.port_id for nic in old.nics} if old else set()
     tried = {nic.port_id for nic in failed.nics}
-    edits = {key: edit.before for key, edit in _open_edits(failed, old, journal, cloud)}
+    ours = _our_ports(failed, old, cloud)
+    edits = {key: edit.before for key, edit in _open_edits(journal, ours)}
     if journal.boot:
         ids = {failed.id, *(each["id"] for each in cloud.servers_marked(failed.mark))}
         yield from _delete_servers(ids, cloud)
@@ -112,8 +88,8 @@ def to_roll_back(
         added = tried - had - set(journal.attached_before)
         yield from _detach(old.id, added | _to_unplug(edits, cloud), cloud)
     yield from _edit_ports(edits, cloud)
-    yield from _associate(journal.floating_before, failed, old, cloud, journal.fixed_before)
-    if old and reattach:
+    yield from _associate(journal.floating_before, ours, cloud, journal.fixed_before)
+    if old and not server.is_deleting:
         # A port may have been attached or detached by hand, so the record does not tell.
         nics = (*old.nics, *(nic for nic in failed.nics if nic.port_id not in had))
         yield from _attach(old.id, (n for n in nics if n.port_id in journal.attached_before), cloud)
@@ -132,13 +108,13 @@ def to_delete(instance: ServerInstance, cloud: Observed) -> Iterator[ApiCall]:
     """Deletes an instance and its own ports. Floating IPs and supplied ports are only detached."""
     yield from _delete_servers({instance.id}, cloud)
     floating_ids = (nic.request.floating_ip for nic in instance.nics if nic.request.floating_ip)
-    yield from _associate(dict.fromkeys(floating_ids), instance, None, cloud)
+    yield from _associate(dict.fromkeys(floating_ids), _our_ports(instance, None, cloud), cloud)
     yield from _release([n.port_id for n in instance.nics if not n.is_owned], {instance.id}, cloud)
     yield from _delete_ports([n.port_id for n in instance.nics if n.is_owned], {instance.id}, cloud)
 
 
 def _obstacles(
-    new: ServerInstance, old: ServerInstance | None, journal: Journal, cloud: Observed
+    new: ServerInstance, ours: list[str], journal: Journal, cloud: Observed
 ) -> Iterator[ApiCall]:
     server = cloud.servers.get(new.id)
     if not server and new.id != new.mark:
@@ -150,7 +126,6 @@ def _obstacles(
         reason = server.get("fault", {}).get("message", "Nova gives no reason")
         yield ApiCall("build_server", failure=reason)
     marks = {new_port.mark for new_port in journal.new_ports}
-    ours = _our_ports(new, old, cloud)
     for nic in new.nics:
         port = cloud.ports.get(nic.port_id)
         if not port and nic.port_id not in marks:
@@ -158,7 +133,7 @@ def _obstacles(
         if port and nic.port_id not in ours:
             yield ApiCall("use_port", (nic.port_id,), failure=f"{user_of(port)} has taken it")
         floating = cloud.floating_ips.get(nic.request.floating_ip or "")
-        use = ApiCall("use_floating_ip", (str(nic.floating_address),))
+        use = ApiCall("use", (str(nic.floating_address),))
         if nic.request.floating_ip and not floating:
             yield use._replace(failure="it has been deleted")
         if floating and (at := floating["port_id"]) and at not in ours:
@@ -172,28 +147,21 @@ def _our_ports(new: ServerInstance, old: ServerInstance | None, cloud: Observed)
     return _held_by(devices, (nic.port_id for each in instances for nic in each.nics), cloud)
 
 
-def _open_edits(
-    new: ServerInstance, old: ServerInstance | None, journal: Journal, cloud: Observed
-) -> Iterator[tuple[str, Edit]]:
+def _open_edits(journal: Journal, ours: list[str]) -> Iterator[tuple[str, Edit]]:
     """Skips port edits that are already applied, so that no port is detached for them again."""
-    ours = _our_ports(new, old, cloud)
     for port_id, edit in journal.ports.items():
         if port_id in ours and ApiCall("update_port", (port_id,)).key not in journal.applied_edits:
             yield port_id, edit
 
 
 def _created_ports(journal: Journal, cloud: Observed) -> set[str]:
-    return {
-        port["id"] for new_port in journal.new_ports for port in cloud.ports_marked(new_port.mark)
-    }
+    return {port["id"] for each in journal.new_ports for port in cloud.ports_marked(each.mark)}
 
 
-def _create(new_port: NewPort) -> ApiCall:
-    addresses = [{"fixed_ips": [choice]} for choice in new_port.choices] or [{}]
-    requests = (
-        Request(NEUTRON, "POST", "/ports", {"port": new_port.fields | a}) for a in addresses
-    )
-    return ApiCall("create_port", (new_port.fields["name"],), tuple(requests))
+def _create(port: NewPort) -> ApiCall:
+    addresses = [{"fixed_ips": [choice]} for choice in port.choices] or [{}]
+    requests = (Request(NEUTRON, "POST", "/ports", {"port": port.fields | a}) for a in addresses)
+    return ApiCall("create_port", (port.fields["name"],), tuple(requests))
 
 
 def _boot(body: Json, nics: Iterable[Nic]) -> ApiCall:
@@ -293,8 +261,7 @@ def _edit_server(server_id: str, fields: Json, cloud: Observed) -> Iterator[ApiC
 
 def _associate(
     targets: dict[str, str | None],
-    new: ServerInstance,
-    old: ServerInstance | None,
+    our_ports: list[str],
     cloud: Observed,
     fixed_before: Mapping[str, str] | None = None,
 ) -> Iterator[ApiCall]:
@@ -303,7 +270,7 @@ def _associate(
     An address takes one floating IP, so one that is in another's way is disassociated first.
     A rollback gives `fixed_before`, since Neutron will not choose among a port's addresses.
     """
-    ours = {None, *_our_ports(new, old, cloud)}
+    ours = {None, *our_ports}
     wrong = {
         key: (floating, target if target in ours else None)
         for key, target in targets.items()

@@ -2,7 +2,6 @@
 
 import functools
 import ipaddress
-from typing import NamedTuple
 
 from oslo_utils import uuidutils
 
@@ -17,27 +16,23 @@ from moorage.servers.spec import Item, ServerSpec
 from moorage_rpc.exceptions import InvalidRequest
 
 
-class Resolved(NamedTuple):
-    desired: DesiredServer
-    subnets: dict[str, list[Json]]  # by network, oldest first
-    security_groups: list[str]
-
-
 class Names:
     """Resolves one request's names, and caches what it reads."""
 
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._subnets: dict[str, list[Json]] = {}
+        self.subnets: dict[str, list[Json]] = {}  # by network, oldest first
         self._one = functools.cache(self._look_up)
 
-    def resolve(self, spec: ServerSpec, old: ServerInstance | None) -> Resolved:
-        nic_requests = []
+    def resolve(self, spec: ServerSpec, old: ServerInstance | None) -> DesiredServer:
+        requests = []
         for index, item in enumerate(spec.port_items):
             with at(f"networks[{index}]"):
-                nic_requests.append(self._nic_request(item, old))
-        groups = [self._one("security group", name)["id"] for name in spec.security_groups or ()]
-        return Resolved(DesiredServer(spec, tuple(nic_requests)), self._subnets, groups)
+                requests.append(self._nic_request(item, old))
+        return DesiredServer(spec, tuple(requests))
+
+    def security_groups(self, spec: ServerSpec) -> list[str]:
+        return [self._one("security group", name)["id"] for name in spec.security_groups or ()]
 
     def default_groups(self, project_id: str) -> list[str]:
         found = self._api.find(NEUTRON, "/security-groups", name="default", project_id=project_id)
@@ -78,15 +73,14 @@ class Names:
 
     def _nic_request(self, item: Item, old: ServerInstance | None) -> NicRequest:
         if not item.port:
-            extra = item.port_extra_properties or {}
-            return NicRequest(self._locate(item, old), None, item.floating_ip, extra, item.tag)
+            return NicRequest.of(item, self._locate(item, old))
         port = self._one("port", item.port)
         if item.network or item.subnet:
             place = self._locate(item, old)
             subnet_ids = [None, *(each["subnet_id"] for each in port["fixed_ips"])]
             if place.network_id != port["network_id"] or place.subnet_id not in subnet_ids:
                 raise InvalidRequest(f"port {item.port} is not in {item.subnet or item.network}")
-        return NicRequest(Location(port["network_id"]), port["id"], item.floating_ip, tag=item.tag)
+        return NicRequest.of(item, Location(port["network_id"]), port["id"])
 
     def _locate(self, item: Item, old: ServerInstance | None) -> Location:
         subnet = self._one("subnet", item.subnet) if item.subnet else None
@@ -105,13 +99,13 @@ class Names:
         raise InvalidRequest(f"fixed_ip {item.fixed_ip} is outside {item.subnet or item.network}")
 
     def _subnets_of(self, network_id: str) -> list[Json]:
-        if network_id not in self._subnets:
-            self._subnets[network_id] = sorted(
+        if network_id not in self.subnets:
+            self.subnets[network_id] = sorted(
                 self._api.find(NEUTRON, "/subnets", network_id=network_id),
                 # Neutron's times are in whole seconds.
                 key=lambda each: (each["created_at"], each["ip_version"], each["cidr"]),
             )
-        return self._subnets[network_id]
+        return self.subnets[network_id]
 
     def _only_network(self, old: ServerInstance | None) -> str:
         if old and old.nics and old.spec.items[0].allocate_network:

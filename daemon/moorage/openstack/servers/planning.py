@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from moorage.networks.records import Port
-from moorage.openstack.servers.names import Resolved
 from moorage.openstack.servers.observed import Observed, as_seen, user_of
 from moorage.openstack.servers.validation import MARK_PREFIX
 from moorage.records import Json
@@ -39,7 +38,9 @@ _PORT_DEFAULTS: Json = {
 class BuildInputs(NamedTuple):
     """All that was read from the cloud for one request."""
 
-    resolved: Resolved
+    desired: DesiredServer
+    subnets: dict[str, list[Json]]  # by network, oldest first
+    security_groups: list[str]
     cloud: Observed
     boot_from: tuple[str, str] | None  # the flavor's and the image's id, for a new instance
     default_groups: list[str]  # if the ports are to go back to them
@@ -49,9 +50,9 @@ class BuildInputs(NamedTuple):
 
 def plan_build(old: ServerInstance | None, inputs: BuildInputs, unique: str) -> Build:
     """Plans a build. The marks are made from `unique`, an id that no other build has."""
-    desired, cloud, mark = inputs.resolved.desired, inputs.cloud, MARK_PREFIX + unique
+    desired, cloud, mark = inputs.desired, inputs.cloud, MARK_PREFIX + unique
     had = [nic for nic in (old.nics if old else ()) if _is_still_ours(nic, old, cloud)]
-    _refuse_what_is_taken(desired, old, had, cloud)
+    _refuse_what_is_taken(inputs, old, had)
     ports = {k: as_seen(port, cloud.ports[k]) for k, port in recorded_ports(had, desired).items()}
     steps = [step for step in plan_ports(had, ports, desired) if step.request]
     first_serial = 1 + max((port.serial for port in ports.values()), default=0)
@@ -59,14 +60,12 @@ def plan_build(old: ServerInstance | None, inputs: BuildInputs, unique: str) -> 
     for index, step in enumerate(steps):
         nics.append(nic := _nic(step, f"{mark}-{index}", first_serial + index, cloud))
         if not step.port:
-            new_ports.append(_new_port(nic, step, inputs.resolved))
+            new_ports.append(_new_port(nic, step, inputs))
         elif nic.is_owned and (edit := _port_edit(step, step.port, inputs)):
             edits[nic.port_id] = edit
     attached = tuple(k for k, port in cloud.ports.items() if old and port["device_id"] == old.id)
     leads = _floating_before(desired, had, cloud)
-    fixed = {
-        k: address for k in leads if (address := cloud.floating_ips[k].get("fixed_ip_address"))
-    }
+    fixed = {k: ip for k in leads if (ip := cloud.floating_ips[k].get("fixed_ip_address"))}
     journal = Journal(None, tuple(new_ports), edits, leads, fixed, attached)
     if inputs.boot_from or not old:
         _refuse_to_lose_attachments(old, inputs)
@@ -89,9 +88,7 @@ def _refuse_to_lose_attachments(old: ServerInstance | None, inputs: BuildInputs)
     """Refuses a replacement in which Nova would detach or delete what others have attached."""
     if not (old and (seen := inputs.cloud.servers.get(old.id))):
         return
-    known = {nic.port_id for nic in old.nics} | {
-        w.port_id for w in inputs.resolved.desired.nic_requests
-    }
+    known = {n.port_id for n in old.nics} | {r.port_id for r in inputs.desired.nic_requests}
     foreign = [f"the port {each}" for each in inputs.attached if each not in known]
     volumes = seen.get("os-extended-volumes:volumes_attached", ())
     if foreign := foreign + [f"the volume {each['id']}" for each in volumes]:
@@ -112,15 +109,10 @@ def _refuse_new_tags(old: ServerInstance, nics: list[Nic], attached: tuple[str, 
             )
 
 
-def _refuse_what_is_taken(
-    desired: DesiredServer, old: ServerInstance | None, had: list[Nic], cloud: Observed
-) -> None:
-    ours = {
-        None,
-        *(nic.port_id for nic in had),
-        *(request.port_id for request in desired.nic_requests),
-    }
-    for index, request in enumerate(desired.nic_requests):
+def _refuse_what_is_taken(inputs: BuildInputs, old: ServerInstance | None, had: list[Nic]) -> None:
+    requests, cloud = inputs.desired.nic_requests, inputs.cloud
+    ours = {None, *(nic.port_id for nic in had), *(request.port_id for request in requests)}
+    for index, request in enumerate(requests):
         place = f"networks[{index}]"
         if request.port_id:
             if not (port := cloud.ports.get(request.port_id)):
@@ -153,12 +145,12 @@ def _port_fields(step: PortStep, groups: list[str]) -> Json:
     return extra | fields | ({"security_groups": sorted(set(groups))} if groups else {})
 
 
-def _new_port(nic: Nic, step: PortStep, resolved: Resolved) -> NewPort:
+def _new_port(nic: Nic, step: PortStep, inputs: BuildInputs) -> NewPort:
     place = nic.request.location
-    fields = _port_fields(step, resolved.security_groups)
+    fields = _port_fields(step, inputs.security_groups)
     fields |= {"network_id": place.network_id, "description": nic.port_id}
     if not place.subnet_id:
-        choices = [{"subnet_id": each["id"]} for each in resolved.subnets[place.network_id]]
+        choices = [{"subnet_id": each["id"]} for each in inputs.subnets[place.network_id]]
     else:
         address = {"ip_address": place.ip_address} if place.ip_address else {}
         choices = [{"subnet_id": place.subnet_id, **address}]
@@ -166,7 +158,7 @@ def _new_port(nic: Nic, step: PortStep, resolved: Resolved) -> NewPort:
 
 
 def _port_edit(step: PortStep, recorded: Port, inputs: BuildInputs) -> Edit | None:
-    wanted = _port_fields(step, inputs.resolved.security_groups)
+    wanted = _port_fields(step, inputs.security_groups)
     for key in recorded.extra.keys() - wanted.keys():
         if key not in _PORT_DEFAULTS:
             raise InvalidRequest(
@@ -192,9 +184,7 @@ def _edit(seen: Json, wanted: Json) -> Edit | None:
     return Edit({key: seen[key] for key in after if key in seen}, after) if after else None
 
 
-def _floating_before(
-    desired: DesiredServer, had: list[Nic], cloud: Observed
-) -> dict[str, str | None]:
+def _floating_before(desired: DesiredServer, had: list[Nic], cloud: Observed) -> Json:
     """Gives each floating IP's port. One that somebody has moved is no longer the server's."""
     ids = [request.floating_ip for request in desired.nic_requests]
     ids += [
@@ -227,11 +217,9 @@ def _boot(spec: ServerSpec, inputs: BuildInputs, mark: str) -> Json:
         "tags": [mark, *(spec.tags or ())],
         "user_data": base64.b64encode((spec.user_data or "").encode()).decode(),
         "metadata": _as_text(spec.metadata or {}),
-        **{
-            key: getattr(spec, key)
-            for key in ("availability_zone", "key_name", "description", "config_drive")
-        },
     }
+    for key in ("availability_zone", "key_name", "description", "config_drive"):
+        server[key] = getattr(spec, key)
     hints = {"os:scheduler_hints": spec.scheduler_hints} if spec.scheduler_hints else {}
     return {"server": {key: value for key, value in server.items() if value}, **hints}
 

@@ -1,15 +1,9 @@
 """Checks a request as far as it can without asking the cloud. No I/O."""
 
-from collections.abc import Callable, Hashable
-
-from moorage.networks.records import Location, Reservation
-from moorage.servers.diff import refuse_repeats
-from moorage.servers.errors import at
+from moorage.networks.records import Location
 from moorage.servers.records import DesiredServer, NicRequest, ServerInstance
 from moorage.servers.spec import Item, ServerSpec
-from moorage_rpc.exceptions import FloatingIpInUse, InvalidRequest, PortInUse
-
-OtherHolder = Callable[[Reservation], str | None]
+from moorage_rpc.exceptions import InvalidRequest
 
 MARK_PREFIX = "moorage-"  # of the tag or description by which moorage finds what it has created
 
@@ -34,25 +28,6 @@ def check_spec(spec: ServerSpec) -> None:
             )
 
 
-def check_reservations(
-    desired: DesiredServer, old: ServerInstance | None, other: OtherHolder
-) -> None:
-    """Refuses what is requested twice, by this server or by another of moorage's."""
-    owned = {nic.port_id for nic in (old.nics if old else ()) if nic.is_owned}
-    seen: set[Hashable] = set()
-    for index, request in enumerate(desired.nic_requests):
-        with at(f"networks[{index}]"):
-            refuse_repeats(request, seen)
-            if request.port_id in owned:
-                raise PortInUse(f"port {request.port_id} is one that the server owns")
-            if holder := other(Reservation("port", request.port_id or "")):
-                raise PortInUse(f"port {request.port_id} is in use by {holder}")
-            if holder := other(Reservation("floating IP", request.floating_ip or "")):
-                raise FloatingIpInUse(
-                    f"floating_ip {request.floating_ip} belongs to the server {holder}"
-                )
-
-
 def with_known_ids(spec: ServerSpec, old: ServerInstance | None) -> DesiredServer:
     """Gives each name the id that it had when the server was last applied. New names stay."""
     networks: dict[str | None, str] = {}
@@ -71,12 +46,7 @@ def with_known_ids(spec: ServerSpec, old: ServerInstance | None) -> DesiredServe
     def request(item: Item) -> NicRequest:
         name = item.network or item.allocate_network or item.subnet or ""
         place = subnets.get(item.subnet) or Location(networks.get(name, name), item.subnet)
-        return NicRequest(
-            Location(place.network_id, place.subnet_id, item.fixed_ip),
-            item.port and ports.get(item.port, item.port),
-            item.floating_ip,
-            item.port_extra_properties or {},
-            item.tag,
-        )
+        location = Location(place.network_id, place.subnet_id, item.fixed_ip)
+        return NicRequest.of(item, location, item.port and ports.get(item.port, item.port))
 
     return DesiredServer(spec, tuple(request(item) for item in spec.port_items))
