@@ -11,8 +11,8 @@ import time
 import psutil
 
 from benchmarks import rig, workload
-from moorage.service import wire
-from moorage.service.bus.publisher import Publisher
+from moorage.messaging import wire
+from moorage.messaging.amqp.publisher import Publisher
 from moorage_rpc.rabbit.broker import Broker
 from tests.harness import configuration
 from tests.integration import services

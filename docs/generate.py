@@ -11,14 +11,14 @@ import sqlalchemy
 
 import moorage.conf
 from moorage.cli.main import Moorage
+from moorage.components import Cloud
 from moorage.db import engine, schema
 from moorage.db.database import Database
 from moorage.db.leadership import Membership
 from moorage.db.store import Store
 from moorage.service import endpoints
-from moorage.service.cloud import Cloud
-from moorage.service.health import Health
-from moorage.service.metrics import Metrics
+from moorage.service.monitoring.health import Health
+from moorage.service.monitoring.metrics import Metrics
 from moorage_rpc import exceptions
 from moorage_rpc.events import COMMON_FIELDS, EVENTS
 

@@ -6,15 +6,16 @@ import uuid
 import msgspec
 
 import moorage.conf
+from moorage.components import Cloud
 from moorage.db import engine, outbox, schema
 from moorage.db.database import Database
 from moorage.db.leadership import Membership
 from moorage.db.store import Store
+from moorage.messaging import wire
+from moorage.messaging.dispatcher import Dispatcher
+from moorage.openstack.l3_agents.mode import NeutronAgents
 from moorage.queues.runner import Runner
-from moorage.service import endpoints, wire
-from moorage.service.cloud import Cloud
-from moorage.service.dispatcher import Dispatcher
-from moorage.service.neutron_agents import NeutronAgents
+from moorage.service import endpoints
 from moorage_rpc import exceptions
 from moorage_rpc.events import COMMON_FIELDS, EVENTS
 

@@ -19,7 +19,7 @@ import moorage.conf
 from docs import generate
 from moorage.cli.main import Moorage
 from moorage.openstack import sessions
-from moorage.service import logs
+from moorage.service.monitoring import logs
 from tests.integration.programs import BIN
 
 ROOT = Path(__file__).parents[1]

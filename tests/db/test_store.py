@@ -8,9 +8,9 @@ from alembic.runtime.migration import MigrationContext
 from moorage.db import history, schema, tables
 from moorage.db.database import Database
 from moorage.db.store import DatabaseUnavailable
+from moorage.messaging import wire
 from moorage.placement.records import Aggregate
 from moorage.routers.records import Binding
-from moorage.service import wire
 from moorage_rpc.exceptions import InvalidConfiguration
 from tests.harness import host, message
 

@@ -13,7 +13,7 @@ import oslo_messaging
 import pytest
 from oslo_config import cfg
 
-from moorage.service.nova import NovaService
+from moorage.openstack.nova.mode import NovaService
 from tests.harness import host
 from tests.integration import services
 from tests.integration.peers import L3Agent, Listener

@@ -9,8 +9,8 @@ import pytest
 from oslo_config import cfg
 
 import moorage.conf
-from moorage.service.bus.loan import SERVED_MARK
-from moorage.service.neutron_agents_inspection import examine
+from moorage.messaging.amqp.borrowed_queues import SERVED_MARK
+from moorage.openstack.l3_agents.doctor import examine
 from tests.harness import host
 from tests.integration.peers import L3Agent
 from tests.integration.programs import cli_error, cli_json, run, write_config

@@ -180,7 +180,7 @@ def test_sighup_takes_multipliers_and_log_levels_or_nothing(start):
     reload("ram_wieght_multiplier = -9", saying="ram_wieght_multiplier is unknown")
     assert log_of(cloud).count("Nothing was reloaded") == 2
     assert best() == "empty"
-    levels = "[DEFAULT]\ndefault_log_levels = moorage.service.dispatcher=ERROR"
+    levels = "[DEFAULT]\ndefault_log_levels = moorage.messaging.dispatcher=ERROR"
     reload(f"ram_weight_multiplier = -9\n{levels}", saying="Reloaded")
     assert cloud.place() == [best()] == ["full"]
     cloud.call("ping")

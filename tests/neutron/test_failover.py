@@ -1,6 +1,6 @@
 import pytest
 
-from moorage.openstack.neutron.inspection import examine
+from moorage.openstack.neutron.doctor import examine
 from moorage.openstack.neutron.ownership import refuse_other_owner
 from moorage_rpc.exceptions import InvalidConfiguration, InvalidRequest
 from tests.harness import configuration

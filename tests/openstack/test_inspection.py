@@ -1,6 +1,6 @@
 import pytest
 
-from moorage.openstack.nova.inspection import examine, export_inventory
+from moorage.openstack.nova.doctor import examine, export_inventory
 from moorage_rpc.exceptions import CloudUnreachable
 from tests.openstack.captures import CELL
 

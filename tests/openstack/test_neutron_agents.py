@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from moorage.messaging import wire
 from moorage.networks.records import NetworkSpec
 from moorage.records import parse
-from moorage.service import wire
 from moorage_rpc import exceptions
 from tests.harness import host, result_of
 from tests.openstack.stock_agent import EDGE, PRIVATE, PUBLIC, SERVING, capture, report, server

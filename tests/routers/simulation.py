@@ -8,17 +8,17 @@ import sqlalchemy as sa
 
 from moorage.agents.probes import ConsumerState, Rounds
 from moorage.agents.records import L3, AgentState
-from moorage.agents.room import Agents
+from moorage.agents.registry import Agents
 from moorage.db.database import Head
 from moorage.db.store import DatabaseUnavailable, Store
 from moorage.networks.ipam import Networks
 from moorage.networks.ports import Ports
-from moorage.queues.room import Queues
+from moorage.queues.queues import Queues
 from moorage.queues.runner import Runner
 from moorage.routers.failover import Failover
 from moorage.routers.maintenance import Maintenance
+from moorage.routers.queries import Routers
 from moorage.routers.records import RouterSpec
-from moorage.routers.room import Routers
 from moorage.routers.scheduling import Scheduling
 from moorage_rpc.exceptions import Conflict
 

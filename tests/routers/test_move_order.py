@@ -6,7 +6,7 @@ import pytest
 
 from moorage.routers.bindings import Bindings
 from moorage.routers.drivers import LeastRoutersScheduler
-from moorage.routers.room import Routers
+from moorage.routers.queries import Routers
 from tests.routers.watch import Watch
 
 

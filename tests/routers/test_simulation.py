@@ -4,7 +4,7 @@ import logging
 import pytest
 
 from moorage.agents.silence import Proof
-from moorage.routers import ha_ports, room
+from moorage.routers import ha_ports, queries
 from tests.harness import configuration
 from tests.routers.simulation import DOWN_TIME, OUTAGES, World
 
@@ -19,8 +19,8 @@ def conf(monkeypatch, caplog):
         DEFAULT={"agent_down_time": DOWN_TIME, "max_l3_agents_per_router": 2},
         queues={"retry_initial": 1, "retry_max": 1},
     )
-    rules, subnet = room.load_rules(conf), ha_ports.ha_subnet(conf)
-    monkeypatch.setattr(room, "load_rules", lambda _: rules)
+    rules, subnet = queries.load_rules(conf), ha_ports.ha_subnet(conf)
+    monkeypatch.setattr(queries, "load_rules", lambda _: rules)
     monkeypatch.setattr(ha_ports, "ha_subnet", lambda _: subnet)
     return conf
 

@@ -3,9 +3,9 @@ import json
 import pytest
 import yaml
 
-from moorage.servers.heat.template import Environment, parse_template
-from moorage.servers.heat.translate import size_servers, translate
-from moorage.servers.heat.validation import check_against
+from moorage.cli.heat.template import Environment, parse_template
+from moorage.cli.heat.translate import size_servers, translate
+from moorage.cli.heat.validation import check_against
 from moorage_rpc.exceptions import InvalidRequest
 
 BASE = """

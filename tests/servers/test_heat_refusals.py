@@ -3,9 +3,9 @@
 import pytest
 import yaml
 
-from moorage.servers.heat.template import Environment, parse_template
-from moorage.servers.heat.translate import translate
-from moorage.servers.heat.validation import check_for_openstack
+from moorage.cli.heat.template import Environment, parse_template
+from moorage.cli.heat.translate import translate
+from moorage.cli.heat.validation import check_for_openstack
 from moorage_rpc.exceptions import InvalidRequest
 from tests.servers import test_heat
 

@@ -5,8 +5,8 @@ import types
 import kombu.compression
 import pytest
 
-from moorage.service import wire
-from moorage.service.bus.messages import request_in
+from moorage.messaging import wire
+from moorage.messaging.amqp.messages import request_in
 from moorage_rpc.exceptions import InvalidRequest
 from moorage_rpc.rabbit import envelopes
 from tests.harness import message

@@ -3,8 +3,8 @@
 import threading
 
 from moorage.db.leadership import Term
-from moorage.service.bus.hub import Hub
-from moorage.service.bus.layout import OWN_QUEUE
+from moorage.messaging.amqp.topology import OWN_QUEUE
+from moorage.messaging.socket.hub import Hub
 from moorage.service.liveness import LivenessCheck
 from tests.harness import configuration
 from tests.integration.rig import wait

@@ -9,8 +9,8 @@ import sqlalchemy as sa
 
 from moorage.db import snapshots
 from moorage.db.store import DatabaseUnavailable
-from moorage.service import dispatcher, wire
-from moorage.service.long_reads import LongReads
+from moorage.messaging import dispatcher, wire
+from moorage.messaging.long_reads import LongReads
 from moorage_rpc.exceptions import Busy, InternalError, InvalidRequest, NoValidHost
 from tests.harness import host, message, request, result_of
 

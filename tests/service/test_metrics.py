@@ -1,8 +1,8 @@
 import pytest
 
 from moorage.agents.silence import Doubt
-from moorage.service.health import Health
-from moorage.service.metrics import Metrics
+from moorage.service.monitoring.health import Health
+from moorage.service.monitoring.metrics import Metrics
 from tests.routers.watch import Watch
 
 

@@ -11,8 +11,8 @@ from moorage.modules.folders import GLOBAL
 from moorage.modules.global_hooks import GlobalHooks
 from moorage.modules.module_tasks import ModuleTasks
 from moorage.modules.steps import ModuleSteps
+from moorage.queues.queues import Queues, Run, Steps
 from moorage.queues.records import Done, Job, Keep, Outcome, Task, Wait
-from moorage.queues.room import Queues, Run, Steps
 from moorage.records import Json
 
 CONVERGE = Job("ConvergeModules", scope=GLOBAL, steps_aside=True)

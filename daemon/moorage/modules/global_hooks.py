@@ -14,8 +14,8 @@ from moorage.modules.hook_owner import HookOwner
 from moorage.modules.hooks import Executor, Hook
 from moorage.modules.steps import ModuleSteps, Substeps
 from moorage.modules.triggers import Triggers
+from moorage.queues.queues import Queues, Run, Steps
 from moorage.queues.records import Done, Job, Outcome
-from moorage.queues.room import Queues, Run, Steps
 from moorage.records import Json
 from moorage_rpc.exceptions import InvalidRequest
 

@@ -10,8 +10,8 @@ from moorage.db.transaction import Transaction
 from moorage.modules import hook_files
 from moorage.modules.hook_owner import HookOwner
 from moorage.modules.steps import ModuleSteps
+from moorage.queues.queues import Queues, Run, Steps
 from moorage.queues.records import Done, Job, Outcome, Task, Wait
-from moorage.queues.room import Queues, Run, Steps
 from moorage_rpc.exceptions import InvalidRequest, MoorageError
 
 CHECK, _MISSING, _FORGET = "CheckModuleHooks", "MissingHook", "ForgetHook"

@@ -16,8 +16,8 @@ from moorage.modules.records import ModuleConfig, ModuleStatus, SavedState
 from moorage.modules.scan import ModuleScan, read_with_shared_values, scan_modules
 from moorage.modules.steps import ModuleSteps, Substeps, rerun
 from moorage.modules.triggers import Triggers
+from moorage.queues.queues import Queues, Run, Steps
 from moorage.queues.records import Done, Job, Outcome, Task, Wait
-from moorage.queues.room import Queues, Run, Steps
 from moorage_rpc.exceptions import InvalidRequest
 
 PARALLEL_QUEUES = [f"parallel_queue_{number}" for number in range(20)]

@@ -16,8 +16,8 @@ from moorage.modules.records import Package, SavedState
 from moorage.modules.steps import ModuleSteps, Substeps, rerun
 from moorage.modules.triggers import Triggers
 from moorage.queues import backoff
+from moorage.queues.queues import Handler, Queues, Run, Steps
 from moorage.queues.records import Done, Job, Outcome, Wait
-from moorage.queues.room import Handler, Queues, Run, Steps
 from moorage.records import Json
 from moorage_rpc.exceptions import InvalidRequest, MoorageError, PackageNotFound
 

@@ -13,8 +13,8 @@ from moorage.db.store import Store
 from moorage.db.transaction import Transaction
 from moorage.modules.resources import Resource
 from moorage.modules.templates import Rendered
+from moorage.queues.queues import Queues, Run
 from moorage.queues.records import Done, Job, Outcome
-from moorage.queues.room import Queues, Run
 from moorage.records import Record, joined, parse
 from moorage_rpc.exceptions import Conflict, InvalidRequest
 

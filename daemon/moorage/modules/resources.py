@@ -9,11 +9,11 @@ from moorage.db.collection import Records
 from moorage.db.transaction import Transaction
 from moorage.networks.ipam import Networks
 from moorage.networks.records import NetworkSpec
+from moorage.placement.inventory import Placement
 from moorage.placement.records import Aggregate, Host, Inventory, ServerGroup
-from moorage.placement.room import Placement
 from moorage.records import plain
+from moorage.routers.queries import Routers
 from moorage.routers.records import RouterSpec
-from moorage.routers.room import Routers
 from moorage.routers.scheduling import Scheduling
 from moorage.servers.requests import Servers
 from moorage.servers.spec import ServerSpec

@@ -17,8 +17,8 @@ from moorage.modules.hook_owner import HookOwner
 from moorage.modules.hooks import Executor, Hook, Inputs, Patches
 from moorage.modules.releases import Releases
 from moorage.modules.templates import Rendered
+from moorage.queues.queues import Run, Work
 from moorage.queues.records import Keep
-from moorage.queues.room import Run, Work
 from moorage.records import Json
 from moorage_rpc.exceptions import InvalidRequest, MoorageError
 

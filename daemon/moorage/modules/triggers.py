@@ -13,8 +13,8 @@ from moorage.modules.hook_checks import HookChecks, queue_of
 from moorage.modules.hook_owner import HookOwner
 from moorage.modules.hooks import Hook
 from moorage.modules.steps import ModuleSteps, Substeps
+from moorage.queues.queues import Queues, Run, Steps
 from moorage.queues.records import Done, Job, Outcome, Wait
-from moorage.queues.room import Queues, Run, Steps
 from moorage.records import Json
 from moorage_rpc.exceptions import MoorageError
 

@@ -6,8 +6,8 @@ import msgspec
 from oslo_log import log
 
 from moorage.db.transaction import Transaction
+from moorage.queues.queues import Queues
 from moorage.queues.records import Done, Job, Keep, Outcome, Task, Wait
-from moorage.queues.room import Queues
 from moorage.records import Json
 from moorage_rpc.exceptions import MoorageError
 

@@ -12,8 +12,8 @@ from moorage.db.collection import Change
 from moorage.db.store import WORK_SECONDS, is_passing_fault
 from moorage.db.transaction import Transaction
 from moorage.queues import outcomes
+from moorage.queues.queues import Queues, Run, Steps, Work
 from moorage.queues.records import Outcome, Task
-from moorage.queues.room import Queues, Run, Steps, Work
 from moorage_rpc.exceptions import InternalError
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from moorage.db.collection import Change
 from moorage.db.leadership import LeadershipLost, Term
 from moorage.db.store import DatabaseUnavailable
-from moorage.queues.room import Queues
+from moorage.queues.queues import Queues
 from moorage.queues.runner import Attempt, Runner
 
 _TURN_SECONDS = 0.02  # the longest that requests wait for the store, give or take one step

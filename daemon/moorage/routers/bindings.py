@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from moorage.agents.records import L3
-from moorage.agents.room import Agents
+from moorage.agents.registry import Agents
 from moorage.db import tables
 from moorage.db.collection import Records
 from moorage.db.store import Store

@@ -10,14 +10,14 @@ from oslo_log import log
 
 from moorage import deadlines
 from moorage.agents.records import L3, Agent
-from moorage.agents.room import Agents
+from moorage.agents.registry import Agents
 from moorage.agents.silence import Proof
-from moorage.conf.given import is_set
+from moorage.conf.explicit import is_set
 from moorage.db import tables
 from moorage.db.store import Store
 from moorage.db.transaction import Transaction
+from moorage.queues.queues import Queues, Run, Steps, Work
 from moorage.queues.records import Done, Job, Keep, Task, Wait
-from moorage.queues.room import Queues, Run, Steps, Work
 from moorage.records import Json, joined
 from moorage.routers.bindings import FAILOVER
 from moorage.routers.eligibility import takes_bindings
@@ -25,8 +25,8 @@ from moorage.routers.move_order import MoveOrders
 from moorage.routers.movers import MOVES_PER_COMMIT as MOVES_PER_COMMIT
 from moorage.routers.movers import Mover, StoreMover
 from moorage.routers.planner import Planner
+from moorage.routers.queries import Routers
 from moorage.routers.records import Move, Stay
-from moorage.routers.room import Routers
 
 LOG = log.getLogger(__name__)
 

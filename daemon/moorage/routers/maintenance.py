@@ -4,17 +4,17 @@ import itertools
 from collections.abc import Iterator
 
 from moorage.agents.records import L3, Agent
-from moorage.agents.room import Agents
+from moorage.agents.registry import Agents
 from moorage.db.transaction import Transaction
+from moorage.queues.queues import Queues, Run, Steps
 from moorage.queues.records import Done, Job, Keep, Outcome, Wait
-from moorage.queues.room import Queues, Run, Steps
 from moorage.records import joined
 from moorage.routers.bindings import DRAIN
 from moorage.routers.move_order import MoveOrders
 from moorage.routers.movers import Mover, StoreMover
+from moorage.routers.queries import Routers
 from moorage.routers.rebalancing import Rebalancing
 from moorage.routers.records import Move, Router
-from moorage.routers.room import Routers
 
 _REBALANCE = "rebalance"
 _RETRY_SECONDS = 2.0

@@ -7,8 +7,8 @@ from typing import Any
 
 from moorage.db.collection import Index
 from moorage.routers.planner import Planner
+from moorage.routers.queries import Routers
 from moorage.routers.records import Binding, Departure, Move, Router
-from moorage.routers.room import Routers
 
 Kind = tuple[Any, ...]
 SortKey = tuple[int, str]  # a rank, and the router's id

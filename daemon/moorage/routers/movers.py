@@ -3,8 +3,8 @@
 from collections.abc import Collection, Generator, Sequence
 from typing import Any, Protocol
 
+from moorage.queues.queues import Run, Steps, Work
 from moorage.queues.records import Done, Wait
-from moorage.queues.room import Run, Steps, Work
 from moorage.routers.bindings import Bindings
 from moorage.routers.records import Move
 

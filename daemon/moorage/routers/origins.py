@@ -10,12 +10,12 @@ from typing import Literal
 from oslo_log import log
 
 from moorage.agents.records import L3, Agent, AgentState
-from moorage.agents.room import Agents
+from moorage.agents.registry import Agents
 from moorage.db import tables
 from moorage.db.store import Store
 from moorage.db.transaction import Transaction
 from moorage.records import Count, Name, Record
-from moorage.routers.room import Routers
+from moorage.routers.queries import Routers
 
 LOG = log.getLogger(__name__)
 

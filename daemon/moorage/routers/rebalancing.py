@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 
 from moorage.routers.drivers import Candidate
 from moorage.routers.move_order import Kind, MoveOrders, kind_of
+from moorage.routers.queries import Routers
 from moorage.routers.records import Move, Router
-from moorage.routers.room import Routers
 
 
 class Rebalancing:

@@ -7,12 +7,12 @@ from oslo_config import cfg
 from oslo_log import log
 
 from moorage.agents.records import L3, Agent
-from moorage.agents.room import Agents
+from moorage.agents.registry import Agents
 from moorage.db.transaction import Transaction
 from moorage.records import Json, joined, parse
 from moorage.routers.eligibility import mismatch, objection
+from moorage.routers.queries import Routers
 from moorage.routers.records import AgentAllocations, Move, Router, RouterSpec
-from moorage.routers.room import Routers
 from moorage_rpc.exceptions import (
     Conflict,
     InvalidRequest,

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 from moorage.db.collection import Records
 from moorage.db.transaction import Transaction
+from moorage.queues.queues import Run, Work
 from moorage.queues.records import Wait
-from moorage.queues.room import Run, Work
 from moorage.records import Json
 from moorage.servers.diff import PortStep
 from moorage.servers.records import Build, DesiredServer, Leftover, Server, ServerInstance

@@ -11,12 +11,13 @@ from msgspec.structs import replace
 from oslo_log import log
 
 from moorage.agents.records import COMPUTE
-from moorage.agents.room import Agents
+from moorage.agents.registry import Agents
 from moorage.db.collection import Records
 from moorage.db.transaction import Transaction
 from moorage.masking import masked, masking
 from moorage.networks.ipam import Networks
 from moorage.networks.ports import Ports
+from moorage.placement.inventory import Placement
 from moorage.placement.records import ServerGroup
 from moorage.placement.request import (
     FilterProperties,
@@ -26,10 +27,9 @@ from moorage.placement.request import (
     RequestSpec,
     Retry,
 )
-from moorage.placement.room import Placement
 from moorage.placement.unsupported import refuse_unsupported
+from moorage.queues.queues import Queues, Run, Steps
 from moorage.queues.records import Done, Job, Task
-from moorage.queues.room import Queues, Run, Steps
 from moorage.records import Json, parse, plain
 from moorage.servers.backend import SKIPPED, ServerRun, Step
 from moorage.servers.diff import PortStep, plan_ports

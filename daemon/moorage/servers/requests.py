@@ -10,7 +10,7 @@ from moorage.db.transaction import Transaction
 from moorage.networks.ipam import Networks
 from moorage.networks.ports import Ports
 from moorage.networks.records import Origin
-from moorage.queues.room import Queues
+from moorage.queues.queues import Queues
 from moorage.records import Json
 from moorage.servers.backend import Backend
 from moorage.servers.diff import PortStep

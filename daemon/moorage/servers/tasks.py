@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable
 
 from moorage.db.collection import Records
 from moorage.db.transaction import Transaction
+from moorage.queues.queues import Queues, Run, Steps
 from moorage.queues.records import Done, Job, Task, Wait
-from moorage.queues.room import Queues, Run, Steps
 from moorage.records import Json
 from moorage.servers.backend import Backend, ServerRun
 from moorage.servers.records import DesiredServer, Server

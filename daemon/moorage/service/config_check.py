@@ -6,15 +6,15 @@ from oslo_config import cfg
 
 import moorage.conf
 from moorage.db import engine
-from moorage.openstack.neutron import room as neutron
+from moorage.messaging.sender import notification_drivers
+from moorage.openstack.l3_agents.mode import layout_for
+from moorage.openstack.neutron import mode as neutron
 from moorage.openstack.servers import connection
 from moorage.placement.policy import Policy
 from moorage.routers.failover import mode_of
 from moorage.routers.ha_ports import ha_subnet
-from moorage.routers.room import load_rules
-from moorage.service import http
-from moorage.service.neutron_agents import layout_for
-from moorage.service.sender import notification_drivers
+from moorage.routers.queries import load_rules
+from moorage.service.monitoring import http
 from moorage_rpc.rabbit.broker import Broker
 from moorage_rpc.text import MASK, mask_url
 

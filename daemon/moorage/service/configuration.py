@@ -17,7 +17,7 @@ def load(argv: Sequence[str], conf: Configuration | None = None) -> Configuratio
 def _register_plugins(conf: Configuration) -> None:
     """A plug-in registers its options when it is made."""
     from moorage.placement.policy import Policy  # slow to import
-    from moorage.routers.room import load_rules
+    from moorage.routers.queries import load_rules
 
     for make in (Policy, load_rules):
         # Whatever needs the plug-ins makes them again, and reports why that fails.

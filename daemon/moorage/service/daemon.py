@@ -14,35 +14,36 @@ from typing import TYPE_CHECKING
 from oslo_config import cfg
 from oslo_log import log
 
+from moorage import threads
+from moorage.components import Cloud
 from moorage.db import engine, history, schema
 from moorage.db.database import Database
 from moorage.db.leadership import Membership, Term
 from moorage.db.store import DatabaseUnavailable, Store
+from moorage.messaging.amqp.admission import OtherDatabase
+from moorage.messaging.amqp.borrowed_queues import Loan
+from moorage.messaging.amqp.consumer import Consumer
+from moorage.messaging.amqp.publisher import Publisher
+from moorage.messaging.dispatcher import Dispatcher
+from moorage.messaging.sender import Sender
+from moorage.messaging.socket.hub import Hub
+from moorage.messaging.transports import Inlet, Outlet
+from moorage.openstack.l3_agents.mode import NeutronAgents, layout_for
 from moorage.openstack.neutron.ownership import refuse_other_owner
 from moorage.placement.rules import Weigher
 from moorage.queues.worker import Worker
-from moorage.service import endpoints, threads
-from moorage.service.bus import Inlet, Outlet
-from moorage.service.bus.admission import OtherDatabase
-from moorage.service.bus.consumer import Consumer
-from moorage.service.bus.hub import Hub
-from moorage.service.bus.loan import Loan
-from moorage.service.bus.publisher import Publisher
-from moorage.service.cloud import Cloud
-from moorage.service.dispatcher import Dispatcher
-from moorage.service.health import Health
-from moorage.service.http import HttpServer
+from moorage.service import endpoints
 from moorage.service.leader import Leader
 from moorage.service.liveness import LivenessCheck
-from moorage.service.metrics import Metrics
-from moorage.service.neutron_agents import NeutronAgents, layout_for
-from moorage.service.sender import Sender
+from moorage.service.monitoring.health import Health
+from moorage.service.monitoring.http import HttpServer
+from moorage.service.monitoring.metrics import Metrics
 from moorage_rpc.exceptions import InvalidConfiguration
 from moorage_rpc.local.socket import SOCKET_NAME
 from moorage_rpc.rabbit.broker import Broker
 
 if TYPE_CHECKING:
-    from moorage.service.nova import NovaService
+    from moorage.openstack.nova.mode import NovaService
 
 LOG = log.getLogger(__name__)
 
@@ -231,6 +232,6 @@ def _start(
 def _nova_service(conf: cfg.ConfigOpts, store: Store) -> "NovaService | None":
     if not conf.nova_scheduler.enabled:
         return None
-    from moorage.service.nova import NovaService  # keystoneauth is slow to import
+    from moorage.openstack.nova.mode import NovaService  # keystoneauth is slow to import
 
     return NovaService(conf, store)

@@ -9,11 +9,11 @@ from collections.abc import Callable, Mapping
 
 from oslo_log import log
 
+from moorage import threads
 from moorage.db.database import Database
 from moorage.db.leadership import Membership, Term
 from moorage.db.store import as_unavailable, retried_on_conflict
-from moorage.service import threads
-from moorage.service.bus import Inlet
+from moorage.messaging.transports import Inlet
 
 LOG = log.getLogger(__name__)
 

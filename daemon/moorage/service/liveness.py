@@ -10,17 +10,18 @@ import amqp
 from oslo_config import cfg
 from oslo_log import log
 
+from moorage import threads
 from moorage.agents import probes
 from moorage.agents.probes import ConsumerState, Round, Rounds
 from moorage.agents.silence import Proof
+from moorage.components import Cloud
 from moorage.db.collection import Change
 from moorage.db.leadership import Membership, Term
 from moorage.db.store import retried_on_conflict
-from moorage.service import threads, wire
-from moorage.service.bus import Outlet
-from moorage.service.bus.layout import Layout
-from moorage.service.bus.publisher import Refused
-from moorage.service.cloud import Cloud
+from moorage.messaging import wire
+from moorage.messaging.amqp.publisher import Refused
+from moorage.messaging.amqp.topology import Layout
+from moorage.messaging.transports import Outlet
 from moorage_rpc.rabbit import link
 
 LOG = log.getLogger(__name__)

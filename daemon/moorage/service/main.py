@@ -14,8 +14,9 @@ from oslo_service import backend
 
 import moorage.conf
 from moorage.placement.policy import Policy
-from moorage.service import configuration, logs
+from moorage.service import configuration
 from moorage.service.daemon import Daemon
+from moorage.service.monitoring import logs
 from moorage_rpc import log_queue
 from moorage_rpc.exceptions import MoorageError
 from moorage_rpc.text import shown

@@ -73,11 +73,11 @@ def audit(session: Session, live: bool) -> Any:
 
 
 def _audit_database(session: Session) -> Any:
+    from moorage.components import Cloud
     from moorage.db import schema
     from moorage.db.database import Database
     from moorage.db.store import Store
     from moorage.service import audit
-    from moorage.service.cloud import Cloud
 
     source = _engine(session)
     with schema.connect(source) as connection:

@@ -14,7 +14,7 @@ commands = Commands()
 @commands.add("doctor", show=output.table("subject", "verdict", "detail"))
 def doctor(session: Session) -> Any:
     """Look at the configured Nova, Neutron and broker; say what moorage supports and can reach."""
-    from moorage.service.doctor import examine
+    from moorage.openstack.modes import examine
 
     findings = list(examine(session.conf))
     session.status = int(any(verdict not in ("ok", "note") for _, verdict, _ in findings))
@@ -37,7 +37,7 @@ def _show_inventory(inventory: Any) -> None:
 )
 def inventory_export(session: Session, file: str | None, from_nova: bool) -> Any:
     """Write a real cloud as an inventory, for explain, capacity and simulate. Needs no daemon."""
-    from moorage.openstack.nova.inspection import export_inventory
+    from moorage.openstack.nova.doctor import export_inventory
 
     inventory = export_inventory(session.conf)
     if file is None:

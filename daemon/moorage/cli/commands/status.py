@@ -74,7 +74,7 @@ def status(session: Session, watch: bool) -> Any:
 )
 def events(session: Session, patterns: list[str], request: str | None, count: int | None) -> None:
     """Print notifications as they come, one on each line. Other listeners still get them."""
-    from moorage.service import tap
+    from moorage.messaging import follow
 
     if count is not None and count < 1:
         raise InvalidRequest("--count must be at least 1")
@@ -82,7 +82,7 @@ def events(session: Session, patterns: list[str], request: str | None, count: in
         if not fnmatch.filter(EVENTS, pattern):
             raise InvalidRequest(f"No event is called {pattern}; there are {', '.join(EVENTS)}")
     wanted = {name for pattern in patterns or ["*"] for name in fnmatch.filter(EVENTS, pattern)}
-    received = tap.follow(session.conf, lambda: print("Listening.", file=sys.stderr))
+    received = follow.follow(session.conf, lambda: print("Listening.", file=sys.stderr))
     matching = (
         event
         for event in received

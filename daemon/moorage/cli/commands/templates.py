@@ -13,7 +13,7 @@ from moorage_rpc.exceptions import MoorageError
 from moorage_rpc.inputs import read_text
 
 if TYPE_CHECKING:
-    from moorage.servers.heat.stack import Stack
+    from moorage.cli.heat.stack import Stack
 
 commands = Commands()
 
@@ -58,9 +58,9 @@ def _translator(
     stack: str | None,
 ) -> Callable[..., "Stack"]:
     """Reads the files, and returns `translate` with every argument but `is_masked` bound."""
+    from moorage.cli.heat.template import Environment, parse_template
+    from moorage.cli.heat.translate import translate
     from moorage.records import parse
-    from moorage.servers.heat.template import Environment, parse_template
-    from moorage.servers.heat.translate import translate
 
     name = stack or Path(file).stem
     return functools.partial(
@@ -96,8 +96,8 @@ def _show_checked(result: dict[str, Any]) -> None:
 @commands.add("template check", *_INPUTS, show=_show_checked)
 def template_check(session: Session, flavors: str | None, **inputs: Any) -> Any:
     """Validate a Heat template and show its servers. Needs no daemon."""
+    from moorage.cli.heat.translate import size_servers
     from moorage.masking import masking
-    from moorage.servers.heat.translate import size_servers
 
     translate = _translator(lambda _, resource: resource, **inputs)
     stack, shown = translate(), translate(is_masked=True)
@@ -125,8 +125,8 @@ def template_apply(
     session: Session, flavors: str | None, adopt: list[str], wait: bool, **inputs: Any
 ) -> Any:
     """Create or update the networks, ports, floating IPs and servers of a Heat template."""
+    from moorage.cli.heat.translate import stable_id
     from moorage.masking import masked, masking, without_secrets
-    from moorage.servers.heat.translate import stable_id
 
     stack = _translator(stable_id, **inputs)()
     stack.refuse_if_incomplete()
@@ -152,8 +152,8 @@ def template_apply(
 
 def _fit_to_backend(session: Session, stack: "Stack", flavors: str | None) -> None:
     """Sets the servers' sizes, and checks the stack against what the daemon can build."""
-    from moorage.servers.heat.translate import size_servers
-    from moorage.servers.heat.validation import check_against, check_for_openstack
+    from moorage.cli.heat.translate import size_servers
+    from moorage.cli.heat.validation import check_against, check_for_openstack
 
     if flavors:
         size_servers(stack, files.read_flavors(flavors))

@@ -8,8 +8,8 @@ from moorage.db.transaction import Transaction
 from moorage.openstack.neutron.api import NeutronApi
 from moorage.openstack.neutron.mirror import Mirror
 from moorage.openstack.neutron.refresh import BindingRefresh
+from moorage.queues.queues import Queues, Run, Steps
 from moorage.queues.records import Done, Job
-from moorage.queues.room import Queues, Run, Steps
 
 _TASK = "SetAdminState"
 

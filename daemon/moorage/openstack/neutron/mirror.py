@@ -4,12 +4,12 @@ The planners and the commands that only read then need to know nothing of Neutro
 """
 
 from moorage.agents.records import L3, Agent
-from moorage.agents.room import Agents
+from moorage.agents.registry import Agents
 from moorage.db.transaction import Transaction
 from moorage.openstack.neutron.api import Hosting
 from moorage.records import joined
+from moorage.routers.queries import Routers
 from moorage.routers.records import Binding, Departure, Router
-from moorage.routers.room import Routers
 
 
 class Mirror:

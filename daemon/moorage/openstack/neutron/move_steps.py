@@ -13,8 +13,8 @@ import msgspec
 from moorage.agents.records import L3
 from moorage.openstack.neutron.api import Hosting, NeutronApi
 from moorage.openstack.neutron.mirror import Mirror
+from moorage.queues.queues import Work
 from moorage.queues.records import Wait
-from moorage.queues.room import Work
 from moorage.records import Record
 from moorage.routers.bindings import DRAIN, FAILOVER
 from moorage.routers.records import Move

@@ -11,8 +11,8 @@ from moorage.openstack.neutron.api import Hosting, NeutronApi
 from moorage.openstack.neutron.mirror import Mirror
 from moorage.openstack.neutron.move_steps import MoveSteps, Progress
 from moorage.openstack.neutron.refresh import BindingRefresh, Slow
+from moorage.queues.queues import Queues, Run, Steps
 from moorage.queues.records import Done, Job, Keep, Outcome, Task, Wait
-from moorage.queues.room import Queues, Run, Steps
 from moorage.records import Json, parse, plain
 from moorage.routers.bindings import DRAIN, FAILOVER
 from moorage.routers.records import Move

@@ -3,8 +3,8 @@
 from typing import Any, NoReturn
 
 from moorage.agents.records import L3
-from moorage.agents.room import Agents
-from moorage.routers.room import Routers
+from moorage.agents.registry import Agents
+from moorage.routers.queries import Routers
 from moorage.routers.scheduling import Scheduling
 from moorage_rpc.exceptions import InvalidConfiguration, InvalidRequest
 

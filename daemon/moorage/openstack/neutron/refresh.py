@@ -11,8 +11,8 @@ from typing import Any
 from moorage.db.transaction import Transaction
 from moorage.openstack.neutron.api import NeutronApi
 from moorage.openstack.neutron.mirror import Mirror
+from moorage.queues.queues import Queues, Run, Steps, Work
 from moorage.queues.records import Done, Job
-from moorage.queues.room import Queues, Run, Steps, Work
 from moorage.records import joined
 from moorage.routers.records import Router
 

@@ -9,14 +9,14 @@ import oslo_messaging
 from oslo_config import cfg
 from oslo_log import log
 
-from moorage.conf.given import is_set
+from moorage.conf.explicit import is_set
 from moorage.db.store import DatabaseUnavailable, Store, retried_on_conflict
 from moorage.openstack.nova import objects, placement_api
 from moorage.openstack.nova.host_state import HostState
 from moorage.openstack.nova.selection import PLACEMENT, FilteredOut, Selection
 from moorage.openstack.nova.spec import NovaSpec, read_spec
+from moorage.placement.inventory import EVENT
 from moorage.placement.policy import Policy
-from moorage.placement.room import EVENT
 from moorage.placement.scheduler import Scheduler
 from moorage.records import Json
 from moorage_rpc.exceptions import InvalidConfiguration, InvalidRequest, MoorageError

@@ -20,8 +20,8 @@ from moorage.openstack.servers.build_inputs import read_inputs
 from moorage.openstack.servers.calls import ApiCall
 from moorage.openstack.servers.observed import Observed, observe, with_observed_ids
 from moorage.openstack.servers.planning import plan_build
+from moorage.queues.queues import Work
 from moorage.queues.records import Wait
-from moorage.queues.room import Work
 from moorage.servers.backend import SKIPPED, ServerRun, Step
 from moorage.servers.diff import PortStep, plan_ports, recorded_ports
 from moorage.servers.journal import Journal, SentCall

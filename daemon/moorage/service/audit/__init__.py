@@ -1,8 +1,8 @@
 """Checks every invariant from the stored records, without trusting the state derived from them."""
 
+from moorage.components import Cloud
 from moorage.records import Json
 from moorage.service.audit import networks, placement, routers
-from moorage.service.cloud import Cloud
 
 
 def breaches(cloud: Cloud) -> list[Json]:

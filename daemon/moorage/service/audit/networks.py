@@ -4,9 +4,9 @@ import ipaddress
 from collections import Counter
 from collections.abc import Iterator
 
+from moorage.components import Cloud
 from moorage.servers.ports import DEVICE_OWNER
 from moorage.servers.records import Nic
-from moorage.service.cloud import Cloud
 
 
 def addresses(cloud: Cloud) -> Iterator[str]:

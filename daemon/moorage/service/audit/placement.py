@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from moorage.components import Cloud
 from moorage.placement.filters.resources import ResourceFilter
 from moorage.placement.records import Claim
 from moorage.placement.scheduler import RESOURCES
-from moorage.service.cloud import Cloud
 
 
 def _claims_by_host(cloud: Cloud) -> dict[str, list[Claim]]:

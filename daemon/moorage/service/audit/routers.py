@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from moorage.agents.records import L3
+from moorage.components import Cloud
+from moorage.openstack.l3_agents.ports import GATEWAY, INTERFACE, needs
 from moorage.routers.ha_ports import DEVICE_OWNER
-from moorage.routers.ports import GATEWAY, INTERFACE, needs
-from moorage.service.cloud import Cloud
 
 
 def bindings(cloud: Cloud) -> Iterator[str]:

@@ -1,7 +1,8 @@
 """The RPC methods. Each public method of an endpoint is one, and its signature is its schema."""
 
+from moorage.components import Cloud
 from moorage.db.leadership import Membership
-from moorage.service.cloud import Cloud
+from moorage.messaging.methods import Method, methods_of
 from moorage.service.endpoints.agents import AgentsEndpoint
 from moorage.service.endpoints.daemon import DaemonEndpoint
 from moorage.service.endpoints.maintenance import MaintenanceEndpoint
@@ -9,7 +10,6 @@ from moorage.service.endpoints.placement import PlacementEndpoint
 from moorage.service.endpoints.queues import QueuesEndpoint
 from moorage.service.endpoints.routers import RoutersEndpoint
 from moorage.service.endpoints.servers import ServersEndpoint
-from moorage.service.methods import Method, methods_of
 
 
 def methods(cloud: Cloud, membership: Membership) -> dict[str, Method]:

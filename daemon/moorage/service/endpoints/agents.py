@@ -1,10 +1,10 @@
 """The RPC methods for agents."""
 
 from moorage.agents.records import AgentFilters, AgentState
+from moorage.components import Cloud
 from moorage.db.transaction import Transaction
+from moorage.messaging.methods import heartbeat, listing
 from moorage.records import Json
-from moorage.service.cloud import Cloud
-from moorage.service.methods import heartbeat, listing
 
 
 class AgentsEndpoint:

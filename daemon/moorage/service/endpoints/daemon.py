@@ -1,12 +1,13 @@
 """The RPC methods about the daemons themselves."""
 
+from moorage.components import Cloud
 from moorage.db.leadership import Membership
 from moorage.db.transaction import Transaction
+from moorage.messaging.methods import heartbeat, own_snapshot
 from moorage.records import Json
-from moorage.service import audit, status
+from moorage.service import audit
 from moorage.service.audit.cache import stale_records
-from moorage.service.cloud import Cloud
-from moorage.service.methods import heartbeat, own_snapshot
+from moorage.service.monitoring import status
 
 
 class DaemonEndpoint:

@@ -5,10 +5,10 @@ from typing import Annotated
 import msgspec
 
 from moorage.agents.records import L3
+from moorage.components import Cloud
 from moorage.db.transaction import Transaction
+from moorage.messaging.methods import listing, long_read
 from moorage.records import Json
-from moorage.service.cloud import Cloud
-from moorage.service.methods import listing, long_read
 
 AboveZero = Annotated[float, msgspec.Meta(ge=1e-6, le=1e9)]
 

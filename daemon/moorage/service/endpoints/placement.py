@@ -5,14 +5,14 @@ from typing import Annotated
 
 import msgspec
 
+from moorage.components import Cloud
 from moorage.db.transaction import Transaction
+from moorage.messaging.methods import listing, long_read
 from moorage.openstack.nova import agreement
 from moorage.placement import capacity, explain
 from moorage.placement.records import Aggregate, Host, Inventory, ServerGroup
 from moorage.placement.request import FilterProperties, Flavor, Request, RequestSpec
 from moorage.records import Count, Json, Name, Positive
-from moorage.service.cloud import Cloud
-from moorage.service.methods import listing, long_read
 from moorage_rpc.exceptions import InvalidRequest
 
 

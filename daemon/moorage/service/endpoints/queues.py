@@ -1,9 +1,9 @@
 """The RPC methods for queues, modules and packages."""
 
+from moorage.components import Cloud
 from moorage.db.transaction import Transaction
+from moorage.messaging.methods import listing
 from moorage.records import Json, Name, Positive
-from moorage.service.cloud import Cloud
-from moorage.service.methods import listing
 
 
 class QueuesEndpoint:

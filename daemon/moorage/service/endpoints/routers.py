@@ -6,13 +6,13 @@ from typing import Annotated, Literal
 import msgspec
 
 from moorage.agents.records import COMPUTE, L3, Agent
+from moorage.components import Cloud
 from moorage.db.transaction import Transaction
+from moorage.messaging.methods import heartbeat, listing
 from moorage.records import Json, Positive
 from moorage.routers.origins import Origin
 from moorage.routers.records import RouterSpec
-from moorage.service.cloud import Cloud
 from moorage.service.endpoints.paging import page
-from moorage.service.methods import heartbeat, listing
 
 NewRouters = Annotated[list[RouterSpec], msgspec.Meta(max_length=100_000)]
 

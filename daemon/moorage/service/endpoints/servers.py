@@ -1,13 +1,13 @@
 """The RPC methods for networks, ports, floating IPs and servers."""
 
+from moorage.components import Cloud
 from moorage.db.transaction import Transaction
+from moorage.messaging.methods import listing
 from moorage.networks.records import NetworkSpec, PortSpec
 from moorage.records import Json, Name, Positive
 from moorage.servers.spec import ServerSpec
 from moorage.servers.stacks import StackSpec
-from moorage.service.cloud import Cloud
 from moorage.service.endpoints.paging import page
-from moorage.service.methods import listing
 
 
 class ServersEndpoint:

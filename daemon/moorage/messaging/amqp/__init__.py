@@ -1,0 +1,1 @@
+"""Consumes and publishes through RabbitMQ."""

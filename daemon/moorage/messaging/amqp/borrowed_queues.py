@@ -1,0 +1,71 @@
+"""When the daemons may consume the queues that they borrow from another service."""
+
+import contextlib
+import time
+from collections.abc import Callable
+
+from oslo_log import log
+
+from moorage.messaging.amqp.topology import Layout
+from moorage_rpc.rabbit.link import Link, QueueOutOfReach
+
+LOG = log.getLogger(__name__)
+
+_CHECK_SECONDS = 1.0
+SERVED_MARK = "moorage.served"
+
+
+class Loan:
+    """Once their owner has been seen, the queues are left alone for as long as the daemon runs.
+
+    Its callers expect its answers, also while it is only restarting.
+    """
+
+    def __init__(self, layout: Layout, note_predecessor: Callable[[bool], None]) -> None:
+        """`note_predecessor` is told whether another database has served these queues before."""
+        self._layout, self._note_predecessor = layout, note_predecessor
+        self._is_recalled = False
+        self._check_at = 0.0
+
+    def declare(self, link: Link, database_id: str) -> None:
+        self._check_at = 0.0
+        if self._layout.borrowed:
+            self._note_predecessor(not _is_first_database(link, database_id))
+        # The owner's queue too, since the broker would log each question about a missing queue.
+        for queue in filter(None, (*self._layout.borrowed, self._layout.owner_queue)):
+            link.delete_if_dead(queue)
+            link.declare_queue(queue)
+
+    def queues(self, link: Link) -> tuple[str, ...]:
+        """Gives the queues to consume. Once a second it binds them, and looks for their owner."""
+        if not self._is_recalled and time.monotonic() >= self._check_at:
+            self._check_at = time.monotonic() + _CHECK_SECONDS
+            for exchange in self._layout.exchanges:
+                for queue in self._layout.borrowed:
+                    link.bind(queue, exchange)
+            if self._layout.owner_queue:
+                self._look_for_owner(link, self._layout.owner_queue)
+        return () if self._is_recalled else self._layout.borrowed
+
+    def _look_for_owner(self, link: Link, owner_queue: str) -> None:
+        with contextlib.suppress(QueueOutOfReach):  # then nobody consumes it
+            self._is_recalled = link.queue_state(owner_queue).consumers > 0
+        if self._is_recalled:
+            LOG.error(
+                "Leaving %s to the server that consumes %s, until this daemon is restarted",
+                " and ".join(self._layout.borrowed),
+                owner_queue,
+            )
+
+
+def _is_first_database(link: Link, database_id: str) -> bool:
+    """A stock agent cannot remember which database it was served from, so the vhost does.
+
+    The marks are durable exchanges, which every node of a cluster stores.
+    """
+    own_mark = f"{SERVED_MARK}.{database_id}"
+    if link.has_exchange(SERVED_MARK):
+        return link.has_exchange(own_mark)
+    for mark in (own_mark, SERVED_MARK):
+        link.declare_exchange(mark, "fanout", durable=True, auto_delete=False)
+    return True

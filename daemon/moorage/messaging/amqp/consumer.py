@@ -1,0 +1,109 @@
+"""Connects to the daemons' queues whenever this daemon is fit to take messages from them."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator
+
+import amqp
+from oslo_log import log
+
+from moorage.db.leadership import Membership
+from moorage.db.store import DatabaseUnavailable, retried_on_conflict
+from moorage.messaging.amqp import admission
+from moorage.messaging.amqp.borrowed_queues import Loan
+from moorage.messaging.amqp.own_queue import OwnQueue
+from moorage.messaging.amqp.session import Session
+from moorage.messaging.dispatcher import Dispatcher
+from moorage_rpc import targets
+from moorage_rpc.rabbit.broker import Broker
+from moorage_rpc.rabbit.link import Link
+
+LOG = log.getLogger(__name__)
+
+# A frozen daemon holds its messages until the broker has missed two to three AMQP heartbeats.
+_HEARTBEAT_SECONDS = 3
+# A quorum queue goes on delivering to the consumers of a silent node until the cluster gives that
+# node up. So a daemon whose node fell silent outranks its own former consumer for this long.
+_OUTRANK_SECONDS = 90.0
+
+
+class Consumer:
+    def __init__(
+        self, broker: Broker, dispatcher: Dispatcher, membership: Membership, loan: Loan
+    ) -> None:
+        self._broker, self._dispatcher = broker, dispatcher
+        self._membership, self._loan = membership, loan
+        self._session: Session | None = None
+        self.excluded_since: float | None = None  # by a daemon with another database
+        self._has_tried = threading.Event()
+        self._gives_way = False
+        self._outranks_until = 0.0
+
+    @property
+    def session(self) -> object:
+        session = self._session
+        return None if session is None or session.has_ended else session
+
+    @property
+    def settled_at(self) -> float:
+        return session.settled_at if (session := self._session) else 0.0
+
+    def give_way(self, gives_way: bool) -> None:
+        # Changing the priority means cancelling, which could be the end of an auto-delete queue.
+        self._gives_way = gives_way and not self._broker.options["amqp_auto_delete"]
+
+    def may_lead(self, wait: float) -> bool:
+        return self._has_tried.wait(wait) and self.excluded_since is None
+
+    def serve(self, stop: threading.Event) -> None:
+        group = self._register(None)  # a commit, so no message is taken while none is possible
+
+        def priority() -> int:
+            """Raises, and so gives the messages back, once the daemon is unfit to hold them."""
+            if self._membership.group not in (group, None):
+                raise DatabaseUnavailable("the daemons of this database have formed a new group")
+            if reason := self._dispatcher.held_back_by or self._membership.why_unfit():
+                raise DatabaseUnavailable(reason)
+            if time.monotonic() < self._outranks_until:
+                return 1
+            return -1 if self._gives_way else 0
+
+        priority()
+        with self._admitted(group) as link:
+            own = OwnQueue(link)
+            self._loan.declare(link, self._membership.store.database_id)
+            self._session = session = Session(link, self._dispatcher, own, self._loan)
+            try:
+                self._register(session)
+                LOG.info("Consuming the queue %s", targets.TOPIC)
+                session.run(stop, priority)
+            except (TimeoutError, amqp.ConnectionForced):
+                self._outranks_until = time.monotonic() + _OUTRANK_SECONDS
+                raise
+            finally:
+                self._session = None
+            if not link.is_blocked:
+                own.tidy()
+            link.close_in_order()
+
+    @retried_on_conflict
+    def _register(self, session: Session | None) -> int:
+        with self._membership.store.writing() as tx:
+            return self._membership.report(tx, session).group
+
+    @contextlib.contextmanager
+    def _admitted(self, group: int) -> Iterator[Link]:
+        with contextlib.ExitStack() as cleanups:
+            try:
+                link = self._broker.connect(heartbeat=_HEARTBEAT_SECONDS)
+                cleanups.callback(link.close)
+                admission.enter(link, group)
+                self.excluded_since = None
+            except admission.OtherDatabase:
+                self.excluded_since = self.excluded_since or time.monotonic()
+                link.close_in_order()
+                raise
+            finally:
+                self._has_tried.set()
+            yield link

@@ -1,0 +1,114 @@
+"""Publishes to RabbitMQ in batches, and waits for their confirms."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+
+from oslo_log import log
+
+from moorage.messaging import wire
+from moorage.messaging.amqp import own_queue
+from moorage.messaging.amqp.topology import OWN_QUEUE, Layout
+from moorage_rpc.rabbit.broker import Broker
+from moorage_rpc.rabbit.link import Link, QueueOutOfReach
+
+LOG = log.getLogger(__name__)
+
+_RESTORE_SECONDS = 10.0  # an agent that has no queue is looked for no more often than this
+
+
+class Refused(ConnectionError):
+    """The broker is there, but no queue has taken a message that needs one."""
+
+
+class Publisher:
+    def __init__(self, broker: Broker, layout: Layout = OWN_QUEUE) -> None:
+        self._broker, self._layout = broker, layout
+        self._link: Link | None = None
+        self._missing_until: dict[str, float] = {}  # by the queues of agents
+
+    def publish(self, messages: Sequence[wire.Outgoing]) -> None:
+        """Raises if a queue refuses a message, unless that is a cast to an agent."""
+        if refused := self.publish_or_refused(messages):
+            raise Refused(f"A queue has refused a message for {min(refused)}")
+
+    def publish_or_refused(self, messages: Sequence[wire.Outgoing]) -> set[str]:
+        """Gives the routes on which one of the queues refused, as it does if its node is down."""
+        with self.connected() as link:
+            _send(link, messages)
+            others = {each.route for each in messages if not each.is_cast}
+            if gone := others & link.returned:
+                raise Refused(f"The queue {min(gone)} or its binding is gone")
+            refused, failed = others & link.refused, (link.returned | link.refused) - others
+            if failed:
+                self._cast_again(link, [each for each in messages if each.route in failed])
+            if not messages:
+                link.receive(0)
+            return refused
+
+    def consumers(self) -> int:
+        with self.connected() as link:
+            borrowed = [link.queue_state(queue).consumers for queue in self._layout.borrowed]
+            return max([own_queue.consumers(link), *borrowed])
+
+    def has_kept_out(self) -> bool:
+        return bool((link := self._link) and link.is_blocked)
+
+    def _cast_again(self, link: Link, casts: Sequence[wire.Outgoing]) -> None:
+        """Tries once more, and no longer: one agent's queue must not hold up the other agents."""
+        exchanges = {each.route: each.exchange for each in casts}
+        restored = {queue for queue in exchanges if self._restore(link, exchanges[queue], queue)}
+        given_up = link.refused - restored
+        _send(link, [each for each in casts if each.route in restored])
+        for queue in given_up | link.refused:
+            LOG.warning("The queue %s refuses casts, which are dropped", queue)
+
+    def _restore(self, link: Link, exchange: str, queue: str) -> bool:
+        """Makes an agent's queue anew if its node is down, and binds it. Says whether it exists."""
+        now = time.monotonic()
+        if self._missing_until.get(queue, 0) > now:
+            return False
+        with contextlib.suppress(QueueOutOfReach):
+            if queue in link.refused and link.delete_if_dead(queue):
+                link.declare_queue(queue)
+            if link.bind(queue, exchange):
+                return True
+        self._missing_until[queue] = now + _RESTORE_SECONDS
+        return False
+
+    def close(self) -> None:
+        link, self._link = self._link, None
+        if link:
+            link.close()
+
+    @contextlib.contextmanager
+    def connected(self) -> Iterator[Link]:
+        try:
+            if self._link is None:
+                self._link = link = self._broker.connect()
+                link.ask_for_confirms()
+                for source, destination, pattern in self._layout.bridges:
+                    link.declare(source)
+                    link.declare(destination)
+                    link.channel.exchange_bind(destination, source, pattern)
+            yield self._link
+        except BaseException:
+            self.close()
+            raise
+
+
+def _send(link: Link, messages: Sequence[wire.Outgoing]) -> None:
+    for exchange in {message.exchange for message in messages} - {""}:
+        link.declare(exchange)
+    link.forget_failures()
+    with link.one_write():
+        for message in messages:
+            _publish(link, message)
+    link.await_settled()
+
+
+def _publish(link: Link, message: wire.Outgoing) -> None:
+    body = wire.envelope(message.text) if message.is_enveloped else message.text
+    expiry = {"expiration": str(int(1000 * message.expires_in))} if message.expires_in else {}
+    is_mandatory = message.needs_queue or message.is_cast
+    link.publish(message.exchange, message.route, body, is_mandatory, **expiry)

@@ -1,0 +1,1 @@
+"""Serves the daemon's own socket, which replaces the broker on a single machine."""

@@ -1,0 +1,48 @@
+"""What `moorage doctor` says about serving stock L3 agents."""
+
+import contextlib
+from collections.abc import Iterator
+
+from oslo_config import cfg
+
+from moorage.openstack.l3_agents.mode import CORE_TOPIC, layout_for
+from moorage.openstack.mode import Finding
+from moorage_rpc import targets
+from moorage_rpc.exceptions import InvalidConfiguration
+from moorage_rpc.rabbit import link
+from moorage_rpc.rabbit.broker import Broker
+
+
+def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
+    """Nothing while the mode is off. It changes nothing."""
+    if not conf.l3.serve_neutron_agents:
+        return
+    try:
+        layout = layout_for(conf)
+        with contextlib.closing(Broker(conf, conf.transport_url).connect()) as broker:
+            queues = (*layout.queues, CORE_TOPIC, targets.L3_AGENT_TOPIC)
+            consumers = {queue: broker.queue_state(queue).consumers for queue in queues}
+            broker.close_in_order()
+    except InvalidConfiguration as error:
+        yield "configuration", "unsupported", str(error)
+        return
+    except link.ERRORS as error:
+        yield "broker", "unreachable", str(error)
+        return
+
+    daemons = consumers[targets.TOPIC]
+    taken = [queue for queue in layout.borrowed if consumers[queue] > daemons]
+    taken += [CORE_TOPIC] if consumers[CORE_TOPIC] else []
+    if taken:
+        yield (
+            "vhost",
+            "unsupported",
+            f"A neutron-server, or something like one, consumes {', '.join(taken)}. "
+            "Stop it, or give moorage and its agents another vhost",
+        )
+    else:
+        yield "vhost", "ok", "No neutron-server uses it"
+        if any(consumers[queue] < daemons for queue in layout.borrowed):
+            yield "daemons", "unsupported", "One runs without [l3] serve_neutron_agents; restart it"
+    agents = consumers[targets.L3_AGENT_TOPIC]
+    yield "L3 agents", "ok" if agents else "note", f"{agents} listening in this vhost"

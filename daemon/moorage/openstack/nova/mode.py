@@ -1,0 +1,114 @@
+"""Connects the stand-in for nova-scheduler to Nova's broker."""
+
+import contextlib
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+
+import oslo_messaging
+from oslo_config import cfg
+from oslo_log import log
+
+from moorage.db.store import Store
+from moorage.messaging import wire
+from moorage.messaging.amqp.messages import request_in
+from moorage.openstack.mode import Finding
+from moorage.openstack.nova import placement_api, scheduler
+from moorage.openstack.nova.placement_api import PlacementApi
+from moorage.openstack.nova.shadow import Shadow
+from moorage_rpc.rabbit.broker import Broker
+from moorage_rpc.rabbit.link import ERRORS
+from moorage_rpc.rabbit.settings import lasting_queue
+from moorage_rpc.transport import get_rpc_transport
+
+LOG = log.getLogger(__name__)
+
+_PLACEMENT_SECONDS = 3.0
+_NOBODY = str(uuid.UUID(int=0))
+_SHADOW_QUEUE = "scheduler.moorage-shadow"
+# It must never weigh on Nova's broker: the oldest copies are dropped, and so is a forgotten queue.
+_SHADOW_LIMITS = {"x-max-length": 1000, "x-message-ttl": 10_000, "x-expires": 60_000}
+_REBIND_SECONDS = 1.0
+
+
+class NovaService:
+    def __init__(self, conf: cfg.ConfigOpts, store: Store) -> None:
+        self._conf, self._store = conf, store
+        self.scheduler = scheduler.NovaScheduler(conf)
+        self._exchange = scheduler.exchange_of(conf)
+        self._shadow = Shadow(self.scheduler, store)
+        self.on_answer: Callable[[str, float], None] = lambda verdict, seconds: None
+        self.has_hosts = False
+        self._placement = PlacementApi(placement_api.connect(conf))
+        self._placement_answered_at = float("-inf")
+
+    def check_placement(self, stop: threading.Event) -> None:
+        while not stop.is_set():
+            self._placement.allocations(_NOBODY)
+            self._placement_answered_at = time.monotonic()
+            stop.wait(_PLACEMENT_SECONDS)
+
+    def placement_problem(self) -> str | None:
+        is_away = time.monotonic() - self._placement_answered_at > 3 * _PLACEMENT_SECONDS
+        return "Placement does not answer; see the log" if is_away else None
+
+    def run(self, stop: threading.Event) -> None:
+        self.has_hosts = False
+        self.scheduler.state.refresh(full=True)  # no request is taken before the hosts are known
+        self.has_hosts = True
+        if self._conf.nova_scheduler.mode == "shadow":
+            self._watch(stop)
+        else:
+            self._serve(stop)
+
+    def _serve(self, stop: threading.Event) -> None:
+        """The stock server: every request is a call whose caller waits, and Placement commits."""
+        transport = get_rpc_transport(self._conf)
+        target = oslo_messaging.Target(self._exchange, scheduler.TOPIC, server=self._conf.host)
+        endpoints = [
+            scheduler.SchedulerEndpoint(self.scheduler, self._store, self.on_answer),
+            scheduler.BaseEndpoint(),
+        ]
+        server = oslo_messaging.get_rpc_server(transport, target, endpoints, "threading")
+        server.start()
+        LOG.info("Serving as nova-scheduler for %d nodes", len(self.scheduler.state.nodes))
+        stop.wait()
+        server.stop()
+        server.wait()
+        transport.cleanup()
+
+    def _watch(self, stop: threading.Event) -> None:
+        with contextlib.closing(Broker(self._conf, self._conf.transport_url).connect()) as link:
+            channel, seen = link.channel, list[wire.Incoming]()
+            # While a classic queue's node is down, the broker refuses whatever is routed to it.
+            settings = lasting_queue(link.settings.is_replicated, link.connection.major_version)
+            settings["arguments"] |= _SHADOW_LIMITS
+            link.delete_if_dead(_SHADOW_QUEUE)
+            link.declare_queue(_SHADOW_QUEUE, settings)
+            link.bind(_SHADOW_QUEUE, self._exchange, scheduler.TOPIC)
+            bound_at = time.monotonic()
+            channel.basic_consume(
+                _SHADOW_QUEUE, no_ack=True, callback=lambda m: seen.append(request_in(m))
+            )
+            LOG.info("Shadowing nova-scheduler for %d nodes", len(self.scheduler.state.nodes))
+            while not stop.is_set():
+                link.receive(0.05)
+                link.connection.heartbeat_tick()
+                if time.monotonic() - bound_at > _REBIND_SECONDS:  # the exchange may be a new one
+                    link.bind(_SHADOW_QUEUE, self._exchange, scheduler.TOPIC)
+                    bound_at = time.monotonic()
+                if not seen:
+                    self._shadow.compare_next()
+                elif (request := seen.pop(0)).method == "select_destinations" and not request.error:
+                    self.scheduler.state.read_aggregates()  # their casts go to real schedulers only
+                    self._shadow.add_request(request.arguments, request.request_id)
+
+
+def examine_broker(conf: cfg.ConfigOpts) -> Iterator[Finding]:
+    if conf.transport_url:
+        try:
+            Broker(conf, conf.transport_url).connect().close()
+            yield "broker", "ok", "It answers, and takes the credentials"
+        except ERRORS as error:
+            yield "broker", "unreachable", str(error)

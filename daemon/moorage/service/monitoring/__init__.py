@@ -1,0 +1,1 @@
+"""Shows how the daemon is doing: health, metrics, status and logs."""

@@ -1,0 +1,154 @@
+"""Prometheus metrics. Counters are this daemon's own; gauges are the whole cloud's."""
+
+import collections
+import contextlib
+from collections.abc import Iterator, Mapping
+
+import prometheus_client
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from moorage.agents.records import COMPUTE, L3
+from moorage.agents.silence import Doubt
+from moorage.components import Cloud
+from moorage.db import outbox
+from moorage.db.leadership import Membership
+from moorage.db.store import DatabaseUnavailable
+from moorage.db.transaction import Transaction
+from moorage.queues.records import Task
+from moorage.routers.failover import Cause
+from moorage.service.monitoring.health import Health
+from moorage_rpc.events import EVENTS
+
+_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+_REFUSED = "scheduler.select_destinations.error"
+
+
+class Metrics(Collector):
+    def __init__(self, cloud: Cloud, membership: Membership, health: Health) -> None:
+        self._cloud, self._membership, self._health = cloud, membership, health
+        self.registry = registry = prometheus_client.CollectorRegistry()
+        prometheus_client.ProcessCollector(registry=registry)
+        registry.register(self)
+
+        def counter(name: str, words: str, *labels: str) -> prometheus_client.Counter:
+            return prometheus_client.Counter(name, words, labels, "moorage", registry=registry)
+
+        self._requests = counter(
+            "requests", "Calls and casts, by `ok` or the class of the error.", "method", "outcome"
+        )
+        self._refusals = counter(
+            "placement_refusals", "Refusals, by the filter that removed the last host.", "filter"
+        )
+        self._events = counter("events", "Notifications committed.", "event")
+        self._seconds = prometheus_client.Histogram(
+            "moorage_request_seconds",
+            "From a request's receipt until its reply has left.",
+            ["method"],
+            registry=registry,
+            buckets=_BUCKETS,
+        )
+        for event in EVENTS:  # from zero, so that the first of a kind is an increase
+            self._events.labels(event)
+        cloud.store.on_commit(self._count_events)
+
+    def count_request(self, method: str, outcome: str, seconds: float) -> None:
+        self._requests.labels(method, outcome).inc()
+        self._seconds.labels(method).observe(seconds)
+
+    def count_refusal(self, last_filter: str | None) -> None:
+        self._refusals.labels(last_filter or "none").inc()
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        problems = self._health.problems()
+        yield _gauge(
+            "healthy",
+            "1 if that part of /healthcheck passes.",
+            {part: problem is None for part, problem in problems.items()},
+            "part",
+        )
+        gauges = []
+        # A scrape that hung would lose the counters too.
+        if not (problems["database"] or self._cloud.store.stalled_for() > 1):
+            with contextlib.suppress(DatabaseUnavailable), self._cloud.store.reading():
+                gauges = [*self._of_agents(), *self._of_work()]
+        yield from gauges
+
+    def _count_events(self, tx: Transaction) -> None:
+        for message in tx.messages:
+            if isinstance(message, outbox.Notification):
+                self._events.labels(message.event_type).inc()
+                if message.event_type == _REFUSED:
+                    self.count_refusal(message.payload["filter"])
+
+    def _of_agents(self) -> Iterator[GaugeMetricFamily]:
+        cloud = self._cloud
+        agents = {kind: cloud.agents.of_type(kind) for kind in (L3, COMPUTE)}
+        counts: dict[str, float] = {kind: len(each) for kind, each in agents.items()}
+        yield _gauge("agents", "Agents, dead or alive.", counts, "agent_type")
+        counts = {kind: sum(not a.alive for a in each) for kind, each in agents.items()}
+        yield _gauge("dead_agents", "Agents that have been declared dead.", counts, "agent_type")
+        held = sum(not a.alive and bool(cloud.routers.bindings.on_host[a.host]) for a in agents[L3])
+        yield _number("held_failovers", "Dead L3 agents that still have routers.", held)
+        causes = {hold.cause for hold in cloud.failover.holds().values()}
+        causes |= {Cause.PAUSE} if cloud.failover.long_pause() else set()
+        doubts = set(map(cloud.agents.obstacle, cloud.agents.proofs.all()))
+        yield _gauge(
+            "failover_blocked",
+            "1 for each reason that holds a dead agent's routers, or that has kept failover from "
+            "acting for a down time.",
+            {reason: reason in causes | doubts for reason in (*Cause, *Doubt)},
+            "reason",
+        )
+        foreign = len(cloud.origins.held_hosts())
+        yield _number("foreign_agents", "L3 agents that run another database's routers.", foreign)
+        unbound = len(cloud.routers.waiting)
+        yield _number("unbound_routers", "Routers that wait for an agent.", unbound)
+
+    def _of_work(self) -> Iterator[GaugeMetricFamily]:
+        store, proofs = self._cloud.store, self._cloud.agents.proofs.all()
+        yield _number("leader", "1 if this daemon leads.", self._membership.leads())
+        is_in_doubt = any(proof.doubt for proof in proofs)
+        yield _number("heartbeats_in_doubt", "1 while silence is no proof of death.", is_in_doubt)
+        lag = outbox.lag(store.database.connection, store.now + store.skew)
+        yield _number("outbox_lag_seconds", "The age of the oldest unsent notification.", lag)
+        queues = self._cloud.kept_notifications.queues.all()
+        yield _gauge(
+            "notification_backlog",
+            "A notification queue's depth while that is at its limit or past it, and else 0.",
+            {queue.id: queue.backlog for queue in queues},
+            "queue",
+        )
+        yield _gauge(
+            "notifications_dropped",
+            "Notifications that have ever skipped a full queue.",
+            {queue.id: queue.dropped for queue in queues},
+            "queue",
+        )
+
+        # By the name's first part, since every server and host has a queue of its own.
+        kinds: dict[str, list[Task]] = collections.defaultdict(list, main=[])
+        for task in self._cloud.queues.records.all():
+            kinds[task.queue.partition("/")[0]].append(task)
+        depth = {kind: len(tasks) for kind, tasks in kinds.items()}
+        yield _gauge("queue_tasks", "Tasks, running or waiting.", depth, "queue")
+        failing = {kind: sum(t.failures > 0 for t in tasks) for kind, tasks in kinds.items()}
+        yield _gauge(
+            "queue_failing_tasks", "Tasks that have failed at least once.", failing, "queue"
+        )
+        ages = {
+            kind: store.now - min((task.created_at for task in tasks), default=store.now)
+            for kind, tasks in kinds.items()
+        }
+        yield _gauge("queue_age_seconds", "The age of the oldest task.", ages, "queue")
+
+
+def _number(name: str, words: str, value: float) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"moorage_{name}", words, value)
+
+
+def _gauge(name: str, words: str, values: Mapping[str, float], label: str) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(f"moorage_{name}", words, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family
