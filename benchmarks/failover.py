@@ -17,10 +17,10 @@ import time
 from pathlib import Path
 
 from benchmarks import rig, workload
-from neutron_tests.stack import real_neutron
 from tests.harness import request
 from tests.integration import services
 from tests.integration.rig import repeating, wait
+from tests.real.neutron.stack import real_neutron
 
 RUNS = {200: 5, 1000: 3, 10_000: 3}  # by the number of routers
 SURVIVORS = [f"net-{number}" for number in range(10)]

@@ -12,9 +12,9 @@ import time
 from pathlib import Path
 
 from benchmarks import rig
-from neutron_tests.beside import Beside
-from neutron_tests.simulated import simulated_agents
-from neutron_tests.stack import real_neutron
+from tests.real.neutron.beside import Beside
+from tests.real.neutron.simulated import simulated_agents
+from tests.real.neutron.stack import real_neutron
 
 ROUTERS, CONCURRENCY, ROUNDS = 200, 4, 4
 

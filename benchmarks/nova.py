@@ -12,8 +12,8 @@ import uuid
 from pathlib import Path
 
 from benchmarks import rig
-from benchmarks.peers.nova_stack import PROJECT, USER
-from nova_tests.cloud import real_nova
+from tests.real.nova.cloud import real_nova
+from tests.real.nova.nova_stack import PROJECT, USER
 
 
 def bench(nova, requests, callers=1):

@@ -1,3 +1,4 @@
-import pytest
+from pathlib import Path
 
-pytest.register_assert_rewrite("tests.integration.programs", "tests.integration.rig")
+ROOT = Path(__file__).parents[1]
+DATA = ROOT / "tests/data"

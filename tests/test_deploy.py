@@ -4,16 +4,16 @@ import os
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 import yaml
 
 from docs import generate
+from tests import ROOT
 from tests.integration.programs import BIN
 from tests.integration.services import unavailable
 
-DEPLOY = Path(__file__).parents[1] / "etc/deploy"
+DEPLOY = ROOT / "etc/deploy"
 
 
 def said_by(program, *words):

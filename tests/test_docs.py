@@ -10,7 +10,6 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 import yaml
@@ -20,9 +19,9 @@ from docs import generate
 from moorage.cli.main import Moorage
 from moorage.openstack import sessions
 from moorage.service.monitoring import logs
+from tests import ROOT
 from tests.integration.programs import BIN
 
-ROOT = Path(__file__).parents[1]
 MANUAL = sorted(ROOT.glob("docs/**/*.md"))
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *MANUAL]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

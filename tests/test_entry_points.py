@@ -3,7 +3,8 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
+
+from tests import ROOT
 
 ENTRY_POINTS = """
 [moorage.filters]
@@ -68,7 +69,7 @@ def test_a_filter_a_weigher_and_both_drivers_are_used(tmp_path, database_url):
     paths = {"PYTHONPATH": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}  # stevedore's cache
     printed = subprocess.check_output(
         [sys.executable, "-c", USE, str(database_url)],
-        cwd=Path(__file__).parents[1],
+        cwd=ROOT,
         env=os.environ | paths,
         text=True,
     )

@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from moorage.placement.rules import Weigher
+from tests import ROOT
 
-ETC = Path(__file__).parents[2] / "etc"
+ETC = ROOT / "etc"
 
 
 @pytest.fixture

@@ -12,10 +12,11 @@ import pytest
 from moorage.cli import output
 from moorage.cli.commands import ALL
 from moorage.cli.main import Moorage
+from tests import ROOT
 from tests.integration.programs import BIN
 from tests.integration.services import unavailable
 
-ETC = Path(__file__).parents[2] / "etc"
+ETC = ROOT / "etc"
 COMPLETION = Path("/usr/share/bash-completion/bash_completion")
 
 

@@ -5,23 +5,23 @@
 
 import itertools
 import json
-from pathlib import Path
 
 import msgspec
 import pytest
 
 from moorage.db import engine, transfer
+from tests import DATA
 from tests.data.released.field_paths import field_paths
 from tests.modules import site as modules
-from tests.neutron import conftest as neutron
-from tests.openstack import stock_agent
+from tests.openstack.l3_agents import stock_agent
+from tests.openstack.neutron import conftest as neutron
+from tests.openstack.servers import rig as openstack
+from tests.openstack.servers.fake import FakeCloud
+from tests.openstack.servers.front import serving
 from tests.routers.watch import Watch
 from tests.servers import rig as builtin
-from tests.servers.openstack import rig as openstack
-from tests.servers.openstack.fake import FakeCloud
-from tests.servers.openstack.front import serving
 
-FOLDER = Path(__file__).parents[1] / "data/released/0001"
+FOLDER = DATA / "released/0001"
 FORMATS = json.loads((FOLDER / "formats.json").read_text())
 STORES = sorted(path.stem for path in FOLDER.glob("*.jsonl"))
 MIGRATED = {"servers.sent.key", "servers.build.journal.made"}  # see `stored_actions`

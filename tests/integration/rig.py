@@ -7,7 +7,6 @@ import os
 import threading
 import time
 import uuid
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import kombu
@@ -20,7 +19,6 @@ from tests.integration import services
 from tests.integration.link import Link
 from tests.integration.programs import Daemon, cli, write_config
 
-DATA = Path(__file__).parents[1] / "data"
 EXCHANGE = kombu.Exchange("moorage", "topic", durable=False)
 TAP = kombu.Queue(
     "tap",

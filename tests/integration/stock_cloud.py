@@ -3,13 +3,13 @@
 import json
 import os
 import subprocess
-from pathlib import Path
 
 import oslo_messaging
 from oslo_config import cfg
 
 from moorage_rpc.config import new_config, read_config
 from moorage_rpc.transport import get_rpc_transport
+from tests import ROOT
 from tests.harness import request
 from tests.integration import rig
 from tests.integration.peers import L3Agent, Listener
@@ -17,7 +17,7 @@ from tests.integration.programs import started, write_config
 from tests.integration.rig import running, wait
 
 PLACED = "scheduler.select_destinations.end"
-EXAMPLES = Path(__file__).parents[2] / "etc/agent"
+EXAMPLES = ROOT / "etc/agent"
 
 
 class StockCloud(rig.Cloud):

@@ -5,7 +5,6 @@ import json
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import oslo_messaging
 import pytest
@@ -14,11 +13,12 @@ from moorage_rpc.client import Client
 from moorage_rpc.config import new_config, read_config
 from moorage_rpc.exceptions import DaemonUnreachable, ExecutableFailed
 from moorage_rpc.transport import get_rpc_transport
+from tests import ROOT
 from tests.integration import rig
 from tests.integration.programs import BIN, Daemon, run, write_config, write_tree
 from tests.integration.rig import wait
 
-EXAMPLES = Path(__file__).parents[2] / "etc/agent"
+EXAMPLES = ROOT / "etc/agent"
 KEEP, DROP = EXAMPLES / "keep-record", EXAMPLES / "drop-record"
 
 

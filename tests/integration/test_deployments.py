@@ -21,10 +21,10 @@ from tests.integration.private_broker import NO_TRANSIENT_QUEUES, PrivateBroker,
 from tests.integration.programs import cli_error, cli_json, write_config
 from tests.integration.rig import envelope, running, wait
 from tests.integration.stock_cloud import PLACED, placed
-from tests.openstack.captures import DATA, boot, selecting
-from tests.openstack.cloud import NovaCloud
-from tests.openstack.fake_placement import FakePlacement
-from tests.openstack.stock_agent import SERVING, report
+from tests.openstack.l3_agents.stock_agent import SERVING, report
+from tests.openstack.nova.captures import DATA, boot, selecting
+from tests.openstack.nova.cloud import NovaCloud
+from tests.openstack.nova.fake_placement import FakePlacement
 
 QUORUM = {"rabbit_quorum_queue": True, "rabbit_transient_quorum_queue": True}
 COMMON = QUORUM | {"use_queue_manager": True, "rabbit_stream_fanout": True}

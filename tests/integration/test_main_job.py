@@ -9,10 +9,11 @@ import time
 import oslo_messaging
 import pytest
 
+from tests import DATA
 from tests.harness import host, request
 from tests.integration.peers import L3Agent, Listener
 from tests.integration.programs import write_tree
-from tests.integration.rig import DATA, envelope, group, new_id, refused, running, wait
+from tests.integration.rig import envelope, group, new_id, refused, running, wait
 
 PLACED, REFUSED = "scheduler.select_destinations.end", "scheduler.select_destinations.error"
 DOWN_TIME = 3

@@ -1,11 +1,10 @@
 """A Heat template becomes running servers."""
 
-from pathlib import Path
-
+from tests import ROOT
 from tests.harness import host
 from tests.integration.programs import cli_error, cli_json, write_tree
 
-EXAMPLES = Path(__file__).parents[2] / "etc" / "templates"
+EXAMPLES = ROOT / "etc" / "templates"
 
 
 def test_a_template_is_applied_once_however_often_it_is_sent(start):

@@ -1,10 +1,9 @@
 """Templates, and who owns the records that they render."""
 
-from pathlib import Path
-
 import pytest
 
 from moorage.modules import templates
+from tests import ROOT
 from tests.harness import host
 from tests.modules.site import ROUTER, call, failures, router, statuses
 
@@ -55,7 +54,7 @@ def test_a_record_passes_to_another_module_only_when_its_owner_lets_go(boot):
 
 
 def test_the_example_module(boot):
-    app = boot(modules_dir=str(Path(__file__).parents[2] / "etc/modules"))
+    app = boot(modules_dir=str(ROOT / "etc/modules"))
     assert set(app.bindings()) == {"edge-blue", "edge-green"}
     call(app, "update_inventory", hosts=[host("small"), host("big", memory_mb=2**18)])
     assert app.cloud.placement.aggregates.get("large").hosts == ("big",)

@@ -5,7 +5,7 @@ from keystoneauth1 import adapter, session
 
 from moorage.openstack.http import Service, all_pages
 from moorage_rpc.exceptions import CloudUnreachable
-from tests.neutron.fake import FakeNeutron
+from tests.openstack.neutron.fake import FakeNeutron
 
 
 @pytest.fixture

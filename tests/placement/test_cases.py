@@ -2,7 +2,6 @@
 
 import gzip
 import json
-from pathlib import Path
 
 import pytest
 
@@ -14,8 +13,9 @@ from moorage.placement.records import Inventory
 from moorage.placement.request import Query, Request
 from moorage.placement.scheduler import Scheduler
 from moorage.records import parse
+from tests import DATA
 
-CASES = Path(__file__).parents[1] / "data" / "placement-cases"
+CASES = DATA / "placement-cases"
 
 
 def weights(answer):

@@ -1,6 +1,5 @@
 import pytest
 
-from benchmarks import packing
 from moorage.cli.trace import read_trace
 from moorage.placement.cluster import Cluster
 from moorage.placement.policy import Policy
@@ -8,7 +7,9 @@ from moorage.placement.records import Host, Inventory
 from moorage.placement.request import Flavor, Request, RequestSpec
 from moorage.placement.scheduler import Scheduler
 from moorage.placement.simulation import Simulation, Vm
+from tests import DATA
 from tests.harness import configuration
+from tests.placement import packing
 
 
 def host(name, vcpus_used=0, gib_used=0, **fields):
@@ -44,7 +45,7 @@ def test_packing_prefers(hosts, size, expected):
 
 
 def test_packing_beats_best_fit_on_real_arrivals():
-    vms = read_trace(str(packing.ROOT / "tests/data/azure-vms.csv.gz"))[:5000]
+    vms = read_trace(str(DATA / "azure-vms.csv.gz"))[:5000]
     best_fit, packed = (
         Simulation(conf, packing.inventory(200)).replay(vms).summary()
         for conf in packing.configurations().values()

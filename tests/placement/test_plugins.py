@@ -3,7 +3,6 @@
 import re
 import sys
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
@@ -16,9 +15,10 @@ from moorage.placement.request import Query, Request
 from moorage.placement.scheduler import Scheduler
 from moorage.records import parse
 from moorage_rpc.exceptions import InvalidConfiguration, InvalidRequest
+from tests import ROOT
 from tests.harness import configuration, host, request
 
-PAGE = Path(__file__).parents[2] / "docs/extending/plugins.md"
+PAGE = ROOT / "docs/extending/plugins.md"
 HOSTS = [
     host("a", memory_mb=10240, stats={"rack": "r1"}, metrics={"inlet.celsius": 30}),
     host("b", memory_mb=5120, stats={"rack": "r2"}, metrics={"inlet.celsius": 20}),

@@ -20,13 +20,13 @@ from moorage.db import transfer
 from tests.furnished import furnish
 from tests.harness import App, host
 from tests.modules import site as modules
-from tests.neutron import conftest as neutron
-from tests.openstack import stock_agent
+from tests.openstack.l3_agents import stock_agent
+from tests.openstack.neutron import conftest as neutron
+from tests.openstack.servers import rig as openstack
+from tests.openstack.servers.fake import FakeCloud
+from tests.openstack.servers.front import serving
 from tests.routers.watch import Watch
 from tests.servers import rig as builtin
-from tests.servers.openstack import rig as openstack
-from tests.servers.openstack.fake import FakeCloud
-from tests.servers.openstack.front import serving
 
 FOLDER = Path(__file__).with_name("0001")
 LISTINGS = "hosts agents routers networks ports floating_ips servers modules packages queues"

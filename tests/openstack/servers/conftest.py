@@ -1,0 +1,16 @@
+import pytest
+
+pytest.register_assert_rewrite("tests.openstack.servers.rig", "tests.openstack.servers.scenarios")
+
+from tests.openstack.servers.fake import FakeCloud  # noqa: E402
+from tests.openstack.servers.front import serving  # noqa: E402
+from tests.openstack.servers.rig import Site, name_the_cloud  # noqa: E402
+
+
+@pytest.fixture
+def site(make_app, monkeypatch):
+    name_the_cloud(monkeypatch)
+    # Searching the environment for a proxy takes a quarter of each call's time.
+    monkeypatch.setattr("requests.sessions.get_environ_proxies", lambda *_, **__: {})
+    with serving(FakeCloud()) as front:
+        yield Site(make_app, front)

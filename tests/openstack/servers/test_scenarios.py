@@ -1,0 +1,5 @@
+from tests.openstack.servers.scenarios import Scenarios
+
+
+class TestOnTheFakeCloud(Scenarios):
+    pass

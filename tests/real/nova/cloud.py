@@ -1,0 +1,220 @@
+"""A real Nova, and the words to drive it and to swap its scheduler."""
+
+import configparser
+import contextlib
+import os
+import socket
+import subprocess
+import tempfile
+import time
+import uuid
+from pathlib import Path
+
+import kombu
+import sqlalchemy as sa
+
+from tests import ROOT
+from tests.integration import services
+from tests.integration.programs import BIN, cli_json, write_config
+from tests.integration.rig import wait
+from tests.real.nova import nova_stack
+
+HOSTS = ["compute-1", "compute-2", "compute-3"]
+PLAIN_IMAGE, OTHER_IMAGE = nova_stack.IMAGES
+SMALL = nova_stack.FLAVOR["id"]
+
+
+def command(folder, *words):
+    """One of the stack's commands, in Nova's own environment."""
+    python = os.environ.get("NOVA_PYTHON") or ROOT / ".venv-nova/bin/python"
+    words = [python, nova_stack.__file__, folder, *map(str, words)]
+    return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+@contextlib.contextmanager
+def real_nova():
+    """The stack in NOVA_STACK (three computes, no scheduler), or else a new one."""
+    with contextlib.ExitStack() as undo:
+        words = "--nodes", len(HOSTS), "--no-scheduler"
+        nova = Nova(Path(os.environ.get("NOVA_STACK") or _bring_up(undo, *words)).resolve())
+        _hold_the_fanout_exchange(nova, undo)
+        yield nova
+
+
+@contextlib.contextmanager
+def nova_beside(neutron_url):
+    """A new Nova, with one compute and its own scheduler, whose ports are in that Neutron."""
+    with contextlib.ExitStack() as undo:
+        listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(3)]
+        ports = [each.getsockname()[1] for each in listeners]
+        for each in listeners:
+            each.close()
+        words = "--neutron", neutron_url, "--workers", 1, "--ports", *ports
+        # Nova would log a traceback for each answer, because of the name of Neutron's project.
+        words += "--set", "api.response_validation=ignore"
+        yield Nova(Path(_bring_up(undo, *words)).resolve())
+
+
+def _bring_up(undo, *words):
+    folder = undo.enter_context(tempfile.TemporaryDirectory())
+    broker = undo.enter_context(services.broker())
+    mysql = undo.enter_context(services.database("mysql"))
+    undo.callback(_drop_databases, mysql)
+    undo.callback(command, folder, "down")
+    places = ["--broker", broker, "--mysql", mysql.render_as_string(hide_password=False)]
+    command(folder, "up", *places, *words)
+    return folder
+
+
+def _hold_the_fanout_exchange(nova, undo):
+    """It goes with the last scheduler's queue, and a nova-compute's next cast then fails."""
+    settings = configparser.ConfigParser(interpolation=None)
+    settings.read(nova.dir / "nova.conf")
+    amqp = undo.enter_context(services.amqp_connection(settings["DEFAULT"]["transport_url"]))
+    exchange = kombu.Exchange("scheduler_fanout", "fanout", durable=False, auto_delete=True)
+    kombu.Queue(services.private_name(), exchange, exclusive=True, max_length=1)(amqp).declare()
+
+
+def _drop_databases(url):
+    with sa.create_engine(url, poolclass=sa.NullPool).begin() as db:
+        for name in nova_stack.DATABASES:
+            db.exec_driver_sql(f"DROP DATABASE IF EXISTS {url.database}_{name}")
+
+
+class Moorage:
+    """A moorage-server on Nova's own nova.conf."""
+
+    def __init__(self, nova, folder, mode, debug, sections):
+        own = {
+            "DEFAULT": {"state_path": folder, "debug": debug},
+            "nova_scheduler": {"enabled": True, "mode": mode},
+            **sections,
+        }
+        files = nova.dir / "nova.conf", write_config(folder / "moorage.conf", own)
+        self.options = [word for file in files for word in ("--config-file", file)]
+        self.folder, self.log = folder, folder / "moorage.log"
+
+    def ask(self, *words):
+        return cli_json(*self.options, *words)
+
+
+class Nova(nova_stack.Stack):
+    def command(self, *words):
+        return command(self.dir, *words)
+
+    @contextlib.contextmanager
+    def own_scheduler(self):
+        try:
+            self.command("scheduler")
+            yield
+        finally:
+            self.command("down", "scheduler")
+
+    @contextlib.contextmanager
+    def moorage(self, folder, mode="serve", debug=False, **sections):
+        moorage = Moorage(self, folder, mode, debug, sections)
+        words = [BIN / "moorage-server", *moorage.options]
+        with (
+            moorage.log.open("w") as log,
+            subprocess.Popen(words, stdout=log, stderr=log) as process,
+        ):
+            try:
+                wait(lambda: "nova-scheduler for" in moorage.log.read_text(), 120)
+                yield moorage
+            finally:
+                process.terminate()
+
+    def placement(self, method, path, body=None):
+        return self.call(method, path, body, service="placement")
+
+    def sql(self, database, statement, **values):
+        with self.db(database) as db:
+            result = db.execute(sa.text(statement), values)
+            return result.all() if result.returns_rows else None
+
+    def boot(self, count=1, group=None, **fields):
+        """The servers, once none of them is still building."""
+        server = {"name": "vm", "imageRef": PLAIN_IMAGE, "flavorRef": SMALL, "networks": "none"}
+        server |= {"min_count": count, "max_count": count, "return_reservation_id": True}
+        body = {"server": server | fields, "os:scheduler_hints": {"group": group} if group else {}}
+        reservation = self.call("POST", "/servers", body)["reservation_id"]
+        # Polling the API would take more of the processor than the boot does.
+        query = (
+            "SELECT uuid FROM instances WHERE reservation_id = :id "
+            "AND vm_state != 'building' AND task_state IS NULL"
+        )
+
+        def settled():
+            cells = ("cell0", "cell1")
+            rows = [row for cell in cells for row in self.sql(cell, query, id=reservation)]
+            return len(rows) == count and rows
+
+        return [self.server(row.uuid) for row in wait(settled, 120)]
+
+    def server(self, server_id):
+        found = self.call("GET", f"/servers/{server_id}")["server"]
+        return found | {"host": found["OS-EXT-SRV-ATTR:host"]}
+
+    def act(self, server, action, arguments=None, until="ACTIVE"):
+        self.call("POST", f"/servers/{server['id']}/action", {action: arguments})
+
+        def settled():
+            time.sleep(0.2)
+            now = self.server(server["id"])
+            is_idle = now["OS-EXT-STS:task_state"] is None
+            return is_idle and now["status"] in (until, "ERROR") and now
+
+        return wait(settled, 120)
+
+    def flavor(self, extra_specs=None, **sizes):
+        name = uuid.uuid4().hex
+        flavor = nova_stack.FLAVOR | {"id": name, "name": name} | sizes
+        self.call("POST", "/flavors", {"flavor": flavor})
+        if extra_specs:
+            self.call("POST", f"/flavors/{name}/os-extra_specs", {"extra_specs": extra_specs})
+        return name
+
+    def group(self, policy, **fields):
+        body = {"server_group": {"name": policy, "policy": policy, **fields}}
+        return self.call("POST", "/os-server-groups", body)["server_group"]["id"]
+
+    def zone(self, *hosts):
+        name = uuid.uuid4().hex
+        body = {"aggregate": {"name": name, "availability_zone": name}}
+        number = self.call("POST", "/os-aggregates", body)["aggregate"]["id"]
+        for host in hosts:
+            self.call("POST", f"/os-aggregates/{number}/action", {"add_host": {"host": host}})
+        return name
+
+    def set_service(self, host, **fields):
+        [service] = self.call("GET", f"/os-services?host={host}&binary=nova-compute")["services"]
+        self.call("PUT", f"/os-services/{service['id']}", fields)
+
+    def provider(self, host):
+        [found] = self.placement("GET", f"/resource_providers?name={host}")["resource_providers"]
+        return found["uuid"]
+
+    def allocations(self):
+        """Every consumer in Placement, with the host that it holds room on."""
+        return {
+            tuple(row)
+            for row in self.sql(
+                "placement",
+                "SELECT a.consumer_id, p.name FROM allocations a "
+                "JOIN resource_providers p ON p.id = a.resource_provider_id",
+            )
+        }
+
+    def servers(self):
+        return self.call("GET", "/servers")["servers"]
+
+    def clear(self):
+        """Deletes every server and aggregate."""
+        for server in self.servers():
+            self.call("DELETE", f"/servers/{server['id']}")
+        wait(lambda: not self.sql("cell1", "SELECT 1 FROM instances WHERE deleted = 0"), 300)
+        for aggregate in self.call("GET", "/os-aggregates")["aggregates"]:
+            path = f"/os-aggregates/{aggregate['id']}"
+            for host in aggregate["hosts"]:
+                self.call("POST", f"{path}/action", {"remove_host": {"host": host}})
+            self.call("DELETE", path)

@@ -1,5 +1,0 @@
-from tests.servers.openstack.scenarios import Scenarios
-
-
-class TestOnTheFakeCloud(Scenarios):
-    pass
