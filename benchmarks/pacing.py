@@ -49,7 +49,7 @@ def cpu_ms_a_move(app):
 
     def count(changes):
         nonlocal moved
-        bindings = app.cloud.routers.bindings.records
+        bindings = app.components.routers.bindings.records
         moved += sum(each.records is bindings and each.new is None for each in changes)
 
     with app.store.listening(count):

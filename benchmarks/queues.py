@@ -32,21 +32,23 @@ def engine():
     with tempfile.TemporaryDirectory() as folder:
         app = App(sqlalchemy.make_url(f"sqlite:///{folder}/moorage.sqlite"))
         with contextlib.closing(app.store):
-            app.cloud.queues.sources.clear()
-            app.cloud.queues.register("Empty", lambda run: Done())
-            app.cloud.queues.register("Waiting", lambda run: Wait("ever"))
+            app.components.queues.sources.clear()
+            app.components.queues.register("Empty", lambda run: Done())
+            app.components.queues.register("Waiting", lambda run: Wait("ever"))
             yield app
 
 
 def add(app, count, queue_of, task_type="Empty", **fields):
     with app.store.writing() as tx:
         for number in range(count):
-            app.cloud.queues.add_last(tx, queue_of(number), Job(task_type, str(number), **fields))
+            app.components.queues.add_last(
+                tx, queue_of(number), Job(task_type, str(number), **fields)
+            )
 
 
 def tasks_a_second(app, count):
     """Times the worker over `count` tasks, from its first commit that ends one."""
-    records, marks = app.cloud.queues.records.by_id, []
+    records, marks = app.components.queues.records.by_id, []
     total = len(records)
 
     def mark(changes):
@@ -69,7 +71,7 @@ def rate():
         ("tasks with a step in a thread, in 20 queues", 20, "Slow"),
     ]:
         with engine() as app:
-            app.cloud.queues.register("Slow", slow)
+            app.components.queues.register("Slow", slow)
             add(app, TASKS, lambda number, queues=queues: f"q{number % queues}", task_type)
             print(f"{words}: {tasks_a_second(app, 3000):,.0f} a second")
 
@@ -93,7 +95,7 @@ def microseconds_a_task(waiting, queue_of, fields):
         return Done(tail=[Job("Empty", f"next {len(times)}")])
 
     with engine() as app:
-        app.cloud.queues.register("Empty", renewing)
+        app.components.queues.register("Empty", renewing)
         add(app, waiting, queue_of, **fields)
         if fields:
             add(app, 1000, queue_of)
@@ -106,7 +108,7 @@ def idle():
     with engine() as app:
         add(app, 10_000, str, "Waiting")
         with working(app):
-            until(app, lambda: app.cloud.queues.order.tasks("9999")[0].waiting_for)
+            until(app, lambda: app.components.queues.order.tasks("9999")[0].waiting_for)
             time.sleep(0.2)
             began = time.process_time()
             time.sleep(2)

@@ -52,7 +52,7 @@ def allocation():
     with tempfile.TemporaryDirectory() as folder:
         app = App(sqlalchemy.make_url(f"sqlite:///{folder}/moorage.sqlite"))
         app.call("create_network", network={"id": "n", "subnets": [{"cidr": "10.0.0.0/16"}]})
-        ports, anywhere = app.cloud.ports, Location("n")
+        ports, anywhere = app.components.ports, Location("n")
         with contextlib.closing(app.store), app.store.writing() as tx:
 
             def report(words):

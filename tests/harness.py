@@ -6,7 +6,7 @@ import uuid
 import msgspec
 
 import moorage.conf
-from moorage.components import Cloud
+from moorage.components import Components
 from moorage.db import engine, outbox, schema
 from moorage.db.database import Database
 from moorage.db.leadership import Membership
@@ -76,10 +76,10 @@ class App:
         schema.sync(self.engine)
         self.database = StoppedClockDatabase(self.engine)
         self.store = InlineStore(self.database)
-        self.cloud, self.runner = Cloud(self.store, self.conf, compute), None
+        self.components, self.runner = Components(self.store, self.conf, compute), None
         self.membership = Membership(self.store, uuid.uuid4().hex, "test")
-        self.neutron_agents = NeutronAgents(self.conf, self.cloud)
-        methods = endpoints.methods(self.cloud, self.membership)
+        self.neutron_agents = NeutronAgents(self.conf, self.components)
+        methods = endpoints.methods(self.components, self.membership)
         self.dispatcher = Dispatcher(self.store, methods, self.neutron_agents.apis)
 
     def deliver(self, *bodies):
@@ -99,7 +99,7 @@ class App:
     def turn(self):
         """One turn of the queues. Gives the attempts that have slow work to do."""
         if self.runner is None:
-            self.runner = Runner(self.cloud.queues)
+            self.runner = Runner(self.components.queues)
             self._listening = self.store.listening(self.runner.on_commit)
             self._listening.__enter__()
         with self.store.writing() as tx:

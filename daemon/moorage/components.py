@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from moorage.openstack.neutron.mode import Neutron
 
 
-class Cloud:
+class Components:
     def __init__(self, store: Store, conf: cfg.ConfigOpts, compute: Compute | None = None) -> None:
         self.store = store
         self.kept_notifications = KeptNotifications(store)

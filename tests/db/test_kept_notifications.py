@@ -18,7 +18,7 @@ def test_whatever_is_still_in_the_queue_is_kept_and_little_else(steps):
 
 
 def test_a_notification_that_a_listener_has_just_taken_is_kept_for_a_while(app):
-    kept = app.cloud.kept_notifications
+    kept = app.components.kept_notifications
     with app.store.writing() as tx:
         kept.keep(tx, "q", [Notification(n, "agent.up", {}, 0) for n in (4, 7)], dropped=0)
     left = []

@@ -22,7 +22,7 @@ def test_a_leader_that_wakes_up_late_can_write_nothing(make_app):
     renew(other)  # the first shows only that it could commit
     assert renew(other) > term.epoch
     with pytest.raises(LeadershipLost), term.writing() as tx:
-        tx.put(frozen.cloud.placement.aggregates, Aggregate("late"))
+        tx.put(frozen.components.placement.aggregates, Aggregate("late"))
     assert term.over.is_set()
 
 

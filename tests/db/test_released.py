@@ -108,7 +108,7 @@ def test_every_stored_name_is_still_known(make_app, monkeypatch):
     monkeypatch.setenv(NEUTRON_URL, "http://127.0.0.1:1")  # it is never called
     app = make_app(neutron_scheduler=BESIDE_NEUTRON)
     assert set(FORMATS["fields"]) - field_paths(app.store) == set()
-    assert set(FORMATS["task_types"]) - app.cloud.queues.types.keys() == set()
+    assert set(FORMATS["task_types"]) - app.components.queues.types.keys() == set()
 
 
 def test_a_renamed_field_is_noticed():
@@ -174,7 +174,7 @@ def test_built_in_servers_go_on(load):
 def stored_actions(app):
     """The actions of the calls that the servers' records name."""
     with app.store.reading():
-        servers = list(app.cloud.servers.records.all())
+        servers = list(app.components.servers.records.all())
     edits = [key for each in servers if each.build for key in each.build.journal.applied_edits]
     return {key.split()[0] for key in (*edits, *(each.sent.key for each in servers))}
 

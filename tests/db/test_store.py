@@ -17,13 +17,13 @@ from tests.harness import host, message
 
 def names(app):
     with app.store.reading():
-        return {each.name: each.hosts for each in app.cloud.placement.aggregates.all()}
+        return {each.name: each.hosts for each in app.components.placement.aggregates.all()}
 
 
 def put(app, *aggregate_names):
     with app.store.writing() as tx:
         for name in aggregate_names:
-            tx.put(app.cloud.placement.aggregates, Aggregate(name))
+            tx.put(app.components.placement.aggregates, Aggregate(name))
 
 
 def test_the_migrations_build_the_schema_of_the_code(app):
@@ -61,7 +61,7 @@ def test_two_caches_follow_any_mix_of_commits_savepoints_and_failures(make_app, 
 
     for _ in range(40):
         app, pending = chance.choice(apps), dict(model)
-        records = app.cloud.placement.aggregates
+        records = app.components.placement.aggregates
         try:
             with app.store.writing() as tx:
                 change(tx, records, pending)
@@ -92,7 +92,7 @@ def test_a_commit_whose_answer_was_lost_is_found_afterwards(app, monkeypatch):
 
 
 def test_a_unique_key_guards_the_binding_index(app):
-    records = app.cloud.routers.bindings.records
+    records = app.components.routers.bindings.records
     with pytest.raises(sa.exc.IntegrityError), app.store.writing() as tx:  # noqa: PT012
         tx.put(records, Binding("r", "a", 1))
         tx.put(records, Binding("r", "b", 1))

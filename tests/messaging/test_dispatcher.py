@@ -79,5 +79,5 @@ def test_events_are_numbered_in_order_and_carry_their_request(app):
 
 
 def test_the_typed_client_has_every_method(app):
-    served = endpoints.methods(app.cloud, app.membership).keys() - {"probe"}
+    served = endpoints.methods(app.components, app.membership).keys() - {"probe"}
     assert served - set(dir(Client)) == set()

@@ -99,7 +99,7 @@ def test_a_message_that_ends_each_daemon_is_given_up_and_its_neighbours_are_not(
 
     for deaths in range(10):  # noqa: B007
         app = make_app()
-        app.cloud.placement.select_destinations = die
+        app.components.placement.select_destinations = die
         try:
             outcomes = redeliver(app, *bodies)
             break
@@ -116,7 +116,7 @@ def test_a_try_that_fails_because_the_database_is_away_does_not_count(app, monke
 
     body = message("update_inventory", hosts=[host("a")])
     with monkeypatch.context() as patch:
-        patch.setattr(app.cloud.placement, "update_inventory", fail)
+        patch.setattr(app.components.placement, "update_inventory", fail)
         for _ in range(30):
             with pytest.raises(DatabaseUnavailable):
                 redeliver(app, body)

@@ -268,8 +268,8 @@ def test_a_server_that_is_made_again_by_hand_while_nobody_leads_is_not_the_modul
     follower = make_app()
     spec = {"name": "db", "flavor": {"vcpus": 2, "memory_mb": 512, "root_gb": 1}}
     with follower.store.writing() as tx:
-        follower.cloud.servers.delete(tx, "db")
-        follower.cloud.servers.apply(tx, parse(spec, ServerSpec))
+        follower.components.servers.delete(tx, "db")
+        follower.components.servers.apply(tx, parse(spec, ServerSpec))
     app = boot()
     assert "was made by hand" in failures(app)["a"]
     call(app, "configure_module", name="a", enabled=False)

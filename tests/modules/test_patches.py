@@ -76,7 +76,7 @@ def test_a_vanished_hook_runs_again_once_it_is_back(asked, boot, site):
 
 def test_an_upgrade_from_a_version_that_stored_no_patches_waits_for_the_hook(asked, boot):
     app, _ = asked
-    before, configs = servers(app), app.cloud.modules._modules.configs
+    before, configs = servers(app), app.components.modules._modules.configs
     with app.store.writing() as tx:
         for config in list(configs.all()):
             tx.update(configs, config, saved=SavedState())

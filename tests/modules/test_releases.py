@@ -57,6 +57,6 @@ def test_the_example_module(boot):
     app = boot(modules_dir=str(ROOT / "etc/modules"))
     assert set(app.bindings()) == {"edge-blue", "edge-green"}
     call(app, "update_inventory", hosts=[host("small"), host("big", memory_mb=2**18)])
-    assert app.cloud.placement.aggregates.get("large").hosts == ("big",)
+    assert app.components.placement.aggregates.get("large").hosts == ("big",)
     call(app, "configure_module", name="edge", settings={"projects": ["red"]})
     assert (statuses(app), list(app.bindings())) == ({"edge": "ready"}, ["edge-red"])

@@ -30,7 +30,7 @@ class Script:
     """Each target takes its listed steps, one for each attempt, and then succeeds."""
 
     def __init__(self, app, **steps):
-        self.app, self.queues = app, app.cloud.queues
+        self.app, self.queues = app, app.components.queues
         self.steps, self.began, self.times = steps, [], []
         self.queues.sources.clear()
         self.queues.register("Test", self._handle)
@@ -65,7 +65,7 @@ def working(app):
     """Runs the real worker, again after each error as the daemon does. Gives those errors."""
     with app.store.writing() as tx:
         term = Term(app.membership, app.membership.renew(tx, None))
-    worker, errors = Worker(app.cloud.queues), []
+    worker, errors = Worker(app.components.queues), []
 
     def run():
         while not term.over.is_set():

@@ -59,7 +59,7 @@ class Engine(stateful.RuleBasedStateMachine):
     def restart(self):
         self.app = App(sqlalchemy.make_url(f"sqlite:///{self.folder}/moorage.sqlite"))
         self.undo.callback(self.app.store.close)
-        self.app.database.now, self.queues = self.now, self.app.cloud.queues
+        self.app.database.now, self.queues = self.now, self.app.components.queues
         self.queues.sources.clear()
         self.queues.register("Test", self.handle, wait=lambda failures: failures)
         self.running, self.attempts = {}, {}

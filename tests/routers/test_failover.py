@@ -18,7 +18,7 @@ class Fence:
 
 @pytest.fixture
 def fence(watch, monkeypatch):
-    monkeypatch.setattr(watch.app.cloud.modules.global_hooks, "fence", fence := Fence())
+    monkeypatch.setattr(watch.app.components.modules.global_hooks, "fence", fence := Fence())
     return fence
 
 

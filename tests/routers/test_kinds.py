@@ -112,7 +112,7 @@ def test_a_distributed_router_stays_where_a_server_needs_it(app, server_host, ca
         "create_network", network={"name": "n", "subnets": [{"cidr": "10.0.0.0/24"}]}
     )
     with app.store.writing() as tx:
-        app.cloud.ports.add(tx, Location(network["id"]), name="", host=server_host)
+        app.components.ports.add(tx, Location(network["id"]), name="", host=server_host)
     app.routers("r", distributed=True, subnet_ids=[network["subnets"][0]["id"]])
     app.call("router_removed_from_agent", router_id="r", host="a")
     assert app.told("a")[-1][0] == cast

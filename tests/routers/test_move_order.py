@@ -57,7 +57,7 @@ def test_a_plug_in_that_refuses_one_router_is_asked_about_the_others(app, monkey
     app.agent("a")
     app.routers("r0", "r1")
     app.agent("b")
-    routers = app.cloud.routers
+    routers = app.components.routers
     monkeypatch.setattr(routers, "_rules", routers._rules._replace(driver=Choosy()))
     assert [move["router_id"] for move in app.call("drain_agent", host="a")] == ["r1"]
 

@@ -17,14 +17,14 @@ class Watch:
             states = [{"host": host, "agent_type": "L3 agent"} for host in beating]
             app.deliver(*(message("report_state", agent_state=state) for state in states))
             with app.store.writing() as tx:
-                agents = app.cloud.agents
+                agents = app.components.agents
                 proof = agents.proof("heartbeats", 1)
                 if is_broker_up and tx.now - proof.checked_at <= 3:
                     proof = proof.with_window(proof.checked_at, tx.now).checked(tx.now, None, 2)
                 else:
                     proof = proof.after_outage(tx.now).checked(tx.now, Doubt.BROKER_AWAY, 2)
                 agents.declare_deaths(tx, tx.put(agents.proofs, proof))
-                app.cloud.failover.check(tx, proof)
+                app.components.failover.check(tx, proof)
             app.settle(1)
 
     def kill(self, hosts):

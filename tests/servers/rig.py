@@ -103,7 +103,7 @@ class Site:
         active = [server for server in servers if server["status"] == "ACTIVE"]
         places = {(server["host"], server["id"]) for server in active}
         assert self.compute.running == places
-        assert {(c.host, c.id) for c in self.app.cloud.placement.claims.all()} == places
+        assert {(c.host, c.id) for c in self.app.components.placement.claims.all()} == places
         nics = [(server, nic) for server in active for nic in server["nics"]]
         assert max(Counter(nic["port_id"] for _, nic in nics).values(), default=1) == 1
         self._check_ports(nics)
@@ -120,7 +120,7 @@ class Site:
         taken = {port["fixed_ips"][0]["ip_address"] for port in ports}
         assert len(taken) == len({port["mac_address"] for port in ports}) == len(ports)
         # An address that had leaked would be passed over.
-        networks = self.app.cloud.networks
+        networks = self.app.components.networks
         for subnet, prefix in [("front-0", "10.0.0"), ("front-1", "10.0.1"), ("back-0", "10.1.0")]:
             lowest = next(a for n in range(2, 255) if (a := f"{prefix}.{n}") not in taken)
             assert networks.allocate(networks.locate(None, subnet, None)) == (subnet, lowest)

@@ -65,5 +65,5 @@ def test_a_group_cannot_be_changed_against_its_running_servers(site):
     for group in APART, APART | {"uuid": "new", "members": ids}:
         with pytest.raises(Conflict, match="has 2 members on"):
             site.call("update_inventory", server_groups=[group])
-    assert [each.policy for each in site.app.cloud.placement.groups.all()] == ["affinity"]
+    assert [each.policy for each in site.app.components.placement.groups.all()] == ["affinity"]
     site.call("update_inventory", server_groups=[APART | {"rules": {"max_server_per_host": 2}}])

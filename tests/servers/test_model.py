@@ -59,7 +59,7 @@ class Model:
     def skip(self):
         """Not a deletion or a termination: skipping those leaves an instance, as it is meant to."""
         for task in self.site.app.tasks():
-            server = self.site.app.cloud.servers.records.get(task["target"])
+            server = self.site.app.components.servers.records.get(task["target"])
             if task["type"] == "ServerApply" and server and not server.is_deleting:
                 self.site.call("skip_task", task_id=task["id"])
 

@@ -30,7 +30,7 @@ def everything(site):
 
 def stored_without_a_maker(site, **fields):
     server = site.apply(**fields)
-    records = site.app.cloud.servers.records
+    records = site.app.components.servers.records
     with site.app.store.writing() as tx:
         tx.update(records, records.by_id[server["name"]], is_standalone=False)
     return server

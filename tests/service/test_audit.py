@@ -34,7 +34,7 @@ def test_each_kind_of_damage_is_found(app, rule):
     furnish(app)
     assert app.call("audit") == []
     with app.store.writing() as tx:
-        DAMAGE[rule](app.cloud, tx)
+        DAMAGE[rule](app.components, tx)
     assert {each["rule"] for each in app.call("audit")} == {rule}
 
 

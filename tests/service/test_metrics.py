@@ -9,7 +9,7 @@ from tests.routers.watch import Watch
 def health(app):
     with app.store.writing() as tx:
         app.membership.renew(tx, session=None)
-    found = Health(app.membership, app.cloud.agents, ["heartbeats"], {})
+    found = Health(app.membership, app.components.agents, ["heartbeats"], {})
     found.note_renewal()
     return found
 
@@ -17,7 +17,7 @@ def health(app):
 def blocked(app):
     [family] = [
         each
-        for each in Metrics(app.cloud, app.membership, health(app)).collect()
+        for each in Metrics(app.components, app.membership, health(app)).collect()
         if each.name == "moorage_failover_blocked"
     ]
     return [sample.labels["reason"] for sample in family.samples if sample.value]
@@ -74,8 +74,8 @@ def test_a_lone_daemon_that_keeps_stalling_says_so_everywhere(make_watch):
     for _ in range(12):
         app.database.now += 10
         with app.store.writing() as tx:
-            proof = app.cloud.agents.proof("heartbeats", 1).with_window(tx.now - 1, tx.now)
-            tx.put(app.cloud.agents.proofs, proof.checked(tx.now, None, 2))
+            proof = app.components.agents.proof("heartbeats", 1).with_window(tx.now - 1, tx.now)
+            tx.put(app.components.agents.proofs, proof.checked(tx.now, None, 2))
     assert blocked(app) == [Doubt.REPEATED_PAUSES]
     assert "keep pausing" in stuck(app)
     assert "keep pausing" in health(app).problems()["failover"]

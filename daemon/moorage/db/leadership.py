@@ -20,7 +20,7 @@ class LeadershipLost(Exception):
     """The term is over, so its work belongs to another daemon now."""
 
 
-class Daemon(Record, frozen=True):
+class DaemonRecord(Record, frozen=True):
     id: str
     host: str
     seen_at: float
@@ -36,7 +36,7 @@ class Membership:
 
     def __init__(self, store: Store, daemon_id: str, host: str) -> None:
         self.store, self.id, self._host = store, daemon_id, host
-        self.records = store.records(tables.daemons, Daemon)
+        self.records = store.records(tables.daemons, DaemonRecord)
         self._session: object = None
         self._consumed_at = self._reported_at = float("-inf")
 
@@ -59,7 +59,7 @@ class Membership:
         is_late = self.store.clock() - self._reported_at > _UNFIT_SECONDS
         return self.store.unfit or (f"no commit in {_UNFIT_SECONDS:g} s" if is_late else None)
 
-    def report(self, tx: Transaction, session: object, settled_at: float = 0.0) -> Daemon:
+    def report(self, tx: Transaction, session: object, settled_at: float = 0.0) -> DaemonRecord:
         """Renews this daemon's record. `session` is its consumer's connection, if any."""
         me = self._join(tx)
         since = me.listening_since if session is self._session else None
@@ -82,7 +82,7 @@ class Membership:
         may_lead = may_lead and not self._is_cut_off(tx.now)
         return tx.update(self.records, me, epoch=epoch if may_lead else None).epoch
 
-    def leader(self) -> Daemon | None:
+    def leader(self) -> DaemonRecord | None:
         return next((each for each in self.records.all() if each.epoch), None)
 
     def leads(self) -> bool:
@@ -96,7 +96,7 @@ class Membership:
     def leave(self, tx: Transaction) -> None:
         tx.delete(self.records, self.id)
 
-    def _join(self, tx: Transaction) -> Daemon:
+    def _join(self, tx: Transaction) -> DaemonRecord:
         """Gives this daemon's record, and deletes those of the daemons that are gone."""
         me, gone_before = self.records.get(self.id), tx.now - LEASE_SECONDS
         if me:  # a long transaction keeps all from renewing, so each first gets a turn
@@ -109,7 +109,7 @@ class Membership:
             return me
         # A copy of a database has the original's identity, but does not stay in its group.
         group = next((each.group for each in self.records.all()), secrets.randbits(GROUP_BITS))
-        return tx.put(self.records, Daemon(self.id, self._host, tx.now, group))
+        return tx.put(self.records, DaemonRecord(self.id, self._host, tx.now, group))
 
     def _is_cut_off(self, now: float) -> bool:
         """Without the broker a leader can neither send nor probe, so another should lead."""

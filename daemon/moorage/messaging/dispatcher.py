@@ -31,7 +31,7 @@ _REASON_LENGTH = 2000
 
 
 @dataclasses.dataclass(slots=True)
-class Job:
+class PendingRequest:
     """A request that has been validated, or found to be beyond saving."""
 
     request: wire.Incoming
@@ -75,14 +75,14 @@ class Dispatcher:
         self._long_reads = LongReads()
         self._oldest_unsent = 0  # no message in the outbox has a lower number
         self.held_back_by: str | None = None
-        self.running: Job | None = None
-        self._last_run: Job | None = None
+        self.running: PendingRequest | None = None
+        self._last_run: PendingRequest | None = None
         # It gets the method, the verdict and the seconds that the request took.
         self.on_answer: Callable[[str, str, float], None] | None = None
 
-    def prepare(self, request: wire.Incoming) -> Job:
+    def prepare(self, request: wire.Incoming) -> PendingRequest:
         """Validates, without holding the store."""
-        job = Job(request, error=request.error)
+        job = PendingRequest(request, error=request.error)
         if not job.error:
             try:
                 job.method = method = self._find(request)
@@ -93,7 +93,7 @@ class Dispatcher:
         request.arguments = None
         return job
 
-    def apply(self, jobs: Sequence[Job]) -> int:
+    def apply(self, jobs: Sequence[PendingRequest]) -> int:
         """Commits some jobs from the front, sets their outcomes, and says how many they were.
 
         On `DatabaseUnavailable`, the same jobs may be applied again.
@@ -118,7 +118,7 @@ class Dispatcher:
                 return self._apply_together(jobs)
             return self.apply(jobs[: len(jobs) // 2])
 
-    def read_later(self, job: Job, when_done: Callable[[], None]) -> None:
+    def read_later(self, job: PendingRequest, when_done: Callable[[], None]) -> None:
         """Has another thread answer a long read, and then call `when_done`."""
 
         def read() -> None:
@@ -133,7 +133,7 @@ class Dispatcher:
             _refuse(job, error)
             when_done()
 
-    def read(self, job: Job) -> None:
+    def read(self, job: PendingRequest) -> None:
         """Sets a long read's outcome. It stays empty if the database is away."""
         method = job.method
         assert method is not None
@@ -161,7 +161,7 @@ class Dispatcher:
             "the outbox is full, since the broker takes no messages" if is_full else None
         )
 
-    def log(self, jobs: Sequence[Job]) -> None:
+    def log(self, jobs: Sequence[PendingRequest]) -> None:
         """Called after the replies have left, so that no caller waits for the log."""
         done = []
         for job in jobs:
@@ -189,7 +189,7 @@ class Dispatcher:
         return method
 
     @retried_on_conflict
-    def _count_tries(self, jobs: Sequence[Job]) -> Sequence[Job]:
+    def _count_tries(self, jobs: Sequence[PendingRequest]) -> Sequence[PendingRequest]:
         """Gives the jobs to try next. One that a daemon has left unfinished before goes alone."""
         if not any(_needs_count(job) for job in jobs):
             return jobs
@@ -205,11 +205,11 @@ class Dispatcher:
             job.is_counted = True
         return jobs
 
-    def _is_suspect(self, job: Job) -> bool:
+    def _is_suspect(self, job: PendingRequest) -> bool:
         return _needs_count(job) and self.tries.unfinished(job.key) > 0
 
     @retried_on_conflict
-    def _apply_together(self, jobs: Sequence[Job]) -> int:
+    def _apply_together(self, jobs: Sequence[PendingRequest]) -> int:
         if all(job.is_long_read for job in jobs):
             return len(jobs)
         if not any(job.writes for job in jobs):
@@ -220,7 +220,7 @@ class Dispatcher:
             return self._run_all(tx, jobs, history.replies_to(self.store.database, ids))
 
     def _run_all(
-        self, tx: Transaction | None, jobs: Sequence[Job], answered: dict[str, str]
+        self, tx: Transaction | None, jobs: Sequence[PendingRequest], answered: dict[str, str]
     ) -> int:
         deadline = time.monotonic() + _COMMIT_SECONDS
         for count, job in enumerate(jobs, 1):
@@ -240,7 +240,7 @@ class Dispatcher:
                 return count
         return len(jobs)
 
-    def _run(self, tx: Transaction | None, job: Job) -> None:
+    def _run(self, tx: Transaction | None, job: PendingRequest) -> None:
         request, error = job.request, job.error
         if tx:
             tx.request_id = request.request_id
@@ -258,7 +258,7 @@ class Dispatcher:
         if tx and (job.method is None or request.msg_id is None):
             tx.notify("rpc.error", {"method": request.method, "reason": job.refusal})
 
-    def _call_in_time(self, tx: Transaction | None, method: Method, job: Job) -> str:
+    def _call_in_time(self, tx: Transaction | None, method: Method, job: PendingRequest) -> str:
         if self.tries.has_overrun(job.key):
             raise deadlines.DeadlinePassed.after(WORK_SECONDS)
         cpu_before, self.running, self._last_run = time.thread_time(), job, job
@@ -272,7 +272,7 @@ class Dispatcher:
             self.running = None
 
 
-def _call(tx: Transaction | None, method: Method, job: Job) -> str:
+def _call(tx: Transaction | None, method: Method, job: PendingRequest) -> str:
     if tx is None:
         return wire.success(method(None, job.arguments))
     with tx.savepoint():
@@ -280,19 +280,19 @@ def _call(tx: Transaction | None, method: Method, job: Job) -> str:
         return wire.success(result) if job.request.msg_id else wire.SUCCESS_WITHOUT_RESULT
 
 
-def _refuse(job: Job, error: MoorageError) -> None:
+def _refuse(job: PendingRequest, error: MoorageError) -> None:
     if isinstance(error, deadlines.DeadlinePassed):  # a class that callers do not have
         error = InvalidRequest(*error.args)
     job.outcome, job.verdict = wire.failure(error), type(error).__name__
     job.refusal = str(error)[:_REASON_LENGTH].encode(errors="replace").decode()
 
 
-def _needs_count(job: Job) -> bool:
+def _needs_count(job: PendingRequest) -> bool:
     is_harmless = job.is_long_read or job.is_heartbeat or job.error
     return job.request.is_redelivered and not (job.is_counted or is_harmless)
 
 
-def _remembered_as(job: Job) -> str | None:
+def _remembered_as(job: PendingRequest) -> str | None:
     return job.request.unique_id if job.writes and not job.is_heartbeat else None
 
 

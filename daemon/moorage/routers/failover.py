@@ -26,7 +26,7 @@ from moorage.routers.movers import MOVES_PER_COMMIT as MOVES_PER_COMMIT
 from moorage.routers.movers import Mover, StoreMover
 from moorage.routers.planner import Planner
 from moorage.routers.queries import Routers
-from moorage.routers.records import Move, Stay
+from moorage.routers.records import FailoverHold, Move
 
 LOG = log.getLogger(__name__)
 
@@ -97,7 +97,7 @@ class Failover:
         self._order = MoveOrders(routers, lambda router, _: bool(router.ha))  # HA routers go last
         self._mode = mode_of(conf)
         self._max_down_fraction: float = conf.failover.max_down_fraction
-        self._stays = store.records(tables.failover_stays, Stay)
+        self._stays = store.records(tables.failover_stays, FailoverHold)
         self._proof: Proof | None = None  # that of this daemon's own last check
         self._announced: dict[Hold, list[str]] = {}
         self._hold: tuple[Transaction | None, Hold | None] = None, None
@@ -125,7 +125,9 @@ class Failover:
         self._announce(tx, held)
 
     def pause(self, tx: Transaction, seconds: float | None) -> None:
-        tx.put(self._stays, Stay(_PAUSE, None if seconds is None else tx.now + seconds, tx.now))
+        tx.put(
+            self._stays, FailoverHold(_PAUSE, None if seconds is None else tx.now + seconds, tx.now)
+        )
 
     def resume(self, tx: Transaction) -> None:
         """Also lets the failovers go on that were skipped."""
@@ -271,12 +273,12 @@ class Failover:
         hosts = {a.host for a in self._agents.of_type(L3) if a.admin_state_up and takes_bindings(a)}
         return len(hosts & quiet) > self._max_down_fraction * len(hosts)
 
-    def _pause(self) -> Stay | None:
+    def _pause(self) -> FailoverHold | None:
         pause = self._stays.get(_PAUSE)
         return pause if pause and (pause.until is None or pause.until > self._store.now) else None
 
     def _call_off(self, tx: Transaction, task: Task) -> None:
-        tx.put(self._stays, Stay(joined("skipped", task.target)))
+        tx.put(self._stays, FailoverHold(joined("skipped", task.target)))
 
     def _stop_if_back(self, tx: Transaction, old: Agent | None, new: Agent) -> None:
         if new.agent_type == L3 and new.alive and old and not old.alive:

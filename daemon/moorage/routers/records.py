@@ -94,7 +94,7 @@ class Departure(Record, frozen=True):
         return joined(self.host, self.router_id)
 
 
-class Stay(Record, frozen=True):
+class FailoverHold(Record, frozen=True):
     """An operator's order that failover shall not act: for one host's outage, or a while."""
 
     id: str

@@ -7,7 +7,7 @@ from oslo_config import cfg
 import moorage.conf
 from moorage.db import engine
 from moorage.messaging.sender import notification_drivers
-from moorage.openstack.l3_agents.mode import layout_for
+from moorage.openstack.l3_agents.mode import topology_for
 from moorage.openstack.neutron import mode as neutron
 from moorage.openstack.servers import connection
 from moorage.placement.policy import Policy
@@ -25,7 +25,7 @@ def check(conf: cfg.ConfigOpts) -> tuple[dict[str, dict[str, Any]], list[str]]:
     """The options in force, and warnings. Raises for whatever would stop the daemon's start."""
     policy = Policy(conf)
     ha_subnet(conf)
-    layout_for(conf)
+    topology_for(conf)
     if conf.http.bind:
         http.address(conf.http.bind)
     if conf.transport_url:

@@ -15,20 +15,20 @@ from oslo_config import cfg
 from oslo_log import log
 
 from moorage import threads
-from moorage.components import Cloud
+from moorage.components import Components
 from moorage.db import engine, history, schema
 from moorage.db.database import Database
 from moorage.db.leadership import Membership, Term
 from moorage.db.store import DatabaseUnavailable, Store
 from moorage.messaging.amqp.admission import OtherDatabase
-from moorage.messaging.amqp.borrowed_queues import Loan
+from moorage.messaging.amqp.borrowed_queues import BorrowedQueues
 from moorage.messaging.amqp.consumer import Consumer
 from moorage.messaging.amqp.publisher import Publisher
 from moorage.messaging.dispatcher import Dispatcher
 from moorage.messaging.sender import Sender
 from moorage.messaging.socket.hub import Hub
 from moorage.messaging.transports import Inlet, Outlet
-from moorage.openstack.l3_agents.mode import NeutronAgents, layout_for
+from moorage.openstack.l3_agents.mode import NeutronAgents, topology_for
 from moorage.openstack.neutron.ownership import refuse_other_owner
 from moorage.placement.rules import Weigher
 from moorage.queues.worker import Worker
@@ -58,15 +58,15 @@ class Daemon:
     """Building one raises `InvalidConfiguration` for whatever would stop it from running."""
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
-        layout = layout_for(conf)
+        topology = topology_for(conf)
         self._locks = contextlib.ExitStack()
         self._engine = engine.create_engine(engine.database_url(conf))
         impatient = engine.create_engine(self._engine.url, engine.SILENCE_SECONDS)
         self.store = Store(Database(impatient))
-        self.cloud = Cloud(self.store, conf)
+        self.components = Components(self.store, conf)
         membership = Membership(self.store, f"{conf.host}.{uuid.uuid4().hex[:8]}", conf.host)
-        neutron_agents = NeutronAgents(conf, self.cloud)
-        methods = endpoints.methods(self.cloud, membership)
+        neutron_agents = NeutronAgents(conf, self.components)
+        methods = endpoints.methods(self.components, membership)
         self._dispatcher = dispatcher = Dispatcher(self.store, methods, neutron_agents.apis)
 
         self._hub: Hub | None = None
@@ -74,9 +74,9 @@ class Daemon:
         new_outlet: Callable[[], Outlet]
         if conf.transport_url:
             broker = Broker(conf, conf.transport_url)
-            loan = Loan(layout, self.cloud.origins.note_predecessor)
-            self._inlet = Consumer(broker, dispatcher, membership, loan)
-            new_outlet = functools.partial(Publisher, broker, layout)
+            borrowed = BorrowedQueues(topology, self.components.origins.note_predecessor)
+            self._inlet = Consumer(broker, dispatcher, membership, borrowed)
+            new_outlet = functools.partial(Publisher, broker, topology)
         else:
             folder = engine.make_state_path(conf)
             self._locks.enter_context(engine.lock_file(folder / SOCKET_NAME))
@@ -84,26 +84,28 @@ class Daemon:
             new_outlet = lambda: hub  # noqa: E731
 
         duties = {
-            "sender": Sender(conf, new_outlet, self.cloud.kept_notifications).run,
-            "queue worker": Worker(self.cloud.queues).run,
-            "liveness check": LivenessCheck(conf, self.cloud, membership, new_outlet, layout).run,
+            "sender": Sender(conf, new_outlet, self.components.kept_notifications).run,
+            "queue worker": Worker(self.components.queues).run,
+            "liveness check": LivenessCheck(
+                conf, self.components, membership, new_outlet, topology
+            ).run,
             "pruner": self._prune,
         }
-        if self.cloud.neutron_watch:
-            duties["Neutron watch"] = self.cloud.neutron_watch.run
+        if self.components.neutron_watch:
+            duties["Neutron watch"] = self.components.neutron_watch.run
         if neutron_agents.is_enabled:
             duties["router keeper"] = neutron_agents.keep_routers_current
-        checks = [each.NAME for each in (LivenessCheck, self.cloud.neutron_watch) if each]
+        checks = [each.NAME for each in (LivenessCheck, self.components.neutron_watch) if each]
         self._nova = _nova_service(conf, self.store)
         parts = {"broker": self._broker_problem, "duties": self._duties_problem}
         if self._nova:
             parts["placement"] = self._nova.placement_problem
-        health = Health(membership, self.cloud.agents, checks, parts)
+        health = Health(membership, self.components.agents, checks, parts)
         mind_outbox = functools.partial(dispatcher.mind_outbox, conf.limits.outbox)
         self._leader = Leader(membership, self._inlet, duties, mind_outbox, health.note_renewal)
         self._http: HttpServer | None = None
         if conf.http.bind:
-            metrics = Metrics(self.cloud, membership, health)
+            metrics = Metrics(self.components, membership, health)
             self._http = HttpServer(conf.http.bind, health, metrics)
             dispatcher.on_answer = metrics.count_request
             if self._nova:
@@ -122,9 +124,11 @@ class Daemon:
         else:
             self._locks.enter_context(engine.lock_file(Path(self._engine.url.database or "")))
             schema.sync(self._engine)
-        cloud = self.cloud
+        components = self.components
         with contextlib.suppress(DatabaseUnavailable), self.store.reading():
-            refuse_other_owner(cloud.agents, cloud.routers, cloud.neutron_watch is not None)
+            refuse_other_owner(
+                components.agents, components.routers, components.neutron_watch is not None
+            )
 
     def _await_schema(self) -> None:
         while not self._stop_serving.is_set():
@@ -163,7 +167,7 @@ class Daemon:
                 raise InvalidConfiguration(str(OtherDatabase()))
 
     def weigh_with(self, weighers: list[Weigher]) -> None:
-        self.cloud.placement.scheduler.policy.weigh_with(weighers)
+        self.components.placement.scheduler.policy.weigh_with(weighers)
         if self._nova:
             self._nova.scheduler.policy.weigh_with(weighers)
 

@@ -14,13 +14,13 @@ from moorage import threads
 from moorage.agents import probes
 from moorage.agents.probes import ConsumerState, Round, Rounds
 from moorage.agents.silence import Proof
-from moorage.components import Cloud
+from moorage.components import Components
 from moorage.db.collection import Change
 from moorage.db.leadership import Membership, Term
 from moorage.db.store import retried_on_conflict
 from moorage.messaging import wire
 from moorage.messaging.amqp.publisher import Refused
-from moorage.messaging.amqp.topology import Layout
+from moorage.messaging.amqp.topology import QueueTopology
 from moorage.messaging.transports import Outlet
 from moorage_rpc.rabbit import link
 
@@ -36,14 +36,14 @@ class LivenessCheck:
     def __init__(
         self,
         conf: cfg.ConfigOpts,
-        cloud: Cloud,
+        components: Components,
         membership: Membership,
         new_outlet: Callable[[], Outlet],
-        layout: Layout,
+        topology: QueueTopology,
     ) -> None:
         self._interval: float = conf.failover.check_interval
-        self._cloud, self._membership = cloud, membership
-        self._new_outlet, self._route = new_outlet, layout.probe_route
+        self._components, self._membership = components, membership
+        self._new_outlet, self._route = new_outlet, topology.probe_route
 
     def run(self, term: Term) -> None:
         """The probes leave from a thread of their own, which a busy store does not hold up."""
@@ -62,7 +62,7 @@ class LivenessCheck:
 
     @retried_on_conflict
     def _check(self, term: Term, prober: "_Prober") -> None:
-        agents = self._cloud.agents
+        agents = self._components.agents
         with term.writing() as tx:
             tx.request_id = f"check-{tx.revision}"
             daemons = {
@@ -78,8 +78,8 @@ class LivenessCheck:
                 prober.proof = proof = prober.rounds.judge(prober.proof or stored, tx.now, daemons)
             tx.put(agents.proofs, proof)
             agents.declare_deaths(tx, proof)
-            if not self._cloud.neutron_watch:  # which has a proof of its own
-                self._cloud.failover.check(tx, proof)
+            if not self._components.neutron_watch:  # which has a proof of its own
+                self._components.failover.check(tx, proof)
         if proof.doubt and proof.doubt != stored.doubt:
             LOG.info("Heartbeats are in doubt: %s", proof.doubt.describe())
         elif stored.doubt and not proof.doubt:

@@ -191,7 +191,7 @@ def test_an_interface_follows_its_subnets_gateway(app):
     app.routers("r", subnet_ids=["a"])
     changed = {"subnets": [{"id": "a", "cidr": "10.0.0.0/24", "gateway_ip": "10.0.0.254"}]}
     with app.store.writing() as tx:
-        app.cloud.networks.replace(tx, "private", parse(changed, NetworkSpec))
+        app.components.networks.replace(tx, "private", parse(changed, NetworkSpec))
     assert ports(app) == [("r", "10.0.0.254")]
 
 

@@ -79,7 +79,7 @@ def test_the_fence_comes_once_and_before_the_first_call(site, monkeypatch):
     def fence(run, agent):
         yield lambda: fenced.append((agent["host"], list(site.neutron.changes)))
 
-    monkeypatch.setattr(site.app.cloud.modules.global_hooks, "fence", fence)
+    monkeypatch.setattr(site.app.components.modules.global_hooks, "fence", fence)
     works = site.neutron.meddle
     site.neutron.meddle = lambda method, host, act: (500, {}) if method == "DELETE" else act()
     site.silent.add("a")
@@ -134,7 +134,7 @@ def test_what_is_neutrons_to_change_is_refused(site, method, arguments):
 
 
 def test_a_database_serves_one_owner_of_routers(site):
-    cloud = site.app.cloud
+    cloud = site.app.components
     refuse_other_owner(cloud.agents, cloud.routers, is_beside_neutron=True)
     with pytest.raises(InvalidConfiguration, match="holds Neutron's routers"):
         refuse_other_owner(cloud.agents, cloud.routers, is_beside_neutron=False)

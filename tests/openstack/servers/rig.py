@@ -181,4 +181,4 @@ class Site:
 
     def audit(self):
         with self.app.store.reading():
-            assert audit.breaches(self.app.cloud) == []
+            assert audit.breaches(self.app.components) == []

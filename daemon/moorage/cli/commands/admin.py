@@ -73,7 +73,7 @@ def audit(session: Session, live: bool) -> Any:
 
 
 def _audit_database(session: Session) -> Any:
-    from moorage.components import Cloud
+    from moorage.components import Components
     from moorage.db import schema
     from moorage.db.database import Database
     from moorage.db.store import Store
@@ -82,11 +82,11 @@ def _audit_database(session: Session) -> Any:
     source = _engine(session)
     with schema.connect(source) as connection:
         schema.check(connection)
-    cloud = Cloud(Store(Database(source)), session.conf)
-    with contextlib.closing(cloud.store):
-        with cloud.store.reading():
+    components = Components(Store(Database(source)), session.conf)
+    with contextlib.closing(components.store):
+        with components.store.reading():
             pass  # loads the cache; the database would end a transaction as long as the audit
-        return audit.breaches(cloud)
+        return audit.breaches(components)
 
 
 @commands.add("export", arg("file", help="The file to write. It must not exist."))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from oslo_log import log
 
-from moorage.messaging.amqp.topology import Layout
+from moorage.messaging.amqp.topology import QueueTopology
 from moorage_rpc.rabbit.link import Link, QueueOutOfReach
 
 LOG = log.getLogger(__name__)
@@ -15,24 +15,24 @@ _CHECK_SECONDS = 1.0
 SERVED_MARK = "moorage.served"
 
 
-class Loan:
+class BorrowedQueues:
     """Once their owner has been seen, the queues are left alone for as long as the daemon runs.
 
     Its callers expect its answers, also while it is only restarting.
     """
 
-    def __init__(self, layout: Layout, note_predecessor: Callable[[bool], None]) -> None:
+    def __init__(self, topology: QueueTopology, note_predecessor: Callable[[bool], None]) -> None:
         """`note_predecessor` is told whether another database has served these queues before."""
-        self._layout, self._note_predecessor = layout, note_predecessor
+        self._topology, self._note_predecessor = topology, note_predecessor
         self._is_recalled = False
         self._check_at = 0.0
 
     def declare(self, link: Link, database_id: str) -> None:
         self._check_at = 0.0
-        if self._layout.borrowed:
+        if self._topology.borrowed:
             self._note_predecessor(not _is_first_database(link, database_id))
         # The owner's queue too, since the broker would log each question about a missing queue.
-        for queue in filter(None, (*self._layout.borrowed, self._layout.owner_queue)):
+        for queue in filter(None, (*self._topology.borrowed, self._topology.owner_queue)):
             link.delete_if_dead(queue)
             link.declare_queue(queue)
 
@@ -40,12 +40,12 @@ class Loan:
         """Gives the queues to consume. Once a second it binds them, and looks for their owner."""
         if not self._is_recalled and time.monotonic() >= self._check_at:
             self._check_at = time.monotonic() + _CHECK_SECONDS
-            for exchange in self._layout.exchanges:
-                for queue in self._layout.borrowed:
+            for exchange in self._topology.exchanges:
+                for queue in self._topology.borrowed:
                     link.bind(queue, exchange)
-            if self._layout.owner_queue:
-                self._look_for_owner(link, self._layout.owner_queue)
-        return () if self._is_recalled else self._layout.borrowed
+            if self._topology.owner_queue:
+                self._look_for_owner(link, self._topology.owner_queue)
+        return () if self._is_recalled else self._topology.borrowed
 
     def _look_for_owner(self, link: Link, owner_queue: str) -> None:
         with contextlib.suppress(QueueOutOfReach):  # then nobody consumes it
@@ -53,7 +53,7 @@ class Loan:
         if self._is_recalled:
             LOG.error(
                 "Leaving %s to the server that consumes %s, until this daemon is restarted",
-                " and ".join(self._layout.borrowed),
+                " and ".join(self._topology.borrowed),
                 owner_queue,
             )
 

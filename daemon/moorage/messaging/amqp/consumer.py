@@ -11,7 +11,7 @@ from oslo_log import log
 from moorage.db.leadership import Membership
 from moorage.db.store import DatabaseUnavailable, retried_on_conflict
 from moorage.messaging.amqp import admission
-from moorage.messaging.amqp.borrowed_queues import Loan
+from moorage.messaging.amqp.borrowed_queues import BorrowedQueues
 from moorage.messaging.amqp.own_queue import OwnQueue
 from moorage.messaging.amqp.session import Session
 from moorage.messaging.dispatcher import Dispatcher
@@ -30,10 +30,14 @@ _OUTRANK_SECONDS = 90.0
 
 class Consumer:
     def __init__(
-        self, broker: Broker, dispatcher: Dispatcher, membership: Membership, loan: Loan
+        self,
+        broker: Broker,
+        dispatcher: Dispatcher,
+        membership: Membership,
+        borrowed: BorrowedQueues,
     ) -> None:
         self._broker, self._dispatcher = broker, dispatcher
-        self._membership, self._loan = membership, loan
+        self._membership, self._borrowed = membership, borrowed
         self._session: Session | None = None
         self.excluded_since: float | None = None  # by a daemon with another database
         self._has_tried = threading.Event()
@@ -72,8 +76,8 @@ class Consumer:
         priority()
         with self._admitted(group) as link:
             own = OwnQueue(link)
-            self._loan.declare(link, self._membership.store.database_id)
-            self._session = session = Session(link, self._dispatcher, own, self._loan)
+            self._borrowed.declare(link, self._membership.store.database_id)
+            self._session = session = Session(link, self._dispatcher, own, self._borrowed)
             try:
                 self._register(session)
                 LOG.info("Consuming the queue %s", targets.TOPIC)

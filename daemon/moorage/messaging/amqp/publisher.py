@@ -8,7 +8,7 @@ from oslo_log import log
 
 from moorage.messaging import wire
 from moorage.messaging.amqp import own_queue
-from moorage.messaging.amqp.topology import OWN_QUEUE, Layout
+from moorage.messaging.amqp.topology import OWN_QUEUE, QueueTopology
 from moorage_rpc.rabbit.broker import Broker
 from moorage_rpc.rabbit.link import Link, QueueOutOfReach
 
@@ -22,8 +22,8 @@ class Refused(ConnectionError):
 
 
 class Publisher:
-    def __init__(self, broker: Broker, layout: Layout = OWN_QUEUE) -> None:
-        self._broker, self._layout = broker, layout
+    def __init__(self, broker: Broker, topology: QueueTopology = OWN_QUEUE) -> None:
+        self._broker, self._topology = broker, topology
         self._link: Link | None = None
         self._missing_until: dict[str, float] = {}  # by the queues of agents
 
@@ -48,7 +48,7 @@ class Publisher:
 
     def consumers(self) -> int:
         with self.connected() as link:
-            borrowed = [link.queue_state(queue).consumers for queue in self._layout.borrowed]
+            borrowed = [link.queue_state(queue).consumers for queue in self._topology.borrowed]
             return max([own_queue.consumers(link), *borrowed])
 
     def has_kept_out(self) -> bool:
@@ -87,7 +87,7 @@ class Publisher:
             if self._link is None:
                 self._link = link = self._broker.connect()
                 link.ask_for_confirms()
-                for source, destination, pattern in self._layout.bridges:
+                for source, destination, pattern in self._topology.bridges:
                     link.declare(source)
                     link.declare(destination)
                     link.channel.exchange_bind(destination, source, pattern)

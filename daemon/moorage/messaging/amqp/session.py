@@ -14,10 +14,10 @@ from oslo_log import log
 
 from moorage.db.store import DatabaseUnavailable
 from moorage.messaging import wire
-from moorage.messaging.amqp.borrowed_queues import Loan
+from moorage.messaging.amqp.borrowed_queues import BorrowedQueues
 from moorage.messaging.amqp.messages import request_in
 from moorage.messaging.amqp.own_queue import STANDBY, OwnQueue
-from moorage.messaging.dispatcher import Dispatcher, Job
+from moorage.messaging.dispatcher import Dispatcher, PendingRequest
 from moorage_rpc import targets
 from moorage_rpc.exceptions import InvalidRequest
 from moorage_rpc.rabbit.link import ERRORS, Link
@@ -46,12 +46,16 @@ class _Reply(NamedTuple):
 class Session:
     """One connection's life. What it has not acknowledged when it ends goes back to the queue."""
 
-    def __init__(self, link: Link, dispatcher: Dispatcher, own: OwnQueue, loan: Loan) -> None:
-        self._link, self._dispatcher, self._own, self._loan = link, dispatcher, own, loan
+    def __init__(
+        self, link: Link, dispatcher: Dispatcher, own: OwnQueue, borrowed: BorrowedQueues
+    ) -> None:
+        self._link, self._dispatcher, self._own, self._borrowed = link, dispatcher, own, borrowed
         self._consuming: dict[tuple[str, int], Any] = {}  # tags, by queue and priority
-        self._jobs: list[Job] = []
+        self._jobs: list[PendingRequest] = []
         self._deliveries: list[Any] = []  # each job's delivery tag and expiration
-        self._reading: dict[int, Job] = {}  # the long reads that are under way, by delivery tag
+        self._reading: dict[
+            int, PendingRequest
+        ] = {}  # the long reads that are under way, by delivery tag
         self._read = queue.SimpleQueue[tuple[int, _Reply | None]]()
         self._using_link = threading.Lock()
         self._ended = threading.Event()
@@ -71,7 +75,7 @@ class Session:
             try:
                 while not stop.is_set():
                     if not self._link.is_blocked:
-                        queues = (*self._own.queues(), *self._loan.queues(self._link))
+                        queues = (*self._own.queues(), *self._borrowed.queues(self._link))
                         self._consume(queues, priority())
                         self._tick()
                     self._gather()
@@ -180,13 +184,13 @@ class Session:
         if reply:
             self._link.publish("", reply.queue, reply.body, application_headers=reply.headers)
 
-    def _relay(self, job: Job, expiration: str | None) -> None:
+    def _relay(self, job: PendingRequest, expiration: str | None) -> None:
         if (method := job.method) and method.is_relayed and not job.error:
             text = wire.request_text(method.name, method.named(job.arguments))
             expiry: dict[str, Any] = {"expiration": expiration} if expiration else {}
             self._link.publish("", self._own.bound, wire.envelope(text), **expiry)
 
-    def _tell_callers(self, jobs: Sequence[Job]) -> None:
+    def _tell_callers(self, jobs: Sequence[PendingRequest]) -> None:
         """Assures the callers that monitor their calls that the daemon is at work."""
         for job in jobs:
             if job.request.is_monitored:

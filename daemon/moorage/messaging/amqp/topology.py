@@ -13,7 +13,7 @@ class Bridge(NamedTuple):
     pattern: str
 
 
-class Layout(NamedTuple):
+class QueueTopology(NamedTuple):
     """By default there is only the daemons' own queue."""
 
     borrowed: tuple[str, ...] = ()  # the queues of a service that moorage stands in for
@@ -27,4 +27,4 @@ class Layout(NamedTuple):
         return (targets.TOPIC, *self.borrowed)
 
 
-OWN_QUEUE = Layout()
+OWN_QUEUE = QueueTopology()

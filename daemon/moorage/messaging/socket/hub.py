@@ -12,7 +12,7 @@ import msgspec
 from oslo_log import log
 
 from moorage.messaging import wire
-from moorage.messaging.dispatcher import Dispatcher, Job
+from moorage.messaging.dispatcher import Dispatcher, PendingRequest
 from moorage.messaging.socket.connections import Connection, Server
 from moorage.messaging.socket.subscriptions import Subscriptions
 from moorage_rpc import targets
@@ -44,8 +44,8 @@ class Hub:
         self._subscriptions = Subscriptions()
         self._arrived = threading.Condition()
         # By the job's identity, so that one whose caller has gone can leave from the middle.
-        self._inbox = collections.OrderedDict[int, tuple[Job, Connection | None]]()
-        self._held: list[tuple[Job, Connection | None]] = []
+        self._inbox = collections.OrderedDict[int, tuple[PendingRequest, Connection | None]]()
+        self._held: list[tuple[PendingRequest, Connection | None]] = []
         self.session: object = self
         self._last_asked_in: object = self  # the session of the last call of `has_kept_out`
         self.settled_at = 0.0
@@ -108,7 +108,7 @@ class Hub:
         """Gives the last replies and notifications a moment to leave."""
         self._server.flush(_LAST_REPLIES_SECONDS)
 
-    def _answer(self, job: Job, caller: Connection | None) -> None:
+    def _answer(self, job: PendingRequest, caller: Connection | None) -> None:
         """Any thread may call it, and it does not wait."""
         if not job.outcome:  # a long read that could not reach the database
             self._put(job, caller)
@@ -126,7 +126,7 @@ class Hub:
             while self._inbox and len(self._held) < _BATCH:
                 self._held.append(self._inbox.popitem(last=False)[1])
 
-    def _put(self, job: Job, caller: Connection | None) -> None:
+    def _put(self, job: PendingRequest, caller: Connection | None) -> None:
         with self._arrived:
             if len(self._inbox) >= self._server.most + _MOST_UNATTENDED:
                 oldest = next(k for k, (_, c) in self._inbox.items() if not (c and c.is_open))
@@ -135,7 +135,7 @@ class Hub:
             self._inbox[id(job)] = job, caller
             self._arrived.notify()
 
-    def _withdraw(self, job: Job) -> None:
+    def _withdraw(self, job: PendingRequest) -> None:
         """A caller that has gone takes its request as failed. A heartbeat still shows life."""
         if not job.is_heartbeat:
             job.error = _GONE  # for a batch that has it already, and waits for the store

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from oslo_config import cfg
 
-from moorage.openstack.l3_agents.mode import CORE_TOPIC, layout_for
+from moorage.openstack.l3_agents.mode import CORE_TOPIC, topology_for
 from moorage.openstack.mode import Finding
 from moorage_rpc import targets
 from moorage_rpc.exceptions import InvalidConfiguration
@@ -18,9 +18,9 @@ def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
     if not conf.l3.serve_neutron_agents:
         return
     try:
-        layout = layout_for(conf)
+        topology = topology_for(conf)
         with contextlib.closing(Broker(conf, conf.transport_url).connect()) as broker:
-            queues = (*layout.queues, CORE_TOPIC, targets.L3_AGENT_TOPIC)
+            queues = (*topology.queues, CORE_TOPIC, targets.L3_AGENT_TOPIC)
             consumers = {queue: broker.queue_state(queue).consumers for queue in queues}
             broker.close_in_order()
     except InvalidConfiguration as error:
@@ -31,7 +31,7 @@ def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
         return
 
     daemons = consumers[targets.TOPIC]
-    taken = [queue for queue in layout.borrowed if consumers[queue] > daemons]
+    taken = [queue for queue in topology.borrowed if consumers[queue] > daemons]
     taken += [CORE_TOPIC] if consumers[CORE_TOPIC] else []
     if taken:
         yield (
@@ -42,7 +42,7 @@ def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
         )
     else:
         yield "vhost", "ok", "No neutron-server uses it"
-        if any(consumers[queue] < daemons for queue in layout.borrowed):
+        if any(consumers[queue] < daemons for queue in topology.borrowed):
             yield "daemons", "unsupported", "One runs without [l3] serve_neutron_agents; restart it"
     agents = consumers[targets.L3_AGENT_TOPIC]
     yield "L3 agents", "ok" if agents else "note", f"{agents} listening in this vhost"

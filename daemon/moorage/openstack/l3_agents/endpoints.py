@@ -5,7 +5,7 @@ from typing import Literal
 from oslo_log import log
 
 from moorage.agents.records import L3, AgentState
-from moorage.components import Cloud
+from moorage.components import Components
 from moorage.db.transaction import Transaction
 from moorage.messaging.methods import heartbeat, relayed
 from moorage.openstack.l3_agents.limits import is_served
@@ -23,9 +23,13 @@ LOG = log.getLogger(__name__)
 class ReportsEndpoint:
     """Takes the agents' heartbeats in neutron-server's place."""
 
-    def __init__(self, cloud: Cloud, router_ports: RouterPorts) -> None:
-        self._agents, self._routers, self._router_ports = cloud.agents, cloud.routers, router_ports
-        self._origins, self._drift = cloud.origins, Drift()
+    def __init__(self, components: Components, router_ports: RouterPorts) -> None:
+        self._agents, self._routers, self._router_ports = (
+            components.agents,
+            components.routers,
+            router_ports,
+        )
+        self._origins, self._drift = components.origins, Drift()
 
     @heartbeat
     def report_state(self, tx: Transaction, agent_state: Report, time: str | None = None) -> str:
@@ -64,10 +68,14 @@ class L3Endpoint:
     """Serves routers. An unknown host gets an error: an empty answer would strip its agent."""
 
     def __init__(
-        self, cloud: Cloud, router_ports: RouterPorts, records: AgentRecords, auto_schedule: bool
+        self,
+        components: Components,
+        router_ports: RouterPorts,
+        records: AgentRecords,
+        auto_schedule: bool,
     ) -> None:
-        self._agents, self._routers = cloud.agents, cloud.routers
-        self._scheduling, self._bindings = cloud.scheduling, cloud.routers.bindings
+        self._agents, self._routers = components.agents, components.routers
+        self._scheduling, self._bindings = components.scheduling, components.routers.bindings
         self._router_ports, self._records = router_ports, records
         self._auto_schedule = auto_schedule
 

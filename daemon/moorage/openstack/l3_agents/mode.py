@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from oslo_config import cfg
 
-from moorage.components import Cloud
+from moorage.components import Components
 from moorage.db.collection import Change
 from moorage.db.leadership import Term
 from moorage.db.transaction import Transaction
-from moorage.messaging.amqp.topology import OWN_QUEUE, Bridge, Layout
+from moorage.messaging.amqp.topology import OWN_QUEUE, Bridge, QueueTopology
 from moorage.messaging.methods import Api, methods_of
 from moorage.openstack.l3_agents.endpoints import L3Endpoint, ReportsEndpoint
 from moorage.openstack.l3_agents.limits import check_request, is_served
@@ -27,7 +27,7 @@ _ROUTERS_PER_COMMIT = 200
 _IDLE_SECONDS = 0.25
 
 
-def layout_for(conf: cfg.ConfigOpts) -> Layout:
+def topology_for(conf: cfg.ConfigOpts) -> QueueTopology:
     """Raises for a configuration with which stock agents cannot be served."""
     if not conf.l3.serve_neutron_agents:
         return OWN_QUEUE
@@ -40,7 +40,7 @@ def layout_for(conf: cfg.ConfigOpts) -> Layout:
         )
     # An agent may be on Neutron's default exchange or on moorage's, and casts go to the latter.
     others = [conf.control_exchange] if conf.control_exchange != EXCHANGE else []
-    return Layout(
+    return QueueTopology(
         borrowed=(REPORTS_TOPIC, L3_TOPIC),
         exchanges=(EXCHANGE, *others),
         owner_queue=CORE_TOPIC,
@@ -52,20 +52,20 @@ def layout_for(conf: cfg.ConfigOpts) -> Layout:
 class NeutronAgents:
     """With the mode off it serves nothing, and only clears up the ports of an earlier time."""
 
-    def __init__(self, conf: cfg.ConfigOpts, cloud: Cloud) -> None:
+    def __init__(self, conf: cfg.ConfigOpts, components: Components) -> None:
         self.is_enabled: bool = conf.l3.serve_neutron_agents
-        self._cloud, self._bindings = cloud, cloud.routers.bindings
+        self._components, self._bindings = components, components.routers.bindings
         self._ports = ports = RouterPorts(
-            cloud.routers, cloud.networks, cloud.ports, makes=self.is_enabled
+            components.routers, components.networks, components.ports, makes=self.is_enabled
         )
         if not conf.neutron_scheduler.enabled:  # or no request changes a router
-            cloud.scheduling.on_change(self._follow_request)
+            components.scheduling.on_change(self._follow_request)
         self.apis: dict[str, Api] = {}
         if self.is_enabled:
-            records = AgentRecords(cloud.networks, ports, conf.l3.mtu)
-            l3 = L3Endpoint(cloud, ports, records, conf.router_auto_schedule)
+            records = AgentRecords(components.networks, ports, conf.l3.mtu)
+            l3 = L3Endpoint(components, ports, records, conf.router_auto_schedule)
             self.apis = {
-                REPORTS_TOPIC: Api("1.4", methods_of([ReportsEndpoint(cloud, ports)])),
+                REPORTS_TOPIC: Api("1.4", methods_of([ReportsEndpoint(components, ports)])),
                 L3_TOPIC: Api("1.13", methods_of([l3])),
             }
 
@@ -74,7 +74,7 @@ class NeutronAgents:
 
         Each router records what its agents were told, so a new leader finds what was left undone.
         """
-        floating_ips, news = self._cloud.ports.floating_ips, threading.Event()
+        floating_ips, news = self._components.ports.floating_ips, threading.Event()
         changed: list[str] = []  # touched only while the store is held
 
         def notice(changes: Sequence[Change]) -> None:
@@ -84,7 +84,7 @@ class NeutronAgents:
 
         with term.store.listening(notice):
             with term.reading():
-                due = set(self._cloud.routers.records.by_id)
+                due = set(self._components.routers.records.by_id)
             while not term.over.is_set():
                 if due or news.wait(_IDLE_SECONDS):
                     with term.writing() as tx:

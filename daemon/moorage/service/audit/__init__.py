@@ -1,11 +1,11 @@
 """Checks every invariant from the stored records, without trusting the state derived from them."""
 
-from moorage.components import Cloud
+from moorage.components import Components
 from moorage.records import Json
 from moorage.service.audit import networks, placement, routers
 
 
-def breaches(cloud: Cloud) -> list[Json]:
+def breaches(components: Components) -> list[Json]:
     """Returns every broken invariant. The caller must hold the store."""
     rules = {
         "use": placement.use,
@@ -18,4 +18,6 @@ def breaches(cloud: Cloud) -> list[Json]:
         "addresses": networks.addresses,
         "servers": networks.servers,
     }
-    return [{"rule": name, "breach": text} for name, rule in rules.items() for text in rule(cloud)]
+    return [
+        {"rule": name, "breach": text} for name, rule in rules.items() for text in rule(components)
+    ]

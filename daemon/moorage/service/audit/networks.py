@@ -4,15 +4,17 @@ import ipaddress
 from collections import Counter
 from collections.abc import Iterator
 
-from moorage.components import Cloud
+from moorage.components import Components
 from moorage.servers.ports import DEVICE_OWNER
 from moorage.servers.records import Nic
 
 
-def addresses(cloud: Cloud) -> Iterator[str]:
-    subnets = {s.id: s for network in cloud.networks.records.all() for s in network.subnets}
-    taken = [(port.subnet_id, port.ip_address) for port in cloud.ports.records.all()]
-    taken += [(each.subnet_id, each.floating_ip_address) for each in cloud.ports.floating_ips.all()]
+def addresses(components: Components) -> Iterator[str]:
+    subnets = {s.id: s for network in components.networks.records.all() for s in network.subnets}
+    taken = [(port.subnet_id, port.ip_address) for port in components.ports.records.all()]
+    taken += [
+        (each.subnet_id, each.floating_ip_address) for each in components.ports.floating_ips.all()
+    ]
     for (subnet_id, address), count in Counter(taken).items():
         subnet = subnets.get(subnet_id)
         if not subnet or ipaddress.ip_address(address) not in ipaddress.ip_network(subnet.cidr):
@@ -21,17 +23,17 @@ def addresses(cloud: Cloud) -> Iterator[str]:
             yield f"{address} is given {count} times"
 
 
-def servers(cloud: Cloud) -> Iterator[str]:
+def servers(components: Components) -> Iterator[str]:
     """Checks that each server has its claim and ports, and that nothing outlives its server."""
-    ports, nics = cloud.ports.records, list[Nic]()
-    for server in cloud.servers.records.all():
-        tasks = cloud.queues.order.tasks(f"server/{server.id}")
+    ports, nics = components.ports.records, list[Nic]()
+    for server in components.servers.records.all():
+        tasks = components.queues.order.tasks(f"server/{server.id}")
         if server.status not in ("ACTIVE", "ERROR") and not tasks:
             yield f"{server.id} is {server.status}, and has no task"
         ids = [instance.id for instance in server.claimed_instances]
         for instance in server.claimed_instances:
             nics += instance.nics
-            if not cloud.placement.claims.get(instance.id):
+            if not components.placement.claims.get(instance.id):
                 yield f"{server.id} has no claim on {instance.host}"
             for nic in instance.nics:
                 if not (port := ports.get(nic.port_id)) or port.device_id not in ids:
@@ -41,6 +43,6 @@ def servers(cloud: Cloud) -> Iterator[str]:
         if port.device_owner == DEVICE_OWNER and port.id not in attached:
             yield f"the port {port.name or port.id} belongs to no server"
     wanted = {(nic.request.floating_ip, nic.port_id) for nic in nics}
-    for floating in cloud.ports.floating_ips.all():
+    for floating in components.ports.floating_ips.all():
         if floating.port_id and (floating.id, floating.port_id) not in wanted:
             yield f"the floating IP {floating.floating_ip_address} leads to no server that wants it"

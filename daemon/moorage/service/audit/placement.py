@@ -3,22 +3,22 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from moorage.components import Cloud
+from moorage.components import Components
 from moorage.placement.filters.resources import ResourceFilter
 from moorage.placement.records import Claim
 from moorage.placement.scheduler import RESOURCES
 
 
-def _claims_by_host(cloud: Cloud) -> dict[str, list[Claim]]:
+def _claims_by_host(components: Components) -> dict[str, list[Claim]]:
     claims = defaultdict(list)
-    for claim in cloud.placement.claims.all():
+    for claim in components.placement.claims.all():
         claims[claim.host_id].append(claim)
     return claims
 
 
-def use(cloud: Cloud) -> Iterator[str]:
+def use(components: Components) -> Iterator[str]:
     """Checks that each host's usage equals its report plus the claims that it does not list."""
-    placement, claims = cloud.placement, _claims_by_host(cloud)
+    placement, claims = components.placement, _claims_by_host(components)
     for host_id in claims.keys() - placement.hosts.by_id.keys():
         yield f"{claims[host_id][0].id} is claimed on {claims[host_id][0].host}, which is no host"
     for host in placement.hosts.all():
@@ -31,11 +31,11 @@ def use(cloud: Cloud) -> Iterator[str]:
                 yield f"{host.host} counts {value:g} {field}, but its report and claims make {due}"
 
 
-def capacity(cloud: Cloud) -> Iterator[str]:
+def capacity(components: Components) -> Iterator[str]:
     """Checks that a host's unforced claims alone fit under each limit that a filter enforces."""
-    placement, scheduler = cloud.placement, cloud.placement.scheduler
+    placement, scheduler = components.placement, components.placement.scheduler
     enforced = {f.ratio_name for f in scheduler.filters if isinstance(f, ResourceFilter)}
-    for host_id, claims in _claims_by_host(cloud).items():
+    for host_id, claims in _claims_by_host(components).items():
         if host := placement.hosts.get(host_id):
             limits = scheduler.limits(placement.cluster, host_id)
             for field, total, ratio, limit in RESOURCES:
@@ -44,12 +44,12 @@ def capacity(cloud: Cloud) -> Iterator[str]:
                     yield f"{host.host} has {claimed} {field} claimed of {limits[limit]:g}"
 
 
-def groups(cloud: Cloud) -> Iterator[str]:
+def groups(components: Components) -> Iterator[str]:
     """Checks that the unforced claims of each group's members obey the group's policy."""
     placed: dict[str, Counter[str]] = defaultdict(Counter)
-    for claim in cloud.placement.claims.all():
+    for claim in components.placement.claims.all():
         if claim.group and not claim.forced:
             placed[claim.group][claim.host] += 1
-    for group in cloud.placement.groups.all():
+    for group in components.placement.groups.all():
         if breach := group.breach(placed[group.id]):
             yield breach

@@ -1,6 +1,6 @@
 """The RPC methods. Each public method of an endpoint is one, and its signature is its schema."""
 
-from moorage.components import Cloud
+from moorage.components import Components
 from moorage.db.leadership import Membership
 from moorage.messaging.methods import Method, methods_of
 from moorage.service.endpoints.agents import AgentsEndpoint
@@ -12,15 +12,15 @@ from moorage.service.endpoints.routers import RoutersEndpoint
 from moorage.service.endpoints.servers import ServersEndpoint
 
 
-def methods(cloud: Cloud, membership: Membership) -> dict[str, Method]:
+def methods(components: Components, membership: Membership) -> dict[str, Method]:
     return methods_of(
         [
-            DaemonEndpoint(cloud, membership),
-            AgentsEndpoint(cloud),
-            PlacementEndpoint(cloud),
-            RoutersEndpoint(cloud),
-            MaintenanceEndpoint(cloud),
-            ServersEndpoint(cloud),
-            QueuesEndpoint(cloud),
+            DaemonEndpoint(components, membership),
+            AgentsEndpoint(components),
+            PlacementEndpoint(components),
+            RoutersEndpoint(components),
+            MaintenanceEndpoint(components),
+            ServersEndpoint(components),
+            QueuesEndpoint(components),
         ]
     )

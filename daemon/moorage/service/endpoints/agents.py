@@ -1,7 +1,7 @@
 """The RPC methods for agents."""
 
 from moorage.agents.records import AgentFilters, AgentState
-from moorage.components import Cloud
+from moorage.components import Components
 from moorage.db.transaction import Transaction
 from moorage.messaging.methods import heartbeat, listing
 from moorage.records import Json
@@ -10,8 +10,8 @@ from moorage.records import Json
 class AgentsEndpoint:
     """Agents"""
 
-    def __init__(self, cloud: Cloud) -> None:
-        self._agents = cloud.agents
+    def __init__(self, components: Components) -> None:
+        self._agents = components.agents
 
     @heartbeat
     def report_state(

@@ -1,6 +1,6 @@
 """The RPC methods about the daemons themselves."""
 
-from moorage.components import Cloud
+from moorage.components import Components
 from moorage.db.leadership import Membership
 from moorage.db.transaction import Transaction
 from moorage.messaging.methods import heartbeat, own_snapshot
@@ -13,8 +13,8 @@ from moorage.service.monitoring import status
 class DaemonEndpoint:
     """The daemon"""
 
-    def __init__(self, cloud: Cloud, membership: Membership) -> None:
-        self._cloud, self._membership = cloud, membership
+    def __init__(self, components: Components, membership: Membership) -> None:
+        self._components, self._membership = components, membership
 
     def ping(self) -> str:
         """Checks that a daemon is ready. Returns its id."""
@@ -26,13 +26,13 @@ class DaemonEndpoint:
 
     def show_status(self) -> Json:
         """Sums up the cloud. Returns `{daemons, zones, agents, tasks, stuck: [{what, why}]}`."""
-        return status.status(self._cloud, self._membership)
+        return status.status(self._components, self._membership)
 
     @own_snapshot
     def audit(self) -> list[Json]:
         """Checks the records' invariants and this daemon's cache. Returns `[{rule, breach}]`."""
-        store = self._cloud.store
-        return stale_records(store) + store.on_snapshot(lambda: audit.breaches(self._cloud))
+        store = self._components.store
+        return stale_records(store) + store.on_snapshot(lambda: audit.breaches(self._components))
 
     @heartbeat
     def probe(self, tx: Transaction, number: int) -> None:

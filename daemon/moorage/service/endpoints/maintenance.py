@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 
 from moorage.agents.records import L3
-from moorage.components import Cloud
+from moorage.components import Components
 from moorage.db.transaction import Transaction
 from moorage.messaging.methods import listing, long_read
 from moorage.records import Json
@@ -16,11 +16,11 @@ AboveZero = Annotated[float, msgspec.Meta(ge=1e-6, le=1e9)]
 class MaintenanceEndpoint:
     """Failover and maintenance"""
 
-    def __init__(self, cloud: Cloud) -> None:
-        self._agents, self._scheduling = cloud.agents, cloud.scheduling
-        self._maintenance, self._failover = cloud.maintenance, cloud.failover
-        self._origins = cloud.origins
-        self._is_copy = cloud.neutron_watch is not None  # then the bindings may be out of date
+    def __init__(self, components: Components) -> None:
+        self._agents, self._scheduling = components.agents, components.scheduling
+        self._maintenance, self._failover = components.maintenance, components.failover
+        self._origins = components.origins
+        self._is_copy = components.neutron_watch is not None  # then the bindings may be out of date
 
     def delete_agent(self, tx: Transaction, agent_id: str) -> None:
         """Deletes an agent, and schedules its routers elsewhere."""

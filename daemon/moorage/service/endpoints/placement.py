@@ -5,7 +5,7 @@ from typing import Annotated
 
 import msgspec
 
-from moorage.components import Cloud
+from moorage.components import Components
 from moorage.db.transaction import Transaction
 from moorage.messaging.methods import listing, long_read
 from moorage.openstack.nova import agreement
@@ -19,9 +19,9 @@ from moorage_rpc.exceptions import InvalidRequest
 class PlacementEndpoint:
     """Placement"""
 
-    def __init__(self, cloud: Cloud) -> None:
-        self._placement, self._cluster = cloud.placement, cloud.placement.cluster
-        self._store, self._scheduler = cloud.store, cloud.placement.scheduler
+    def __init__(self, components: Components) -> None:
+        self._placement, self._cluster = components.placement, components.placement.cluster
+        self._store, self._scheduler = components.store, components.placement.scheduler
 
     def update_inventory(
         self,

@@ -1,6 +1,6 @@
 """The RPC methods for queues, modules and packages."""
 
-from moorage.components import Cloud
+from moorage.components import Components
 from moorage.db.transaction import Transaction
 from moorage.messaging.methods import listing
 from moorage.records import Json, Name, Positive
@@ -9,8 +9,8 @@ from moorage.records import Json, Name, Positive
 class QueuesEndpoint:
     """Queues, modules and packages"""
 
-    def __init__(self, cloud: Cloud) -> None:
-        self._queues, self._modules = cloud.queues, cloud.modules
+    def __init__(self, components: Components) -> None:
+        self._queues, self._modules = components.queues, components.modules
 
     @listing
     def list_queues(self, limit: Positive = 10_000) -> list[Json]:

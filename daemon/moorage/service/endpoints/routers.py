@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from moorage.agents.records import COMPUTE, L3, Agent
-from moorage.components import Cloud
+from moorage.components import Components
 from moorage.db.transaction import Transaction
 from moorage.messaging.methods import heartbeat, listing
 from moorage.records import Json, Positive
@@ -20,10 +20,10 @@ NewRouters = Annotated[list[RouterSpec], msgspec.Meta(max_length=100_000)]
 class RoutersEndpoint:
     """Routers"""
 
-    def __init__(self, cloud: Cloud) -> None:
-        self._routers, self._scheduling = cloud.routers, cloud.scheduling
-        self._agents, self._origins = cloud.agents, cloud.origins
-        self._get, self._hosts = cloud.routers.get, cloud.routers.bindings.hosts
+    def __init__(self, components: Components) -> None:
+        self._routers, self._scheduling = components.routers, components.scheduling
+        self._agents, self._origins = components.agents, components.origins
+        self._get, self._hosts = components.routers.get, components.routers.bindings.hosts
 
     def create_routers(self, tx: Transaction, routers: NewRouters) -> list[Json]:
         """Stores and schedules routers; a repeat is no error. Returns `[{id, hosts}]`."""

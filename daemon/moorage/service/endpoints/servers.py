@@ -1,6 +1,6 @@
 """The RPC methods for networks, ports, floating IPs and servers."""
 
-from moorage.components import Cloud
+from moorage.components import Components
 from moorage.db.transaction import Transaction
 from moorage.messaging.methods import listing
 from moorage.networks.records import NetworkSpec, PortSpec
@@ -13,9 +13,13 @@ from moorage.service.endpoints.paging import page
 class ServersEndpoint:
     """Networks and servers"""
 
-    def __init__(self, cloud: Cloud) -> None:
-        self._networks, self._ports, self._servers = cloud.networks, cloud.ports, cloud.servers
-        self._stacks = cloud.stacks
+    def __init__(self, components: Components) -> None:
+        self._networks, self._ports, self._servers = (
+            components.networks,
+            components.ports,
+            components.servers,
+        )
+        self._stacks = components.stacks
 
     def create_network(self, tx: Transaction, network: NetworkSpec) -> Json:
         """Creates a network with its subnets; a repeat by id is no error. Returns the network."""

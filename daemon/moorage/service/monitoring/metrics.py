@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 
 from moorage.agents.records import COMPUTE, L3
 from moorage.agents.silence import Doubt
-from moorage.components import Cloud
+from moorage.components import Components
 from moorage.db import outbox
 from moorage.db.leadership import Membership
 from moorage.db.store import DatabaseUnavailable
@@ -25,8 +25,8 @@ _REFUSED = "scheduler.select_destinations.error"
 
 
 class Metrics(Collector):
-    def __init__(self, cloud: Cloud, membership: Membership, health: Health) -> None:
-        self._cloud, self._membership, self._health = cloud, membership, health
+    def __init__(self, components: Components, membership: Membership, health: Health) -> None:
+        self._components, self._membership, self._health = components, membership, health
         self.registry = registry = prometheus_client.CollectorRegistry()
         prometheus_client.ProcessCollector(registry=registry)
         registry.register(self)
@@ -50,7 +50,7 @@ class Metrics(Collector):
         )
         for event in EVENTS:  # from zero, so that the first of a kind is an increase
             self._events.labels(event)
-        cloud.store.on_commit(self._count_events)
+        components.store.on_commit(self._count_events)
 
     def count_request(self, method: str, outcome: str, seconds: float) -> None:
         self._requests.labels(method, outcome).inc()
@@ -69,8 +69,8 @@ class Metrics(Collector):
         )
         gauges = []
         # A scrape that hung would lose the counters too.
-        if not (problems["database"] or self._cloud.store.stalled_for() > 1):
-            with contextlib.suppress(DatabaseUnavailable), self._cloud.store.reading():
+        if not (problems["database"] or self._components.store.stalled_for() > 1):
+            with contextlib.suppress(DatabaseUnavailable), self._components.store.reading():
                 gauges = [*self._of_agents(), *self._of_work()]
         yield from gauges
 
@@ -82,17 +82,19 @@ class Metrics(Collector):
                     self.count_refusal(message.payload["filter"])
 
     def _of_agents(self) -> Iterator[GaugeMetricFamily]:
-        cloud = self._cloud
-        agents = {kind: cloud.agents.of_type(kind) for kind in (L3, COMPUTE)}
+        components = self._components
+        agents = {kind: components.agents.of_type(kind) for kind in (L3, COMPUTE)}
         counts: dict[str, float] = {kind: len(each) for kind, each in agents.items()}
         yield _gauge("agents", "Agents, dead or alive.", counts, "agent_type")
         counts = {kind: sum(not a.alive for a in each) for kind, each in agents.items()}
         yield _gauge("dead_agents", "Agents that have been declared dead.", counts, "agent_type")
-        held = sum(not a.alive and bool(cloud.routers.bindings.on_host[a.host]) for a in agents[L3])
+        held = sum(
+            not a.alive and bool(components.routers.bindings.on_host[a.host]) for a in agents[L3]
+        )
         yield _number("held_failovers", "Dead L3 agents that still have routers.", held)
-        causes = {hold.cause for hold in cloud.failover.holds().values()}
-        causes |= {Cause.PAUSE} if cloud.failover.long_pause() else set()
-        doubts = set(map(cloud.agents.obstacle, cloud.agents.proofs.all()))
+        causes = {hold.cause for hold in components.failover.holds().values()}
+        causes |= {Cause.PAUSE} if components.failover.long_pause() else set()
+        doubts = set(map(components.agents.obstacle, components.agents.proofs.all()))
         yield _gauge(
             "failover_blocked",
             "1 for each reason that holds a dead agent's routers, or that has kept failover from "
@@ -100,19 +102,19 @@ class Metrics(Collector):
             {reason: reason in causes | doubts for reason in (*Cause, *Doubt)},
             "reason",
         )
-        foreign = len(cloud.origins.held_hosts())
+        foreign = len(components.origins.held_hosts())
         yield _number("foreign_agents", "L3 agents that run another database's routers.", foreign)
-        unbound = len(cloud.routers.waiting)
+        unbound = len(components.routers.waiting)
         yield _number("unbound_routers", "Routers that wait for an agent.", unbound)
 
     def _of_work(self) -> Iterator[GaugeMetricFamily]:
-        store, proofs = self._cloud.store, self._cloud.agents.proofs.all()
+        store, proofs = self._components.store, self._components.agents.proofs.all()
         yield _number("leader", "1 if this daemon leads.", self._membership.leads())
         is_in_doubt = any(proof.doubt for proof in proofs)
         yield _number("heartbeats_in_doubt", "1 while silence is no proof of death.", is_in_doubt)
         lag = outbox.lag(store.database.connection, store.now + store.skew)
         yield _number("outbox_lag_seconds", "The age of the oldest unsent notification.", lag)
-        queues = self._cloud.kept_notifications.queues.all()
+        queues = self._components.kept_notifications.queues.all()
         yield _gauge(
             "notification_backlog",
             "A notification queue's depth while that is at its limit or past it, and else 0.",
@@ -128,7 +130,7 @@ class Metrics(Collector):
 
         # By the name's first part, since every server and host has a queue of its own.
         kinds: dict[str, list[Task]] = collections.defaultdict(list, main=[])
-        for task in self._cloud.queues.records.all():
+        for task in self._components.queues.records.all():
             kinds[task.queue.partition("/")[0]].append(task)
         depth = {kind: len(tasks) for kind, tasks in kinds.items()}
         yield _gauge("queue_tasks", "Tasks, running or waiting.", depth, "queue")

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator
 
 from moorage.agents.records import L3
-from moorage.components import Cloud
+from moorage.components import Components
 from moorage.db import outbox
 from moorage.db.leadership import Membership
 from moorage.messaging.amqp.notification_queue import describe_backlog
@@ -29,61 +29,61 @@ def daemons(membership: Membership) -> list[Json]:
     ]
 
 
-def status(cloud: Cloud, membership: Membership) -> Json:
-    placement, bindings = cloud.placement, cloud.routers.bindings
+def status(components: Components, membership: Membership) -> Json:
+    placement, bindings = components.placement, components.routers.bindings
     agents = [
         {"host": agent.host, "alive": agent.alive, "open": agent.admin_state_up}
         | {"routers": len(bindings.on_host[agent.host])}
-        for agent in sorted(cloud.agents.of_type(L3), key=lambda agent: agent.host)
+        for agent in sorted(components.agents.of_type(L3), key=lambda agent: agent.host)
     ]
     return {
         "daemons": daemons(membership),
         "zones": capacity.use_by_zone(placement.cluster, placement.scheduler.policy.default_zone),
         "agents": agents,
-        "tasks": len(cloud.queues.records.all()),
-        "stuck": [{"what": what, "why": why} for what, why in _stuck(cloud, membership)],
+        "tasks": len(components.queues.records.all()),
+        "stuck": [{"what": what, "why": why} for what, why in _stuck(components, membership)],
     }
 
 
-def _stuck(cloud: Cloud, membership: Membership) -> Iterator[tuple[str, str]]:
-    now = cloud.store.now
+def _stuck(components: Components, membership: Membership) -> Iterator[tuple[str, str]]:
+    now = components.store.now
     if not membership.leader():
         yield "queues and failover", "no daemon leads"
-    for proof in cloud.agents.proofs.all():
-        doubt = cloud.agents.obstacle(proof) or proof.doubt
+    for proof in components.agents.proofs.all():
+        doubt = components.agents.obstacle(proof) or proof.doubt
         if (age := now - proof.checked_at) > _PATIENCE_SECONDS + proof.interval:
             yield f"the check of {proof.id}", f"it last succeeded {age:.0f} s ago"
         elif doubt:
             yield f"the check of {proof.id}", f"silence does not count: {doubt.describe()}"
-    if cloud.failover.long_pause():
+    if components.failover.long_pause():
         yield "failover", "it is paused; `moorage failover resume` ends that"
-    taskless = [(h, w) for h, w in cloud.failover.holds().items() if w.cause in _TASKLESS]
+    taskless = [(h, w) for h, w in components.failover.holds().items() if w.cause in _TASKLESS]
     for host, hold in taskless[:_LISTED]:
         yield f"failover/{host}", f"waits for {hold.waiting_for}"
-    lag = outbox.lag(cloud.store.database.connection, now + cloud.store.skew)
+    lag = outbox.lag(components.store.database.connection, now + components.store.skew)
     if lag > _PATIENCE_SECONDS:
         yield "notifications", f"the oldest has waited {lag:.0f} s for the broker"
 
-    for queue in cloud.kept_notifications.queues.all():
+    for queue in components.kept_notifications.queues.all():
         if queue.backlog:
             why = describe_backlog(queue.backlog, queue.has_listener)
             yield f"the queue {queue.id}", f"{why}; {queue.dropped} have been dropped"
-    if hosts := cloud.origins.held_hosts():
+    if hosts := components.origins.held_hosts():
         yield f"{len(hosts)} L3 agents without a sync", f"{hosts[0]} {HELD}"
 
-    tasks = [task for task in cloud.queues.records.all() if _is_stuck(task, now)]
+    tasks = [task for task in components.queues.records.all() if _is_stuck(task, now)]
     for task in heapq.nsmallest(_LISTED, tasks, key=lambda task: task.created_at):
         failure = f"failure {task.failures}: {task.last_error}"
         yield task.queue, f"waits for {task.waiting_for}" if task.waiting_for else failure
     if len(tasks) > _LISTED:
         yield f"{len(tasks) - _LISTED} more tasks", "see `moorage queue list`"
 
-    yield from itertools.islice(cloud.modules.left_behind(), _LISTED)
+    yield from itertools.islice(components.modules.left_behind(), _LISTED)
 
     # Neutron binds a router only once it has a port, so there this is no trouble.
-    if not cloud.neutron_watch and (ids := cloud.routers.waiting):
+    if not components.neutron_watch and (ids := components.routers.waiting):
         yield f"{len(ids)} routers without an agent", f"see `moorage router why {min(ids)}`"
-    if failed := [each for each in cloud.servers.records.all() if each.status == "ERROR"]:
+    if failed := [each for each in components.servers.records.all() if each.status == "ERROR"]:
         first = min(failed, key=lambda server: server.id)
         yield f"{len(failed)} servers in ERROR", f"{first.id}: {first.fault}"
 
