@@ -11,7 +11,7 @@ import sqlalchemy
 
 import moorage.conf
 from moorage.cli.main import Moorage
-from moorage.components import Cloud
+from moorage.components import Components
 from moorage.db import engine, schema
 from moorage.db.database import Database
 from moorage.db.leadership import Membership
@@ -59,18 +59,18 @@ def one_line(text):
 
 
 @contextlib.contextmanager
-def empty_cloud():
+def empty_daemon():
     conf = moorage.conf.new()
     conf([], default_config_files=[])
     with tempfile.TemporaryDirectory() as folder:
         source = engine.create_engine(sqlalchemy.make_url(f"sqlite:///{folder}/moorage.sqlite"))
         schema.sync(source)
         with contextlib.closing(Store(Database(source))) as store:
-            yield Cloud(store, conf), Membership(store, "", "")
+            yield Components(store, conf), Membership(store, "", "")
 
 
 def methods():
-    with empty_cloud() as parts:
+    with empty_daemon() as parts:
         served = endpoints.methods(*parts).values()
     yield "# RPC methods\n\n[Calling moorage](../extending/rpc.md) says how to reach them."
     for endpoint, group in itertools.groupby(served, lambda method: method.function.__self__):
@@ -123,10 +123,10 @@ def notifications():
 
 
 def metric_families():
-    with empty_cloud() as (cloud, membership):
-        health = Health(membership, cloud.agents, [], {})
+    with empty_daemon() as (components, membership):
+        health = Health(membership, components.agents, [], [])
         health.note_renewal()
-        served = Metrics(cloud, membership, health)
+        served = Metrics(components, membership, health)
         served.count_request("ping", "ok", 0)
         served.count_refusal("RamFilter")
         families = [each for each in served.registry.collect() if each.name.startswith("moorage")]

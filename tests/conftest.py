@@ -6,6 +6,9 @@ import sqlalchemy
 
 from tests.harness import App
 
+pytest.register_assert_rewrite(
+    "tests.openstack.servers.rig", "tests.openstack.servers.scenarios", "tests.servers.rig"
+)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 

@@ -1,4 +1,4 @@
-"""The daemon's rooms and dispatcher on a real database, with no thread, broker or real clock."""
+"""The daemon's components on a real database, with no thread, broker or real clock."""
 
 import json
 import uuid
@@ -13,7 +13,7 @@ from moorage.db.leadership import Membership
 from moorage.db.store import Store
 from moorage.messaging import wire
 from moorage.messaging.dispatcher import Dispatcher
-from moorage.openstack.l3_agents.mode import NeutronAgents
+from moorage.openstack import modes
 from moorage.queues.runner import Runner
 from moorage.service import endpoints
 from moorage_rpc import exceptions
@@ -78,9 +78,12 @@ class App:
         self.store = InlineStore(self.database)
         self.components, self.runner = Components(self.store, self.conf, compute), None
         self.membership = Membership(self.store, uuid.uuid4().hex, "test")
-        self.neutron_agents = NeutronAgents(self.conf, self.components)
+        if self.conf.l3.serve_neutron_agents:  # that mode insists on a broker, which is never used
+            self.conf.set_default("transport_url", "rabbit://unused.invalid/")
+        self.modes = modes.build(self.conf)
+        apis = modes.attach(self.modes, self.components).apis
         methods = endpoints.methods(self.components, self.membership)
-        self.dispatcher = Dispatcher(self.store, methods, self.neutron_agents.apis)
+        self.dispatcher = Dispatcher(self.store, methods, apis)
 
     def deliver(self, *bodies):
         """Applies messages as one batch, and gives their outcomes."""

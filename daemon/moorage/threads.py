@@ -9,13 +9,12 @@ from oslo_log import log
 
 from moorage.db.leadership import LeadershipLost
 from moorage.db.store import DatabaseUnavailable, WriteConflict
-from moorage.messaging.amqp.admission import OtherDatabase
 from moorage_rpc.exceptions import CloudUnreachable
 from moorage_rpc.rabbit import link
 
 LOG = log.getLogger(__name__)
 
-_OUTAGES = (DatabaseUnavailable, OtherDatabase, CloudUnreachable, *link.ERRORS)
+_OUTAGES = (DatabaseUnavailable, CloudUnreachable, *link.ERRORS)
 _RECOVERED_SECONDS = 13.0  # longer than any one try that fails by a timeout
 _FAILING_SECONDS = 15.0
 

@@ -13,7 +13,8 @@ import oslo_messaging
 import pytest
 from oslo_config import cfg
 
-from moorage.openstack.nova.mode import NovaService
+from moorage.openstack.mode import Additions
+from moorage.openstack.nova.mode import NovaMode
 from tests.harness import host
 from tests.integration import services
 from tests.integration.peers import L3Agent, Listener
@@ -148,7 +149,9 @@ def test_novas_requests_are_answered_under_kollas_options(strict, tmp_path, app,
         for name, value in kolla(strict)["oslo_messaging_rabbit"].items():
             if name in conf.oslo_messaging_rabbit:
                 conf.set_override(name, value, "oslo_messaging_rabbit")
-        service = threading.Thread(target=NovaService(conf, app.store).run, args=[stop])
+        mode = NovaMode(conf)
+        mode.attach(app.components, Additions())
+        service = threading.Thread(target=mode.run, args=[stop])
         service.start()
         target = oslo_messaging.Target("nova", "scheduler", version="4.5")
         conductor = oslo_messaging.get_rpc_client(transport, target, timeout=30)

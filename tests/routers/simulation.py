@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import random
+import types
 
 import sqlalchemy as sa
 
@@ -11,6 +12,7 @@ from moorage.agents.records import L3, AgentState
 from moorage.agents.registry import Agents
 from moorage.db.database import Head
 from moorage.db.store import DatabaseUnavailable, Store
+from moorage.failover.pause import Pause
 from moorage.networks.ipam import Networks
 from moorage.networks.ports import Ports
 from moorage.queues.queues import Queues
@@ -35,6 +37,7 @@ class MemoryDatabase:
 
     def __init__(self, on_commit):
         self.head_read_at = 0
+        self.session = types.SimpleNamespace(answered_at=0.0)
         self.now, self.is_up, self._on_commit = 1000.0, True, on_commit
         self._revision = self._sequence = 0
         self._tables, self._written = collections.defaultdict(dict), None
@@ -61,7 +64,7 @@ class MemoryDatabase:
                     del self._tables[records.table][key]
             self._on_commit(tx)
 
-    def rollback(self):
+    def rollback(self, error=None):
         self._written = None
 
     abandon = disconnect = rollback
@@ -75,7 +78,8 @@ class Daemon:
         self.routers = routers = Routers(store, conf, agents, networks, Ports(networks))
         self.scheduling = Scheduling(conf, agents, routers)
         self.maintenance = Maintenance(agents, routers, self.queues)
-        self.failover = Failover(store, conf, agents, routers, self.queues, fence)
+        self.pause = Pause(store)
+        self.failover = Failover(conf, agents, routers, self.queues, self.pause, fence)
         self.runner, self.rounds, self.working = Runner(self.queues), Rounds(0), []
         self.listening_since = self.settled_at = database.now
         self._listening = store.listening(self.runner.on_commit)

@@ -1,7 +1,7 @@
 import pytest
 
 from moorage.routers.drivers import LeastRoutersScheduler
-from moorage.routers.failover import MOVES_PER_COMMIT
+from moorage.routers.movers import MOVES_PER_COMMIT
 from moorage_rpc.exceptions import Conflict
 
 

@@ -1,8 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.servers.rig")
-
-from tests.servers.rig import Site  # noqa: E402
+from tests.servers.rig import Site
 
 
 @pytest.fixture

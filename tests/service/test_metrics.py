@@ -9,7 +9,7 @@ from tests.routers.watch import Watch
 def health(app):
     with app.store.writing() as tx:
         app.membership.renew(tx, session=None)
-    found = Health(app.membership, app.components.agents, ["heartbeats"], {})
+    found = Health(app.membership, app.components.agents, ["heartbeats"], [])
     found.note_renewal()
     return found
 

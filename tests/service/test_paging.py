@@ -8,7 +8,7 @@ from tests.furnished import furnish
 def test_the_client_joins_pages_into_the_whole_list(app, monkeypatch, kind):
     furnish(app).call("create_floating_ip", network="public")
     monkeypatch.setattr(client, "_PAGE_SIZE", 1)
-    monkeypatch.setattr(client.oslo_messaging, "get_rpc_client", lambda *_, **__: None)
+    monkeypatch.setattr(client, "_new_client", lambda *_, **__: None)
     monkeypatch.setattr(typed := client.Client(None), "call", app.call)
     whole = app.call(f"list_{kind}")
     assert len(whole) > 1

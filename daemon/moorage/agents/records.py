@@ -47,6 +47,11 @@ class Agent(Record, frozen=True):
     enabled_in_neutron: bool | None = None  # None: it reports to moorage, not to a neutron-server
     holds_foreign_routers: bool = False  # runs another database's routers, so it may not sync
 
+    @property
+    def is_mirrored(self) -> bool:
+        """Whether this is a copy of another service's record."""
+        return self.enabled_in_neutron is not None
+
 
 class Heartbeat(Record, frozen=True):
     """An agent's last heartbeat. It is stored apart, so that each one is only a small write."""

@@ -40,7 +40,7 @@ class Agents:
         self._by_host = self.records.index(lambda agent: (agent.agent_type, agent.host))
         self._by_type = self.records.index(lambda agent: agent.agent_type)
         self._default_zone: str = conf.default_availability_zone
-        self._is_beside_neutron: bool = conf.neutron_scheduler.enabled
+        self._refusals: dict[AgentType, str] = {}
         self._reactions: list[Reaction] = []
         self.down_time: dict[AgentType, float] = {
             L3: conf.agent_down_time,
@@ -50,6 +50,10 @@ class Agents:
     def on_change(self, reaction: Reaction) -> None:
         """Registers a callback for each new or changed agent. It runs in that transaction."""
         self._reactions.append(reaction)
+
+    def refuse_reports(self, agent_type: AgentType, refusal: str) -> None:
+        """Refuses the heartbeats of agents that report to another service."""
+        self._refusals[agent_type] = refusal
 
     def get(self, agent_id: str) -> Agent:
         if agent := self.records.get(agent_id):
@@ -80,8 +84,8 @@ class Agents:
         self, tx: Transaction, state: AgentState, is_held: bool = False
     ) -> Literal["new", "alive", "revived"]:
         """Records a heartbeat. With `is_held`, a new agent is given no routers."""
-        if self._is_beside_neutron and state.agent_type == L3:
-            raise InvalidRequest("L3 agents report to Neutron ([neutron_scheduler] enabled)")
+        if refusal := self._refusals.get(state.agent_type):
+            raise InvalidRequest(refusal)
         old = self.find(state.agent_type, state.host)
         zone = state.availability_zone or self._default_zone
         configurations = state.configurations or Configurations()
@@ -133,7 +137,7 @@ class Agents:
         for agent_type, down_time in self.down_time.items():
             dead_before = proof.dead_before(down_time)
             for agent in [a for a in self.of_type(agent_type) if self.last_heard(a) <= dead_before]:
-                if agent.alive and agent.enabled_in_neutron is None:
+                if agent.alive and not agent.is_mirrored:
                     silence = tx.now - self.last_heard(agent)
                     LOG.warning(
                         "%s on %s is dead: silent for %d s", agent_type, agent.host, silence

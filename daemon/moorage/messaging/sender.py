@@ -19,6 +19,7 @@ from moorage.db.store import retried_on_conflict
 from moorage.messaging import wire
 from moorage.messaging.amqp.notification_queue import QueueDelivery
 from moorage.messaging.amqp.publisher import Publisher
+from moorage.messaging.amqp.topology import QueueTopology
 from moorage.messaging.transports import Outlet
 from moorage_rpc.exceptions import InvalidConfiguration
 from moorage_rpc.rabbit import broker
@@ -57,14 +58,18 @@ def _repeat(send_some: Callable[[], bool], news: threading.Event, term: Term) ->
 
 class Sender:
     def __init__(
-        self, conf: cfg.ConfigOpts, new_outlet: Callable[[], Outlet], kept: KeptNotifications
+        self,
+        conf: cfg.ConfigOpts,
+        new_outlet: Callable[[], Outlet],
+        kept: KeptNotifications,
+        topology: QueueTopology,
     ) -> None:
         options = conf.oslo_messaging_notifications
         self._exchange: str = conf.control_exchange
         self._publisher_id = f"moorage.{conf.host}"
         self._kept, self._limit = kept, conf.limits.unread_notifications
         # Stock agents may be given moorage's exchange, and publish on it.
-        self._owns_exchange = self._exchange == EXCHANGE and not conf.l3.serve_neutron_agents
+        self._owns_exchange = self._exchange == EXCHANGE and not topology.borrowed
         self._new_outlet = new_outlet
         self._own_broker: broker.Broker | None = None
         self._casts_through = 0

@@ -1,4 +1,51 @@
-"""What `moorage doctor` reports."""
+"""The interface of a mode: one way in which moorage works with another OpenStack service."""
 
-# What was looked at; ok, note, or a word for what is wrong; and a sentence.
+import dataclasses
+import threading
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+from oslo_config import cfg
+
+from moorage.components import Components
+from moorage.db.leadership import Term
+from moorage.messaging.amqp.topology import OWN_QUEUE, QueueTopology
+from moorage.messaging.methods import Api
+from moorage.placement.policy import Policy
+
+# What was examined; `ok`, `note`, or a word for what is wrong; and a sentence.
 Finding = tuple[str, str, str]
+
+
+@dataclasses.dataclass
+class Additions:
+    """What the modes add to a daemon. Each mode fills in the fields that it needs."""
+
+    topology: QueueTopology = OWN_QUEUE
+    # The RPC methods of each borrowed queue.
+    apis: dict[str, Api] = dataclasses.field(default_factory=dict)
+    # By name, the work that only the leader runs, and the work that every daemon runs.
+    duties: dict[str, Callable[[Term], None]] = dataclasses.field(default_factory=dict)
+    threads: dict[str, Callable[[threading.Event], None]] = dataclasses.field(default_factory=dict)
+    # The names of the periodic checks that health expects of the leader.
+    checks: list[str] = dataclasses.field(default_factory=list)
+    # Parts of the health report, each with a function that returns its problem or None.
+    health: list[tuple[str, Callable[[], str | None]]] = dataclasses.field(default_factory=list)
+    # The policies whose weighers a reload replaces.
+    policies: list[Policy] = dataclasses.field(default_factory=list)
+    # Whether some requests can be served while another database's daemon holds moorage's queue.
+    serves_without_own_queue: bool = False
+    # The daemon sets this. It takes a request's method, its verdict and its seconds.
+    count_request: Callable[[str, str, float], None] = lambda *_: None
+
+
+class Mode(Protocol):
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        """Raises `InvalidConfiguration` if the mode cannot run. It contacts no service."""
+
+    def attach(self, components: Components, additions: Additions) -> None:
+        """Joins the mode to a daemon that has not started yet."""
+
+    @staticmethod
+    def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
+        """Reports on the other service for `moorage doctor`, and changes nothing."""

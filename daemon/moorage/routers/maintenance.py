@@ -11,7 +11,6 @@ from moorage.queues.records import Done, Job, Keep, Outcome, Wait
 from moorage.records import joined
 from moorage.routers.bindings import DRAIN
 from moorage.routers.move_order import MoveOrders
-from moorage.routers.movers import Mover, StoreMover
 from moorage.routers.queries import Routers
 from moorage.routers.rebalancing import Rebalancing
 from moorage.routers.records import Move, Router
@@ -24,11 +23,9 @@ _BATCHES_PER_SECOND = 10
 class Maintenance:
     """Runs these as tasks. Each batch is planned afresh, so a restart loses nothing."""
 
-    def __init__(
-        self, agents: Agents, routers: Routers, queues: Queues, mover: Mover | None = None
-    ) -> None:
+    def __init__(self, agents: Agents, routers: Routers, queues: Queues) -> None:
         self._agents, self._routers, self._queues = agents, routers, queues
-        self._bindings, self._mover = routers.bindings, mover or StoreMover(routers.bindings)
+        self._bindings = routers.bindings
         self._bound_order = MoveOrders(routers, self._rank)
         self._departed_order = MoveOrders(routers, of_departures=True)
         queues.register("Drain", self._drain)
@@ -52,7 +49,9 @@ class Maintenance:
 
     def plan_drain(self, host: str) -> Iterator[Move]:
         planner = self._routers.planner()
-        yield from self._bound_order.moves(host, planner, planner.vacate, self._mover.is_free)
+        yield from self._bound_order.moves(
+            host, planner, planner.vacate, self._routers.mover.is_free
+        )
 
     def plan_restore(self, host: str) -> Iterator[Move]:
         planner = self._routers.planner(opened=host)
@@ -67,10 +66,12 @@ class Maintenance:
             went_to = self._bindings.departures.by_id[joined(host, router.id)].target
             return planner.move(router, went_to if went_to in bound else bound[-1], bound, [host])
 
-        yield from self._departed_order.moves(host, planner, bring_back, self._mover.is_free)
+        yield from self._departed_order.moves(
+            host, planner, bring_back, self._routers.mover.is_free
+        )
 
     def plan_rebalance(self) -> Iterator[Move]:
-        return Rebalancing(self._routers, self._bound_order, self._mover.is_free).moves()
+        return Rebalancing(self._routers, self._bound_order, self._routers.mover.is_free).moves()
 
     def _rank(self, router: Router, host: str) -> int:
         """Ranks standby replicas first, as moving them cuts no traffic, and active ones last."""
@@ -84,15 +85,15 @@ class Maintenance:
 
     def _drain(self, run: Run) -> Steps:
         host = run.task.target
-        yield from self._mover.refresh(run, [host])
+        yield from self._routers.mover.refresh(run, [host])
         if outcome := self._batch(run, self.plan_drain(host), DRAIN):
             return outcome
         if left := len(self._bindings.on_host[host]):
             ids = (each.router_id for each in self._bindings.on_host[host])
-            is_resting = not any(map(self._mover.is_free, ids))
+            is_resting = not any(map(self._routers.mover.is_free, ids))
             lack = "the end of their rest, to move" if is_resting else "an agent that can take"
             return Wait(f"{lack} {left} more routers", _RETRY_SECONDS)
-        return (yield from self._mover.finish_drain(run, host))
+        return (yield from self._routers.mover.finish_drain(run, host))
 
     def _restore(self, run: Run) -> Outcome:
         host = run.task.target
@@ -101,17 +102,19 @@ class Maintenance:
         return self._batch(run, self.plan_restore(host), "restore") or Done()
 
     def _rebalance(self, run: Run) -> Steps:
-        yield from self._mover.refresh(run, [agent.host for agent in self._agents.of_type(L3)])
+        yield from self._routers.mover.refresh(
+            run, [agent.host for agent in self._agents.of_type(L3)]
+        )
         return self._batch(run, self.plan_rebalance(), _REBALANCE) or Done()
 
     def _batch(self, run: Run, plan: Iterator[Move], reason: str) -> Outcome | None:
         """Starts the next moves. Returns None if none is left to start or to wait for."""
-        rate, size = run.task.job.payload["rate"], self._mover.free_slots(run)
+        rate, size = run.task.job.payload["rate"], self._routers.mover.free_slots(run)
         if rate:
             size = min(size, max(1, int(rate / _BATCHES_PER_SECOND)))
         if not (moves := list(itertools.islice(plan, size))):
-            return self._mover.unfinished(run)
-        self._mover.start(run, moves, reason)
+            return self._routers.mover.unfinished(run)
+        self._routers.mover.start(run, moves, reason)
         return Wait(f"its pace of {rate:g} a second", len(moves) / rate) if rate else Keep()
 
     def _stop_if_reversed(self, tx: Transaction, old: Agent | None, new: Agent) -> None:

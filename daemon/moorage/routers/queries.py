@@ -16,9 +16,10 @@ from moorage.records import Json, joined, plain
 from moorage.routers.bindings import Bindings
 from moorage.routers.drivers import BUILT_IN, Plugin
 from moorage.routers.ha_ports import HaPorts
+from moorage.routers.movers import Mover, StoreMover
 from moorage.routers.planner import Planner, Rules
 from moorage.routers.records import Binding, Router, RouterSpec
-from moorage_rpc.exceptions import InvalidConfiguration, RouterNotFound
+from moorage_rpc.exceptions import InvalidConfiguration, InvalidRequest, RouterNotFound
 
 
 def load_rules(conf: cfg.ConfigOpts) -> tuple[str, Rules]:
@@ -44,10 +45,25 @@ class Routers:
         self._is_ha_by_default: bool = conf.l3_ha
         self.records = store.records(tables.routers, Router)
         self.bindings = Bindings(store, self.records, agents, ports, HaPorts(conf, networks, ports))
+        self.mover: Mover = StoreMover(self.bindings)
+        self._refusal: str | None = None
         self._lacking: set[str] = set()
         self.waiting: set[str] = set()  # ids of the unbound routers, except those unbound by hand
         self.records.observe(lambda old, new: self._update_lacking(old or new))
         self.bindings.records.observe(lambda old, new: self._update_lacking(old or new))
+
+    def hand_over(self, mover: Mover, refusal: str) -> None:
+        """Makes another service the owner. `refusal` answers each request to change a router."""
+        self.mover, self._refusal = mover, refusal
+
+    @property
+    def are_mirrored(self) -> bool:
+        """Whether the records are copies of another service's, and so may be out of date."""
+        return self._refusal is not None
+
+    def refuse_if_mirrored(self) -> None:
+        if self._refusal:
+            raise InvalidRequest(self._refusal)
 
     def get(self, router_id: str) -> Router:
         if router := self.records.get(router_id):

@@ -94,14 +94,6 @@ class Departure(Record, frozen=True):
         return joined(self.host, self.router_id)
 
 
-class FailoverHold(Record, frozen=True):
-    """An operator's order that failover shall not act: for one host's outage, or a while."""
-
-    id: str
-    until: float | None = None
-    since: float = 0.0
-
-
 class Move(NamedTuple):
     """A change of binding. Without a source it only binds; without a target it only unbinds."""
 

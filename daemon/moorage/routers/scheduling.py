@@ -41,6 +41,7 @@ class Scheduling:
         self._reactions.append(reaction)
 
     def create(self, tx: Transaction, specs: Sequence[RouterSpec]) -> None:
+        self._routers.refuse_if_mirrored()
         new = []
         for router in map(self._routers.from_spec, specs):
             if (old := self._records.get(router.id)) is None:
@@ -52,6 +53,7 @@ class Scheduling:
             self._bind_missing(tx, new, "created")
 
     def update(self, tx: Transaction, old: Router, fields: Json) -> Router:
+        self._routers.refuse_if_mirrored()
         if fields.get("id", old.id) != old.id:
             raise InvalidRequest("router.id cannot be changed")
         spec = parse(self._routers.view(old) | fields, RouterSpec, "router")
@@ -74,11 +76,13 @@ class Scheduling:
         return router
 
     def delete(self, tx: Transaction, router: Router) -> None:
+        self._routers.refuse_if_mirrored()
         self._bindings.delete_router(tx, router)
         tx.delete(self._records, router.id)
         self._run_reactions(tx, router, None)
 
     def bind_by_hand(self, tx: Transaction, router: Router, agent: Agent) -> None:
+        self._routers.refuse_if_mirrored()
         bound = self._bindings.hosts(router.id)
         if agent.agent_type == L3 and agent.host in bound:
             return
@@ -91,17 +95,20 @@ class Scheduling:
         self._bindings.apply(tx, [Move(router.id, None, agent.host)], "manual")
 
     def unbind_by_hand(self, tx: Transaction, router: Router, agent: Agent) -> None:
+        self._routers.refuse_if_mirrored()
         if agent.agent_type == L3 and agent.host in self._bindings.hosts(router.id):
             tx.update(self._records, router, is_manually_unbound=True)
             self._bindings.apply(tx, [Move(router.id, agent.host, None)], "manual")
 
     def schedule(self, tx: Transaction, router: Router, candidates: Collection[str] | None) -> None:
+        self._routers.refuse_if_mirrored()
         self._allow_scheduling(tx, router)
         self._bind_missing(tx, [router], "requested", self._checked_hosts(candidates))
 
     def reschedule(
         self, tx: Transaction, router: Router, candidates: Collection[str] | None
     ) -> None:
+        self._routers.refuse_if_mirrored()
         bound, among = self._bindings.hosts(router.id), self._checked_hosts(candidates)
         if bound:
             moves = self._moves_from(router, bound, among)
@@ -114,6 +121,7 @@ class Scheduling:
 
     def adopt(self, tx: Transaction, agent: Agent, router_ids: Collection[str] | None) -> list[str]:
         """Binds to a syncing agent the routers that lack one, even those unbound by hand."""
+        self._routers.refuse_if_mirrored()
         planner, moves = self._routers.planner(), []
         for router in self._routers.lacking_agents(router_ids):
             if planned := planner.adopt(router, self._bindings.hosts(router.id), agent.host):
@@ -123,6 +131,7 @@ class Scheduling:
         return [move.router_id for move in moves]
 
     def note_ha_states(self, tx: Transaction, host: str, states: Mapping[str, str]) -> None:
+        self._routers.refuse_if_mirrored()
         for router_id, state in states.items():
             binding = self._bindings.records.get(joined(router_id, host))
             if binding and binding.ha_port_id:
@@ -130,6 +139,7 @@ class Scheduling:
 
     def empty(self, tx: Transaction, host: str) -> None:
         """Moves all routers off an agent that will be deleted, or else leaves them unbound."""
+        self._routers.refuse_if_mirrored()
         planner, routers = self._routers.planner(), self._routers.on_host(host)
         moves = [
             planner.move(router, host, self._bindings.hosts(router.id))
@@ -189,7 +199,7 @@ class Scheduling:
             tx.update(self._records, router, is_manually_unbound=False)
 
     def _on_agent_change(self, tx: Transaction, old: Agent | None, new: Agent) -> None:
-        if new.agent_type != L3 or not new.alive:
+        if new.agent_type != L3 or not new.alive or new.is_mirrored:
             return
         if old and not old.alive:
             self._bindings.tell_missed_removals(tx, new.host)

@@ -28,14 +28,17 @@ class Servers:
         networks: Networks,
         ports: Ports,
         queues: Queues,
-        backends: list[Backend],
+        backend: Backend,
     ) -> None:
-        """The first of `backends` takes requests. The others only finish work that is queued."""
-        self.records, self.backend = records, backends[0]
+        self.records, self.backend = records, backend
         self._networks, self._ports = networks, InstancePorts(ports)
-        self._tasks = ServerTasks(records, self.view, queues, backends)
+        self._tasks = ServerTasks(records, self.view, queues, backend)
         self.on_delete: list[Callable[[Transaction, str], None]] = []  # each is given the name
         records.observe(self._update_reservations)
+
+    def use(self, backend: Backend) -> None:
+        """Gives new requests to this back end. The former one only finishes its queued work."""
+        self.backend = self._tasks.backends[backend.is_external] = backend
 
     def get(self, name: str) -> Server:
         if server := self.records.get(name):

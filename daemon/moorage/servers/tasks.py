@@ -5,7 +5,7 @@ task goes on where it was.
 """
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from moorage.db.collection import Records
 from moorage.db.transaction import Transaction
@@ -26,10 +26,10 @@ class ServerTasks:
         records: Records[Server],
         view: Callable[[Server], Json],
         queues: Queues,
-        backends: Iterable[Backend],
+        backend: Backend,
     ) -> None:
         self._records, self._view, self._queues = records, view, queues
-        self._backends = {each.is_external: each for each in backends}
+        self.backends = {backend.is_external: backend}
         for task_type in _TASK_TYPES.values():
             queues.register(task_type, self._apply, on_skip=self._skip)
 
@@ -40,7 +40,7 @@ class ServerTasks:
     def _apply(self, attempt: Run) -> Steps:
         run, wait = ServerRun(attempt, self._records, self._view), None
         while not wait and (server := self._records.get(attempt.task.target)):
-            if not (backend := self._backends.get(server.is_external)):
+            if not (backend := self.backends.get(server.is_external)):
                 raise WrongBackend(f"The server is in {server.home}; set [servers] backend back")
             if server.leftover:
                 wait = yield from backend.remove_leftover(run, server.leftover)
@@ -75,7 +75,7 @@ class ServerTasks:
 
     def _skip(self, tx: Transaction, task: Task) -> None:
         server = self._records.get(task.target)
-        if server and (backend := self._backends.get(server.is_external)):
+        if server and (backend := self.backends.get(server.is_external)):
             run = ServerRun(Run(tx, task, threading.Event()), self._records, self._view)
             if backend.skip(run):
                 self.queue(tx, server)

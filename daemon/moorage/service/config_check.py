@@ -7,11 +7,8 @@ from oslo_config import cfg
 import moorage.conf
 from moorage.db import engine
 from moorage.messaging.sender import notification_drivers
-from moorage.openstack.l3_agents.mode import topology_for
-from moorage.openstack.neutron import mode as neutron
-from moorage.openstack.servers import connection
+from moorage.openstack import modes
 from moorage.placement.policy import Policy
-from moorage.routers.failover import mode_of
 from moorage.routers.ha_ports import ha_subnet
 from moorage.routers.queries import load_rules
 from moorage.service.monitoring import http
@@ -25,24 +22,18 @@ def check(conf: cfg.ConfigOpts) -> tuple[dict[str, dict[str, Any]], list[str]]:
     """The options in force, and warnings. Raises for whatever would stop the daemon's start."""
     policy = Policy(conf)
     ha_subnet(conf)
-    topology_for(conf)
+    modes.build(conf)
     if conf.http.bind:
         http.address(conf.http.bind)
     if conf.transport_url:
         Broker(conf, conf.transport_url)
     if conf.moorage_database.connection:
         engine.create_engine(engine.database_url(conf))
-    if conf.neutron_scheduler.enabled:
-        neutron.connect(conf)
-    if conf.servers.backend == "openstack":
-        connection.connect(conf)
 
     sections = moorage.conf.values(conf)
     for values in sections.values():
         values |= {name: _masked(name, value) for name, value in values.items()}
     sections["DEFAULT"]["router_scheduler_driver"] = load_rules(conf)[0]
-    if conf.neutron_scheduler.enabled:
-        sections["failover"]["mode"] = mode_of(conf)
     sections["scheduler"]["driver"] = policy.driver_name
     sections["filter_scheduler"] |= {
         "enabled_filters": [each.name for each in policy.enabled],

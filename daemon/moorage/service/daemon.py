@@ -9,7 +9,6 @@ import time
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from oslo_config import cfg
 from oslo_log import log
@@ -28,8 +27,7 @@ from moorage.messaging.dispatcher import Dispatcher
 from moorage.messaging.sender import Sender
 from moorage.messaging.socket.hub import Hub
 from moorage.messaging.transports import Inlet, Outlet
-from moorage.openstack.l3_agents.mode import NeutronAgents, topology_for
-from moorage.openstack.neutron.ownership import refuse_other_owner
+from moorage.openstack import modes
 from moorage.placement.rules import Weigher
 from moorage.queues.worker import Worker
 from moorage.service import endpoints
@@ -41,9 +39,6 @@ from moorage.service.monitoring.metrics import Metrics
 from moorage_rpc.exceptions import InvalidConfiguration
 from moorage_rpc.local.socket import SOCKET_NAME
 from moorage_rpc.rabbit.broker import Broker
-
-if TYPE_CHECKING:
-    from moorage.openstack.nova.mode import NovaService
 
 LOG = log.getLogger(__name__)
 
@@ -58,23 +53,24 @@ class Daemon:
     """Building one raises `InvalidConfiguration` for whatever would stop it from running."""
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
-        topology = topology_for(conf)
+        enabled_modes = modes.build(conf)
         self._locks = contextlib.ExitStack()
         self._engine = engine.create_engine(engine.database_url(conf))
         impatient = engine.create_engine(self._engine.url, engine.SILENCE_SECONDS)
         self.store = Store(Database(impatient))
-        self.components = Components(self.store, conf)
+        self._components = components = Components(self.store, conf)
+        self._additions = additions = modes.attach(enabled_modes, components)
+        topology = additions.topology
         membership = Membership(self.store, f"{conf.host}.{uuid.uuid4().hex[:8]}", conf.host)
-        neutron_agents = NeutronAgents(conf, self.components)
-        methods = endpoints.methods(self.components, membership)
-        self._dispatcher = dispatcher = Dispatcher(self.store, methods, neutron_agents.apis)
+        methods = endpoints.methods(components, membership)
+        self._dispatcher = dispatcher = Dispatcher(self.store, methods, additions.apis)
 
         self._hub: Hub | None = None
         self._inlet: Inlet
         new_outlet: Callable[[], Outlet]
         if conf.transport_url:
             broker = Broker(conf, conf.transport_url)
-            borrowed = BorrowedQueues(topology, self.components.origins.note_predecessor)
+            borrowed = BorrowedQueues(topology, components.origins.note_predecessor)
             self._inlet = Consumer(broker, dispatcher, membership, borrowed)
             new_outlet = functools.partial(Publisher, broker, topology)
         else:
@@ -84,36 +80,26 @@ class Daemon:
             new_outlet = lambda: hub  # noqa: E731
 
         duties = {
-            "sender": Sender(conf, new_outlet, self.components.kept_notifications).run,
-            "queue worker": Worker(self.components.queues).run,
-            "liveness check": LivenessCheck(
-                conf, self.components, membership, new_outlet, topology
-            ).run,
+            "sender": Sender(conf, new_outlet, components.kept_notifications, topology).run,
+            "queue worker": Worker(components.queues).run,
+            "liveness check": LivenessCheck(conf, components, membership, new_outlet, topology).run,
             "pruner": self._prune,
+            **additions.duties,
         }
-        if self.components.neutron_watch:
-            duties["Neutron watch"] = self.components.neutron_watch.run
-        if neutron_agents.is_enabled:
-            duties["router keeper"] = neutron_agents.keep_routers_current
-        checks = [each.NAME for each in (LivenessCheck, self.components.neutron_watch) if each]
-        self._nova = _nova_service(conf, self.store)
-        parts = {"broker": self._broker_problem, "duties": self._duties_problem}
-        if self._nova:
-            parts["placement"] = self._nova.placement_problem
-        health = Health(membership, self.components.agents, checks, parts)
+        parts = [("broker", self._broker_problem), ("duties", self._duties_problem)]
+        checks = [LivenessCheck.NAME, *additions.checks]
+        health = Health(membership, components.agents, checks, parts + additions.health)
         mind_outbox = functools.partial(dispatcher.mind_outbox, conf.limits.outbox)
         self._leader = Leader(membership, self._inlet, duties, mind_outbox, health.note_renewal)
         self._http: HttpServer | None = None
         if conf.http.bind:
-            metrics = Metrics(self.components, membership, health)
+            metrics = Metrics(components, membership, health)
             self._http = HttpServer(conf.http.bind, health, metrics)
-            dispatcher.on_answer = metrics.count_request
-            if self._nova:
-                self._nova.on_answer = functools.partial(metrics.count_request, "nova")
+            dispatcher.on_answer = additions.count_request = metrics.count_request
         self._stop_serving, self._stop_leading = threading.Event(), threading.Event()
         self._serving: threading.Thread | None = None
         self._leading: threading.Thread | None = None
-        self._beside: list[threading.Thread] = []
+        self._mode_threads: list[threading.Thread] = []
 
     def prepare_database(self) -> None:
         """Waits for a database server that is away, but not for one with the wrong contents."""
@@ -124,11 +110,8 @@ class Daemon:
         else:
             self._locks.enter_context(engine.lock_file(Path(self._engine.url.database or "")))
             schema.sync(self._engine)
-        components = self.components
         with contextlib.suppress(DatabaseUnavailable), self.store.reading():
-            refuse_other_owner(
-                components.agents, components.routers, components.neutron_watch is not None
-            )
+            modes.check_database(self._components)
 
     def _await_schema(self) -> None:
         while not self._stop_serving.is_set():
@@ -146,12 +129,9 @@ class Daemon:
         if self._hub:
             self._hub.open()
         self._serving = _start("consumer", self._inlet.serve, self._stop_serving)
-        if self._nova:
-            self._beside = [
-                _start("Nova server", self._nova.run, self._stop_serving),
-                _start("Nova cache", self._nova.scheduler.keep_fresh, self._stop_serving),
-                _start("Placement check", self._nova.check_placement, self._stop_serving),
-            ]
+        self._mode_threads = [
+            _start(name, work, self._stop_serving) for name, work in self._additions.threads.items()
+        ]
         self._leading = _start("lease", self._leader.run, self._stop_leading)
         if self.store.database.is_shared:
             _start("poller", self._leader.follow_others, self._stop_leading)
@@ -162,14 +142,13 @@ class Daemon:
         while self._inlet.session is None and not self._stop_serving.wait(0.05):
             since = self._inlet.excluded_since
             if since and time.monotonic() - since > _EXCLUDED_SECONDS:
-                if self._nova:  # Nova's requests need no database of moorage's
+                if self._additions.serves_without_own_queue:
                     return
                 raise InvalidConfiguration(str(OtherDatabase()))
 
     def weigh_with(self, weighers: list[Weigher]) -> None:
-        self.components.placement.scheduler.policy.weigh_with(weighers)
-        if self._nova:
-            self._nova.scheduler.policy.weigh_with(weighers)
+        for policy in (self._components.placement.scheduler.policy, *self._additions.policies):
+            policy.weigh_with(weighers)
 
     def stop(self) -> None:
         """Finishes the messages that it holds and sends what they caused, unless that hangs."""
@@ -180,7 +159,7 @@ class Daemon:
 
     def _stop_in_order(self) -> None:
         self._stop_serving.set()
-        for each in filter(None, [*self._beside, self._serving]):
+        for each in filter(None, [*self._mode_threads, self._serving]):
             each.join()
         self._stop_leading.set()
         if self._leading:
@@ -222,8 +201,6 @@ class Daemon:
             return "the daemon is not consuming its queue"
         if (lag := self.store.clock() - self._inlet.settled_at) > _UNSETTLED_SECONDS:
             return f"the daemon has held messages for {lag:.0f} s"
-        if self._nova and not self._nova.has_hosts:
-            return "the daemon takes no request of Nova's until it has read Nova's databases"
         return None
 
 
@@ -231,11 +208,3 @@ def _start(
     name: str, work: Callable[[threading.Event], None], stop: threading.Event
 ) -> threading.Thread:
     return threads.start(name, functools.partial(work, stop), stop)
-
-
-def _nova_service(conf: cfg.ConfigOpts, store: Store) -> "NovaService | None":
-    if not conf.nova_scheduler.enabled:
-        return None
-    from moorage.openstack.nova.mode import NovaService  # keystoneauth is slow to import
-
-    return NovaService(conf, store)

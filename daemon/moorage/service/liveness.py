@@ -78,7 +78,7 @@ class LivenessCheck:
                 prober.proof = proof = prober.rounds.judge(prober.proof or stored, tx.now, daemons)
             tx.put(agents.proofs, proof)
             agents.declare_deaths(tx, proof)
-            if not self._components.neutron_watch:  # which has a proof of its own
+            if not self._components.routers.are_mirrored:  # their owner's mode has its own check
                 self._components.failover.check(tx, proof)
         if proof.doubt and proof.doubt != stored.doubt:
             LOG.info("Heartbeats are in doubt: %s", proof.doubt.describe())

@@ -15,16 +15,16 @@ from pathlib import Path
 import pytest
 import sqlalchemy
 from field_paths import field_paths
+from tests.neutron import conftest as neutron
+from tests.servers.openstack import rig as openstack
+from tests.servers.openstack.fake import FakeCloud
+from tests.servers.openstack.front import serving
 
 from moorage.db import transfer
 from tests.furnished import furnish
 from tests.harness import App, host
 from tests.modules import site as modules
-from tests.openstack.l3_agents import stock_agent
-from tests.openstack.neutron import conftest as neutron
-from tests.openstack.servers import rig as openstack
-from tests.openstack.servers.fake import FakeCloud
-from tests.openstack.servers.front import serving
+from tests.openstack import stock_agent
 from tests.routers.watch import Watch
 from tests.servers import rig as builtin
 

@@ -29,7 +29,7 @@ class Site:
         for host in set(self.hosts) - self.silent:
             self.neutron.report(host)
         with contextlib.suppress(CloudUnreachable):
-            self.app.components.neutron_watch.check(self._term)
+            self.app.modes[-1].watch.check(self._term)
 
     def run(self, seconds):
         for _ in range(seconds):

@@ -1,7 +1,7 @@
 import pytest
 
+from moorage.openstack import modes
 from moorage.openstack.neutron.doctor import examine
-from moorage.openstack.neutron.ownership import refuse_other_owner
 from moorage_rpc.exceptions import InvalidConfiguration, InvalidRequest
 from tests.harness import configuration
 from tests.openstack.neutron.conftest import DOWN_TIME
@@ -133,11 +133,11 @@ def test_what_is_neutrons_to_change_is_refused(site, method, arguments):
         site.app.call(method, **arguments)
 
 
-def test_a_database_serves_one_owner_of_routers(site):
-    cloud = site.app.components
-    refuse_other_owner(cloud.agents, cloud.routers, is_beside_neutron=True)
-    with pytest.raises(InvalidConfiguration, match="holds Neutron's routers"):
-        refuse_other_owner(cloud.agents, cloud.routers, is_beside_neutron=False)
+def test_a_database_serves_one_owner_of_routers(site, make_app):
+    modes.check_database(site.app.components)
+    alone = make_app()
+    with alone.store.reading(), pytest.raises(InvalidConfiguration, match="holds Neutron's"):
+        modes.check_database(alone.components)
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,8 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.openstack.servers.rig", "tests.openstack.servers.scenarios")
-
-from tests.openstack.servers.fake import FakeCloud  # noqa: E402
-from tests.openstack.servers.front import serving  # noqa: E402
-from tests.openstack.servers.rig import Site, name_the_cloud  # noqa: E402
+from tests.openstack.servers.fake import FakeCloud
+from tests.openstack.servers.front import serving
+from tests.openstack.servers.rig import Site, name_the_cloud
 
 
 @pytest.fixture

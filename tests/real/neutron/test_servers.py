@@ -2,12 +2,10 @@
 
 import pytest
 
-pytest.register_assert_rewrite("tests.openstack.servers.rig", "tests.openstack.servers.scenarios")
-
-from tests.openstack.servers.front import serving  # noqa: E402
-from tests.openstack.servers.rig import Site, name_the_cloud  # noqa: E402
-from tests.openstack.servers.scenarios import Scenarios  # noqa: E402
-from tests.real.neutron.joined import real_cloud  # noqa: E402
+from tests.openstack.servers.front import serving
+from tests.openstack.servers.rig import Site, name_the_cloud
+from tests.openstack.servers.scenarios import Scenarios
+from tests.real.neutron.joined import real_cloud
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ from moorage_rpc.rabbit.link import Link
 _EXCHANGE = "moorage.daemons"
 
 
-class OtherDatabase(Exception):
+class OtherDatabase(ConnectionRefusedError):
     def __init__(self) -> None:
         super().__init__(
             f"a daemon with another database consumes the queue {targets.TOPIC} in this vhost. "

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from oslo_config import cfg
 
-from moorage.openstack.l3_agents.mode import CORE_TOPIC, topology_for
+from moorage.openstack.l3_agents.topics import CORE_TOPIC, topology_for
 from moorage.openstack.mode import Finding
 from moorage_rpc import targets
 from moorage_rpc.exceptions import InvalidConfiguration
@@ -14,9 +14,6 @@ from moorage_rpc.rabbit.broker import Broker
 
 
 def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
-    """Nothing while the mode is off. It changes nothing."""
-    if not conf.l3.serve_neutron_agents:
-        return
     try:
         topology = topology_for(conf)
         with contextlib.closing(Broker(conf, conf.transport_url).connect()) as broker:

@@ -1,7 +1,7 @@
-"""Stands in for neutron-server towards stock L3 agents."""
+"""The mode in neutron-server's place, towards Neutron's own L3 agents."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from oslo_config import cfg
 
@@ -9,67 +9,42 @@ from moorage.components import Components
 from moorage.db.collection import Change
 from moorage.db.leadership import Term
 from moorage.db.transaction import Transaction
-from moorage.messaging.amqp.topology import OWN_QUEUE, Bridge, QueueTopology
 from moorage.messaging.methods import Api, methods_of
+from moorage.openstack.l3_agents import doctor
 from moorage.openstack.l3_agents.endpoints import L3Endpoint, ReportsEndpoint
 from moorage.openstack.l3_agents.limits import check_request, is_served
 from moorage.openstack.l3_agents.ports import RouterPorts
 from moorage.openstack.l3_agents.records import AgentRecords
+from moorage.openstack.l3_agents.topics import L3_TOPIC, REPORTS_TOPIC, topology_for
+from moorage.openstack.mode import Additions, Finding
 from moorage.routers.records import Router
-from moorage_rpc.exceptions import InvalidConfiguration
-from moorage_rpc.targets import L3_AGENT_TOPIC
 
-EXCHANGE = "neutron"
-REPORTS_TOPIC, L3_TOPIC, CORE_TOPIC = "q-reports-plugin", "q-l3-plugin", "q-plugin"
-
-_OPTION = "[l3] serve_neutron_agents"
 _ROUTERS_PER_COMMIT = 200
 _IDLE_SECONDS = 0.25
 
 
-def topology_for(conf: cfg.ConfigOpts) -> QueueTopology:
-    """Raises for a configuration with which stock agents cannot be served."""
-    if not conf.l3.serve_neutron_agents:
-        return OWN_QUEUE
-    if not conf.transport_url:
-        raise InvalidConfiguration(f"{_OPTION} needs the agents' broker in transport_url")
-    if conf.neutron_scheduler.enabled:
-        raise InvalidConfiguration(
-            f"{_OPTION} replaces neutron-server, and [neutron_scheduler] enabled works beside "
-            "one; turn one of them off"
-        )
-    # An agent may be on Neutron's default exchange or on moorage's, and casts go to the latter.
-    others = [conf.control_exchange] if conf.control_exchange != EXCHANGE else []
-    return QueueTopology(
-        borrowed=(REPORTS_TOPIC, L3_TOPIC),
-        exchanges=(EXCHANGE, *others),
-        owner_queue=CORE_TOPIC,
-        bridges=tuple(Bridge(each, EXCHANGE, f"{L3_AGENT_TOPIC}.#") for each in others),
-        probe_route=(EXCHANGE, REPORTS_TOPIC),
-    )
+class L3AgentsMode:
+    @staticmethod
+    def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
+        return doctor.examine(conf)
 
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        self._conf, self._topology = conf, topology_for(conf)
 
-class NeutronAgents:
-    """With the mode off it serves nothing, and only clears up the ports of an earlier time."""
-
-    def __init__(self, conf: cfg.ConfigOpts, components: Components) -> None:
-        self.is_enabled: bool = conf.l3.serve_neutron_agents
+    def attach(self, components: Components, additions: Additions) -> None:
         self._components, self._bindings = components, components.routers.bindings
-        self._ports = ports = RouterPorts(
-            components.routers, components.networks, components.ports, makes=self.is_enabled
-        )
-        if not conf.neutron_scheduler.enabled:  # or no request changes a router
-            components.scheduling.on_change(self._follow_request)
-        self.apis: dict[str, Api] = {}
-        if self.is_enabled:
-            records = AgentRecords(components.networks, ports, conf.l3.mtu)
-            l3 = L3Endpoint(components, ports, records, conf.router_auto_schedule)
-            self.apis = {
-                REPORTS_TOPIC: Api("1.4", methods_of([ReportsEndpoint(components, ports)])),
-                L3_TOPIC: Api("1.13", methods_of([l3])),
-            }
+        self._ports = ports = _router_ports(components, makes=True)
+        components.scheduling.on_change(self._follow_request)
+        records = AgentRecords(components.networks, ports, self._conf.l3.mtu)
+        l3 = L3Endpoint(components, ports, records, self._conf.router_auto_schedule)
+        additions.topology = self._topology
+        additions.apis |= {
+            REPORTS_TOPIC: Api("1.4", methods_of([ReportsEndpoint(components, ports)])),
+            L3_TOPIC: Api("1.13", methods_of([l3])),
+        }
+        additions.duties["router keeper"] = self._keep_routers_current
 
-    def keep_routers_current(self, term: Term) -> None:
+    def _keep_routers_current(self, term: Term) -> None:
         """The leader's duty: first every stored router, then those whose floating IPs change.
 
         Each router records what its agents were told, so a new leader finds what was left undone.
@@ -95,7 +70,7 @@ class NeutronAgents:
                         self._ports.refresh(tx, sorted(batch))
 
     def _follow_request(self, tx: Transaction, old: Router | None, new: Router | None) -> None:
-        if new and self.is_enabled:
+        if new:
             check_request(old, new, is_bound=bool(self._bindings.hosts(new.id)))
             if old and is_served(old) and not new.admin_state_up:
                 self._take_down(tx, new)
@@ -106,3 +81,21 @@ class NeutronAgents:
         for host in self._bindings.hosts(router.id):
             payload = {"router_id": router.id}
             self._bindings.tell(tx, host, "router_removed_from_agent", payload=payload)
+
+
+class LeftoverPortsMode:
+    """Runs while `L3AgentsMode` is off, and removes the ports that it left as routers change."""
+
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        pass
+
+    def attach(self, components: Components, additions: Additions) -> None:
+        components.scheduling.on_change(_router_ports(components, makes=False).follow_request)
+
+    @staticmethod
+    def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
+        yield from ()
+
+
+def _router_ports(components: Components, makes: bool) -> RouterPorts:
+    return RouterPorts(components.routers, components.networks, components.ports, makes)

@@ -4,12 +4,14 @@ import re
 from typing import Any, TypeVar
 
 import msgspec
+from oslo_config import cfg
 
 from moorage.agents.records import L3, AgentMode, Configurations
+from moorage.openstack import sessions
 from moorage.openstack.http import Service, all_pages, path
 from moorage.records import Json, Label, Name, Record, parse
 from moorage.routers.records import Router
-from moorage_rpc.exceptions import CloudUnreachable, InvalidRequest
+from moorage_rpc.exceptions import CloudUnreachable, InvalidConfiguration, InvalidRequest
 
 T = TypeVar("T")
 
@@ -113,3 +115,10 @@ def _router(found: Json) -> Router:
     # A project chooses the name, and a bad one must not stop all routers from being read.
     fields["name"] = re.sub(r"[\x00-\x1f]", " ", fields.get("name", ""))[:255]
     return _read({"ha": False} | fields, Router)
+
+
+def connect(conf: cfg.ConfigOpts) -> NeutronApi:
+    adapter = sessions.adapter(conf, "neutron_scheduler", "network")
+    if not (adapter.auth or adapter.endpoint_override):
+        raise InvalidConfiguration("[neutron_scheduler] needs auth_type, or endpoint_override")
+    return NeutronApi(adapter)

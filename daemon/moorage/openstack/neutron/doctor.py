@@ -6,8 +6,8 @@ from oslo_config import cfg
 
 from moorage.conf.explicit import is_set
 from moorage.openstack.mode import Finding
-from moorage.openstack.neutron.mode import connect
-from moorage.routers.failover import mode_of
+from moorage.openstack.neutron.api import connect
+from moorage.openstack.neutron.ownership import failover_mode
 from moorage_rpc.exceptions import CloudUnreachable
 
 _OWN_FAILOVER = "allow_automatic_l3agent_failover"
@@ -20,7 +20,7 @@ def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
         yield "Neutron", "ok", f"It answers an admin; {alive} of {len(agents)} L3 agents are alive"
     except CloudUnreachable as error:
         yield "Neutron", "unreachable", str(error)
-    if mode_of(conf) == "observe":
+    if failover_mode(conf) == "observe":
         yield "failover", "note", "It only reports what it would move, until [failover] mode = act"
     yield _own_failover(conf)
 
@@ -32,6 +32,6 @@ def _own_failover(conf: cfg.ConfigOpts) -> Finding:
         return subject, "note", advice
     if conf[_OWN_FAILOVER]:
         harm = "it moves routers with no brake or fence. Turn it off before moorage acts"
-        verdict = "conflict" if mode_of(conf) == "act" else "note"
+        verdict = "conflict" if failover_mode(conf) == "act" else "note"
         return subject, verdict, f"{_OWN_FAILOVER} is on too: {harm}"
     return subject, "ok", "It is off"

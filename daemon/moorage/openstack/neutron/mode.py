@@ -1,35 +1,38 @@
-"""The parts that work beside neutron-server, joined to each other."""
+"""The mode beside neutron-server, which owns the routers. moorage moves them through its API."""
+
+from collections.abc import Iterator
 
 from oslo_config import cfg
 
-from moorage.agents.registry import Agents
-from moorage.openstack import sessions
-from moorage.openstack.neutron.api import NeutronApi
+from moorage.agents.records import L3
+from moorage.components import Components
+from moorage.openstack.mode import Additions, Finding
+from moorage.openstack.neutron import doctor
+from moorage.openstack.neutron.api import connect
 from moorage.openstack.neutron.mirror import Mirror
 from moorage.openstack.neutron.mover import NeutronMover
+from moorage.openstack.neutron.ownership import failover_mode
 from moorage.openstack.neutron.watch import Watch
-from moorage.queues.queues import Queues
-from moorage.routers.failover import Failover
-from moorage.routers.queries import Routers
-from moorage_rpc.exceptions import InvalidConfiguration
 
-_SECTION = "neutron_scheduler"
+_OPTION = "[neutron_scheduler] enabled"
 
 
-def connect(conf: cfg.ConfigOpts) -> NeutronApi:
-    adapter = sessions.adapter(conf, _SECTION, "network")
-    if not (adapter.auth or adapter.endpoint_override):
-        raise InvalidConfiguration(f"[{_SECTION}] needs auth_type, or endpoint_override")
-    return NeutronApi(adapter)
+class NeutronMode:
+    @staticmethod
+    def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
+        return doctor.examine(conf)
 
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        self._conf, self._api = conf, connect(conf)
+        conf.set_default("mode", failover_mode(conf), "failover")  # for `moorage config check`
 
-class Neutron:
-    def __init__(
-        self, conf: cfg.ConfigOpts, agents: Agents, routers: Routers, queues: Queues
-    ) -> None:
-        self._conf, self._api, self._mirror = conf, connect(conf), Mirror(agents, routers)
-        limit = conf[_SECTION].max_concurrent_moves
-        self.mover = NeutronMover(self._api, self._mirror, queues, limit)
-
-    def watch(self, failover: Failover) -> Watch:
-        return Watch(self._conf, self._api, self._mirror, self.mover, failover)
+    def attach(self, components: Components, additions: Additions) -> None:
+        agents, routers, failover = components.agents, components.routers, components.failover
+        mirror, limit = Mirror(agents, routers), self._conf.neutron_scheduler.max_concurrent_moves
+        mover = NeutronMover(self._api, mirror, components.queues, limit)
+        routers.hand_over(mover, f"Neutron owns the routers and L3 agents ({_OPTION}); use its API")
+        agents.refuse_reports(L3, f"L3 agents report to Neutron ({_OPTION})")
+        failover.mode = failover_mode(self._conf)
+        self.watch = Watch(self._conf, self._api, mirror, mover, failover)
+        additions.duties["Neutron watch"] = self.watch.run
+        additions.checks.append(Watch.NAME)

@@ -1,35 +1,28 @@
-"""Routers are either moorage's or Neutron's, and neither may change the other's."""
+"""What follows from Neutron, and not moorage, owning the routers."""
 
-from typing import Any, NoReturn
+from oslo_config import cfg
 
 from moorage.agents.records import L3
 from moorage.agents.registry import Agents
+from moorage.conf.explicit import is_set
 from moorage.routers.queries import Routers
-from moorage.routers.scheduling import Scheduling
-from moorage_rpc.exceptions import InvalidConfiguration, InvalidRequest
+from moorage_rpc.exceptions import InvalidConfiguration
 
 
-class LeftToNeutron(Scheduling):
-    """Schedules nothing by itself, and refuses each request."""
+def failover_mode(conf: cfg.ConfigOpts) -> str:
+    """Returns `observe`, unless the operator has chosen a mode.
 
-    def __init__(self) -> None:
-        pass
-
-    def _refuse(self, *arguments: Any, **named: Any) -> NoReturn:
-        raise InvalidRequest(
-            "Neutron owns the routers and L3 agents ([neutron_scheduler] enabled); use its API"
-        )
-
-    create = update = delete = bind_by_hand = unbind_by_hand = _refuse
-    schedule = reschedule = adopt = note_ha_states = empty = _refuse
+    `allow_automatic_l3agent_failover` has no say, because here it is Neutron's own option.
+    """
+    return str(conf.failover.mode) if is_set(conf, "mode", "failover") else "observe"
 
 
-def refuse_other_owner(agents: Agents, routers: Routers, is_beside_neutron: bool) -> None:
-    """A survey would overwrite moorage's own routers, and a failover would misroute Neutron's."""
-    are_neutrons = any(agent.enabled_in_neutron is not None for agent in agents.of_type(L3))
-    if (agents.of_type(L3) or routers.records.all()) and are_neutrons != is_beside_neutron:
+def refuse_other_owner(agents: Agents, routers: Routers) -> None:
+    """Raises if the stored routers are Neutron's and the mode is off, or the other way round."""
+    are_neutrons = any(agent.is_mirrored for agent in agents.of_type(L3))
+    if (agents.of_type(L3) or routers.records.all()) and are_neutrons != routers.are_mirrored:
         whose = "Neutron's" if are_neutrons else "moorage's own"
         raise InvalidConfiguration(
-            f"[neutron_scheduler] enabled = {str(is_beside_neutron).lower()}, but the database "
+            f"[neutron_scheduler] enabled = {str(routers.are_mirrored).lower()}, but the database "
             f"holds {whose} routers or L3 agents. Use another database or state_path."
         )

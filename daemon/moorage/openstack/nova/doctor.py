@@ -6,7 +6,7 @@ from typing import Any
 
 from oslo_config import cfg
 
-from moorage.openstack.mode import Finding as Finding
+from moorage.openstack.mode import Finding
 from moorage.openstack.nova.databases import NovaDatabase
 from moorage.openstack.nova.host_state import HostState
 from moorage.openstack.nova.scheduler import NovaScheduler

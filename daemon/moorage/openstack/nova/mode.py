@@ -1,24 +1,24 @@
-"""Connects the stand-in for nova-scheduler to Nova's broker."""
+"""The mode in nova-scheduler's place: it serves Nova's requests, or shadows them."""
 
 import contextlib
+import functools
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import oslo_messaging
 from oslo_config import cfg
 from oslo_log import log
 
-from moorage.db.store import Store
+from moorage.components import Components
 from moorage.messaging import wire
 from moorage.messaging.amqp.messages import request_in
-from moorage.openstack.mode import Finding
-from moorage.openstack.nova import placement_api, scheduler
+from moorage.openstack.mode import Additions, Finding
+from moorage.openstack.nova import doctor, placement_api, scheduler
 from moorage.openstack.nova.placement_api import PlacementApi
 from moorage.openstack.nova.shadow import Shadow
 from moorage_rpc.rabbit.broker import Broker
-from moorage_rpc.rabbit.link import ERRORS
 from moorage_rpc.rabbit.settings import lasting_queue
 from moorage_rpc.transport import get_rpc_transport
 
@@ -32,33 +32,53 @@ _SHADOW_LIMITS = {"x-max-length": 1000, "x-message-ttl": 10_000, "x-expires": 60
 _REBIND_SECONDS = 1.0
 
 
-class NovaService:
-    def __init__(self, conf: cfg.ConfigOpts, store: Store) -> None:
-        self._conf, self._store = conf, store
-        self.scheduler = scheduler.NovaScheduler(conf)
-        self._exchange = scheduler.exchange_of(conf)
-        self._shadow = Shadow(self.scheduler, store)
-        self.on_answer: Callable[[str, float], None] = lambda verdict, seconds: None
-        self.has_hosts = False
+class NovaMode:
+    @staticmethod
+    def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
+        return doctor.examine(conf)
+
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        self._conf, self._exchange = conf, scheduler.exchange_of(conf)
+        self._scheduler = scheduler.NovaScheduler(conf)
         self._placement = PlacementApi(placement_api.connect(conf))
         self._placement_answered_at = float("-inf")
+        self._has_hosts = False
 
-    def check_placement(self, stop: threading.Event) -> None:
+    def attach(self, components: Components, additions: Additions) -> None:
+        self._store, self._additions = components.store, additions
+        additions.threads |= {
+            "Nova server": self.run,
+            "Nova cache": self._scheduler.keep_fresh,
+            "Placement check": self._check_placement,
+        }
+        additions.health += [
+            ("broker", self._cache_problem),
+            ("placement", self._placement_problem),
+        ]
+        additions.policies.append(self._scheduler.policy)
+        additions.serves_without_own_queue = True
+
+    def _cache_problem(self) -> str | None:
+        if self._has_hosts:
+            return None
+        return "the daemon takes no request of Nova's until it has read Nova's databases"
+
+    def _check_placement(self, stop: threading.Event) -> None:
         while not stop.is_set():
             self._placement.allocations(_NOBODY)
             self._placement_answered_at = time.monotonic()
             stop.wait(_PLACEMENT_SECONDS)
 
-    def placement_problem(self) -> str | None:
+    def _placement_problem(self) -> str | None:
         is_away = time.monotonic() - self._placement_answered_at > 3 * _PLACEMENT_SECONDS
         return "Placement does not answer; see the log" if is_away else None
 
     def run(self, stop: threading.Event) -> None:
-        self.has_hosts = False
-        self.scheduler.state.refresh(full=True)  # no request is taken before the hosts are known
-        self.has_hosts = True
+        self._has_hosts = False
+        self._scheduler.state.refresh(full=True)  # no request is taken before the hosts are known
+        self._has_hosts = True
         if self._conf.nova_scheduler.mode == "shadow":
-            self._watch(stop)
+            self._shadow(stop)
         else:
             self._serve(stop)
 
@@ -66,19 +86,21 @@ class NovaService:
         """The stock server: every request is a call whose caller waits, and Placement commits."""
         transport = get_rpc_transport(self._conf)
         target = oslo_messaging.Target(self._exchange, scheduler.TOPIC, server=self._conf.host)
+        count = functools.partial(self._additions.count_request, "nova")
         endpoints = [
-            scheduler.SchedulerEndpoint(self.scheduler, self._store, self.on_answer),
+            scheduler.SchedulerEndpoint(self._scheduler, self._store, count),
             scheduler.BaseEndpoint(),
         ]
         server = oslo_messaging.get_rpc_server(transport, target, endpoints, "threading")
         server.start()
-        LOG.info("Serving as nova-scheduler for %d nodes", len(self.scheduler.state.nodes))
+        LOG.info("Serving as nova-scheduler for %d nodes", len(self._scheduler.state.nodes))
         stop.wait()
         server.stop()
         server.wait()
         transport.cleanup()
 
-    def _watch(self, stop: threading.Event) -> None:
+    def _shadow(self, stop: threading.Event) -> None:
+        shadow = Shadow(self._scheduler, self._store)
         with contextlib.closing(Broker(self._conf, self._conf.transport_url).connect()) as link:
             channel, seen = link.channel, list[wire.Incoming]()
             # While a classic queue's node is down, the broker refuses whatever is routed to it.
@@ -91,7 +113,7 @@ class NovaService:
             channel.basic_consume(
                 _SHADOW_QUEUE, no_ack=True, callback=lambda m: seen.append(request_in(m))
             )
-            LOG.info("Shadowing nova-scheduler for %d nodes", len(self.scheduler.state.nodes))
+            LOG.info("Shadowing nova-scheduler for %d nodes", len(self._scheduler.state.nodes))
             while not stop.is_set():
                 link.receive(0.05)
                 link.connection.heartbeat_tick()
@@ -99,16 +121,8 @@ class NovaService:
                     link.bind(_SHADOW_QUEUE, self._exchange, scheduler.TOPIC)
                     bound_at = time.monotonic()
                 if not seen:
-                    self._shadow.compare_next()
+                    shadow.compare_next()
                 elif (request := seen.pop(0)).method == "select_destinations" and not request.error:
-                    self.scheduler.state.read_aggregates()  # their casts go to real schedulers only
-                    self._shadow.add_request(request.arguments, request.request_id)
-
-
-def examine_broker(conf: cfg.ConfigOpts) -> Iterator[Finding]:
-    if conf.transport_url:
-        try:
-            Broker(conf, conf.transport_url).connect().close()
-            yield "broker", "ok", "It answers, and takes the credentials"
-        except ERRORS as error:
-            yield "broker", "unreachable", str(error)
+                    # Only real schedulers get the casts about aggregates.
+                    self._scheduler.state.read_aggregates()
+                    shadow.add_request(request.arguments, request.request_id)

@@ -25,7 +25,7 @@ def bindings(components: Components) -> Iterator[str]:
 
 def ha_ports(components: Components) -> Iterator[str]:
     """Checks that replicas and HA ports pair up, unless Neutron owns the ports."""
-    if components.neutron_watch:
+    if any(agent.is_mirrored for agent in components.agents.records.all()):
         return
     ports = {
         port.id for port in components.ports.records.all() if port.device_owner == DEVICE_OWNER

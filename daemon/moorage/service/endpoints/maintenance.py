@@ -20,7 +20,7 @@ class MaintenanceEndpoint:
         self._agents, self._scheduling = components.agents, components.scheduling
         self._maintenance, self._failover = components.maintenance, components.failover
         self._origins = components.origins
-        self._is_copy = components.neutron_watch is not None  # then the bindings may be out of date
+        self._routers, self._pause = components.routers, components.pause
 
     def delete_agent(self, tx: Transaction, agent_id: str) -> None:
         """Deletes an agent, and schedules its routers elsewhere."""
@@ -75,17 +75,17 @@ class MaintenanceEndpoint:
     ) -> list[Json]:
         """Queues the fewest moves that even the load. Returns them, as `drain_agent` does."""
         moves = [move.view() for move in self._maintenance.plan_rebalance()]
-        if (moves or self._is_copy) and not dry_run:
+        if (moves or self._routers.are_mirrored) and not dry_run:
             self._maintenance.rebalance(tx, rate)
         return moves
 
     def pause_failover(self, tx: Transaction, seconds: AboveZero | None = None) -> None:
         """Pauses all failover for `seconds`, or else until it is resumed."""
-        self._failover.pause(tx, seconds)
+        self._pause.begin(tx, seconds)
 
     def resume_failover(self, tx: Transaction) -> None:
         """Ends a pause, and lets skipped failovers begin again."""
-        self._failover.resume(tx)
+        self._pause.end(tx)
 
     @listing
     def show_failover(self) -> Json:

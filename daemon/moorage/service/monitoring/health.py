@@ -1,7 +1,7 @@
 """Whether this daemon can do its job, answered without waiting for what may be hanging."""
 
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 
 from moorage.agents.registry import Agents
 from moorage.agents.silence import Doubt
@@ -20,7 +20,7 @@ class Health:
         membership: Membership,
         agents: Agents,
         checks: Collection[str],
-        parts: Mapping[str, Verdict],
+        parts: Collection[tuple[str, Verdict]],
     ) -> None:
         """`checks` names the periodic checks that the leader should be making."""
         self._membership, self._agents, self._parts = membership, agents, parts
@@ -48,7 +48,10 @@ class Health:
         now = time.monotonic()
         is_away = now - self._renewed_at > LEASE_SECONDS
         late = [name for name, good_until in self._good_until.items() if now > good_until]
-        return {part: verdict() for part, verdict in self._parts.items()} | {
+        problems: dict[str, str | None] = {}
+        for part, verdict in self._parts:
+            problems[part] = problems.get(part) or verdict()
+        return problems | {
             "database": f"no commit in the last {LEASE_SECONDS:g} s" if is_away else None,
             "periodic_check": f"no leader has checked {' or '.join(late)} lately" if late else None,
             "failover": self._failover_problem,

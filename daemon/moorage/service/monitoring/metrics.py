@@ -15,8 +15,8 @@ from moorage.db import outbox
 from moorage.db.leadership import Membership
 from moorage.db.store import DatabaseUnavailable
 from moorage.db.transaction import Transaction
+from moorage.failover.holds import Cause
 from moorage.queues.records import Task
-from moorage.routers.failover import Cause
 from moorage.service.monitoring.health import Health
 from moorage_rpc.events import EVENTS
 

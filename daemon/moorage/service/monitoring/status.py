@@ -8,11 +8,11 @@ from moorage.agents.records import L3
 from moorage.components import Components
 from moorage.db import outbox
 from moorage.db.leadership import Membership
+from moorage.failover.holds import Cause
 from moorage.messaging.amqp.notification_queue import describe_backlog
 from moorage.placement import capacity
 from moorage.queues.records import Task
 from moorage.records import Json
-from moorage.routers.failover import Cause
 from moorage.routers.origins import HELD
 
 _PATIENCE_SECONDS = 10  # a wait that is shorter is work in progress
@@ -81,7 +81,7 @@ def _stuck(components: Components, membership: Membership) -> Iterator[tuple[str
     yield from itertools.islice(components.modules.left_behind(), _LISTED)
 
     # Neutron binds a router only once it has a port, so there this is no trouble.
-    if not components.neutron_watch and (ids := components.routers.waiting):
+    if not components.routers.are_mirrored and (ids := components.routers.waiting):
         yield f"{len(ids)} routers without an agent", f"see `moorage router why {min(ids)}`"
     if failed := [each for each in components.servers.records.all() if each.status == "ERROR"]:
         first = min(failed, key=lambda server: server.id)

@@ -1,0 +1,1 @@
+"""The safeguards that every kind of failover shares: grace, pause and fence."""

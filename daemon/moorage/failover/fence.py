@@ -1,0 +1,18 @@
+"""The interface through which failover makes sure that a machine is off."""
+
+from collections.abc import Generator
+from typing import Any, Protocol
+
+from moorage.queues.queues import Run, Work
+from moorage.records import Json
+
+
+class Fence(Protocol):
+    def obstacle(self) -> str | None:
+        """What failover must wait for before it can tell which hooks are fences."""
+
+    def inspect(self, run: Run) -> Generator[Work, Any, Any]:
+        """Looks at the hooks' files, and so brings `obstacle` up to date."""
+
+    def fence(self, run: Run, agent: Json) -> Generator[Work, Any, Any]:
+        """Makes sure that the machine is off, or raises."""

@@ -1,0 +1,22 @@
+"""Holds a failover until a death is proven afresh."""
+
+from moorage.agents.records import Agent
+from moorage.agents.registry import Agents
+from moorage.agents.silence import Proof
+from moorage.failover.holds import Cause, Hold
+
+_UNPROVEN = Hold(Cause.UNPROVEN, "one down time in which heartbeats could be heard")
+
+
+class Grace:
+    """A stored `alive = false` is not enough to act on: the agent may have returned since."""
+
+    def __init__(self, agents: Agents) -> None:
+        self._agents = agents
+        self.proof: Proof | None = None  # from this daemon's own last check
+
+    def hold(self, agent: Agent, now: float) -> Hold | None:
+        if not self.proof or not self.proof.is_current(now):
+            return _UNPROVEN
+        dead_before = self.proof.dead_before(self._agents.down_time[agent.agent_type])
+        return _UNPROVEN if self._agents.last_heard(agent) > dead_before else None

@@ -1,0 +1,26 @@
+"""The mode in which servers are made through Nova's and Neutron's APIs."""
+
+from collections.abc import Iterator
+
+from oslo_config import cfg
+
+from moorage.components import Components
+from moorage.openstack.mode import Additions, Finding
+from moorage.openstack.servers.connection import connect
+
+
+class ServersMode:
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        self._conf, self._connection = conf, connect(conf)
+
+    def attach(self, components: Components, additions: Additions) -> None:
+        # These need openstacksdk, so they come after `connect`, which says how to install it.
+        from moorage.openstack.servers.api import Api
+        from moorage.openstack.servers.backend import OpenStackBackend
+
+        backend = OpenStackBackend(Api(self._connection), self._conf, components.networks)
+        components.servers.use(backend)
+
+    @staticmethod
+    def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
+        yield from ()
