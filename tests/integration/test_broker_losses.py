@@ -179,3 +179,13 @@ def test_each_call_is_answered_while_the_daemons_former_node_is_silent(cloud_on,
         for _ in range(6):
             with Client.from_config(cloud.config, timeout=10) as client:
                 assert client.list_hosts()[0]["host"] == "only"
+
+
+def test_each_call_is_answered_after_a_daemon_has_died_with_its_silent_node(cloud_on, cluster):
+    doomed, survivor, _ = cluster.nodes
+    cloud = cloud_on(survivor.url, is_stock=False, database="mysql")
+    cloud.spawn(OS_DEFAULT__TRANSPORT_URL=doomed.url)
+    wait(lambda: sum(each["consuming"] for each in cloud.call("list_daemons")) == 2, 60)
+    with doomed.frozen():
+        cloud.daemons[1].kill()
+        wait(lambda: all(is_answered(cloud) for _ in range(8)), 40)

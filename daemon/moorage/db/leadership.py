@@ -39,6 +39,8 @@ class Membership:
         self.records = store.records(tables.daemons, DaemonRecord)
         self._session: object = None
         self._consumed_at = self._reported_at = float("-inf")
+        self.peer_lost_at: float | None = None  # when a daemon that has since gone was last seen
+        self.records.observe(self._note_loss)
 
     @property
     def group(self) -> int | None:
@@ -110,6 +112,10 @@ class Membership:
         # A copy of a database has the original's identity, but does not stay in its group.
         group = next((each.group for each in self.records.all()), secrets.randbits(GROUP_BITS))
         return tx.put(self.records, DaemonRecord(self.id, self._host, tx.now, group))
+
+    def _note_loss(self, old: DaemonRecord | None, new: DaemonRecord | None) -> None:
+        if old and not new and old.listening_since is not None:
+            self.peer_lost_at = old.seen_at
 
     def _is_cut_off(self, now: float) -> bool:
         """Without the broker a leader can neither send nor probe, so another should lead."""

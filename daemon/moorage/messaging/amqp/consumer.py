@@ -17,15 +17,16 @@ from moorage.messaging.amqp.session import Session
 from moorage.messaging.dispatcher import Dispatcher
 from moorage_rpc import targets
 from moorage_rpc.rabbit.broker import Broker
-from moorage_rpc.rabbit.link import Link
+from moorage_rpc.rabbit.link import Link, QueueOutOfReach
 
 LOG = log.getLogger(__name__)
 
 # A frozen daemon holds its messages until the broker has missed two to three AMQP heartbeats.
 _HEARTBEAT_SECONDS = 3
 # A quorum queue goes on delivering to the consumers of a silent node until the cluster gives that
-# node up. So a daemon whose node fell silent outranks its own former consumer for this long.
+# node up. So the working daemons outrank such a consumer for this long.
 _OUTRANK_SECONDS = 90.0
+_DROPPED_SECONDS = 12.0  # by then a working node has dropped a lost daemon's connection
 
 
 class Consumer:
@@ -69,6 +70,8 @@ class Consumer:
                 raise DatabaseUnavailable("the daemons of this database have formed a new group")
             if reason := self._dispatcher.held_back_by or self._membership.why_unfit():
                 raise DatabaseUnavailable(reason)
+            if self._session and self._has_lost_peers_consumer(link):
+                self._outranks_until = time.monotonic() + _OUTRANK_SECONDS
             if time.monotonic() < self._outranks_until:
                 return 1
             return -1 if self._gives_way else 0
@@ -90,6 +93,18 @@ class Consumer:
             if not link.is_blocked:
                 own.tidy()
             link.close_in_order()
+
+    def _has_lost_peers_consumer(self, link: Link) -> bool:
+        """Asks, once for each lost daemon, whether the broker still counts its consumer."""
+        membership = self._membership
+        lost_at = membership.peer_lost_at
+        if lost_at is None or membership.store.clock() - lost_at < _DROPPED_SECONDS:
+            return False
+        membership.peer_lost_at = None
+        daemons = sum(each.listening_since is not None for each in list(membership.records.all()))
+        with contextlib.suppress(QueueOutOfReach):
+            return link.queue_state(targets.TOPIC).consumers > daemons
+        return False
 
     @retried_on_conflict
     def _register(self, session: Session | None) -> int:
