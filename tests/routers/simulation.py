@@ -1,4 +1,4 @@
-"""A daemon's router rooms in a hostile world, on a clock that counts ticks."""
+"""A daemon's router components under random faults, on a clock that counts ticks."""
 
 import collections
 import contextlib

@@ -25,8 +25,8 @@ class HookOwner:
     Only the leader has these objects, and a new leader builds them again from the stored records.
     """
 
-    scope: str  # of its tasks, and the owner of its release
-    key: str  # of its values
+    scope: str  # the `Job.scope` of its tasks, and the owner's name in its release
+    key: str  # the top-level key of its values
     records: Records[Any]  # of `ModuleConfig` or `Package`
     record_id: str
     on_new_values: Callable[[Transaction], None]

@@ -33,7 +33,7 @@ class Filter(Rule):
     reason = "does not pass"
     #: Whether the verdict for a request's first instance holds for the others.
     once_per_request = False
-    #: False if a host that is refused could pass again by getting more instances.
+    #: False if placing more instances on a rejected host could make it pass.
     is_monotonic = True
     #: True for a filter that goes host by host, which then sees only the hosts that are left.
     is_slow = False

@@ -84,6 +84,7 @@ def _finish(queues: Queues, tx: Transaction, task: Task, began: Task, was_put_fi
         queues.remove(tx, [task])
         return
     job = msgspec.structs.replace(task.job, events=events)
-    # Events keep their place, and so their order. A plain repeat lets the others go first.
+    # A task with unhandled events keeps its position, so that events stay in order.
+    # One that was only queued again goes to the back.
     position = task.position if events or was_put_first else tx.next_sequence()
     tx.put(queues.records, Task(task.id, task.queue, job, position, tx.now, task.request_id))

@@ -33,7 +33,7 @@ class Task(Record, frozen=True, omit_defaults=True):
     state: Json = {}  # the progress of a task that has several phases
     not_before: float | None = 0.0  # None: until it is woken
     waiting_for: str | None = None
-    signal: str | None = None  # that of its last `Wait`
+    signal: str | None = None  # from its last `Wait`; other code finds and wakes the task by it
     failures: int = 0
     last_error: str | None = None
     again: bool = False  # whether the job was queued again after this task began

@@ -91,7 +91,7 @@ class Maintenance:
         if left := len(self._bindings.on_host[host]):
             ids = (each.router_id for each in self._bindings.on_host[host])
             is_resting = not any(map(self._routers.mover.is_free, ids))
-            lack = "the end of their rest, to move" if is_resting else "an agent that can take"
+            lack = "a cool-down to end, to move" if is_resting else "an agent that can take"
             return Wait(f"{lack} {left} more routers", _RETRY_SECONDS)
         return (yield from self._routers.mover.finish_drain(run, host))
 

@@ -75,7 +75,7 @@ class Origins:
         self._set_held(tx, agent, not may_sync, origin)
         return may_sync
 
-    def take_stock_report(self, tx: Transaction, state: AgentState, running: int) -> str:
+    def record_neutron_agent(self, tx: Transaction, state: AgentState, running: int) -> str:
         """Records a report of Neutron's own L3 agent, which gives only a count of routers."""
         old, known = self._agents.find(L3, state.host), self._records.get(state.host)
         bound = len(self._routers.bindings.on_host[state.host])

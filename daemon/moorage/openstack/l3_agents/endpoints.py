@@ -40,7 +40,7 @@ class ReportsEndpoint:
         state = parse(fields, AgentState, "agent_state")
         counts = fields.get("configurations") or {}
         running = count if isinstance(count := counts.get("routers"), int) else 0
-        status = self._origins.take_stock_report(tx, state, running)
+        status = self._origins.record_neutron_agent(tx, state, running)
         if self._agents.on_host(L3, state.host).holds_foreign_routers:
             return status
         expected = self._expected_counts(state.host)

@@ -1,4 +1,4 @@
-"""What follows from Neutron, and not moorage, owning the routers."""
+"""The default failover mode and the database check for when Neutron owns the routers."""
 
 from oslo_config import cfg
 
