@@ -28,7 +28,7 @@ chaos: .venv/test.installed
 	$(BIN)/python -m tests.chaos --database postgresql --faults $(FAULTS) --seed $(SEED)
 
 BENCHMARKS ?= startup decision calls drain packing queues servers nova failover pacing \
-	neutron_drain daemons endurance plot
+	neutron_drain daemons database endurance plot
 bench: .venv/test.installed .venv-nova/installed .venv-neutron/installed
 	for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name || exit; done
 	$(if $(filter-out 0,$(FAULTS)),$(MAKE) chaos)
