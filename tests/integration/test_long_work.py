@@ -77,10 +77,10 @@ def test_requests_that_are_too_much_for_the_daemon_are_answered(build):
     daemon = cloud.join()
     cloud.call("update_inventory", hosts=[host(f"h{number}") for number in range(10_000)])
 
-    names = ["or", *(f"$n{number}" for number in range(600)), [">", "$free_ram_mb", 0]]
-    asked = request(scheduler_hints={"query": json.dumps(names)}, filter_class_names=["JsonFilter"])
-    with refused("InvalidRequest", "the limit is 32 variables"):
-        cloud.call("count_capacity", **asked)
+    is_named = ["in", "$host", *(f"h{number}" for number in range(600))]
+    query = json.dumps(["or", is_named, [">=", "$free_ram_mb", 2048]])
+    asked = request(scheduler_hints={"query": query}, filter_class_names=["JsonFilter"])
+    assert cloud.call("count_capacity", **asked) == {"count": 600 * 64 + 9400 * 63}
 
     def starve():
         daemon.send_signal(signal.SIGSTOP)

@@ -122,8 +122,16 @@ def _evaluate(query: list[Any], columns: Mapping[str, NDArray[Any]]) -> Any:
             return False
     subject, *others = (_Opaque() if isinstance(value, list) else value for value in values)
     if query[0] == "in":
-        return _any([subject == other for other in others])
+        return _is_among(subject, others)
     return _all([_COMPARISONS[query[0]](subject, other) for other in others])
+
+
+def _is_among(subject: Any, others: list[Any]) -> Any:
+    """Tests `in`. A list of names takes one pass over the hosts, however long it is."""
+    names = {other for other in others if isinstance(other, str)}
+    matches = [subject == other for other in others if not isinstance(other, str)]
+    is_named = np.frompyfunc(lambda value: isinstance(value, str) and value in names, 1, 1)
+    return _any([*matches, is_named(subject)] if names else matches)
 
 
 class _Opaque:
