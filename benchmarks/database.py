@@ -75,7 +75,7 @@ def round_trips(url):
             client.update_inventory([host(f"counted-{number}")])
         commits = list(link.trips_of_commits(b"counted-"))
     return (
-        f"a commit takes at most {max(commits)} round trips and a ping {(busy - idle) / CALLS:.1f}; "
+        f"round trips: at most {max(commits)} a commit, {(busy - idle) / CALLS:.1f} a ping; "
         f"{1000 * DELAY:g} ms away, a ping takes {distant:.0f} ms"
     )
 

@@ -1,4 +1,5 @@
 import concurrent.futures
+import itertools
 
 import pytest
 
@@ -24,6 +25,23 @@ def test_a_leader_that_wakes_up_late_can_write_nothing(make_app):
     with pytest.raises(LeadershipLost), term.writing() as tx:
         tx.put(frozen.components.placement.aggregates, Aggregate("late"))
     assert term.over.is_set()
+
+
+@pytest.mark.parametrize(
+    ("own", "peers", "steps_aside"),
+    [([1, 1, 1], 0.01, True), ([1, 1, 1], 0.5, False), ([9], 0.01, False), ([2, 2, 0], 0, False)],
+    ids=["slow", "both slow", "frozen once", "quick again"],
+)
+def test_a_daemon_steps_aside_only_while_its_own_link_is_slow(make_app, own, peers, steps_aside):
+    app, peer = make_app(), make_app()
+    peer.membership.note_round_trip(0, peers)
+    with peer.store.writing() as tx:
+        peer.membership.report(tx, session=object())
+    with app.store.reading():
+        pass
+    for asked_at, answered_at in itertools.pairwise(itertools.accumulate(own, initial=0)):
+        app.membership.note_round_trip(asked_at, answered_at)
+    assert bool(app.store.unfit) == steps_aside
 
 
 def test_racing_daemons_fill_a_host_exactly(make_app):

@@ -104,9 +104,12 @@ def test_failover_comes_with_a_distant_database_and_after_a_read_only_spell(clou
     assert set(cloud.used()) == {"kept"}
 
 
-def test_a_leader_whose_connection_falls_silent_steps_aside_and_still_ends(cloud, link_to):
+def test_a_daemon_whose_link_is_slow_or_silent_steps_aside_and_still_ends(cloud, link_to):
     link = link_to(cloud.database)
     sick, _ = cloud.join(through(link, cloud.database)), cloud.join()
+    with link.delayed(0.2):
+        wait(lambda: cloud.consumers() == 1)
+    wait(lambda: cloud.consumers() == 2)
     doomed = cloud.doomed_agent()
     with link.silenced():
         cloud.silence(doomed)

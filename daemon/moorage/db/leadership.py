@@ -14,6 +14,10 @@ LEASE_SECONDS = 5.0
 GROUP_BITS = 62
 
 _UNFIT_SECONDS = 13.0  # longer than a frozen daemon can keep the others from renewing
+_SLOW_TRIP_SECONDS = 0.15  # a commit holds the lock for up to three round trips
+_SLOW_SPELL_SECONDS = 2.5
+_QUICKER_TIMES = 4
+_PEER_SECONDS = LEASE_SECONDS + 3  # a slow daemon delays its peers' renewals too
 
 
 class LeadershipLost(Exception):
@@ -29,6 +33,7 @@ class DaemonRecord(Record, frozen=True):
     listening_since: float | None = None  # None while it is not consuming
     settled_at: float = 0.0  # it has committed every message that the broker gave it before this
     probes: tuple[int, ...] = ()  # the last few that it has applied
+    round_trip: float = 0.0  # to the database, in seconds
 
 
 class Membership:
@@ -41,6 +46,7 @@ class Membership:
         self._consumed_at = self._reported_at = float("-inf")
         self.peer_lost_at: float | None = None  # when a daemon that has since gone was last seen
         self.records.observe(self._note_loss)
+        self._round_trip, self._slow_since = 0.0, float("inf")
 
     @property
     def group(self) -> int | None:
@@ -61,6 +67,28 @@ class Membership:
         is_late = self.store.clock() - self._reported_at > _UNFIT_SECONDS
         return self.store.unfit or (f"no commit in {_UNFIT_SECONDS:g} s" if is_late else None)
 
+    def note_round_trip(self, asked_at: float, answered_at: float) -> None:
+        """Stops this daemon's writes while its link is slow and a peer's is not.
+
+        Otherwise it would hold the lock nearly always. The store need not be held.
+        """
+        self._round_trip = seconds = answered_at - asked_at
+        # One slow answer may be due to a freeze of this daemon.
+        is_lasting = answered_at - self._slow_since > _SLOW_SPELL_SECONDS
+        is_slow = seconds > _SLOW_TRIP_SECONDS
+        self._slow_since = min(self._slow_since, asked_at) if is_slow else float("inf")
+        quick = float("inf") if self.store.unfit else seconds / _QUICKER_TIMES
+        steps_aside = is_slow and is_lasting and self._has_peer_within(quick)
+        self.store.unfit = f"it takes {seconds:.1f} s to answer" if steps_aside else None
+
+    def _has_peer_within(self, round_trip: float) -> bool:
+        seen_after = self.store.now - _PEER_SECONDS  # the cache is as old as `now`
+        return any(
+            each.listening_since is not None and each.round_trip < round_trip
+            for each in list(self.records.all())
+            if each.id != self.id and each.seen_at > seen_after
+        )
+
     def report(self, tx: Transaction, session: object, settled_at: float = 0.0) -> DaemonRecord:
         """Renews this daemon's record. `session` is its consumer's connection, if any."""
         me = self._join(tx)
@@ -73,6 +101,7 @@ class Membership:
 
         tx.after_commit(remember)
         fields = {"listening_since": since, "settled_at": max(settled_at, since or 0)}
+        fields["round_trip"] = self._round_trip
         return tx.update(self.records, me, seen_at=tx.now, probes=(), **fields)
 
     def renew(

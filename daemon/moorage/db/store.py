@@ -145,8 +145,7 @@ class Store:
         `must_win` spares it a `WriteConflict`, at the cost of a second commit on Galera.
         """
         with self._session(), request_ids.working_for(None):
-            if self.unfit:
-                raise DatabaseUnavailable(self.unfit)
+            self._refuse_if_unfit()
             self.database.must_win = must_win
             head = self._catch_up(lock=True)
             tx = Transaction(head.now, head.revision + 1, head.sequence, head.skew)
@@ -202,8 +201,14 @@ class Store:
             finally:
                 self._taken_at = None
 
+    def _refuse_if_unfit(self) -> None:
+        if reason := self.unfit:
+            raise DatabaseUnavailable(reason)
+
     def _catch_up(self, lock: bool) -> Head:
         head = self.database.head(lock)
+        if lock:
+            self._refuse_if_unfit()  # on a slow link, taking the lock has taken long
         if head.database_id != self.database_id:  # the first read, or the database was replaced
             self.database_id, self._revision = head.database_id, None
         while self._revision != head.revision:

@@ -134,7 +134,8 @@ class Daemon:
         ]
         self._leading = _start("lease", self._leader.run, self._stop_leading)
         if self.store.database.is_shared:
-            _start("poller", self._leader.follow_others, self._stop_leading)
+            _start("poller", self._leader.poll, self._stop_leading)
+            _start("journal reader", self._leader.follow_others, self._stop_leading)
         _start("watchdog", self._exit_if_stuck, self._stop_leading)
 
     def wait_until_serving(self) -> None:

@@ -1,6 +1,5 @@
 """Keeps this daemon's row and cache fresh, and runs the duties for as long as it leads."""
 
-import collections
 import contextlib
 import functools
 import threading
@@ -22,7 +21,6 @@ Duty = Callable[[Term], None]
 _RENEW_SECONDS = 1.0
 _LEADER_POLL_SECONDS = 0.05
 _FOLLOWER_POLL_SECONDS = 0.5
-_SLOW_SECONDS = 1.0  # for one round trip, of which a commit needs up to four
 _HANDOVER_SECONDS = 5.0
 _RUSH_NUMBERS = 150  # between two renewals; a changing request takes about three
 
@@ -42,6 +40,7 @@ class Leader:
         self._on_renewal, self._after_renewal = on_renewal, after_renewal
         self._term: Term | None = None
         self._threads: list[threads.Thread] = []
+        self._is_behind = threading.Event()
 
     def run(self, stop: threading.Event) -> None:
         earlier: int | None = None
@@ -55,25 +54,29 @@ class Leader:
                 self._change_term(epoch)
             stop.wait(_RENEW_SECONDS)
 
-    def follow_others(self, stop: threading.Event) -> None:
-        """Polls the revision, which tells of the other daemons' work, on a connection of its own.
+    def poll(self, stop: threading.Event) -> None:
+        """Polls the revision, which tells of the other daemons' work, and times each poll.
 
-        So a poll holds no request up, and a renewal has little to replay under the lock.
+        It has a connection of its own and never waits for the store, so a slow link shows at once.
         """
-        store, delays = self._store, collections.deque([0.0], 3)
         with contextlib.ExitStack() as cleanups, as_unavailable():
-            poller = Database(store.database.engine)
+            poller = Database(self._store.database.engine)
             cleanups.callback(poller.disconnect)
+            poller.head(lock=False)  # it connects, which should not be timed
             while not stop.wait(_LEADER_POLL_SECONDS if self._term else _FOLLOWER_POLL_SECONDS):
                 asked_at = time.monotonic()
                 revision = poller.head(lock=False).revision
-                delays.append(time.monotonic() - asked_at)
-                if revision > store.revision:
-                    with store.reading():
-                        pass
-                # On so slow a link it would hold the lock nearly always, and starve the others.
-                is_slow = min(delays) > _SLOW_SECONDS and self._membership.has_peers()
-                store.unfit = f"it takes {min(delays):.1f} s to answer" if is_slow else None
+                self._membership.note_round_trip(asked_at, time.monotonic())
+                if revision > self._store.revision or self._store.unfit:
+                    self._is_behind.set()
+
+    def follow_others(self, stop: threading.Event) -> None:
+        """Applies the other daemons' commits, so that little is left to replay under the lock."""
+        while not stop.is_set():
+            if self._is_behind.wait(_RENEW_SECONDS):
+                self._is_behind.clear()
+                with self._store.reading():
+                    pass
 
     def failing_duties(self) -> list[str]:
         return [each.name for each in self._threads if each.keeps_failing]
