@@ -87,14 +87,14 @@ class App:
 
     def deliver(self, *bodies):
         """Applies messages as one batch, and gives their outcomes."""
-        jobs = [self.dispatcher.prepare(wire.read_request(body)) for body in bodies]
+        batch = [self.dispatcher.prepare(wire.read_request(body)) for body in bodies]
         done = 0
-        while done < len(jobs):
-            done += self.dispatcher.apply(jobs[done:])
-        for job in jobs:
-            if job.is_long_read:
-                self.dispatcher.read(job)
-        return [job.outcome for job in jobs]
+        while done < len(batch):
+            done += self.dispatcher.apply(batch[done:])
+        for pending in batch:
+            if pending.is_long_read:
+                self.dispatcher.read(pending)
+        return [pending.outcome for pending in batch]
 
     def call(self, method, /, **arguments):
         return result_of(*self.deliver(message(method, **arguments)))

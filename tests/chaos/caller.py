@@ -10,7 +10,7 @@ import time
 from oslo_config import cfg
 
 from moorage_rpc.rabbit.broker import Broker
-from moorage_rpc.rabbit.settings import lasting_queue
+from moorage_rpc.rabbit.settings import durable_queue
 from moorage_rpc.targets import EXCHANGE, TOPIC
 from tests.chaos.history import ACKNOWLEDGED, QUEUED, REFUSED, UNKNOWN
 
@@ -59,7 +59,7 @@ class Caller(Sender):
     def prepare(self):
         super().prepare()
         link = self.link
-        settings = lasting_queue(link.settings.is_replicated, link.connection.major_version)
+        settings = durable_queue(link.settings.is_replicated, link.connection.major_version)
         link.declare_queue(_REPLIES, settings)
         link.channel.basic_consume(_REPLIES, callback=self._take_reply)
         for queue in NOTIFICATIONS:

@@ -124,13 +124,15 @@ def test_a_request_that_outlasts_its_session_is_refused_and_not_tried_for_ever(a
     def hang_up():
         raise sa.exc.OperationalError("COMMIT", {}, OSError("idle in transaction"))
 
-    job = app.dispatcher.prepare(wire.read_request(message("update_inventory", hosts=[host("a")])))
+    pending = app.dispatcher.prepare(
+        wire.read_request(message("update_inventory", hosts=[host("a")]))
+    )
     with monkeypatch.context() as patch:
         patch.setattr("moorage.db.database.IDLE_SECONDS", 0)
         patch.setattr(app.database, "commit", hang_up)
         for _ in range(2):
             with pytest.raises(DatabaseUnavailable):
-                app.dispatcher.apply([job])
-    app.dispatcher.apply([job])
-    assert ("split it" in job.outcome) == app.database.is_shared
+                app.dispatcher.apply([pending])
+    app.dispatcher.apply([pending])
+    assert ("split it" in pending.outcome) == app.database.is_shared
     assert bool(app.used()) != app.database.is_shared

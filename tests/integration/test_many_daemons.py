@@ -42,7 +42,7 @@ def test_races_break_no_rule_and_the_state_moves_to_sqlite(start, database, tmp_
 
 
 @pytest.mark.parametrize("quorum", [False, True], ids=["classic", "quorum"])
-def test_followers_give_way_during_a_rush_of_writes_and_lose_nothing(start, quorum):
+def test_followers_lower_their_priority_in_a_rush_of_writes_and_lose_nothing(start, quorum):
     cloud = start(database="postgresql", oslo_messaging_rabbit={"rabbit_quorum_queue": quorum})
     join(cloud, 2)
     cloud.call("update_inventory", hosts=[host("h", vcpus=10**6, memory_mb=10**6, local_gb=10**6)])

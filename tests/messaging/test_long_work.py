@@ -77,13 +77,13 @@ def test_a_request_past_its_deadline_is_refused_and_changes_nothing(app, monkeyp
 
 
 def redeliver(app, *bodies):
-    jobs = [app.dispatcher.prepare(wire.read_request(body)) for body in bodies]
-    for job in jobs:
-        job.request.is_redelivered = True
+    batch = [app.dispatcher.prepare(wire.read_request(body)) for body in bodies]
+    for pending in batch:
+        pending.request.is_redelivered = True
     done = 0
-    while done < len(jobs):
-        done += app.dispatcher.apply(jobs[done:])
-    return [job.outcome for job in jobs]
+    while done < len(batch):
+        done += app.dispatcher.apply(batch[done:])
+    return [pending.outcome for pending in batch]
 
 
 def test_a_message_that_ends_each_daemon_is_given_up_and_its_neighbours_are_not(make_app):

@@ -47,7 +47,7 @@ def test_a_row_changed_behind_the_daemons_back_is_found(app):
 def test_a_full_outbox_holds_requests_back_until_it_is_sent(app):
     def mind():
         with app.store.reading():
-            app.dispatcher.mind_outbox(limit=10)
+            app.dispatcher.check_outbox(limit=10)
 
     furnish(app)
     mind()

@@ -6,7 +6,6 @@ import kombu.compression
 import pytest
 
 from moorage.messaging import wire
-from moorage.messaging.amqp.messages import request_in
 from moorage_rpc.exceptions import InvalidRequest
 from moorage_rpc.rabbit import envelopes
 from tests.harness import message
@@ -19,10 +18,10 @@ def compressed(text, method):
 
 @pytest.mark.parametrize("method", ["gzip", "bzip2", "lzma"])
 def test_a_compressed_message_is_expanded_only_up_to_a_limit(method, monkeypatch):
-    assert request_in(compressed(message("ping"), method)).error is None
-    monkeypatch.setattr(envelopes, "_REQUEST_BYTES", 2**24)
+    assert wire.request_in(compressed(message("ping"), method)).error is None
+    monkeypatch.setattr(envelopes, "REQUEST_BYTES", 2**24)
     large = compressed(message("ping", padding=" " * 2**24), method)
-    assert "expands past the limit" in str(request_in(large).error)
+    assert "expands past the limit" in str(wire.request_in(large).error)
 
 
 def test_a_message_that_is_too_large_is_answered_without_reading_its_arguments():

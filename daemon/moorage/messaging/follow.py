@@ -1,4 +1,4 @@
-"""Copies of the notifications, for `moorage events`. No other listener loses one."""
+"""Receives copies of the notifications for `moorage events`, taking none from other listeners."""
 
 import contextlib
 import json
@@ -25,7 +25,7 @@ _MOST_WAITING = 100_000  # behind a reader that has stopped; then the oldest cop
 
 
 def follow(conf: cfg.ConfigOpts, on_ready: Callable[[], None]) -> Iterator[Json]:
-    """It raises when the connection is lost, since going on would hide the gap."""
+    """Yields events. A lost connection raises, since reconnecting would hide the gap."""
     options = conf.oslo_messaging_notifications
     _check_that_events_are_published(conf)
     routes = [f"{options.topics[0]}.{priority}" for priority in ("info", "error")]
@@ -63,7 +63,7 @@ def _from_broker(
         queue = channel.queue_declare(exclusive=True, arguments=limit).queue
 
         def bind() -> float:
-            """Gives the time to bind again, since nothing tells of a deleted exchange."""
+            """Binds, and returns when to do so again: the broker reports no deleted exchange."""
             for route in routes:
                 link.bind(queue, exchange, route)
             return time.monotonic() + _REBIND_SECONDS

@@ -16,7 +16,7 @@ class LongReads:
         self._threads: list[threading.Thread] = []
 
     def submit(self, read: Callable[[], None]) -> None:
-        """`read` must not raise."""
+        """Queues a function, which must not raise, or raises `Busy` if too many wait."""
         try:
             self._waiting.put_nowait(read)
         except queue.Full:

@@ -51,7 +51,7 @@ def relayed(function: Function) -> Function:
 
 
 class Method:
-    """A method whose first parameter is `tx` changes state. Any other only reads."""
+    """One RPC method. It changes state if its first parameter is `tx`, and otherwise only reads."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function, self.name = function, function.__name__
@@ -93,7 +93,7 @@ class Api(typing.NamedTuple):
     methods: Mapping[str, Method]
 
     def serves(self, version: Any) -> bool:
-        """As in oslo.messaging: the same major version, and no newer minor one."""
+        """Whether the version has the same major part and no newer minor, as in oslo.messaging."""
         major, newest = self.version.split(".")
         return version in (None, major, *(f"{major}.{n}" for n in range(int(newest) + 1)))
 

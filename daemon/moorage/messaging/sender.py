@@ -1,4 +1,4 @@
-"""The leader's duty of emptying the outbox."""
+"""Sends the outbox's casts and notifications. Only the leader runs this."""
 
 import contextlib
 import functools
@@ -20,7 +20,7 @@ from moorage.messaging import wire
 from moorage.messaging.amqp.notification_queue import QueueDelivery
 from moorage.messaging.amqp.publisher import Publisher
 from moorage.messaging.amqp.topology import QueueTopology
-from moorage.messaging.transports import Outlet
+from moorage.messaging.transports import MessageSink
 from moorage_rpc.exceptions import InvalidConfiguration
 from moorage_rpc.rabbit import broker
 from moorage_rpc.targets import EXCHANGE
@@ -30,7 +30,7 @@ _PRIORITIES = ("info", "error")
 _BATCH = 2000
 _BURST = 200
 _IDLE_SECONDS = 1.0
-_YIELD_SECONDS = 5.0  # for how long notifications give way to casts
+_YIELD_SECONDS = 5.0  # for how long casts may delay notifications
 _PAUSE_SECONDS = 0.05  # between two small batches, so that requests do not pay for one each
 
 Deliveries = dict[str, QueueDelivery]  # by queue
@@ -46,21 +46,21 @@ def notification_drivers(conf: cfg.ConfigOpts) -> list[str]:
     return list(dict.fromkeys(names)) or ["messagingv2"]
 
 
-def _repeat(send_some: Callable[[], bool], news: threading.Event, term: Term) -> None:
-    """Until the term is over, and then once more. It waits for news when nothing was sent."""
+def _repeat(send_some: Callable[[], bool], wakeup: threading.Event, term: Term) -> None:
+    """Calls `send_some` until the term is over, and once more. When idle it awaits `wakeup`."""
     is_last_round = False
     while not is_last_round:
         is_last_round = term.over.is_set()
-        news.clear()
+        wakeup.clear()
         if not send_some() and not is_last_round:
-            news.wait(_IDLE_SECONDS)
+            wakeup.wait(_IDLE_SECONDS)
 
 
 class Sender:
     def __init__(
         self,
         conf: cfg.ConfigOpts,
-        new_outlet: Callable[[], Outlet],
+        new_sink: Callable[[], MessageSink],
         kept: KeptNotifications,
         topology: QueueTopology,
     ) -> None:
@@ -70,12 +70,12 @@ class Sender:
         self._kept, self._limit = kept, conf.limits.unread_notifications
         # Stock agents may be given moorage's exchange, and publish on it.
         self._owns_exchange = self._exchange == EXCHANGE and not topology.borrowed
-        self._new_outlet = new_outlet
+        self._new_sink = new_sink
         self._own_broker: broker.Broker | None = None
         self._casts_through = 0
-        # How far the store had got at the last fruitless search for casts (True) or anything.
+        # The store's position when a search for casts (True) or any message last found none.
         self._found_nothing: dict[bool, tuple[str, int]] = {}
-        self._hurry = threading.Event()  # an agent is waiting
+        self._cast_waiting = threading.Event()  # set while a cast to an agent is unsent
         self._casts_sent = threading.Event()
         self._threads: dict[Term, threading.Thread] = {}
 
@@ -100,86 +100,86 @@ class Sender:
         def notice(changes: object) -> None:
             committed.set()
             if term.store.last_cast > self._casts_through:
-                self._hurry.set()
+                self._cast_waiting.set()
 
         notifier = self._notifier_thread(term, self._own_broker) if self._own_broker else None
-        with term.store.listening(notice), contextlib.closing(self._new_outlet()) as outlet:
+        with term.store.listening(notice), contextlib.closing(self._new_sink()) as sink:
             if notifier:
-                send_some = functools.partial(self._send_casts, term, outlet)
+                send_some = functools.partial(self._send_casts, term, sink)
             else:
-                deliveries = self._deliveries(term, outlet)
-                send_some = functools.partial(self._send_both, term, outlet, deliveries)
+                deliveries = self._deliveries(term, sink)
+                send_some = functools.partial(self._send_both, term, sink, deliveries)
             _repeat(send_some, committed, term)
         if notifier:
             self._casts_sent.set()
             notifier.join()
 
     def _notifier_thread(self, term: Term, own_broker: broker.Broker) -> threading.Thread:
-        """One for each term, so that the notifications' own broker never holds an agent up."""
+        """Returns the term's thread for a separate notification broker, so no cast is delayed."""
 
         def run() -> None:
-            with contextlib.closing(Publisher(own_broker)) as outlet:
-                deliveries = self._deliveries(term, outlet)
-                send_some = functools.partial(self._send_notifications, term, outlet, deliveries)
+            with contextlib.closing(Publisher(own_broker)) as sink:
+                deliveries = self._deliveries(term, sink)
+                send_some = functools.partial(self._send_notifications, term, sink, deliveries)
                 _repeat(send_some, self._casts_sent, term)
 
         if term not in self._threads:
             self._threads = {term: threads.start("notifier", run, term.over)}
         return self._threads[term]
 
-    def _deliveries(self, term: Term, outlet: Outlet) -> Deliveries:
-        """Without a broker there are no queues to look after."""
-        if not isinstance(outlet, Publisher):
+    def _deliveries(self, term: Term, sink: MessageSink) -> Deliveries:
+        """Creates a delivery for each notification queue, or none without a broker."""
+        if not isinstance(sink, Publisher):
             return {}
-        shared = term, outlet, self._kept, self._render, self._exchange
+        shared = term, sink, self._kept, self._render, self._exchange
         return {
             queue: QueueDelivery(*shared, queue, self._limit, self._owns_exchange)
             for queue in self._queues
         }
 
-    def _send_both(self, term: Term, outlet: Outlet, deliveries: Deliveries) -> bool:
-        """Casts go first and keep their own place, so that they pass a backlog of notifications."""
-        self._hurry.clear()
+    def _send_both(self, term: Term, sink: MessageSink, deliveries: Deliveries) -> bool:
+        """Sends casts, then notifications. Casts have their own cursor, and so pass a backlog."""
+        self._cast_waiting.clear()
         messages = self._fetch(term, after=0)
         latest, deadline = messages, time.monotonic() + _YIELD_SECONDS
-        while self._cast_and_expect_more(outlet, latest) and time.monotonic() < deadline:
-            self._hurry.clear()
+        while self._cast_and_expect_more(sink, latest) and time.monotonic() < deadline:
+            self._cast_waiting.clear()
             latest = self._fetch(term, after=self._casts_through)
-        return self._finish(term, outlet, deliveries, messages) or self._pause_after(messages)
+        return self._finish(term, sink, deliveries, messages) or self._pause_after(messages)
 
-    def _send_casts(self, term: Term, outlet: Outlet) -> bool:
-        self._hurry.clear()
+    def _send_casts(self, term: Term, sink: MessageSink) -> bool:
+        self._cast_waiting.clear()
         messages = self._fetch(term, after=self._casts_through)
-        self._cast(outlet, messages)
+        self._cast(sink, messages)
         self._casts_sent.set()
         return self._pause_after(messages)
 
-    def _send_notifications(self, term: Term, outlet: Outlet, deliveries: Deliveries) -> bool:
+    def _send_notifications(self, term: Term, sink: MessageSink, deliveries: Deliveries) -> bool:
         messages = [m for m in self._fetch(term, after=0) if m.sequence <= self._casts_through]
-        return self._finish(term, outlet, deliveries, messages) or bool(messages)
+        return self._finish(term, sink, deliveries, messages) or bool(messages)
 
-    def _cast_and_expect_more(self, outlet: Outlet, messages: Sequence[Message]) -> bool:
-        """Many casts at once mean a failover or a drain, whose next batch is on its way."""
-        is_burst = self._cast(outlet, messages) >= _BURST
-        return len(messages) >= _BATCH or (is_burst and self._hurry.wait(_PAUSE_SECONDS))
+    def _cast_and_expect_more(self, sink: MessageSink, messages: Sequence[Message]) -> bool:
+        """Sends casts, and returns whether more are coming, as in a failover or a drain."""
+        is_burst = self._cast(sink, messages) >= _BURST
+        return len(messages) >= _BATCH or (is_burst and self._cast_waiting.wait(_PAUSE_SECONDS))
 
-    def _cast(self, outlet: Outlet, messages: Sequence[Message]) -> int:
+    def _cast(self, sink: MessageSink, messages: Sequence[Message]) -> int:
         unsent = [each for each in messages if each.sequence > self._casts_through]
         casts = [wire.cast(self._exchange, each) for each in unsent if isinstance(each, Cast)]
-        outlet.publish(casts)
+        sink.publish(casts)
         if unsent:
             self._casts_through = unsent[-1].sequence
         return len(casts)
 
     def _finish(
-        self, term: Term, outlet: Outlet, deliveries: Deliveries, messages: Sequence[Message]
+        self, term: Term, sink: MessageSink, deliveries: Deliveries, messages: Sequence[Message]
     ) -> bool:
         """Sends the notifications among messages whose casts are sent, and then deletes them all.
 
-        It says whether a lost queue has more notifications to get again.
+        Returns whether more notifications must be sent again to a queue that was lost.
         """
-        outlet.publish([])
-        is_resending = sum(delivery.tend() for delivery in deliveries.values())
+        sink.publish([])
+        is_resending = sum(delivery.maintain() for delivery in deliveries.values())
         notifications = [each for each in messages if isinstance(each, Notification)]
         to_keep = []
         for queue, priority in self._queues.items():
@@ -188,7 +188,7 @@ class Sender:
                     sent = delivery.send(due)
                     to_keep.append((queue, sent, len(due) - len(sent)))
                 else:
-                    outlet.publish(self._render(self._exchange, queue, due))
+                    sink.publish(self._render(self._exchange, queue, due))
         for notifier in self._notifiers:
             for each in notifications:
                 getattr(notifier, wire.priority(each))({}, each.event_type, each.payload)
@@ -207,7 +207,7 @@ class Sender:
 
     def _pause_after(self, messages: Sequence[Message]) -> bool:
         if 0 < len(messages) < _BATCH:
-            self._hurry.wait(_PAUSE_SECONDS)
+            self._cast_waiting.wait(_PAUSE_SECONDS)
         return bool(messages)
 
     def _fetch(self, term: Term, after: int) -> list[Message]:

@@ -1,4 +1,4 @@
-"""How messages come and go: through RabbitMQ, or through the daemon's own socket."""
+"""The interfaces that RabbitMQ and the daemon's own socket both implement."""
 
 import threading
 from collections.abc import Sequence
@@ -7,39 +7,39 @@ from typing import Protocol
 from moorage.messaging.wire import Outgoing
 
 
-class Inlet(Protocol):
+class RequestSource(Protocol):
     """Feeds requests to the dispatcher."""
 
     excluded_since: float | None  # while a daemon with another database consumes the queue
 
     def serve(self, stop: threading.Event) -> None:
-        """Returns on `stop`, once what it holds is done. May raise, and be called again."""
+        """Serves until `stop`, and finishes what it holds. After an error, call it again."""
 
-    def give_way(self, gives_way: bool) -> None:
-        """While true, it takes only the messages that the other daemons have no room for."""
+    def set_low_priority(self, is_low: bool) -> None:
+        """At low priority, takes only the messages that the other daemons are too busy for."""
 
     def may_lead(self, wait: float) -> bool:
-        """False beside a daemon with another database. It waits for the first try to connect."""
+        """Awaits the first try to connect. False if a daemon with another database consumes."""
 
     @property
     def settled_at(self) -> float:
-        """The steady time before which every message that it was given has been committed."""
+        """The time on the store's clock before which every message received is committed."""
 
     @property
     def session(self) -> object:
-        """An object that stays the same for as long as no message can have been missed, or None."""
+        """A token that changes whenever a message may have been missed. None if disconnected."""
 
 
-class Outlet(Protocol):
-    """Publishes, for one thread. After an error, the next use connects anew."""
+class MessageSink(Protocol):
+    """Publishes messages for one thread. After an error, the next use reconnects."""
 
     def publish(self, messages: Sequence[Outgoing]) -> None:
-        """Returns when all are confirmed. With none, it keeps the connection alive."""
+        """Publishes, and waits for the confirms. An empty batch keeps the connection alive."""
 
     def consumers(self) -> int:
-        """How many consume the daemons' queue, or a borrowed one if that has more."""
+        """Counts the consumers of the daemons' queue, or of a borrowed one if that has more."""
 
-    def has_kept_out(self) -> bool:
-        """Whether senders are kept out, or were since the last call. Another thread may call it."""
+    def has_blocked_senders(self) -> bool:
+        """Whether senders are blocked, or were since the last call. Any thread may call it."""
 
     def close(self) -> None: ...

@@ -16,7 +16,7 @@ _KEPT_SECONDS = 3600
 
 
 class Unfinished(Record, frozen=True):
-    """How often a daemon has begun a redelivered message and not lived to finish it."""
+    """The count of times that a daemon began a redelivered message and died before its end."""
 
     id: str
     count: int
@@ -24,7 +24,7 @@ class Unfinished(Record, frozen=True):
 
 
 class Tries:
-    """A message is known by its key, which each delivery of it shares."""
+    """Counts the tries of messages by their key, which is the same in each delivery."""
 
     def __init__(self, store: Store) -> None:
         self._records = store.records(tables.unfinished_messages, Unfinished)
@@ -44,14 +44,14 @@ class Tries:
             tx.delete(self._records, key)
 
     def excuse(self, keys: Collection[str]) -> None:
-        """Lets the next try take the place of one that failed because the database was away."""
+        """Leaves the next try uncounted, since the last failed only for want of the database."""
         self._excused |= dict.fromkeys(keys)
-        _bound(self._excused)
+        _drop_oldest(self._excused)
 
     def note_overrun(self, key: str, is_certain: bool) -> None:
         """Counts a try that took too long. `is_certain` if the message itself used that time."""
         self._overruns[key] += MOST_OVERRUNS if is_certain else 1
-        _bound(self._overruns)
+        _drop_oldest(self._overruns)
 
     def has_overrun(self, key: str) -> bool:
         return self._overruns.get(key, 0) >= MOST_OVERRUNS
@@ -62,6 +62,6 @@ class Tries:
             tx.delete(self._records, each.id)
 
 
-def _bound(remembered: dict[str, None] | collections.Counter[str]) -> None:
+def _drop_oldest(remembered: dict[str, None] | collections.Counter[str]) -> None:
     while len(remembered) > _REMEMBERED:
         del remembered[next(iter(remembered))]

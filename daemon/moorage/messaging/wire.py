@@ -1,7 +1,8 @@
-"""The text of oslo.messaging's requests, replies, casts and notifications."""
+"""Encodes and decodes oslo.messaging's requests, replies, casts and notifications."""
 
 import dataclasses
 import datetime
+import hashlib
 import json
 import uuid
 from typing import Any, NamedTuple, TypedDict
@@ -12,6 +13,7 @@ from moorage.db.outbox import Cast, Notification
 from moorage.records import Json, is_too_deep
 from moorage_rpc import targets
 from moorage_rpc.exceptions import InvalidRequest, MoorageError
+from moorage_rpc.rabbit import envelopes
 
 SUCCESS_WITHOUT_RESULT = '{"result":null,"failure":null}'
 TOO_LARGE = "The message is past the limit of 16 MiB"
@@ -30,7 +32,7 @@ class Incoming:
     request_id: str | None = None
     msg_id: str | None = None  # a call has one, and a cast has none
     reply_queue: str | None = None
-    is_monitored: bool = False  # the caller wants signs of life; any other would choke on them
+    is_monitored: bool = False  # the caller asked for heartbeats, which would break other callers
     error: MoorageError | None = None  # set if it cannot even be read
     topic: str = targets.TOPIC
     is_redelivered: bool = False
@@ -51,18 +53,31 @@ def unreadable(reason: str) -> Incoming:
     return Incoming(error=InvalidRequest(reason))
 
 
+def request_in(message: Any) -> Incoming:
+    """Parses the request in an AMQP message, and never raises."""
+    try:
+        body = envelopes.body_of(message, envelopes.REQUEST_BYTES)
+    except Exception as error:  # each codec has errors of its own
+        return unreadable(f"The message cannot be decompressed: {error}")
+    request = read_request(body)
+    request.is_redelivered = bool(message.delivery_info.get("redelivered"))
+    if request.is_redelivered and not request.unique_id:
+        request.digest = hashlib.sha256(body).hexdigest()
+    return request
+
+
 def read_request(body: bytes) -> Incoming:
-    """Never raises. Of a bad message it saves what it can, so that the caller gets an answer."""
+    """Parses a request, and never raises. A bad one has `error`, and any reply address."""
     problem = TOO_LARGE if len(body) > targets.MAX_MESSAGE_BYTES else None
     try:
         try:
-            text = _opened(body, _without_arguments if problem else msgspec.json.decode)
+            text = _unwrap(body, _without_arguments if problem else msgspec.json.decode)
         except ValueError as error:
             if problem:
                 raise
             # Python callers can send NaN and half surrogates, which no database would take.
             problem = f"The message is not valid JSON: {error}"
-            text = _opened(body, json.loads)
+            text = _unwrap(body, json.loads)
     except RecursionError:
         return unreadable(_TOO_DEEP)
     except ValueError:
@@ -71,7 +86,7 @@ def read_request(body: bytes) -> Incoming:
         return unreadable("The message is not a JSON object")
 
     arguments = text.get("args") or {}
-    method = _word(text.get("method"))
+    method = _safe_name(text.get("method"))
     if not problem and body.count(b"[") + body.count(b"{") > targets.MAX_NESTING:
         problem = _TOO_DEEP if is_too_deep(arguments) else None
     if method is None:
@@ -81,34 +96,34 @@ def read_request(body: bytes) -> Incoming:
         arguments,
         text.get("version"),
         text.get("namespace"),
-        _word(text.get("_unique_id")),
-        _word(text.get("_context_request_id")) or f"req-{uuid.uuid4()}",
-        _word(text.get("_msg_id")),
-        _word(text.get("_reply_q")),
+        _safe_name(text.get("_unique_id")),
+        _safe_name(text.get("_context_request_id")) or f"req-{uuid.uuid4()}",
+        _safe_name(text.get("_msg_id")),
+        _safe_name(text.get("_reply_q")),
         bool(text.get("_timeout")),
         InvalidRequest(problem) if problem else None,
     )
 
 
-def _opened(body: bytes, decode: Any) -> Any:
+def _unwrap(body: bytes, decode: Any) -> Any:
     text = decode(body)
     inner = text.get("oslo.message") if isinstance(text, dict) else None
     return decode(inner) if isinstance(inner, str) else text
 
 
 def _without_arguments(text: bytes | str) -> Json:
-    """Enough of a message that is too large to answer it. The rest could take gigabytes."""
+    """Decodes only what a reply needs. The rest of an oversized message could take gigabytes."""
     return dict(msgspec.json.decode(text, type=_Addressed))
 
 
-def _word(value: Any) -> str | None:
-    """The value, if it is fit to be a key, a routing key and part of a log line."""
+def _safe_name(value: Any) -> str | None:
+    """Returns the value if it is safe as a key, as a routing key and in a log line."""
     is_fit = isinstance(value, str) and value.isprintable() and 0 < len(value.encode()) <= 255
     return value if is_fit else None
 
 
 def success(result: Any) -> str:
-    """A request's outcome, which `reply` addresses and which is kept for a redelivery."""
+    """Encodes a result as an outcome, which is kept for a redelivery and sent by `reply`."""
     return msgspec.json.encode({"result": result, "failure": None}).decode()
 
 

@@ -26,7 +26,7 @@ from moorage.messaging.amqp.publisher import Publisher
 from moorage.messaging.dispatcher import Dispatcher
 from moorage.messaging.sender import Sender
 from moorage.messaging.socket.hub import Hub
-from moorage.messaging.transports import Inlet, Outlet
+from moorage.messaging.transports import MessageSink, RequestSource
 from moorage.openstack import modes
 from moorage.placement.rules import Weigher
 from moorage.queues.worker import Worker
@@ -66,31 +66,31 @@ class Daemon:
         self._dispatcher = dispatcher = Dispatcher(self.store, methods, additions.apis)
 
         self._hub: Hub | None = None
-        self._inlet: Inlet
-        new_outlet: Callable[[], Outlet]
+        self._source: RequestSource
+        new_sink: Callable[[], MessageSink]
         if conf.transport_url:
             broker = Broker(conf, conf.transport_url)
             borrowed = BorrowedQueues(topology, components.origins.note_predecessor)
-            self._inlet = Consumer(broker, dispatcher, membership, borrowed)
-            new_outlet = functools.partial(Publisher, broker, topology)
+            self._source = Consumer(broker, dispatcher, membership, borrowed)
+            new_sink = functools.partial(Publisher, broker, topology)
         else:
             folder = engine.make_state_path(conf)
             self._locks.enter_context(engine.lock_file(folder / SOCKET_NAME))
-            self._inlet = self._hub = hub = Hub(folder, dispatcher)
-            new_outlet = lambda: hub  # noqa: E731
+            self._source = self._hub = hub = Hub(folder, dispatcher)
+            new_sink = lambda: hub  # noqa: E731
 
         duties = {
-            "sender": Sender(conf, new_outlet, components.kept_notifications, topology).run,
+            "sender": Sender(conf, new_sink, components.kept_notifications, topology).run,
             "queue worker": Worker(components.queues).run,
-            "liveness check": LivenessCheck(conf, components, membership, new_outlet, topology).run,
+            "liveness check": LivenessCheck(conf, components, membership, new_sink, topology).run,
             "pruner": self._prune,
             **additions.duties,
         }
         parts = [("broker", self._broker_problem), ("duties", self._duties_problem)]
         checks = [LivenessCheck.NAME, *additions.checks]
         health = Health(membership, components.agents, checks, parts + additions.health)
-        mind_outbox = functools.partial(dispatcher.mind_outbox, conf.limits.outbox)
-        self._leader = Leader(membership, self._inlet, duties, mind_outbox, health.note_renewal)
+        check_outbox = functools.partial(dispatcher.check_outbox, conf.limits.outbox)
+        self._leader = Leader(membership, self._source, duties, check_outbox, health.note_renewal)
         self._http: HttpServer | None = None
         if conf.http.bind:
             metrics = Metrics(components, membership, health)
@@ -128,7 +128,7 @@ class Daemon:
             gc.freeze()  # what has just been loaded will stay, so no collection need visit it
         if self._hub:
             self._hub.open()
-        self._serving = _start("consumer", self._inlet.serve, self._stop_serving)
+        self._serving = _start("consumer", self._source.serve, self._stop_serving)
         self._mode_threads = [
             _start(name, work, self._stop_serving) for name, work in self._additions.threads.items()
         ]
@@ -140,8 +140,8 @@ class Daemon:
 
     def wait_until_serving(self) -> None:
         """Raises beside a daemon with another database, whose restart would let this one in."""
-        while self._inlet.session is None and not self._stop_serving.wait(0.05):
-            since = self._inlet.excluded_since
+        while self._source.session is None and not self._stop_serving.wait(0.05):
+            since = self._source.excluded_since
             if since and time.monotonic() - since > _EXCLUDED_SECONDS:
                 if self._additions.serves_without_own_queue:
                     return
@@ -194,13 +194,13 @@ class Daemon:
         return f"the {' and the '.join(failing)} keeps failing; see the log" if failing else None
 
     def _broker_problem(self) -> str | None:
-        if self._inlet.excluded_since:
+        if self._source.excluded_since:
             return str(OtherDatabase())
-        if self._dispatcher.held_back_by:
-            return self._dispatcher.held_back_by
-        if not self._inlet.session:
+        if self._dispatcher.why_paused:
+            return self._dispatcher.why_paused
+        if not self._source.session:
             return "the daemon is not consuming its queue"
-        if (lag := self.store.clock() - self._inlet.settled_at) > _UNSETTLED_SECONDS:
+        if (lag := self.store.clock() - self._source.settled_at) > _UNSETTLED_SECONDS:
             return f"the daemon has held messages for {lag:.0f} s"
         return None
 

@@ -12,7 +12,7 @@ from moorage import threads
 from moorage.db.database import Database
 from moorage.db.leadership import Membership, Term
 from moorage.db.store import as_unavailable, retried_on_conflict
-from moorage.messaging.transports import Inlet
+from moorage.messaging.transports import RequestSource
 
 LOG = log.getLogger(__name__)
 
@@ -29,13 +29,13 @@ class Leader:
     def __init__(
         self,
         membership: Membership,
-        inlet: Inlet,
+        source: RequestSource,
         duties: Mapping[str, Duty],
         on_renewal: Callable[[], None],
         after_renewal: Callable[[], None],
     ) -> None:
         """Both run with the store held: one inside each renewal, and one once it is committed."""
-        self._membership, self._store, self._inlet = membership, membership.store, inlet
+        self._membership, self._store, self._source = membership, membership.store, source
         self._duties = duties
         self._on_renewal, self._after_renewal = on_renewal, after_renewal
         self._term: Term | None = None
@@ -45,10 +45,10 @@ class Leader:
     def run(self, stop: threading.Event) -> None:
         earlier: int | None = None
         while not stop.is_set():
-            epoch, sequence = self._renew(self._inlet.may_lead(wait=_RENEW_SECONDS))
+            epoch, sequence = self._renew(self._source.may_lead(wait=_RENEW_SECONDS))
             # Writers take turns, so sharing a rush of writes would only split its commits.
             is_rush = earlier is not None and sequence - earlier > _RUSH_NUMBERS
-            self._inlet.give_way(is_rush and epoch is None)
+            self._source.set_low_priority(is_rush and epoch is None)
             earlier = sequence
             if epoch != (self._term.epoch if self._term else None):
                 self._change_term(epoch)
@@ -94,8 +94,8 @@ class Leader:
     @retried_on_conflict
     def _renew(self, may_lead: bool) -> tuple[int | None, int]:
         with self._store.writing() as tx:
-            inlet = self._inlet
-            epoch = self._membership.renew(tx, inlet.session, may_lead, inlet.settled_at)
+            source = self._source
+            epoch = self._membership.renew(tx, source.session, may_lead, source.settled_at)
             self._on_renewal()
             tx.after_commit(self._after_renewal)
         return epoch, tx.sequence

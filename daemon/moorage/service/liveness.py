@@ -21,7 +21,7 @@ from moorage.db.store import retried_on_conflict
 from moorage.messaging import wire
 from moorage.messaging.amqp.publisher import Refused
 from moorage.messaging.amqp.topology import QueueTopology
-from moorage.messaging.transports import Outlet
+from moorage.messaging.transports import MessageSink
 from moorage_rpc.rabbit import link
 
 LOG = log.getLogger(__name__)
@@ -38,17 +38,17 @@ class LivenessCheck:
         conf: cfg.ConfigOpts,
         components: Components,
         membership: Membership,
-        new_outlet: Callable[[], Outlet],
+        new_sink: Callable[[], MessageSink],
         topology: QueueTopology,
     ) -> None:
         self._interval: float = conf.failover.check_interval
         self._components, self._membership = components, membership
-        self._new_outlet, self._route = new_outlet, topology.probe_route
+        self._new_sink, self._route = new_sink, topology.probe_route
 
     def run(self, term: Term) -> None:
         """The probes leave from a thread of their own, which a busy store does not hold up."""
         interval = min(self._interval, _LONGEST_PROBE_INTERVAL)
-        prober = _Prober(term, self._membership, self._new_outlet(), self._route, interval)
+        prober = _Prober(term, self._membership, self._new_sink(), self._route, interval)
         stop = threading.Event()
         with term.store.listening(prober.notice), contextlib.ExitStack() as cleanups:
             cleanups.callback(stop.set)
@@ -72,7 +72,7 @@ class LivenessCheck:
             }
             stored = agents.proof(self.NAME, self._interval)
             with prober.guard:
-                if prober.outlet.has_kept_out():
+                if prober.sink.has_blocked_senders():
                     prober.rounds.note_refusal(tx.now)
                 # From the copy in memory, which a failed commit has not taken back.
                 prober.proof = proof = prober.rounds.judge(prober.proof or stored, tx.now, daemons)
@@ -91,11 +91,11 @@ class _Prober:
         self,
         term: Term,
         membership: Membership,
-        outlet: Outlet,
+        sink: MessageSink,
         route: tuple[str, str],
         interval: float,
     ) -> None:
-        self._store, self._membership, self.outlet = term.store, membership, outlet
+        self._store, self._membership, self.sink = term.store, membership, sink
         self._route, self._interval = route, interval
         self.rounds = Rounds(secrets.randbits(48))
         self.proof: Proof | None = None
@@ -109,7 +109,7 @@ class _Prober:
                     self.rounds.note_applied(self._store.clock(), key, new.probes)
 
     def run(self, stop: threading.Event) -> None:
-        with contextlib.closing(self.outlet):
+        with contextlib.closing(self.sink):
             while not stop.is_set():
                 began = time.monotonic()
                 self._send_round()
@@ -120,12 +120,12 @@ class _Prober:
         sent: Round | None = None
         began = self._store.clock()
         try:
-            consumers = self.outlet.consumers()
+            consumers = self.sink.consumers()
             with self.guard:
                 sent = self.rounds.begin(self._store.clock(), consumers)
                 messages = [self._probe(number, False) for number in sent.lasting]
                 messages += [self._probe(number, True) for number in sent.expiring]
-            self.outlet.publish(messages)
+            self.sink.publish(messages)
             self._timeouts = 0
         except link.ERRORS as error:
             LOG.debug("The probes were not sent: %s", error)

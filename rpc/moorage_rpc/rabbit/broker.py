@@ -37,8 +37,8 @@ def is_rabbit(url: str) -> bool:
     return url.partition(":")[0] in ("rabbit", "kombu")
 
 
-def is_lasting(error: BaseException) -> bool:
-    """Whether another try would fail too. A wrong password or certificate stays wrong."""
+def is_permanent(error: BaseException) -> bool:
+    """Whether a retry would fail too, as with a wrong password or certificate."""
     return isinstance(error, amqp.AccessRefused | amqp.NotAllowed | ssl.SSLCertVerificationError)
 
 
@@ -68,7 +68,7 @@ class Broker:
         self._settings = QueueSettings(self.options, len(self._hosts) > 1, self._refuses_transient)
 
     def connect(self, heartbeat: int | None = None, within: float = math.inf) -> Link:
-        """Gives a link to the first host that answers, `within` so many seconds.
+        """Returns a link to the first host that answers, or raises after `within` seconds.
 
         A host that is silent does not hold the next one up for more than a moment. `heartbeat`
         lowers the option `heartbeat_timeout_threshold`, and counts even where that is 0.
@@ -96,7 +96,7 @@ class Broker:
         finally:
             for attempt in trying:
                 attempt.add_done_callback(_close_unwanted)
-        raise max(errors, key=is_lasting, default=TimeoutError("it does not answer"))
+        raise max(errors, key=is_permanent, default=TimeoutError("it does not answer"))
 
     def _begin_connecting(self, host: Any, heartbeat: int) -> futures.Future[Link]:
         attempt = futures.Future[Link]()
@@ -112,7 +112,7 @@ class Broker:
         return attempt
 
     def _refuses_transient(self) -> bool:
-        """Tries a transient queue on a connection of its own, which a refusal would close."""
+        """Whether the broker refuses transient queues. A refusal closes the connection used."""
         with contextlib.closing(self.connect()) as link:
             try:
                 queue = link.channel.queue_declare(arguments={"x-expires": 60_000}).queue
@@ -121,7 +121,7 @@ class Broker:
                     return True
                 raise
             link.channel.queue_delete(queue)
-            link.close_in_order()
+            link.close_gracefully()
         return False
 
     def _check_tls_files(self) -> None:
@@ -145,7 +145,7 @@ class Broker:
         return Link(connection, self._settings)
 
     def _tls(self, hostname: str) -> dict[str, Any]:
-        """py-amqp's TLS arguments. Without a CA file, it trusts the system's CAs."""
+        """Returns py-amqp's TLS arguments. Without a CA file, the system's CAs are trusted."""
         options = self.options
         versions = {  # older libraries know neither the options nor the arguments
             name: _TLS_VERSIONS[options[name]]
@@ -163,7 +163,7 @@ class Broker:
 
 def _close_unwanted(attempt: futures.Future[Link]) -> None:
     if not attempt.exception():
-        attempt.result().close_in_order()
+        attempt.result().close_gracefully()
 
 
 def _address(host: Any) -> str:

@@ -44,11 +44,11 @@ class Connection(amqp.Connection):  # type: ignore[misc]
 
     def collect(self) -> None:
         if self._transport and self._transport.sock:
-            self._transport.sock.settimeout(0)  # TLS would wait for the broker's farewell
+            self._transport.sock.settimeout(0)  # TLS would wait for the broker's close_notify
         super().collect()
 
     def drain_events(self, timeout: float | None = None) -> None:
-        """Without a timeout it waits for an answer, and an alarm does not count as silence."""
+        """Reads a frame. The default timeout does not run out while the broker has an alarm."""
         if timeout is not None:
             super().drain_events(timeout)
             return
@@ -70,6 +70,7 @@ class Connection(amqp.Connection):  # type: ignore[misc]
 
     @contextlib.contextmanager
     def one_write(self) -> Iterator[None]:
+        """Sends all that the block writes in one system call. The block must await no reply."""
         write_at_once, self.frame_writer = self.frame_writer, self._write_buffered
         try:
             yield

@@ -31,7 +31,7 @@ class RabbitDriver(base.BaseDriver):  # type: ignore[misc]
         allowed_remote_exmods: Sequence[str] = (),
         on_gap: Callable[[], None] = lambda: None,
     ) -> None:
-        """`on_gap` is called when a server or listener may have missed a message."""
+        """Calls `on_gap` whenever a server or listener may have missed a message."""
         self._broker, self._on_gap = Broker(conf, url), on_gap
         self._sender = Sender(self._broker)
         super().__init__(conf, self._broker.url, conf.control_exchange, list(allowed_remote_exmods))

@@ -1,4 +1,4 @@
-"""The body of an AMQP message in oslo.messaging's format."""
+"""Encodes and decodes the body of an AMQP message in oslo.messaging's format."""
 
 import bz2
 import json
@@ -13,12 +13,12 @@ from oslo_serialization import jsonutils
 
 from moorage_rpc.messages import Payload
 
-_REQUEST_BYTES = 128 * 2**20  # far past a request's own limit, so that its caller can be answered
+REQUEST_BYTES = 128 * 2**20  # far past a request's own limit, so that its caller can be answered
 _REPLY_BYTES = 256 * 2**20
 _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "application/x-gzip": zlib.decompressobj,
     "application/x-bz2": bz2.BZ2Decompressor,
-    "application/x-lzma": lambda: lzma.LZMADecompressor(memlimit=_REQUEST_BYTES),
+    "application/x-lzma": lambda: lzma.LZMADecompressor(memlimit=REQUEST_BYTES),
 }
 
 
@@ -26,12 +26,8 @@ def encode(text: Payload) -> bytes:
     return bytes(jsonutils.dump_as_bytes(common.serialize_msg(text)))
 
 
-def body_of(message: Any) -> bytes:
-    """The message's body, decompressed if its sender compressed it."""
-    return _expanded(message, _REQUEST_BYTES)
-
-
-def _expanded(message: Any, limit: int) -> bytes:
+def body_of(message: Any, limit: int) -> bytes:
+    """Returns the message's body, decompressed if its sender compressed it."""
     body = message.body.encode() if isinstance(message.body, str) else bytes(message.body)
     if not (method := (message.headers or {}).get("compression")):
         return body
@@ -46,4 +42,4 @@ def _expanded(message: Any, limit: int) -> bytes:
 
 
 def decode(message: Any) -> Payload:
-    return dict(common.deserialize_msg(json.loads(_expanded(message, _REPLY_BYTES))))
+    return dict(common.deserialize_msg(json.loads(body_of(message, _REPLY_BYTES))))

@@ -1,4 +1,4 @@
-"""One AMQP connection, and the declaring and publishing that is done on it."""
+"""Declares, binds and publishes on one AMQP connection."""
 
 import contextlib
 import itertools
@@ -61,19 +61,19 @@ class Link:
         return self.connection.is_blocked
 
     def close(self) -> None:
-        """Drops the socket without a farewell, which a dead or blocked broker would not answer."""
+        """Drops the socket without the AMQP close, which a dead or blocked broker would ignore."""
         with contextlib.suppress(*ERRORS):
             self.connection.collect()
 
-    def close_in_order(self) -> None:
-        """Closes so that the last acknowledgements count, and the broker logs no warning."""
+    def close_gracefully(self) -> None:
+        """Closes by handshake, so that the last acknowledgements count and no warning is logged."""
         if not self.is_blocked:
             with contextlib.suppress(*ERRORS), self.connection.answering_within(1.0):
                 self.connection.close()
         self.close()
 
     def receive(self, timeout: float) -> bool:
-        """Hands one frame to its callback, and says whether one came in time."""
+        """Passes one frame to its callback, and returns whether one came in time."""
         try:
             self.connection.drain_events(timeout=timeout)
         except TimeoutError:
@@ -87,7 +87,7 @@ class Link:
 
     @contextlib.contextmanager
     def side_channel(self) -> Iterator[Any]:
-        """A channel for requests that may be refused, since a refusal closes its channel."""
+        """Opens a spare channel for requests that may be refused: a refusal closes its channel."""
         channel = self.connection.channel()
         try:
             yield channel
@@ -109,7 +109,7 @@ class Link:
             self.declare_exchange(exchange, "fanout", **self.settings.fanout())
 
     def declare_exchange(self, exchange: str, kind: str, **settings: bool) -> None:
-        """An exchange that exists with other settings is used as it is."""
+        """Declares an exchange. One that exists with other settings is used as it is."""
         with contextlib.suppress(amqp.PreconditionFailed), self.side_channel() as channel:
             channel.exchange_declare(exchange, kind, **settings)
 
@@ -136,12 +136,12 @@ class Link:
     # Queues
 
     def declare_queue(self, queue: str, settings: Settings | None = None) -> None:
-        """By default it has a stock service's settings. One that has others is used as it is."""
-        if objection := self.objection_to(queue, settings or self.settings.stock_queue()):
-            LOG.warning("Using what the broker has, though the options differ: %s", objection)
+        """Declares a queue, by default as a stock service would. An existing one is kept."""
+        if mismatch := self.try_declare(queue, settings or self.settings.stock_queue()):
+            LOG.warning("Using what the broker has, though the options differ: %s", mismatch)
 
-    def objection_to(self, queue: str, settings: Settings) -> str | None:
-        """Declares the queue, and gives the broker's objection if it exists with other settings."""
+    def try_declare(self, queue: str, settings: Settings) -> str | None:
+        """Declares the queue, and returns the broker's error if it exists with other settings."""
         try:
             with self.side_channel() as channel:
                 channel.queue_declare(queue, **settings)
@@ -154,14 +154,14 @@ class Link:
         return None
 
     def queue_state(self, queue: str) -> QueueState:
-        """A queue that does not exist has no message and no consumer."""
+        """Returns the counts of messages and consumers, which are 0 for a missing queue."""
         return self.find_queue(queue) or QueueState(0, 0)
 
     def find_queue(self, queue: str) -> QueueState | None:
-        """Gives None if there is no such queue, and raises `QueueOutOfReach` if its node is down.
+        """Returns a queue's state or None, and raises `QueueOutOfReach` if its node is down.
 
-        RabbitMQ 4 holds a question about such a queue for a minute, or until the node is back.
-        The question is left open, and so the next ones need not wait.
+        RabbitMQ 4 holds a query about such a queue for a minute, or until the node is back.
+        The query is left open, so that later calls know the answer without waiting.
         """
         if self._is_unanswered(queue):
             raise QueueOutOfReach(queue)
@@ -175,7 +175,7 @@ class Link:
     def delete_if_dead(self, queue: str, spares_durable: bool = False) -> bool:
         """Deletes a classic queue whose node is down, so that it can be declared on another.
 
-        It says whether it did. It raises `QueueOutOfReach` for a queue that it must leave.
+        It returns whether it did. It raises `QueueOutOfReach` for a queue that it must leave.
         """
         with contextlib.suppress(QueueOutOfReach):
             self.find_queue(queue)
@@ -214,9 +214,9 @@ class Link:
         return queue in self._unanswered and bool(self._unanswered[queue].is_open)
 
     def _is_dead(self, queue: str) -> bool:
-        """Tells a dead queue from a busy one, which would answer its questions in order.
+        """Tells a dead queue from a busy one, which would answer its queries in order.
 
-        The broker itself refuses a careful delete of a dead queue, since it may not be empty.
+        The broker itself refuses a conditional delete of a dead queue, since it may not be empty.
         """
         try:
             with self.connection.answering_within(_QUEUE_SECONDS), self.side_channel() as channel:
@@ -226,22 +226,22 @@ class Link:
         return False
 
     def _is_transient(self, queue: str) -> bool:
-        """No queue can have these settings, and the broker compares durability first."""
-        arguments = {"x-queue-type": "quorum"}
+        """Whether the queue is transient. The broker names durability first in a mismatch."""
+        arguments = {"x-queue-type": "quorum"}  # which is never auto-delete
         impossible = {"durable": True, "auto_delete": True, "arguments": arguments}
-        return "'durable'" in (self.objection_to(queue, impossible) or "")
+        return "'durable'" in (self.try_declare(queue, impossible) or "")
 
     # Publishing
 
     def publish(
         self, exchange: str, route: str, body: bytes, mandatory: bool = False, **properties: Any
     ) -> None:
-        """A message that expires is not written to the broker's disk: its sender will ask again."""
+        """Publishes a message. One that expires is not persisted: its sender will ask again."""
         message = amqp.Message(
             body,
             content_type="application/json",
             content_encoding="utf-8",
-            delivery_mode=_NOT_PERSISTENT if "expiration" in properties else _PERSISTENT,
+            delivery_mode=_NOT_PERSISTENT if properties.get("expiration") else _PERSISTENT,
             **properties,
         )
         # `basic_publish` would first poll the socket.
@@ -250,12 +250,8 @@ class Link:
         if self._tags:
             self._unsettled[next(self._tags)] = route
 
-    def one_write(self) -> contextlib.AbstractContextManager[None]:
-        """What is published or acknowledged inside leaves together. Nothing may await a reply."""
-        return self.connection.one_write()
-
     def ask_for_confirms(self) -> None:
-        """Has the broker confirm, return or refuse each message that is published from now on."""
+        """Makes the broker confirm, return or refuse each message published from now on."""
         if self._tags is None:
             self.channel.confirm_select()
             self._tags, events = itertools.count(1), self.channel.events
@@ -273,7 +269,7 @@ class Link:
         return not self._unsettled
 
     def await_settled(self) -> None:
-        """Waits through an alarm: the broker would deliver each abandoned try when that ends."""
+        """Waits for all confirms, even through an alarm, after which retries would all arrive."""
         idle_seconds = 0.0
         while not self.is_settled:
             is_explained = self.receive(TICK_SECONDS) or self.is_blocked
@@ -282,6 +278,6 @@ class Link:
                 raise TimeoutError(f"The broker has confirmed nothing for {ANSWER_SECONDS:g} s")
 
     def _settle(self, tag: int, multiple: bool) -> list[str]:
-        """Gives the messages' routes. Those for different queues are settled out of order."""
+        """Notes confirms, and returns their routes. Different queues confirm out of order."""
         tags = list(itertools.takewhile(tag.__ge__, self._unsettled)) if multiple else [tag]
         return [self._unsettled.pop(each) for each in tags if each in self._unsettled]

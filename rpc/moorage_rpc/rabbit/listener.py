@@ -17,7 +17,7 @@ from moorage_rpc.rabbit.link import ERRORS, Link
 LOG = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.1
-_VERDICT_SECONDS = 0.002  # with a small prefetch, each late acknowledgement holds a message up
+_ACK_POLL_SECONDS = 0.002  # with a small prefetch, each late acknowledgement holds a message up
 _RECONNECT_SECONDS = 1.0
 _REBIND_SECONDS = 10.0
 _HEARTBEAT_SECONDS = 10  # at most, so that a connection to a dead node is soon given up
@@ -30,7 +30,7 @@ class Binding(NamedTuple):
 
 
 class Listener(Inbox):
-    """Its thread connects again after any fault, and restores lost queues and bindings."""
+    """Consumes in a thread that reconnects after any fault, and restores queues and bindings."""
 
     def __init__(
         self,
@@ -40,7 +40,7 @@ class Listener(Inbox):
         send_reply: Callable[[str, Payload], None],
         on_gap: Callable[[], None],
     ) -> None:
-        """Returns once it listens, so it waits for a broker that is away.
+        """Starts listening, and waits until it does, however long the broker is away.
 
         `on_gap` is called when it listens again after a fault, in which it may have missed casts.
         """
@@ -67,9 +67,9 @@ class Listener(Inbox):
                 self._closed.wait(_RECONNECT_SECONDS)
 
     def _listen(self, link: Link) -> None:
-        # Only this thread may use the link, so the server's threads leave their verdicts here.
-        verdicts = queue.SimpleQueue[tuple[int, bool]]()
-        take = functools.partial(self._take, verdicts)
+        # Only this thread may use the link, so the server's threads queue their acks here.
+        acks = queue.SimpleQueue[tuple[int, bool]]()
+        take = functools.partial(self._take, acks)
         self._unsettled = 0
         queues = list(dict.fromkeys(binding.queue for binding in self._bindings))
         for name in queues:
@@ -86,10 +86,10 @@ class Listener(Inbox):
         rebind_at, is_last_round = time.monotonic() + _REBIND_SECONDS, False
         while not is_last_round:
             is_last_round = self._closed.is_set()
-            link.receive(_VERDICT_SECONDS if self._unsettled or is_last_round else _TICK_SECONDS)
+            link.receive(_ACK_POLL_SECONDS if self._unsettled or is_last_round else _TICK_SECONDS)
             link.connection.heartbeat_tick()
-            while not verdicts.empty():
-                tag, is_done = verdicts.get()
+            while not acks.empty():
+                tag, is_done = acks.get()
                 self._unsettled -= 1
                 if is_done:
                     link.channel.basic_ack(tag)
@@ -100,7 +100,7 @@ class Listener(Inbox):
             if tags and time.monotonic() > rebind_at:  # nothing tells of a deleted exchange
                 rebind_at = time.monotonic() + _REBIND_SECONDS
                 self._bind(link, queues[-1])
-        link.close_in_order()
+        link.close_gracefully()
 
     def _bind(self, link: Link, fanout_queue: str) -> None:
         for binding in self._bindings:
@@ -109,9 +109,9 @@ class Listener(Inbox):
             link.declare_fanout(self._fanout)
             link.channel.queue_bind(fanout_queue, self._fanout)
 
-    def _take(self, verdicts: "queue.SimpleQueue[tuple[int, bool]]", message: Any) -> None:
+    def _take(self, acks: "queue.SimpleQueue[tuple[int, bool]]", message: Any) -> None:
         def settle(is_done: bool) -> None:
-            verdicts.put((message.delivery_tag, is_done))
+            acks.put((message.delivery_tag, is_done))
 
         self._unsettled += 1
         try:

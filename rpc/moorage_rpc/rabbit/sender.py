@@ -14,7 +14,7 @@ import tenacity
 
 from moorage_rpc.messages import Payload
 from moorage_rpc.rabbit import envelopes
-from moorage_rpc.rabbit.broker import Broker, is_lasting
+from moorage_rpc.rabbit.broker import Broker, is_permanent
 from moorage_rpc.rabbit.connection import TICK_SECONDS
 from moorage_rpc.rabbit.link import ERRORS, Link
 
@@ -57,10 +57,10 @@ class Sender:
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
         self._idle: list[_Connection] = []
-        self._guard = threading.Lock()
+        self._lock = threading.Lock()
 
     def send(self, message: Outgoing, retries: int | None = None) -> Payload | None:
-        """Gives a call's reply. `retries` limits the new tries after a broken connection."""
+        """Sends a message, and returns a call's reply. `retries` limits the reconnections."""
 
         def is_over(attempt: tenacity.RetryCallState) -> bool:
             if attempt.outcome and isinstance(attempt.outcome.exception(), _Unroutable):
@@ -71,7 +71,7 @@ class Sender:
             return is_spent or message.seconds_left < attempt.upcoming_sleep
 
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(_may_pass),
+            retry=tenacity.retry_if_exception(_is_retriable),
             wait=tenacity.wait_exponential(0.02, max=1),
             stop=is_over,
             reraise=True,
@@ -90,10 +90,10 @@ class Sender:
 
     def close(self) -> None:
         for connection in self._take_idle():
-            connection.link.close_in_order()
+            connection.link.close_gracefully()
 
     def _take_idle(self) -> list["_Connection"]:
-        with self._guard:
+        with self._lock:
             idle, self._idle = self._idle, []
         return idle
 
@@ -108,26 +108,26 @@ class Sender:
     @contextlib.contextmanager
     def _connection(self, within: float) -> Iterator["_Connection"]:
         connection = self._reuse() or _Connection(self._broker.connect(within=within))
-        is_sound = False
+        is_healthy = False
         try:
             yield connection
-            is_sound = True
+            is_healthy = True
         except (_Unroutable, oslo_messaging.MessagingTimeout):
-            is_sound = True  # a stock server would retry its late reply to a queue that is gone
+            is_healthy = True  # a stock server would retry its late reply to a queue that is gone
             raise
         except TimeoutError:  # the idle connections are likely to lead to the same silent node
             for each in self._take_idle():
                 each.link.close()
             raise
         finally:
-            with self._guard:
-                if is_sound and len(self._idle) < _IDLE_CONNECTIONS:
+            with self._lock:
+                if is_healthy and len(self._idle) < _IDLE_CONNECTIONS:
                     self._idle.append(connection)
                 else:
                     connection.link.close()
 
     def _reuse(self) -> "_Connection | None":
-        with self._guard:
+        with self._lock:
             while self._idle:
                 if (connection := self._idle.pop()).is_usable():
                     return connection
@@ -135,8 +135,8 @@ class Sender:
         return None
 
 
-def _may_pass(error: BaseException) -> bool:
-    return isinstance(error, (_Unroutable, *ERRORS)) and not is_lasting(error)
+def _is_retriable(error: BaseException) -> bool:
+    return isinstance(error, (_Unroutable, *ERRORS)) and not is_permanent(error)
 
 
 class _Connection:
@@ -150,7 +150,7 @@ class _Connection:
         self._used_at = time.monotonic()
 
     def is_usable(self) -> bool:
-        """An idle connection sends no heartbeats, so the broker drops it after a while."""
+        """Whether the connection is still open. Idle ones send no heartbeats, and get dropped."""
         if time.monotonic() - self._used_at > (self.link.connection.heartbeat or _IDLE_SECONDS):
             return False
         try:
@@ -223,7 +223,7 @@ class _Connection:
             self._receive(message)
 
     def _receive(self, message: Outgoing) -> None:
-        """Waits a moment for a frame. It finds a silent broker sooner than heartbeats would."""
+        """Waits briefly for a frame, and detects a silent broker sooner than heartbeats would."""
         link = self.link
         if link.receive(min(TICK_SECONDS, max(message.seconds_left, 0.001))):
             self._used_at = time.monotonic()

@@ -22,7 +22,7 @@ class QueueSettings:
     def __init__(
         self, options: Mapping[str, Any], is_cluster: bool, ask_if_refused: Callable[[], bool]
     ) -> None:
-        """`ask_if_refused` asks the broker whether it refuses transient queues."""
+        """Calls `ask_if_refused` at most once, to learn if transient queues are refused."""
         self._options, self._ask_if_refused = options, ask_if_refused
         self._refuses_transient: bool | None = None
         self.is_replicated = is_cluster or bool(options["rabbit_quorum_queue"])
@@ -39,7 +39,7 @@ class QueueSettings:
         return {"durable": is_durable, "auto_delete": True}
 
     def stock_queue(self) -> Settings:
-        """The settings with which a stock server or listener would declare the same queue."""
+        """Returns the settings with which a stock server or listener would declare a queue."""
         options = self._options
         if self._is_quorum():
             limits = {key: options[name] for key, name in _QUORUM_LIMITS.items() if options[name]}
@@ -59,8 +59,8 @@ class QueueSettings:
         return self._refuses_transient
 
 
-def lasting_queue(is_replicated: bool, major_version: int) -> Settings:
-    """The settings of a durable queue that only moorage declares, with no delivery limit."""
+def durable_queue(is_replicated: bool, major_version: int) -> Settings:
+    """Returns the settings of a durable queue of moorage's own, with no delivery limit."""
     arguments: Settings
     if major_version < 4:  # it has no limit by default, and would take -1 for a limit
         arguments = {"x-queue-type": "quorum"} if is_replicated else {}

@@ -24,9 +24,9 @@ def send(app, captured):
     text = {name: captured.get(name) for name in ("method", "args", "version")} | {"_msg_id": "m"}
     request = wire.read_request(json.dumps(text).encode())
     request.topic = captured["topic"]
-    job = app.dispatcher.prepare(request)
-    app.dispatcher.apply([job])
-    return result_of(job.outcome)
+    pending = app.dispatcher.prepare(request)
+    app.dispatcher.apply([pending])
+    return result_of(pending.outcome)
 
 
 def sync(app, name="net-1", router_ids=None):

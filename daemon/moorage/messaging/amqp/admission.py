@@ -28,19 +28,19 @@ class OtherDatabase(ConnectionRefusedError):
 def enter(link: Link, group: int) -> None:
     """Registers the connection for as long as it lasts, or raises `OtherDatabase`.
 
-    It registers before it asks, so of two daemons that start together at least one is refused.
+    It registers before it checks, so of two daemons that start together at least one is refused.
     """
     link.declare_exchange(_EXCHANGE, "headers", durable=True, auto_delete=False)
     queue = link.channel.queue_declare(exclusive=True, arguments={"x-max-length": 0}).queue
     link.channel.queue_bind(queue, _EXCHANGE, arguments={"x-match": "any", **_bits(group)})
     returned = []
-    # The question is refused if the broker still lists a registration on a node that is down.
+    # The test message is refused if the broker still lists a registration on a node that is down.
     # That daemon is gone, and must not keep this one out.
     with link.side_channel() as channel, contextlib.suppress(amqp.exceptions.MessageNacked):
         channel.events["basic_return"].add(lambda *_: returned.append(True))
-        question = amqp.Message(application_headers=_bits(~group))
+        test = amqp.Message(application_headers=_bits(~group))
         channel.basic_publish_confirm(
-            question, _EXCHANGE, mandatory=True, confirm_timeout=ANSWER_SECONDS
+            test, _EXCHANGE, mandatory=True, confirm_timeout=ANSWER_SECONDS
         )
         if not returned:
             raise OtherDatabase

@@ -1,4 +1,4 @@
-"""Connects to the daemons' queues whenever this daemon is fit to take messages from them."""
+"""Consumes the daemons' queues whenever this daemon is fit to handle their messages."""
 
 import contextlib
 import threading
@@ -42,7 +42,7 @@ class Consumer:
         self._session: Session | None = None
         self.excluded_since: float | None = None  # by a daemon with another database
         self._has_tried = threading.Event()
-        self._gives_way = False
+        self._has_low_priority = False
         self._outranks_until = 0.0
 
     @property
@@ -54,9 +54,9 @@ class Consumer:
     def settled_at(self) -> float:
         return session.settled_at if (session := self._session) else 0.0
 
-    def give_way(self, gives_way: bool) -> None:
+    def set_low_priority(self, is_low: bool) -> None:
         # Changing the priority means cancelling, which could be the end of an auto-delete queue.
-        self._gives_way = gives_way and not self._broker.options["amqp_auto_delete"]
+        self._has_low_priority = is_low and not self._broker.options["amqp_auto_delete"]
 
     def may_lead(self, wait: float) -> bool:
         return self._has_tried.wait(wait) and self.excluded_since is None
@@ -68,13 +68,13 @@ class Consumer:
             """Raises, and so gives the messages back, once the daemon is unfit to hold them."""
             if self._membership.group not in (group, None):
                 raise DatabaseUnavailable("the daemons of this database have formed a new group")
-            if reason := self._dispatcher.held_back_by or self._membership.why_unfit():
+            if reason := self._dispatcher.why_paused or self._membership.why_unfit():
                 raise DatabaseUnavailable(reason)
             if self._session and self._has_lost_peers_consumer(link):
                 self._outranks_until = time.monotonic() + _OUTRANK_SECONDS
             if time.monotonic() < self._outranks_until:
                 return 1
-            return -1 if self._gives_way else 0
+            return -1 if self._has_low_priority else 0
 
         priority()
         with self._admitted(group) as link:
@@ -91,8 +91,8 @@ class Consumer:
             finally:
                 self._session = None
             if not link.is_blocked:
-                own.tidy()
-            link.close_in_order()
+                own.clean_up()
+            link.close_gracefully()
 
     def _has_lost_peers_consumer(self, link: Link) -> bool:
         """Asks, once for each lost daemon, whether the broker still counts its consumer."""
@@ -121,7 +121,7 @@ class Consumer:
                 self.excluded_since = None
             except admission.OtherDatabase:
                 self.excluded_since = self.excluded_since or time.monotonic()
-                link.close_in_order()
+                link.close_gracefully()
                 raise
             finally:
                 self._has_tried.set()

@@ -1,7 +1,7 @@
 """Delivers notifications to one queue on RabbitMQ, which other services may publish to as well.
 
-moorage never takes a message from the queue. It bounds the queue by skipping it, and makes up for
-a queue that the broker has lost by sending again whatever may have been unread.
+moorage never takes a message from the queue. When the queue is full, new notifications skip it.
+When the broker loses the queue, whatever may have been unread is sent again.
 """
 
 import time
@@ -19,13 +19,13 @@ from moorage_rpc.rabbit.link import Link, QueueState
 
 LOG = log.getLogger(__name__)
 
-_LOOK_SECONDS = 2.0
+_CHECK_SECONDS = 2.0
 
 Render = Callable[[str, str, Sequence[Notification]], list[wire.Outgoing]]
 
 
 class QueueDelivery:
-    """It serves one term of a leader, on one connection."""
+    """Delivers to one notification queue, for one leader's term and on one connection."""
 
     def __init__(
         self,
@@ -38,30 +38,30 @@ class QueueDelivery:
         limit: int,
         may_unbind: bool,
     ) -> None:
-        """`render` gives the messages for an exchange, a route and some notifications."""
+        """Uses `render` to make the messages for an exchange, a route and notifications."""
         self._term, self._publisher, self._kept, self._render = term, publisher, kept, render
         self._exchange, self._queue = exchange, queue
         self._limit, self._may_unbind = limit or float("inf"), may_unbind
-        self._seen = QueueState(0, 0)  # with what has been published since the last look added
+        self._seen = QueueState(0, 0)  # at the last check, plus what was published since
         self._is_bound = False
-        self._look_at = 0.0
+        self._check_at = 0.0
         self._to_resend: range | None = None  # numbers of kept notifications
 
-    def tend(self) -> bool:
-        """Looks at the queue if that is due. Says whether there is more to send again."""
-        if self._to_resend is None and time.monotonic() >= self._look_at:
-            self._look()
+    def maintain(self) -> bool:
+        """Checks the queue if that is due, and returns whether more must be sent again."""
+        if self._to_resend is None and time.monotonic() >= self._check_at:
+            self._check()
         if self._to_resend is not None:
             self._resend_some(self._to_resend)
         return self._to_resend is not None
 
     def send(self, notifications: Sequence[Notification]) -> Sequence[Notification]:
-        """Gives those that went to the queue. The others have skipped it."""
+        """Publishes notifications, and returns those that the queue had space for."""
         with self._publisher.connected() as link:
             if self._seen.ready + len(notifications) > self._limit:
                 self._seen = link.queue_state(self._queue)
-            room = len(notifications) if self._seen.consumers else self._limit - self._seen.ready
-            count = int(max(0, min(room, len(notifications))))
+            free = len(notifications) if self._seen.consumers else self._limit - self._seen.ready
+            count = int(max(0, min(free, len(notifications))))
             taken, skipping = notifications[:count], notifications[count:]
             if taken:
                 self._is_bound = self._is_bound or link.bind(self._queue, self._exchange)
@@ -77,8 +77,8 @@ class QueueDelivery:
                 self._publisher.publish_or_refused(messages)
         return taken
 
-    def _look(self) -> None:
-        self._look_at = time.monotonic() + _LOOK_SECONDS
+    def _check(self) -> None:
+        self._check_at = time.monotonic() + _CHECK_SECONDS
         with self._publisher.connected() as link:
             # A durable queue keeps other services' messages until its node is back.
             link.delete_if_dead(self._queue, spares_durable=True)
@@ -119,7 +119,7 @@ class QueueDelivery:
                 self._mark(link)
 
     def _publish_directly(self, notifications: Sequence[Notification]) -> None:
-        """Through the default exchange, so that no other queue gets the repeats."""
+        """Publishes through the default exchange, so that no other queue gets the repeats."""
         self._publisher.publish(_mandatory(self._render("", self._queue, notifications)))
 
     @property

@@ -28,12 +28,12 @@ class Publisher:
         self._missing_until: dict[str, float] = {}  # by the queues of agents
 
     def publish(self, messages: Sequence[wire.Outgoing]) -> None:
-        """Raises if a queue refuses a message, unless that is a cast to an agent."""
+        """Publishes, and raises if a queue refuses a message other than a cast to an agent."""
         if refused := self.publish_or_refused(messages):
             raise Refused(f"A queue has refused a message for {min(refused)}")
 
     def publish_or_refused(self, messages: Sequence[wire.Outgoing]) -> set[str]:
-        """Gives the routes on which one of the queues refused, as it does if its node is down."""
+        """Publishes, and returns the routes on which a queue refused, as when its node is down."""
         with self.connected() as link:
             _send(link, messages)
             others = {each.route for each in messages if not each.is_cast}
@@ -51,11 +51,11 @@ class Publisher:
             borrowed = [link.queue_state(queue).consumers for queue in self._topology.borrowed]
             return max([own_queue.consumers(link), *borrowed])
 
-    def has_kept_out(self) -> bool:
+    def has_blocked_senders(self) -> bool:
         return bool((link := self._link) and link.is_blocked)
 
     def _cast_again(self, link: Link, casts: Sequence[wire.Outgoing]) -> None:
-        """Tries once more, and no longer: one agent's queue must not hold up the other agents."""
+        """Retries failed casts only once, so that one agent's queue does not delay the others."""
         exchanges = {each.route: each.exchange for each in casts}
         restored = {queue for queue in exchanges if self._restore(link, exchanges[queue], queue)}
         given_up = link.refused - restored
@@ -64,7 +64,7 @@ class Publisher:
             LOG.warning("The queue %s refuses casts, which are dropped", queue)
 
     def _restore(self, link: Link, exchange: str, queue: str) -> bool:
-        """Makes an agent's queue anew if its node is down, and binds it. Says whether it exists."""
+        """Binds an agent's queue, recreated if its node is down. Returns whether it exists."""
         now = time.monotonic()
         if self._missing_until.get(queue, 0) > now:
             return False
@@ -101,14 +101,10 @@ def _send(link: Link, messages: Sequence[wire.Outgoing]) -> None:
     for exchange in {message.exchange for message in messages} - {""}:
         link.declare(exchange)
     link.forget_failures()
-    with link.one_write():
-        for message in messages:
-            _publish(link, message)
+    with link.connection.one_write():
+        for each in messages:
+            body = wire.envelope(each.text) if each.is_enveloped else each.text
+            expiration = str(int(1000 * each.expires_in)) if each.expires_in else None
+            is_mandatory = each.needs_queue or each.is_cast
+            link.publish(each.exchange, each.route, body, is_mandatory, expiration=expiration)
     link.await_settled()
-
-
-def _publish(link: Link, message: wire.Outgoing) -> None:
-    body = wire.envelope(message.text) if message.is_enveloped else message.text
-    expiry = {"expiration": str(int(1000 * message.expires_in))} if message.expires_in else {}
-    is_mandatory = message.needs_queue or message.is_cast
-    link.publish(message.exchange, message.route, body, is_mandatory, **expiry)

@@ -1,4 +1,4 @@
-"""Which queues the daemons consume, and how messages find them."""
+"""Describes which queues the daemons consume, and how messages are routed to them."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from moorage_rpc import targets
 
 
 class Bridge(NamedTuple):
-    """What is published on one exchange under a matching key appears on the other as well."""
+    """A binding that copies the messages with a matching key from one exchange to another."""
 
     source: str
     destination: str
@@ -14,7 +14,7 @@ class Bridge(NamedTuple):
 
 
 class QueueTopology(NamedTuple):
-    """By default there is only the daemons' own queue."""
+    """The queues and bindings of a deployment. The default has only the daemons' own queue."""
 
     borrowed: tuple[str, ...] = ()  # the queues of a service that moorage stands in for
     exchanges: tuple[str, ...] = ()  # to which those are bound

@@ -18,25 +18,26 @@ LOG = log.getLogger(__name__)
 
 _HELD_BYTES = 256 * 2**20  # by all connections, beside the one that holds most
 _STALL_SECONDS = 60.0
-_LOOK_SECONDS = 0.02
+_CHECK_SECONDS = 0.02
 
 
 class Server:
-    """Only `start`, `soon` and `flush` may be called from another thread than its own."""
+    """An asyncio server in its own thread. Others may call only `start`, `soon` and `flush`."""
 
     def __init__(
         self,
-        greet: Callable[["Connection"], None],
+        on_connect: Callable[["Connection"], None],
         most: int,
-        patience: float,
+        max_stall: float,
         on_full: Callable[[], None] = lambda: None,
     ) -> None:
-        """`greet` gets each new connection, of which there are `most` at once.
+        """Calls `on_connect` with each new connection, and keeps up to `most` open.
 
-        Then a new one takes the place of one that has kept the server waiting for `patience`
-        seconds. While there is none, new ones stay unaccepted, and `on_full` is called repeatedly.
+        At that limit, a new one replaces one that has stalled for `max_stall` seconds. Until one
+        has, new ones are not accepted, and `on_full` is called repeatedly.
         """
-        self._greet, self.most, self._patience, self._on_full = greet, most, patience, on_full
+        self._on_connect, self._on_full = on_connect, on_full
+        self.most, self._max_stall = most, max_stall
         self._loop = asyncio.new_event_loop()
         self.connections: set[Connection] = set()
 
@@ -46,7 +47,7 @@ class Server:
         threading.Thread(target=run, args=[work], name=name, daemon=True).start()
 
     def soon(self, action: Callable[..., object], *arguments: object) -> None:
-        """Has the server's thread do something, in the order of these calls."""
+        """Runs a function in the server's thread, in the order of these calls."""
         self._loop.call_soon_threadsafe(action, *arguments)
 
     def flush(self, seconds: float) -> None:
@@ -55,12 +56,12 @@ class Server:
         async def until_sent() -> None:
             deadline = time.monotonic() + seconds
             while any(each.unsent for each in self.connections) and time.monotonic() < deadline:
-                await asyncio.sleep(_LOOK_SECONDS)
+                await asyncio.sleep(_CHECK_SECONDS)
 
         with contextlib.suppress(TimeoutError):
             asyncio.run_coroutine_threadsafe(until_sent(), self._loop).result(seconds)
 
-    def mind_memory(self, grown: "Connection") -> None:
+    def limit_memory(self, grown: "Connection") -> None:
         if grown.held <= _HELD_BYTES / self.most:  # all of them may hold that much
             return
         while True:
@@ -73,36 +74,36 @@ class Server:
         while True:
             try:
                 connected, _ = await self._loop.sock_accept(listener)
-                while not self._make_room():
+                while not self._free_slot():
                     self._on_full()
-                    await asyncio.sleep(_LOOK_SECONDS)
+                    await asyncio.sleep(_CHECK_SECONDS)
                 await self._loop.connect_accepted_socket(
-                    lambda: Connection(self, self._greet), connected
+                    lambda: Connection(self, self._on_connect), connected
                 )
             except OSError as error:
                 LOG.error("Cannot accept a connection: %s", error)
                 self._on_full()
                 await asyncio.sleep(1)
 
-    def _make_room(self) -> bool:
+    def _free_slot(self) -> bool:
         if len(self.connections) < self.most:
             return True
         slowest = min(self.connections, key=lambda each: each.awaited_since)
-        if has_room := time.monotonic() - slowest.awaited_since >= self._patience:
+        if has_slot := time.monotonic() - slowest.awaited_since >= self._max_stall:
             slowest.abort()
-        return has_room
+        return has_slot
 
 
 class Connection(asyncio.Protocol):
-    """One peer, which sends lines. It belongs to the server's thread, but for `is_open`."""
+    """A connection to a peer that sends lines. Other threads may read only `is_open`."""
 
-    def __init__(self, server: Server, greet: Callable[["Connection"], None]) -> None:
-        self._server, self._greet = server, greet
+    def __init__(self, server: Server, on_connect: Callable[["Connection"], None]) -> None:
+        self._server, self._on_connect = server, on_connect
         self._line, self._longest = bytearray(), 0
         self._on_line: Callable[[bytes], None] | None = None
         self._request_bytes = 0
         self._timer: asyncio.TimerHandle | None = None
-        self.on_close: Callable[[], None] | None = None  # unless it is closed by `finish`
+        self.on_close: Callable[[], object] | None = None  # unless it is closed by `finish`
         self.is_open = True
         self.awaited_since = float("inf")  # since when the peer should have sent or read something
 
@@ -115,11 +116,11 @@ class Connection(asyncio.Protocol):
         return len(self._line) + self._request_bytes + self.unsent
 
     def read_lines(self, on_line: Callable[[bytes], None], longest: int) -> None:
-        """Hands each further line on. One that is too long is cut to `longest` + 1 bytes."""
+        """Passes each further line to `on_line`, cut to `longest` + 1 bytes if it is longer."""
         self._on_line, self._longest = on_line, longest
 
-    def has_asked(self, request_bytes: int = 0) -> None:
-        """Notes that the peer's request is whole, and is held until it is answered."""
+    def end_request(self, request_bytes: int = 0) -> None:
+        """Stops reading and timing the peer. Its request counts as held until it is answered."""
         self._on_line, self._request_bytes = None, request_bytes
         self.resume_writing()
 
@@ -132,12 +133,12 @@ class Connection(asyncio.Protocol):
     def write(self, text: bytes) -> None:
         if self.is_open and not self._transport.is_closing():
             self._transport.write(text)
-            self._server.mind_memory(self)
+            self._server.limit_memory(self)
 
     def finish(self, text: bytes) -> None:
         """Writes the answer, and closes the connection once that has left."""
         self.on_close = None
-        self.has_asked()
+        self.end_request()
         self.write(text)
         self._transport.close()
 
@@ -156,7 +157,7 @@ class Connection(asyncio.Protocol):
         self._transport.set_write_buffer_limits(0)  # so any byte that waits calls `pause_writing`
         self._server.connections.add(self)
         self._await_peer()
-        self._greet(self)
+        self._on_connect(self)
 
     def data_received(self, data: bytes) -> None:
         start = 0
@@ -168,10 +169,10 @@ class Connection(asyncio.Protocol):
                 self._on_line(line)
             start = end
         if self.is_open:
-            self._server.mind_memory(self)
+            self._server.limit_memory(self)
 
     def eof_received(self) -> bool:
-        """A peer that has only stopped sending, as `nc` does, may still wait for its answer."""
+        """Stays open for a peer that has only stopped sending, as `nc` does, and awaits a reply."""
         self._await_peer()
         return self._on_line is None and not self.has_hung_up()
 
@@ -186,7 +187,7 @@ class Connection(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         if self.is_open:
             self.is_open = False
-            self.has_asked()
+            self.end_request()
             self._server.connections.remove(self)
             on_close, self.on_close = self.on_close, None
             if on_close:
@@ -195,13 +196,13 @@ class Connection(asyncio.Protocol):
     def _await_peer(self) -> None:
         self.resume_writing()
         self.awaited_since = time.monotonic()
-        self._look_later()
+        self._watch_for_stall()
 
-    def _look_later(self) -> None:
-        def look(unsent_before: int) -> None:
+    def _watch_for_stall(self) -> None:
+        def check(unsent_before: int) -> None:
             if self.unsent == unsent_before:
                 self.drop(f"its peer has kept the daemon waiting for {_STALL_SECONDS:g} s")
             else:
-                self._look_later()
+                self._watch_for_stall()
 
-        self._timer = asyncio.get_running_loop().call_later(_STALL_SECONDS, look, self.unsent)
+        self._timer = asyncio.get_running_loop().call_later(_STALL_SECONDS, check, self.unsent)

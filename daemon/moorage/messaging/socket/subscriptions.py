@@ -18,7 +18,7 @@ class _Address(msgspec.Struct):
 
 
 class Subscriptions:
-    """It belongs to the thread that serves the socket."""
+    """Routes messages to subscribers. Only the socket's thread may use it."""
 
     def __init__(self) -> None:
         self._pools: dict[str, dict[str, collections.deque[Connection]]] = {}
@@ -33,7 +33,7 @@ class Subscriptions:
             pools = self._pools.setdefault(route, {})
             pools.setdefault(header.pool, collections.deque()).append(subscriber)
         subscriber.on_close = functools.partial(self._remove, subscriber, header)
-        subscriber.has_asked()
+        subscriber.end_request()
         pass_reply = functools.partial(self._pass_reply, subscriber)
         subscriber.read_lines(pass_reply, targets.MAX_MESSAGE_BYTES)
 
@@ -53,11 +53,7 @@ class Subscriptions:
             return
         callers = self._callers[subscribers[0]]
         callers[msg_id] = caller
-
-        def forget() -> None:
-            callers.pop(msg_id, None)
-
-        caller.on_close = forget
+        caller.on_close = functools.partial(callers.pop, msg_id, None)
         _write(subscribers[0], text)
 
     def _pass_reply(self, subscriber: Connection, text: bytes) -> None:
@@ -78,7 +74,7 @@ class Subscriptions:
             caller.abort()
 
     def _subscribers(self, route: str) -> list[Connection]:
-        """One of each pool, in turn; for a fanout, all."""
+        """Chooses one subscriber from each pool, in turn, or all of them for a fanout."""
         chosen: list[Connection] = []
         for pool in self._pools.get(route, {}).values():
             pool.rotate()

@@ -19,7 +19,7 @@ def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
         with contextlib.closing(Broker(conf, conf.transport_url).connect()) as broker:
             queues = (*topology.queues, CORE_TOPIC, targets.L3_AGENT_TOPIC)
             consumers = {queue: broker.queue_state(queue).consumers for queue in queues}
-            broker.close_in_order()
+            broker.close_gracefully()
     except InvalidConfiguration as error:
         yield "configuration", "unsupported", str(error)
         return

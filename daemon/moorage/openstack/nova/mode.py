@@ -13,13 +13,12 @@ from oslo_log import log
 
 from moorage.components import Components
 from moorage.messaging import wire
-from moorage.messaging.amqp.messages import request_in
 from moorage.openstack.mode import Additions, Finding
 from moorage.openstack.nova import doctor, placement_api, scheduler
 from moorage.openstack.nova.placement_api import PlacementApi
 from moorage.openstack.nova.shadow import Shadow
 from moorage_rpc.rabbit.broker import Broker
-from moorage_rpc.rabbit.settings import lasting_queue
+from moorage_rpc.rabbit.settings import durable_queue
 from moorage_rpc.transport import get_rpc_transport
 
 LOG = log.getLogger(__name__)
@@ -104,14 +103,14 @@ class NovaMode:
         with contextlib.closing(Broker(self._conf, self._conf.transport_url).connect()) as link:
             channel, seen = link.channel, list[wire.Incoming]()
             # While a classic queue's node is down, the broker refuses whatever is routed to it.
-            settings = lasting_queue(link.settings.is_replicated, link.connection.major_version)
+            settings = durable_queue(link.settings.is_replicated, link.connection.major_version)
             settings["arguments"] |= _SHADOW_LIMITS
             link.delete_if_dead(_SHADOW_QUEUE)
             link.declare_queue(_SHADOW_QUEUE, settings)
             link.bind(_SHADOW_QUEUE, self._exchange, scheduler.TOPIC)
             bound_at = time.monotonic()
             channel.basic_consume(
-                _SHADOW_QUEUE, no_ack=True, callback=lambda m: seen.append(request_in(m))
+                _SHADOW_QUEUE, no_ack=True, callback=lambda m: seen.append(wire.request_in(m))
             )
             LOG.info("Shadowing nova-scheduler for %d nodes", len(self._scheduler.state.nodes))
             while not stop.is_set():

@@ -53,7 +53,7 @@ class HttpServer:
             )
         except OSError as error:
             raise InvalidConfiguration(f"{_OPTION}: {bind}: {error.strerror}") from None
-        self._server = Server(self._greet, _MOST_CONNECTIONS, patience=0)
+        self._server = Server(self._greet, _MOST_CONNECTIONS, max_stall=0)
         self._scrapes = queue.Queue[tuple[Connection, bytes]](_WAITING_SCRAPES)
 
     def start(self) -> None:
@@ -72,7 +72,7 @@ class HttpServer:
             self._answer(client, bytes(head))
 
     def _answer(self, client: Connection, head: bytes) -> None:
-        client.has_asked()
+        client.end_request()
         if b"/metrics" not in head.partition(b"\n")[0]:
             client.finish(_Handler(head, self).response)
         elif self._scrapes.full():
