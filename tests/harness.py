@@ -143,7 +143,7 @@ class App:
 
     def sent(self):
         with self.store.reading():
-            messages = outbox.oldest(self.database.connection, enough=10**6)
+            messages = outbox.oldest(self.database.connection, enough=10**6, after=0)
         for each in messages:  # so every test keeps the reference of notifications true
             if isinstance(each, outbox.Notification):
                 assert each.payload.keys() >= {*COMMON_FIELDS, *EVENTS[each.event_type].fields}

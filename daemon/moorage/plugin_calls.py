@@ -1,4 +1,4 @@
-"""Calls a plug-in's code in a thread of its own, so that one which hangs can be left behind."""
+"""Calls a plug-in's code in a thread of its own, so that the daemon can abandon it if it hangs."""
 
 import concurrent.futures
 import contextvars
@@ -17,7 +17,7 @@ _GRACE_TICKS = 3  # for code that is only slow to notice the deadline by itself
 
 
 def in_time(names: str, function: Callable[[], T]) -> T:
-    """Gives the function's result, or raises soon after the current deadline, if there is one.
+    """Returns the function's result, or raises soon after the current deadline, if there is one.
 
     The function must change no state, since it may be ended at any point.
     """

@@ -1,4 +1,4 @@
-"""Threads that outlast their errors."""
+"""Runs background work in threads that retry it after an error."""
 
 import threading
 import time
@@ -64,6 +64,6 @@ def start(name: str, work: Callable[[], None], stop: threading.Event) -> Thread:
 
 
 def _pause(attempt: tenacity.RetryCallState) -> float:
-    """The wait is short and does not grow: an outage is over no sooner than it is noticed."""
+    """Returns the wait before a retry. It never grows, so the end of an outage is soon noticed."""
     is_conflict = attempt.outcome and isinstance(attempt.outcome.exception(), WriteConflict)
     return 0 if is_conflict else tenacity.wait_random(0.5, 1.5)(attempt)

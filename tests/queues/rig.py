@@ -80,7 +80,7 @@ def working(app):
         yield errors
     finally:
         term.over.set()
-        app.store.stir()
+        app.store.wake_listeners()
         thread.join(30)
     assert not thread.is_alive()
 
@@ -89,5 +89,5 @@ def until(app, condition, seconds=60):
     """Returns after the first commit that makes the condition true."""
     met = threading.Event()
     with app.store.listening(lambda _: condition() and met.set()):
-        app.store.stir()
+        app.store.wake_listeners()
         assert met.wait(seconds)

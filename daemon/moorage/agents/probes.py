@@ -32,7 +32,7 @@ _MOST_CONSUMERS = 50
 
 
 class ConsumerState(NamedTuple):
-    """A daemon that is consuming, as it last described itself."""
+    """What a daemon that consumes the queue last reported about itself."""
 
     listening_since: float
     settled_at: float  # it has committed every message that the broker gave it before this
@@ -56,7 +56,7 @@ class Round:
 
 
 class Rounds:
-    """The rounds that one leader has yet to judge."""
+    """Tracks the rounds of probes that the leader has sent, and updates the proof from them."""
 
     def __init__(self, first_number: int) -> None:
         self._numbers = itertools.count(first_number)
@@ -70,7 +70,7 @@ class Rounds:
         self._check_gaps = collections.deque([0.0], 3)
 
     def begin(self, now: float, consumers: int) -> Round:
-        """Gives the next round, which must then be sent. Each consumer should get some of it."""
+        """Returns the next round to send, with enough probes for each consumer to get some."""
         last, has_surplus = self._last, consumers > max(1, len(self._daemons or ()))
         surplus_since = (last and last.surplus_since) or now if has_surplus else None
         size = min(max(1, consumers), _MOST_CONSUMERS) * (4 if has_surplus else 1)
@@ -84,11 +84,11 @@ class Rounds:
         return new
 
     def note_refusal(self, now: float) -> None:
-        """Takes in that the broker keeps messages out, and so heartbeats too."""
+        """Records that the broker refuses messages, and therefore heartbeats too."""
         self._refused_at = now
 
     def note_disconnection(self, unsent: Round | None) -> None:
-        """Takes in that the prober's link has failed, which says nothing of the consumers'."""
+        """Records that the prober's connection has failed. The consumers' may still work."""
         self._connected_since = None
         if unsent:
             unsent.is_void = True
@@ -103,13 +103,13 @@ class Rounds:
                 owner.arrived_at = now
 
     def judge(self, proof: Proof, now: float, daemons: Mapping[str, ConsumerState]) -> Proof:
-        """Gives the proof with what the rounds have shown since the last check."""
+        """Returns the proof, updated with what the rounds have shown since the last check."""
         self._void_if_a_daemon_left(daemons)
-        proof = self._follow_links(proof, now, daemons)
+        proof = self._check_connections(proof, now, daemons)
         if self._refused_at and self._refused_at > proof.through:
             proof = proof.after_outage(self._refused_at)
         while not proof.windows and self._rounds and self._rounds[0].sent_at < proof.through:
-            self._forget_numbers(self._rounds.popleft())  # the outage has swallowed it anyway
+            self._forget_numbers(self._rounds.popleft())  # it was sent before the outage ended
         doubt: Doubt | None = None
         while self._rounds and not (doubt := self._reason_to_wait(now, daemons)):
             oldest = self._rounds.popleft()
@@ -126,24 +126,24 @@ class Rounds:
         return proof.checked(now, doubt, valid_for=_VALID_CHECKS * pace)
 
     def _pace(self, proof: Proof, now: float) -> float:
-        """Gives the seconds between checks. A slow database lengthens them, but not one stall."""
+        """Returns the usual gap between checks, ignoring a single stall."""
         self._check_gaps.append(now - proof.checked_at)
         return max(1.0, proof.interval, min(*self._check_gaps, _SLOWEST_PACE_SECONDS))
 
-    def _cause(self, daemons: Mapping[str, ConsumerState], waiting_for: Doubt | None) -> Doubt:
+    def _cause(self, daemons: Mapping[str, ConsumerState], pending: Doubt | None) -> Doubt:
         last = self._last
         if not (last and self._connected_since) or (self._refused_at or 0) > last.sent_at:
             return Doubt.BROKER_AWAY
         if not daemons:
             return Doubt.NO_CONSUMER
-        if self._was_counted and not waiting_for:
+        if self._was_counted and not pending:
             return Doubt.STARTING
-        return Doubt.STRANGER if last.surplus_since else waiting_for or Doubt.PROBES_LATE
+        return Doubt.STRANGER if last.surplus_since else pending or Doubt.PROBES_LATE
 
-    def _follow_links(
+    def _check_connections(
         self, proof: Proof, now: float, daemons: Mapping[str, ConsumerState]
     ) -> Proof:
-        """Finds an outage where no link to the broker has lasted from the last check to this."""
+        """Records an outage if no connection to the broker has lasted since the last check."""
         links = [(each.listening_since, each.settled_at) for each in daemons.values()]
         if self._connected_since and self._last:
             links.append((self._connected_since, self._last.sent_at))
@@ -153,7 +153,7 @@ class Rounds:
         return proof.after_outage(back_at).linked(back_at)
 
     def _void_if_a_daemon_left(self, daemons: Mapping[str, ConsumerState]) -> None:
-        """The heartbeats that it held may have expired before the broker took them back."""
+        """Voids the open rounds, since heartbeats that the daemon held may have expired."""
         before, self._daemons = self._daemons or {}, dict(daemons)
         if any(
             name not in daemons or daemons[name].listening_since != state.listening_since
@@ -163,7 +163,7 @@ class Rounds:
                 each.is_void = True
 
     def _reason_to_wait(self, now: float, daemons: Mapping[str, ConsumerState]) -> Doubt | None:
-        """Gives what the oldest round must wait for before it can be judged."""
+        """Returns what the oldest round must wait for before it can be judged."""
         oldest = self._rounds[0]
         if now - oldest.sent_at > LASTING_SECONDS:
             return None

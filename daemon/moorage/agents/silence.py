@@ -1,4 +1,4 @@
-"""The record of when heartbeats could be heard, which alone makes an agent's silence count.
+"""Records when heartbeats could be received. An agent's silence counts only during that time.
 
 Time in which no heartbeat can have been lost is added to the proof. Doubt adds nothing, so it
 pauses the count. An outage, in which heartbeats may have been lost, empties the proof.
@@ -47,7 +47,7 @@ _DESCRIPTIONS = {
 
 
 class Proof(Record, frozen=True):
-    """The state of one periodic check. It is stored, so that a new leader carries it on."""
+    """The state of one periodic check. It is stored, so that a new leader continues it."""
 
     id: str  # what is checked
     interval: float
@@ -88,7 +88,7 @@ class Proof(Record, frozen=True):
         return msgspec.structs.replace(self, linked_through=max(through, self.linked_through))
 
     def checked(self, now: float, doubt: Doubt | None, valid_for: float) -> Self:
-        """Without doubt, the proof may be acted on for the next `valid_for` seconds."""
+        """Records a check. If it left no doubt, the proof is valid for `valid_for` seconds."""
         return msgspec.structs.replace(
             self,
             checked_at=now,
@@ -98,7 +98,7 @@ class Proof(Record, frozen=True):
         )
 
     def dead_before(self, down_time: float) -> float:
-        """Gives the time such that an agent last heard then has provably been silent that long."""
+        """Returns a cutoff: an agent last heard before it is proven silent for `down_time`."""
         for since, to in reversed(self.windows):
             if to - since >= down_time:
                 return to - down_time
@@ -110,7 +110,7 @@ class Proof(Record, frozen=True):
         return not self.doubt and now <= self.current_until
 
     def obstacle(self, now: float, longest_silence: float = 0.0) -> Doubt | None:
-        """Gives the reason if no death could be proven for a down time, or one is overdue.
+        """Returns the reason if no death could be proven for a down time, or one is overdue.
 
         `longest_silence` is that of the L3 agents that still count as alive.
         """

@@ -1,1 +1,1 @@
-"""Storage: SQL holds the truth, and `store.Store` keeps a cache of it."""
+"""Stores the records. The SQL database is authoritative, and `store.Store` caches it."""

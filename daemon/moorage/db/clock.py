@@ -1,7 +1,7 @@
-"""Makes a steady clock of the database server's, which an operator or NTP may step.
+"""Derives a steady clock from the database server's clock, which an operator or NTP may step.
 
 Leases, silence and waits are measured on the steady clock. Each commit stores its own steady time
-and the skew, which is the server's clock less the steady one, so that all daemons agree.
+and the skew, which is the server's clock minus the steady one, so that all daemons agree.
 """
 
 from typing import NamedTuple
@@ -23,7 +23,7 @@ def read(
     asked_at: float,
     answered_at: float,
 ) -> Reading:
-    """Gives the steady time. `last_commit` has the time and skew that the last commit stored."""
+    """Returns the steady time. `last_commit` has the time and skew that the last commit stored."""
     committed_at, skew = last_commit
     now, earliest, latest = server_time - skew, committed_at, float("inf")
     if previous:

@@ -16,7 +16,7 @@ R = TypeVar("R", bound=Stored)
 
 
 class Records(Generic[R]):
-    """Read it while the store is held, and change it through a `Transaction`."""
+    """The cache of one table. Read it while the store is held, and change it in a `Transaction`."""
 
     def __init__(self, table: sa.Table, kind: type[R]) -> None:
         self.table = table
@@ -37,7 +37,7 @@ class Records(Generic[R]):
         return self._by_id.values()
 
     def observe(self, observer: Callable[[R | None, R | None], None]) -> None:
-        """Keeps derived state in step: the observer gets the old and the new record.
+        """Calls the observer with the old and the new record of each change, for derived state.
 
         It also sees changes that are undone and other daemons' changes, in any order across
         tables. So it must only compute, and never decide, write or fail.
@@ -45,7 +45,7 @@ class Records(Generic[R]):
         self._observers.append(observer)
 
     def index(self, key_of: Callable[[R], Hashable | None]) -> "Index[R]":
-        """The records by a key. A record whose key is None is left out."""
+        """Indexes the records by a key. A record whose key is None is left out."""
         return self.multi_index(lambda record: () if (key := key_of(record)) is None else (key,))
 
     def multi_index(self, keys_of: Callable[[R], Iterable[Hashable]]) -> "Index[R]":
@@ -55,7 +55,7 @@ class Records(Generic[R]):
         return index
 
     def set(self, key: str, record: R | None) -> R | None:
-        """For the store alone: changes the cache, and gives what was there."""
+        """Changes the cache, and returns the old record. It is for the store's use only."""
         old = self._by_id.get(key)
         if record is None:
             self._by_id.pop(key, None)
@@ -88,7 +88,7 @@ class Index(Generic[R]):
                 self._groups.setdefault(key, {})[new.id] = new
 
     def __getitem__(self, key: Hashable) -> Collection[R]:
-        """A live view: copy it before changing the records in it."""
+        """Returns a live view of the key's records. Copy it before changing them."""
         group = self._groups.get(key)
         return group.values() if group else ()
 

@@ -1,4 +1,4 @@
-"""The SQL behind the store.
+"""Runs the SQL with which the store reads, locks and commits.
 
 A commit takes two round trips, and one more each for the journal and for remembered replies.
 """
@@ -63,7 +63,7 @@ class Database:
         return self.session.connection
 
     def head(self, lock: bool) -> Head:
-        """Gives the state of the database. With `lock`, no other writer can change it."""
+        """Returns the database's revision and time. `lock` keeps other writers out."""
         asked_at = time.monotonic()
         [row] = self._lock() if lock else self.session.run_together(*self.session.dialect.read_head)
         revision, sequence, database_id, committed_at, skew, server_time, *_ = row
@@ -97,17 +97,17 @@ class Database:
         return self.session.run_together(*dialect.lock_head)
 
     @property
-    def has_outstayed(self) -> bool:
+    def idled_too_long(self) -> bool:
         """Whether this daemon left its last transaction idle for as long as the server allows."""
         return self.is_shared and self.session.longest_pause >= IDLE_SECONDS
 
     def records(self, table: sa.Table) -> Iterator[Sequence[Any]]:
-        for page in pages(self.connection, table):
+        for page in record_pages(self.connection, table):
             self.session.answered_at = time.monotonic()
             yield from page
 
     def journal(self, after: int, through: int) -> list[JournalEntry] | None:
-        """What changed between two revisions, or None if the journal no longer says."""
+        """Returns the changes between two revisions, or None if some have been pruned."""
         parts: dict[int, list[bytes]] = defaultdict(list)
         between = {"after": after, "through": through}
         for revision, part in self.session.run(_JOURNAL_BETWEEN, between):
@@ -118,30 +118,30 @@ class Database:
         return [entry for text in texts for entry in msgspec.msgpack.decode(text)]
 
     def write(self, tx: Transaction, changes: Sequence[Change]) -> None:
-        stale: dict[sa.Table, list[str]] = defaultdict(list)
-        fresh: dict[sa.Table, list[Json]] = defaultdict(list)
+        deletions: dict[sa.Table, list[str]] = defaultdict(list)
+        insertions: dict[sa.Table, list[Json]] = defaultdict(list)
         entries: list[JournalEntry] = []
         for records, key, old, new in changes:
             row = None if new is None else records.row(new)
             if old is not None:
-                stale[records.table].append(key)
+                deletions[records.table].append(key)
             if row:
-                fresh[records.table].append(row)
+                insertions[records.table].append(row)
             entries.append((records.name, key, row["record"] if row else None))
         for table, row in tx.rows:
-            fresh[table].append(row)
+            insertions[table].append(row)
         if tx.messages:
-            fresh[tables.outbox] += outbox.rows(tx.messages)
+            insertions[tables.outbox] += outbox.rows(tx.messages)
         if self.is_shared:
-            fresh[tables.journal] += _journal_rows(tx.revision, entries)
+            insertions[tables.journal] += _journal_rows(tx.revision, entries)
 
         for statement, parameters in tx.statements:
             self.session.add(statement, parameters)
         # Delete and insert, not update: both go in bulk on every driver, and records may swap
         # unique values within one commit.
-        for table, keys in stale.items():
+        for table, keys in deletions.items():
             self._delete(table, keys)
-        for table, rows in fresh.items():
+        for table, rows in insertions.items():
             _refuse_oversize(table, rows, self.session.dialect.row_mib)
             self._insert(table, rows)
         position = {"revision": tx.revision, "sequence": tx.sequence}
@@ -174,7 +174,7 @@ class Database:
             self.session.flush(";".join(("ROLLBACK", *self._reservation.releasing_statements())))
 
     def abandon(self, error: BaseException) -> None:
-        """Ends the transaction after an error, which a second error must not hide."""
+        """Rolls back after an error, or disconnects if that fails, so the first error is kept."""
         if isinstance(error, sa.exc.DBAPIError) and is_conflict(error):
             self._reservation.is_contended = True
         try:
@@ -187,13 +187,16 @@ class Database:
         self.session.close()
 
 
-def pages(connection: sa.Connection, table: sa.Table) -> Iterator[Sequence[Any]]:
-    """Gives each id and record, in pages that bound both memory and the time spent idle."""
-    page = sa.select(table.c.id, table.c.record).order_by(table.c.id).limit(5000)
-    rows = connection.execute(page).all()
-    while rows:
+def record_pages(connection: sa.Connection, table: sa.Table) -> Iterator[Sequence[Any]]:
+    return pages(connection, sa.select(table.c.id, table.c.record).limit(5000), table.c.id)
+
+
+def pages(connection: sa.Connection, query: Any, key: sa.Column[Any]) -> Iterator[Sequence[Any]]:
+    """Yields all rows in pages of the query's limit, to bound memory and idle time."""
+    page = first = query.order_by(key)
+    while rows := connection.execute(page).all():
         yield rows
-        rows = connection.execute(page.where(table.c.id > rows[-1][0])).all()
+        page = first.where(key > getattr(rows[-1], key.name))
 
 
 def _refuse_oversize(table: sa.Table, rows: list[Json], mib: int) -> None:

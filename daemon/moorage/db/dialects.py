@@ -24,7 +24,7 @@ _CONFLICTS = ("40001", "40P01", 1213)
 
 
 class Dialect(NamedTuple):
-    """Each text is sent in one round trip. The first two end with the query for the head row."""
+    """One database's statements. Each tuple is one round trip, and ends by reading the head row."""
 
     read_head: tuple[str, ...]
     lock_head: tuple[str, ...]
@@ -46,12 +46,12 @@ def dialect_of(connection: sa.Connection) -> Dialect:
 
 def _postgresql() -> Dialect:
     clock = "EXTRACT(EPOCH FROM clock_timestamp())"
-    patience = f"SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s'"
+    lock_timeout = f"SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s'"
     return Dialect(
-        (patience, f"SELECT {_HEAD}, {clock} FROM revision"),
+        (lock_timeout, f"SELECT {_HEAD}, {clock} FROM revision"),
         (
             "BEGIN ISOLATION LEVEL READ COMMITTED",
-            patience,
+            lock_timeout,
             f"SET LOCAL idle_in_transaction_session_timeout = '{IDLE_SECONDS}s'",
             f"SELECT {_HEAD}, {clock} FROM (SELECT * FROM revision FOR UPDATE) AS locked",
         ),

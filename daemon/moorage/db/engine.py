@@ -1,8 +1,7 @@
-"""Connections, set up so that each of the three databases behaves as the store expects."""
+"""Creates engines on which each of the three databases behaves as the store expects."""
 
 import fcntl
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote, urlsplit
@@ -19,6 +18,7 @@ SILENCE_SECONDS = 6  # a daemon's connection is given up when its server says no
 _COMMAND_SECONDS = 3600  # a migration's statement may take long
 _CONNECT_SECONDS = 5
 _OPTION = "[moorage_database] connection"
+_DRIVERS = {"sqlite": "pysqlite", "mysql": "pymysql", "postgresql": "psycopg2"}
 
 
 def database_url(conf: cfg.ConfigOpts) -> sa.URL:
@@ -35,7 +35,7 @@ def database_url(conf: cfg.ConfigOpts) -> sa.URL:
 
 
 def refuse_split_password(url: sa.URL, option: str) -> None:
-    """A password ends at its first @, so connection errors would show the rest as the host."""
+    """Refuses a password with a bare @, since errors would show the rest of it as the host."""
     if url.password is not None and re.search("@.*/", f"{url.host}/{url.database}"):
         raise InvalidConfiguration(f"{option}: write each @ in the password as %40")
 
@@ -49,18 +49,17 @@ def make_state_path(conf: cfg.ConfigOpts) -> Path:
     return folder
 
 
-def create_engine(url: sa.URL, patience: float = _COMMAND_SECONDS) -> sa.Engine:
-    """`patience` is for how many seconds the server may be silent while an answer is due."""
+def create_engine(url: sa.URL, timeout: float = _COMMAND_SECONDS) -> sa.Engine:
+    """Creates an engine whose statements fail if the server is silent for `timeout` seconds."""
     backend = url.get_backend_name().replace("mariadb", "mysql")
-    if backend not in _BACKENDS:
+    if backend not in _DRIVERS:
         raise InvalidConfiguration(f"{_OPTION}: {backend} is not sqlite, mysql or postgresql")
-    driver, arguments, prepare = _BACKENDS[backend]
     # Each statement must see what the writer before it committed.
     isolation = {} if backend == "sqlite" else {"isolation_level": "READ COMMITTED"}
     try:
         engine = sa.create_engine(
-            url.set(drivername=f"{backend}+{driver}"),
-            connect_args=arguments(patience),
+            url.set(drivername=f"{backend}+{_DRIVERS[backend]}"),
+            connect_args=_connect_arguments(backend, timeout),
             poolclass=sa.NullPool,
             hide_parameters=True,
             paramstyle="named" if backend == "sqlite" else "pyformat",  # see `Session.run`
@@ -68,15 +67,16 @@ def create_engine(url: sa.URL, patience: float = _COMMAND_SECONDS) -> sa.Engine:
         )
     except ImportError:
         raise InvalidConfiguration(f"{_OPTION} needs moorage's extra [{backend}]") from None
-    if prepare:
-        sa.event.listen(engine, "connect", lambda connection, _: prepare(connection))
     if backend == "sqlite":
         sa.event.listen(engine, "do_connect", _protect_sqlite)
+        sa.event.listen(engine, "connect", _prepare_sqlite)
+    elif backend == "mysql":
+        sa.event.listen(engine, "connect", _prepare_mysql)
     return engine
 
 
 def lock_file(path: Path) -> IO[str]:
-    """Keeps other daemons away from the path for as long as the result stays open."""
+    """Locks the path against other daemons, until the returned file is closed."""
     try:
         file = open(f"{path}.lock", "w", opener=private_files.opener)  # noqa: SIM115
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -98,47 +98,36 @@ def _protect_sqlite(
         private_files.protect_sqlite(Path(name))
 
 
-def _prepare_sqlite(connection: Any) -> None:
+def _prepare_sqlite(connection: Any, record: Any) -> None:
     connection.isolation_level = None  # the store says BEGIN IMMEDIATE itself
     connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA synchronous = FULL")
 
 
-def _prepare_mysql(connection: Any) -> None:
+def _prepare_mysql(connection: Any, record: Any) -> None:
     with connection.cursor() as cursor:
         cursor.execute("SET time_zone = '+00:00', sql_mode = 'TRADITIONAL'")
 
 
-def _sqlite_arguments(patience: float) -> dict[str, Any]:
-    return {"check_same_thread": False, "timeout": IDLE_SECONDS}
+def _connect_arguments(backend: str, timeout: float) -> dict[str, Any]:
+    if backend == "sqlite":
+        return {"check_same_thread": False, "timeout": IDLE_SECONDS}
+    if backend == "mysql":
+        from pymysql.constants import CLIENT
 
-
-def _mysql_arguments(patience: float) -> dict[str, Any]:
-    from pymysql.constants import CLIENT
-
-    return {
-        "charset": "utf8mb4",
-        "client_flag": CLIENT.MULTI_STATEMENTS | CLIENT.FOUND_ROWS,
-        "connect_timeout": _CONNECT_SECONDS,
-        "read_timeout": patience,
-        "write_timeout": patience,
-    }
-
-
-def _postgresql_arguments(patience: float) -> dict[str, Any]:
+        return {
+            "charset": "utf8mb4",
+            "client_flag": CLIENT.MULTI_STATEMENTS | CLIENT.FOUND_ROWS,
+            "connect_timeout": _CONNECT_SECONDS,
+            "read_timeout": timeout,
+            "write_timeout": timeout,
+        }
     from moorage.db.postgresql import connection_class
 
     return {
         "client_encoding": "utf8",
-        "connection_factory": connection_class(patience),
+        "connection_factory": connection_class(timeout),
         "keepalives_idle": 5,
         "keepalives_interval": 5,
         "tcp_user_timeout": _CONNECT_SECONDS * 1000,  # so libpq goes on to the URL's next host
     }
-
-
-_BACKENDS: dict[str, tuple[str, Callable[[float], dict[str, Any]], Any]] = {
-    "sqlite": ("pysqlite", _sqlite_arguments, _prepare_sqlite),
-    "mysql": ("pymysql", _mysql_arguments, _prepare_mysql),
-    "postgresql": ("psycopg2", _postgresql_arguments, None),
-}

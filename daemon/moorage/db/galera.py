@@ -40,7 +40,7 @@ class Reservation:
             self._awaited_since = time.monotonic()
 
     def try_lock(self, must_win: bool) -> Sequence[Any] | None:
-        """Locks the head row and gives it, or pauses and gives None if another daemon has it."""
+        """Locks and returns the head row. If another daemon has it, pauses and returns None."""
         start, limits, read = statements = self._session.dialect.lock_head
         self._token = next(self._tokens) if must_win or self.is_contended else None
         if self._token:

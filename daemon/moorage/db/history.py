@@ -1,4 +1,4 @@
-"""What the daemon remembers for a while: replies, decisions and the journal."""
+"""Reads and prunes the rows that are kept only for a while: replies, decisions and the journal."""
 
 import functools
 from collections.abc import Sequence
@@ -42,7 +42,7 @@ def remember_reply(tx: Transaction, unique_id: str, reply: str) -> None:
 
 
 def notes(connection: sa.Connection, kind: str, subject: str) -> list[Json]:
-    """What `Transaction.note` has kept about a subject, oldest first."""
+    """Returns what `Transaction.note` has kept about a subject, oldest first."""
     query = (
         sa.select(_history.record)
         .where(_history.kind == kind, _history.subject == subject)
@@ -52,7 +52,7 @@ def notes(connection: sa.Connection, kind: str, subject: str) -> list[Json]:
 
 
 def prune(connection: sa.Connection, tx: Transaction) -> None:
-    """Deletes what has outlived its use. One call does a bounded amount of work."""
+    """Deletes old replies, decisions and journal rows. One call does a bounded amount of work."""
     newest = sa.select(_history.sequence).order_by(_history.sequence.desc())
     oldest = (
         sa.select(_replies.sequence, _replies.stored_at)

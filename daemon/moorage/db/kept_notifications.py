@@ -22,7 +22,7 @@ _decode = msgspec.json.Decoder(list[Notification]).decode
 
 
 class NotificationQueue(Record, frozen=True):
-    """What has been sent to one queue. Its notifications are numbered from 1."""
+    """The counts of what was sent to one queue. Its notifications are numbered from 1."""
 
     id: str
     published: int = 0
@@ -53,7 +53,7 @@ class KeptNotifications:
         tx.update(self.queues, state, published=published, dropped=state.dropped + dropped)
 
     def after(self, queue: str, number: int) -> tuple[list[Notification], int]:
-        """Gives some of the notifications that follow a number, and the last one's number."""
+        """Returns some of the notifications that follow a number, and the last one's number."""
         later = (_kept.queue == queue) & (_kept.number > number)
         first = sa.select(sa.func.min(_kept.number)).where(later).scalar_subquery()
         query = sa.select(_kept.number, _kept.messages).where(
@@ -73,7 +73,7 @@ class KeptNotifications:
 
 
 def with_progress(state: NotificationQueue, ready: int, now: float) -> NotificationQueue:
-    """Gives the state once the queue has been seen with `ready` undelivered messages.
+    """Returns the state, updated for a queue that now holds `ready` undelivered messages.
 
     Other services' messages in the queue only make moorage keep its own for longer.
     """

@@ -1,4 +1,4 @@
-"""Which daemons are alive, and which one leads."""
+"""Records which daemons are alive, and elects the leader."""
 
 import contextlib
 import secrets
@@ -21,7 +21,7 @@ _PEER_SECONDS = LEASE_SECONDS + 3  # a slow daemon delays its peers' renewals to
 
 
 class LeadershipLost(Exception):
-    """The term is over, so its work belongs to another daemon now."""
+    """This daemon no longer leads, so it must leave the work to the new leader."""
 
 
 class DaemonRecord(Record, frozen=True):
@@ -37,7 +37,7 @@ class DaemonRecord(Record, frozen=True):
 
 
 class Membership:
-    """This daemon's row. Renewing it also renews the lease, if this daemon holds it."""
+    """Keeps this daemon's record. Renewing it also renews the lease, if this daemon holds it."""
 
     def __init__(self, store: Store, daemon_id: str, host: str) -> None:
         self.store, self.id, self._host = store, daemon_id, host
@@ -63,7 +63,7 @@ class Membership:
         return bool(me and me.listening_since is not None and me.listening_since <= time)
 
     def why_unfit(self) -> str | None:
-        """Gives the reason if this daemon should hold no message. Any thread may call it."""
+        """Returns the reason if this daemon should hold no message. Any thread may call it."""
         is_late = self.store.clock() - self._reported_at > _UNFIT_SECONDS
         return self.store.unfit or (f"no commit in {_UNFIT_SECONDS:g} s" if is_late else None)
 
@@ -107,7 +107,7 @@ class Membership:
     def renew(
         self, tx: Transaction, session: object, may_lead: bool = True, settled_at: float = 0.0
     ) -> int | None:
-        """Like `report`, but also takes or keeps the lease if it can, and then gives the epoch."""
+        """Renews the record, and tries for the lease. Returns the epoch if this daemon leads."""
         me = self.report(tx, session, settled_at)
         epoch = me.epoch if self.leader() else tx.revision
         may_lead = may_lead and not self._is_cut_off(tx.now)
@@ -120,7 +120,7 @@ class Membership:
         return bool((me := self.records.get(self.id)) and me.epoch)
 
     def note_probe(self, tx: Transaction, number: int) -> None:
-        """The leader sees each commit, so a number need only stay until the next renewal."""
+        """Records a probe's arrival until the next renewal; the leader sees every commit."""
         me = self.records.get(self.id) or self._join(tx)
         tx.update(self.records, me, probes=(*me.probes, number), seen_at=tx.now)
 
@@ -128,7 +128,7 @@ class Membership:
         tx.delete(self.records, self.id)
 
     def _join(self, tx: Transaction) -> DaemonRecord:
-        """Gives this daemon's record, and deletes those of the daemons that are gone."""
+        """Returns this daemon's record, and deletes those of the daemons that are gone."""
         me, gone_before = self.records.get(self.id), tx.now - LEASE_SECONDS
         if me:  # a long transaction keeps all from renewing, so each first gets a turn
             gone_before = min(gone_before, self._reported_at - 1)
@@ -147,7 +147,7 @@ class Membership:
             self.peer_lost_at = old.seen_at
 
     def _is_cut_off(self, now: float) -> bool:
-        """Without the broker a leader can neither send nor probe, so another should lead."""
+        """Whether only other daemons have the broker, which a leader needs to send and probe."""
         return now - self._consumed_at > LEASE_SECONDS and any(
             each.listening_since is not None and now - each.listening_since > LEASE_SECONDS
             for each in self.records.all()
@@ -156,7 +156,7 @@ class Membership:
 
 
 class Term:
-    """One spell as the leader. Work done in its name cannot commit once another daemon leads."""
+    """One period as the leader. Its transactions cannot commit once another daemon leads."""
 
     def __init__(self, membership: Membership, epoch: int) -> None:
         self.store, self.epoch, self._membership = membership.store, epoch, membership

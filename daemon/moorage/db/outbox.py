@@ -1,4 +1,4 @@
-"""Messages that are committed with their cause, and sent afterwards."""
+"""Stores messages in the transaction that causes them, until the sender has sent them."""
 
 from collections.abc import Iterator, Sequence
 
@@ -60,8 +60,8 @@ def rows(messages: Sequence[Message]) -> Iterator[Json]:
             texts, size = [], 0
 
 
-def oldest(connection: sa.Connection, enough: int, after: int = 0) -> list[Message]:
-    """The first messages in order: whole rows, up to the one that makes them enough."""
+def oldest(connection: sa.Connection, enough: int, after: int) -> list[Message]:
+    """Returns the oldest messages in order. It reads whole rows until it has `enough`."""
     messages: list[Message] = []
     with connection.execute(
         _OLDEST, {"after": after, "reach": _NUMBERS_PER_MESSAGE * enough}
@@ -79,7 +79,7 @@ def first_number(connection: sa.Connection) -> int | None:
 
 
 def lag(connection: sa.Connection, now: float) -> float:
-    """For how long the oldest notification has waited, given the time of day.
+    """Returns how many seconds the oldest notification has waited. `now` is the time of day.
 
     A cast goes out no later than the notifications before it.
     """

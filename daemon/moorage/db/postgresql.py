@@ -1,4 +1,4 @@
-"""Gives psycopg2 a limit on the time that it waits for a silent server, which libpq lacks."""
+"""Limits how long psycopg2 waits for a silent server, since libpq has no such timeout."""
 
 import select
 from typing import Any
@@ -9,10 +9,10 @@ import psycopg2.extensions
 _CONNECT_SECONDS = 6.0
 
 
-def connection_class(patience: float) -> type:
-    """Gives a `connection_factory` whose connections fail after that many seconds of silence."""
+def connection_class(timeout: float) -> type:
+    """Returns a `connection_factory` whose connections fail after that many seconds of silence."""
     psycopg2.extensions.set_wait_callback(_wait)  # psycopg2 has one for the whole process
-    return type("PatientConnection", (psycopg2.extensions.connection,), {"patience": patience})
+    return type("ConnectionWithTimeout", (psycopg2.extensions.connection,), {"timeout": timeout})
 
 
 def _wait(connection: Any) -> None:
@@ -21,11 +21,11 @@ def _wait(connection: Any) -> None:
             psycopg2.extensions.STATUS_READY,
             psycopg2.extensions.STATUS_BEGIN,
         )
-        patience = getattr(connection, "patience", None)  # Nova's databases have none
+        timeout = getattr(connection, "timeout", None)  # Nova's databases have none
         if not is_open:
-            patience = min(patience or _CONNECT_SECONDS, _CONNECT_SECONDS)
+            timeout = min(timeout or _CONNECT_SECONDS, _CONNECT_SECONDS)
         is_writing = state == psycopg2.extensions.POLL_WRITE
         poll = select.poll()
         poll.register(connection.fileno(), select.POLLIN | select.POLLOUT * is_writing)
-        if not poll.poll(patience and 1000 * patience):
-            raise psycopg2.OperationalError(f"the server has been silent for {patience:g} s")
+        if not poll.poll(timeout and 1000 * timeout):
+            raise psycopg2.OperationalError(f"the server has been silent for {timeout:g} s")

@@ -38,7 +38,7 @@ def alembic_config(connection: sa.Connection | None = None) -> alembic.config.Co
 
 
 def sync(engine: sa.Engine, version: str = "head") -> None:
-    """Brings the schema up to date. Runs from several places wait for each other."""
+    """Brings the schema up to date. Concurrent runs wait for each other."""
     if version != "head":
         _refuse_unknown(version)
     with connect(engine) as connection:
@@ -66,7 +66,7 @@ def check(connection: sa.Connection) -> str:
 
 @contextlib.contextmanager
 def connect(engine: sa.Engine) -> Iterator[sa.Connection]:
-    """A connection for a command, which reports a database's refusal in one line."""
+    """Opens a connection whose errors become a one-line `InvalidConfiguration`."""
     try:
         with engine.connect() as connection:
             yield connection

@@ -14,8 +14,9 @@ _BATCH_BYTES = 2**20
 
 
 class Session:
-    """It uses the driver's own cursor, since `Connection.execute` triples a small statement's cost.
+    """Runs statements on the driver's own cursor.
 
+    `Connection.execute` would triple a small statement's cost.
     The connection is in autocommit mode: a transaction is begun and ended by statements.
     """
 
@@ -38,24 +39,24 @@ class Session:
         return self._connected()[2]
 
     def run(self, statement: sa.ClauseElement, parameters: Json) -> Sequence[Any]:
-        """Runs a constant statement with plain parameters, and gives its rows."""
+        """Runs a constant statement with plain parameters, and returns its rows."""
         return self._execute(self._sql(statement), parameters)
 
     def run_together(self, *statements: str) -> Sequence[Any]:
-        """Gives the rows of the last statement."""
+        """Runs the statements in one round trip, and returns the rows of the last."""
         for each in [";".join(statements)] if self.is_remote else statements:
             rows = self._execute(each)
         return rows
 
     def add(self, statement: sa.ClauseElement, parameters: Json) -> None:
-        """Runs a constant statement that gives no rows, at the next `flush` or before."""
+        """Runs a constant statement that returns no rows, at the next `flush` or before."""
         if self.is_remote:
             self._add(self._connected()[1].mogrify(self._sql(statement), parameters))
         else:
             self.run(statement, parameters)
 
     def add_for_each(self, head: str, part: str, rows: Sequence[Any], tail: str = "") -> None:
-        """Like `add`, for a statement with a list: `head`, `part` for each row, and `tail`."""
+        """Adds a statement that has a list: `head`, `part` for each row, and `tail`."""
         mogrify, parts, size = self._connected()[1].mogrify, list[Any](), 0
         for row in rows:
             text = mogrify(part, row)
@@ -67,7 +68,7 @@ class Session:
         self._add(_joined(head, ",", parts, tail))
 
     def run_for_each(self, statement: sa.ClauseElement, rows: Sequence[Json]) -> None:
-        with self._asking():
+        with self._round_trip():
             self._connected()[1].executemany(self._sql(statement), rows)
 
     def flush(self, last: str | None = None) -> None:
@@ -112,7 +113,7 @@ class Session:
 
     def _execute(self, sql: Any, *parameters: Json) -> Sequence[Any]:
         cursor = self._connected()[1]
-        with self._asking():
+        with self._round_trip():
             cursor.execute(sql, *parameters)
             rows = cursor.fetchall() if cursor.description else ()
             while self.engine.dialect.name == "mysql" and cursor.nextset():
@@ -120,7 +121,7 @@ class Session:
         return rows
 
     @contextlib.contextmanager
-    def _asking(self) -> Iterator[None]:
+    def _round_trip(self) -> Iterator[None]:
         self.longest_pause = max(self.longest_pause, time.monotonic() - self.answered_at)
         driver_error = self.engine.dialect.loaded_dbapi.Error
         try:

@@ -1,7 +1,7 @@
 """Runs a long computation on a snapshot of the cache, while the daemon goes on.
 
-The snapshot is a forked process. It costs no copy, takes no turn at the interpreter from the
-daemon's threads, and can be ended at a deadline whatever it is doing.
+The snapshot is a forked process. It costs no copy, does not compete with the daemon's threads
+for the interpreter, and can be ended at a deadline whatever it is doing.
 """
 
 import contextlib
@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 def start(compute: Callable[[], T], seconds: float) -> Callable[[], T]:
-    """Forks, for which the store must be held. Gives a function that waits for the result.
+    """Forks, and returns a function that waits for the result. The store must be held.
 
     `compute` may only read the cache: it has no database connection and no log.
     """
@@ -35,7 +35,7 @@ def start(compute: Callable[[], T], seconds: float) -> Callable[[], T]:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             child = os.fork()
         if not child:
-            _serve(compute, seconds, writer)
+            _run_child(compute, seconds, writer)
     except OSError as error:
         os.close(reader)
         raise InternalError(f"No snapshot could be made: {error.strerror}") from None
@@ -60,7 +60,7 @@ def _result(child: int, reader: int, seconds: float) -> Any:
     return result
 
 
-def _serve(compute: Callable[[], Any], seconds: float, writer: int) -> NoReturn:
+def _run_child(compute: Callable[[], Any], seconds: float, writer: int) -> NoReturn:
     status = 1
     try:
         _detach(writer)
@@ -80,7 +80,7 @@ def _serve(compute: Callable[[], Any], seconds: float, writer: int) -> NoReturn:
 
 
 def _detach(kept: int) -> None:
-    """Lets go of the daemon's sockets, locks and handlers, so that they end when it does."""
+    """Drops the inherited sockets, locks and handlers, so that none outlives the daemon."""
     gc.disable()  # a collection would touch, and so copy, every page
     logging.disable()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGALRM):

@@ -29,7 +29,7 @@ _SILENT_SECONDS = 4.0  # a failure that took this long was a timeout
 
 
 class DatabaseUnavailable(Exception):
-    """A passing fault. The transaction may or may not have been committed."""
+    """The database has failed for now. The transaction may or may not have been committed."""
 
 
 class WriteConflict(DatabaseUnavailable):
@@ -73,11 +73,11 @@ def retried_on_conflict(function: Callable[P, T]) -> Callable[P, T]:
 
 
 class Store:
-    """One thread holds the store at a time, and finds the cache as new as the database."""
+    """Lends the cache to one thread at a time, after bringing it up to date with the database."""
 
     def __init__(self, database: Database) -> None:
         self.database = database
-        self._turns = _Turns()
+        self._lock = _FairLock()
         self._collections: dict[str, Records[Any]] = {}
         self._listeners: list[Callable[[Sequence[Change]], None]] = []
         self._commit_observers: list[Callable[[Transaction], None]] = []
@@ -102,11 +102,11 @@ class Store:
         return self._revision or 0
 
     def clock(self) -> float:
-        """The steady time, without asking the database. Any thread may call it."""
+        """Returns the steady time, without asking the database. Any thread may call it."""
         return time.monotonic() + self._clock_offset
 
     def stalled_for(self) -> float:
-        """For how long the thread that holds the store has had no answer from the database."""
+        """Returns for how long the thread that holds the store has waited for the database."""
         taken_at = self._taken_at
         answered_at = self.database.session.answered_at
         return 0.0 if taken_at is None else time.monotonic() - max(taken_at, answered_at)
@@ -118,12 +118,12 @@ class Store:
     @contextlib.contextmanager
     def listening(self, listener: Callable[[Sequence[Change]], None]) -> Iterator[None]:
         """Tells the listener of each commit, by any daemon, while the store is still held."""
-        with self._turns:
+        with self._lock:
             self._listeners.append(listener)
         try:
             yield
         finally:
-            with self._turns:
+            with self._lock:
                 self._listeners.remove(listener)
 
     @contextlib.contextmanager
@@ -140,9 +140,9 @@ class Store:
 
     @contextlib.contextmanager
     def writing(self, must_win: bool = False) -> Iterator[Transaction]:
-        """Commits at the end, or changes nothing. No other daemon writes meanwhile.
+        """Opens a transaction that commits whole or not at all. No other daemon writes meanwhile.
 
-        `must_win` spares it a `WriteConflict`, at the cost of a second commit on Galera.
+        `must_win` prevents a `WriteConflict`, at the cost of a second commit on Galera.
         """
         with self._session(), request_ids.working_for(None):
             self._refuse_if_unfit()
@@ -168,23 +168,23 @@ class Store:
                 action()
 
     def on_commit(self, observer: Callable[[Transaction], None]) -> None:
-        """It gets each of this daemon's own commits, while the store is still held."""
+        """Calls the observer after each of this daemon's commits, while the store is still held."""
         self._commit_observers.append(observer)
 
-    def stir(self) -> None:
+    def wake_listeners(self) -> None:
         """Wakes the listeners, as an empty commit would."""
-        with self._turns:
+        with self._lock:
             for listener in self._listeners:
                 listener(())
 
     def close(self) -> None:
-        with self._turns:
+        with self._lock:
             self.database.disconnect()
 
     @contextlib.contextmanager
     def _session(self) -> Iterator[None]:
         asked_at = time.monotonic()
-        with self._turns, as_unavailable():
+        with self._lock, as_unavailable():
             if asked_at < self._silence_ended_at:  # or each waiting thread would wait as long again
                 raise DatabaseUnavailable("the server has just been silent")
             self._taken_at = time.monotonic()
@@ -192,7 +192,7 @@ class Store:
                 yield
             except BaseException as error:
                 if _needs_new_connection(error):
-                    if self.stalled_for() > _SILENT_SECONDS and not self.database.has_outstayed:
+                    if self.stalled_for() > _SILENT_SECONDS and not self.database.idled_too_long:
                         self._silence_ended_at = time.monotonic()
                     self.database.disconnect()
                 else:
@@ -260,7 +260,7 @@ def _needs_new_connection(error: BaseException) -> bool:
     return is_passing_fault(error) and not is_conflict(error)
 
 
-class _Turns:
+class _FairLock:
     """A lock that serves in order of arrival, so that a busy task cannot starve requests."""
 
     def __init__(self) -> None:

@@ -20,14 +20,14 @@ BYTES = sa.LargeBinary().with_variant(mysql.LONGBLOB(), "mysql")
 SERIAL = sa.BigInteger().with_variant(sa.Integer(), "sqlite")  # there it is the row id
 
 
-def _table(name: str, *parts: Any, **options: Any) -> sa.Table:
-    return sa.Table(name, metadata, *parts, **OPTIONS, **options)
+def _table(name: str, *parts: Any) -> sa.Table:
+    return sa.Table(name, metadata, *parts, **OPTIONS)
 
 
-def _records(name: str, *parts: Any) -> sa.Table:
+def _records(name: str, /, *constraints: sa.UniqueConstraint, **types: Any) -> sa.Table:
     key = sa.Column("id", KEY, primary_key=True)
-    record = sa.Column("record", JSON, nullable=False)
-    return _table(name, key, *parts, record)
+    columns = [sa.Column(column, kind) for column, kind in types.items()]
+    return _table(name, key, *columns, sa.Column("record", JSON, nullable=False), *constraints)
 
 
 def _serial(name: str) -> sa.Column[int]:
@@ -89,70 +89,64 @@ history = _table(
     sa.Column("record", JSON, nullable=False),
 )
 
-daemons = _records("daemons", sa.Column("host", NAME), sa.Column("epoch", sa.BigInteger))
+daemons = _records("daemons", host=NAME, epoch=sa.BigInteger)
 agents = _records(
     "agents",
-    sa.Column("host", NAME),
-    sa.Column("agent_type", NAME),
-    sa.Column("alive", sa.Boolean),
-    sa.Column("admin_state_up", sa.Boolean),
     sa.UniqueConstraint("host", "agent_type", name="uq_agents_host_type"),
+    host=NAME,
+    agent_type=NAME,
+    alive=sa.Boolean,
+    admin_state_up=sa.Boolean,
 )
-heartbeats = _records("heartbeats", sa.Column("received_at", sa.Double))
+heartbeats = _records("heartbeats", received_at=sa.Double)
 agent_origins = _records("agent_origins")
 proofs = _records("proofs")
 
-hosts = _records("hosts", sa.Column("host", NAME), sa.Column("hypervisor_hostname", NAME))
+hosts = _records("hosts", host=NAME, hypervisor_hostname=NAME)
 aggregates = _records("aggregates")
-server_groups = _records("server_groups", sa.Column("policy", NAME))
+server_groups = _records("server_groups", policy=NAME)
 claims = _records(
     "claims",
-    sa.Column("host", NAME),
-    sa.Column("nodename", NAME),
-    sa.Column("vcpus", sa.BigInteger),
-    sa.Column("memory_mb", sa.BigInteger),
-    sa.Column("disk_gb", sa.BigInteger),
+    host=NAME,
+    nodename=NAME,
+    vcpus=sa.BigInteger,
+    memory_mb=sa.BigInteger,
+    disk_gb=sa.BigInteger,
 )
 
-routers = _records("routers", sa.Column("name", NAME), sa.Column("project_id", NAME))
+routers = _records("routers", name=NAME, project_id=NAME)
 router_bindings = _records(
     "router_bindings",
-    sa.Column("router_id", NAME),
-    sa.Column("host", NAME),
-    sa.Column("binding_index", sa.Integer),
     sa.UniqueConstraint("router_id", "binding_index", name="uq_router_bindings_index"),
+    router_id=NAME,
+    host=NAME,
+    binding_index=sa.Integer,
 )
-router_departures = _records("router_departures", sa.Column("host", NAME))
+router_departures = _records("router_departures", host=NAME)
 failover_stays = _records("failover_stays")
 
-tasks = _records(
-    "tasks",
-    sa.Column("queue", sa.Text),
-    sa.Column("position", sa.BigInteger),
-    sa.Column("type", NAME),
-    sa.Column("failures", sa.BigInteger),
-)
+tasks = _records("tasks", queue=sa.Text, position=sa.BigInteger, type=NAME, failures=sa.BigInteger)
 queues = _records("queues")
-modules = _records("modules", sa.Column("status", NAME))
+modules = _records("modules", status=NAME)
 module_configs = _records("module_configs")
-packages = _records("packages", sa.Column("version", NAME), sa.Column("status", NAME))
-owned_records = _records("owned_records", sa.Column("kind", NAME), sa.Column("owner", sa.Text))
+packages = _records("packages", version=NAME, status=NAME)
+owned_records = _records("owned_records", kind=NAME, owner=sa.Text)
 
-networks = _records("networks", sa.Column("name", NAME))
+networks = _records("networks", name=NAME)
 ports = _records(
     "ports",
-    sa.Column("network_id", NAME),
-    sa.Column("ip_address", NAME),
-    sa.Column("mac_address", NAME),
-    sa.Column("device_id", NAME),
     sa.UniqueConstraint("network_id", "ip_address", name="uq_ports_address"),
     sa.UniqueConstraint("network_id", "mac_address", name="uq_ports_mac"),
+    network_id=NAME,
+    ip_address=NAME,
+    mac_address=NAME,
+    device_id=NAME,
 )
 floating_ips = _records(
     "floating_ips",
-    sa.Column("network_id", NAME),
-    sa.Column("floating_ip_address", NAME),
-    sa.Column("port_id", NAME),
     sa.UniqueConstraint("network_id", "floating_ip_address", name="uq_floating_ips_address"),
+    network_id=NAME,
+    floating_ip_address=NAME,
+    port_id=NAME,
 )
-servers = _records("servers", sa.Column("instance_id", NAME), sa.Column("status", NAME))
+servers = _records("servers", instance_id=NAME, status=NAME)

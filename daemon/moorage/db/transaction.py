@@ -1,4 +1,4 @@
-"""What one writer does: changes, and the messages and history that commit with them."""
+"""Collects one writer's changes, and the messages and history that commit with them."""
 
 import contextlib
 import uuid
@@ -30,11 +30,11 @@ class Transaction:
         self.statements: list[tuple[sa.ClauseElement, Json]] = []
         self.on_committed: list[Callable[[], None]] = []
         self._log: list[Change] = []
-        self._lasting: list[Callable[[], None]] = []
+        self._kept_reports: list[Callable[[], None]] = []
 
     @property
     def request_id(self) -> str | None:
-        """The cause of what is done next, which its messages, notes and log lines name."""
+        """The request that later messages, notes and log lines name as their cause."""
         return self._request_id
 
     @request_id.setter
@@ -43,7 +43,7 @@ class Transaction:
         request_ids.current.set(request_id)
 
     def next_sequence(self) -> int:
-        """A number greater than any that was given before it, by any daemon."""
+        """Returns a number greater than any that was given before it, by any daemon."""
         self.sequence += 1
         return self.sequence
 
@@ -66,7 +66,7 @@ class Transaction:
         self.rows.append((table, row))
 
     def execute(self, statement: sa.ClauseElement, **parameters: Any) -> None:
-        """Sends a constant statement along with the commit. No savepoint takes it back."""
+        """Sends a constant statement along with the commit. No savepoint undoes it."""
         self.statements.append((statement, parameters))
 
     def after_commit(self, action: Callable[[], None]) -> None:
@@ -84,27 +84,27 @@ class Transaction:
         self.messages.append(Cast(sequence, topic, server, method, arguments, self.request_id))
 
     def note(self, kind: str, subject: str, record: Json) -> None:
-        """Keeps the reason for a decision, for as long as the history has room."""
+        """Adds the reason for a decision to the history, which keeps only the newest."""
         marks = {"at": self.now + self.skew, "request_id": self.request_id}
         text = msgspec.json.encode(marks | record)
         self.append(tables.history, kind=kind, subject=subject, record=text.decode())
 
     def even_if_refused(self, report: Callable[[], None]) -> None:
-        """Runs `report` now, and again if a savepoint takes its messages back."""
+        """Runs `report` now, and again if a savepoint undoes its messages."""
         report()
-        self._lasting.append(report)
+        self._kept_reports.append(report)
 
     @contextlib.contextmanager
     def savepoint(self) -> Iterator[None]:
-        """An exception undoes what was done inside, and leaves the rest of the transaction."""
+        """Undoes the block's changes if it raises, and keeps the rest of the transaction."""
         changes, messages, rows = len(self._log), len(self.messages), len(self.rows)
-        lasting = len(self._lasting)
+        reports = len(self._kept_reports)
         try:
             yield
         except BaseException:
             self.undo(changes)
             del self.messages[messages:], self.rows[rows:]
-            for report in self._lasting[lasting:]:
+            for report in self._kept_reports[reports:]:
                 report()
             raise
 
@@ -114,7 +114,7 @@ class Transaction:
             change.records.set(change.key, change.old)
 
     def changes(self) -> list[Change]:
-        """The net change of each record."""
+        """Returns the net change of each record."""
         net: dict[tuple[Records[Any], str], Change] = {}
         for change in self._log:
             first = net.get(place := (change.records, change.key))

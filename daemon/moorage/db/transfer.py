@@ -7,18 +7,18 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from moorage.db import schema, tables
+from moorage.db import database, schema, tables
 from moorage_rpc.exceptions import InvalidRequest
 
 _FORMAT = "moorage-export"
 LONGEST_LINE = 128 * 2**20  # escapes can make a record several times as long
 _ROWS_AT_ONCE = 1000
 # They describe the daemons that use one database, and would mislead those of another.
-_LEFT_BEHIND = ("daemons", "journal", "proofs", "unfinished_messages")
+_NOT_EXPORTED = ("daemons", "journal", "proofs", "unfinished_messages")
 
 
 def export_lines(engine: sa.Engine) -> Iterator[str]:
-    """One moment's state, even while daemons go on writing."""
+    """Yields the lines of a consistent snapshot, even while daemons go on writing."""
     with schema.connect(engine) as connection:
         version = schema.check(connection)
         connection.rollback()
@@ -26,14 +26,14 @@ def export_lines(engine: sa.Engine) -> Iterator[str]:
         yield json.dumps({"format": _FORMAT, "schema": version})
         count = 0
         for name, table in tables.metadata.tables.items():
-            for row in () if name in _LEFT_BEHIND else _rows(connection, table):
+            for row in () if name in _NOT_EXPORTED else _rows(connection, table):
                 count += 1
                 yield json.dumps({"table": name, "row": row})
         yield json.dumps({"rows": count})
 
 
 def import_lines(engine: sa.Engine, lines: Iterable[str], place: str) -> int:
-    """All or nothing, into a database that holds no records. An older export is then upgraded."""
+    """Imports all rows or none into an empty database, and then upgrades the schema."""
     entries = _entries(lines, place)
     header = next(entries, {})
     if header.get("format") != _FORMAT:
@@ -66,11 +66,8 @@ def import_lines(engine: sa.Engine, lines: Iterable[str], place: str) -> int:
 
 def _rows(connection: sa.Connection, table: sa.Table) -> Iterator[dict[str, Any]]:
     [key] = table.primary_key
-    page = table.select().order_by(key).limit(_ROWS_AT_ONCE)
-    rows = connection.execute(page).mappings().all()
-    while rows:
-        yield from map(dict, rows)
-        rows = connection.execute(page.where(key > rows[-1][key.name])).mappings().all()
+    for page in database.pages(connection, table.select().limit(_ROWS_AT_ONCE), key):
+        yield from (row._asdict() for row in page)
 
 
 def _entries(lines: Iterable[str], place: str) -> Iterator[dict[str, Any]]:
@@ -85,13 +82,13 @@ def _entries(lines: Iterable[str], place: str) -> Iterator[dict[str, Any]]:
 
 
 def _lock_if_empty(connection: sa.Connection, found: sa.MetaData) -> int:
-    """Gives the revision, whose row it has deleted to make way for the export's."""
+    """Deletes the revision's row, which the export replaces, and returns the old revision."""
     if connection.dialect.name == "sqlite":
         connection.exec_driver_sql("BEGIN IMMEDIATE")
     head = found.tables["revision"]
     revision = connection.scalar(sa.select(head.c.revision).with_for_update())
     for name, table in found.tables.items():
-        is_state = name not in ("revision", *_LEFT_BEHIND)
+        is_state = name not in ("revision", *_NOT_EXPORTED)
         if is_state and connection.execute(table.select().limit(1)).first():
             raise InvalidRequest(f"The database already has {name}; import needs an empty one")
     connection.execute(head.delete())

@@ -9,10 +9,10 @@ from moorage.records import Json
 
 class Fence(Protocol):
     def obstacle(self) -> str | None:
-        """What failover must wait for before it can tell which hooks are fences."""
+        """Returns what failover must wait for before it can tell which hooks are fences."""
 
     def inspect(self, run: Run) -> Generator[Work, Any, Any]:
-        """Looks at the hooks' files, and so brings `obstacle` up to date."""
+        """Reads the hooks' files, which updates `obstacle`."""
 
     def fence(self, run: Run, agent: Json) -> Generator[Work, Any, Any]:
         """Makes sure that the machine is off, or raises."""

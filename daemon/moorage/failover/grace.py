@@ -1,4 +1,4 @@
-"""Holds a failover until a death is proven afresh."""
+"""Holds a failover until the current leader has proven the agent dead."""
 
 from moorage.agents.records import Agent
 from moorage.agents.registry import Agents
@@ -9,7 +9,7 @@ _UNPROVEN = Hold(Cause.UNPROVEN, "one down time in which heartbeats could be hea
 
 
 class Grace:
-    """A stored `alive = false` is not enough to act on: the agent may have returned since."""
+    """Checks a death against the newest proof, since a stored `alive = false` may be outdated."""
 
     def __init__(self, agents: Agents) -> None:
         self._agents = agents

@@ -1,4 +1,4 @@
-"""The reasons for which a dead host's work stays where it is."""
+"""The reasons for which a failover waits."""
 
 import enum
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""An operator's orders that failover shall wait: a pause for all hosts, or a skip for one."""
+"""Stores an operator's pause of all failovers, and skips of single hosts."""
 
 from moorage.db import tables
 from moorage.db.store import Store

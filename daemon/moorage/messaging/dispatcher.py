@@ -108,7 +108,7 @@ class Dispatcher:
         except _Overrun:
             return self.apply(batch)
         except DatabaseUnavailable:
-            if self._last_run and self.store.database.has_outstayed:
+            if self._last_run and self.store.database.idled_too_long:
                 self.tries.note_overrun(self._last_run.key, is_certain=False)
             self.tries.excuse([pending.key for pending in batch if pending.is_counted])
             raise

@@ -13,7 +13,7 @@ from moorage.messaging.amqp.topology import OWN_QUEUE, QueueTopology
 from moorage.messaging.methods import Api
 from moorage.placement.policy import Policy
 
-# What was examined; `ok`, `note`, or a word for what is wrong; and a sentence.
+# A row of `moorage doctor`: the subject, a verdict (`ok`, `note` or a fault), and an explanation.
 Finding = tuple[str, str, str]
 
 
@@ -49,3 +49,4 @@ class Mode(Protocol):
     @staticmethod
     def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
         """Reports on the other service for `moorage doctor`, and changes nothing."""
+        yield from ()

@@ -27,10 +27,10 @@ from moorage.routers.records import Move
 
 LOG = log.getLogger(__name__)
 
-_LOOK_SECONDS = 1.0  # for a plug-in driver, while the periodic check waits
+_PLAN_SECONDS = 1.0  # for a plug-in driver, while the periodic check waits
 _TASK = "Failover"
 
-_NOWHERE = Hold(Cause.NO_TARGET, "an agent that can take its routers")
+_NO_TARGET = Hold(Cause.NO_TARGET, "an agent that can take its routers")
 _OBSERVING = Hold(Cause.OBSERVE, "mode = act; it only observes, and would move them now")
 _OFF = Hold(Cause.OFF, "allow_automatic_l3agent_failover = true")
 
@@ -58,7 +58,7 @@ class Failover:
         agents.on_change(self._stop_if_back)
 
     def check(self, tx: Transaction, proof: Proof) -> None:
-        """The leader's periodic step: starts the tasks, and wakes those whose wait has ended."""
+        """Starts a task for each dead agent, and wakes those that may go on."""
         self._grace.proof = proof
         planner: Planner | None = None
         held: dict[Hold, list[str]] = {}
@@ -70,7 +70,7 @@ class Failover:
                 continue
             task = task or self._queues.add_last(tx, queue, job)
             planner = planner or self._routers.planner()
-            hold = self._reason_to_wait(tx, agent) or self._lack_of_room(planner, agent.host)
+            hold = self._reason_to_wait(tx, agent) or self._hold_if_no_target(planner, agent.host)
             if hold is None or hold != Hold.of(task):
                 self._queues.wake(tx, task.id)
             if hold:
@@ -104,7 +104,7 @@ class Failover:
         }
 
     def holds(self) -> dict[str, Hold]:
-        """Gives what keeps each dead agent's routers on it, by host. Any daemon can tell."""
+        """Returns, by host, why a dead agent still has routers. Any daemon may call it."""
         holds = {}
         for host in (a.host for a in self._dead() if self._routers.bindings.on_host[a.host]):
             task = self._queues.find(*_task_of(host))
@@ -121,7 +121,7 @@ class Failover:
         return holds
 
     def long_pause(self) -> float | None:
-        """Gives for how many seconds failover has been paused, if that is over a down time."""
+        """Returns for how many seconds failover has been paused, if that is over a down time."""
         seconds = self._store.now - pause.since if (pause := self._pause.current()) else 0
         return seconds if seconds > self._agents.down_time[L3] else None
 
@@ -137,16 +137,16 @@ class Failover:
         dead = (agent for agent in self._agents.of_type(L3) if not agent.alive)
         return sorted(dead, key=lambda agent: agent.host)
 
-    def _lack_of_room(self, planner: Planner, host: str) -> Hold | None:
+    def _hold_if_no_target(self, planner: Planner, host: str) -> Hold | None:
         try:
-            with deadlines.limited_to(_LOOK_SECONDS):
+            with deadlines.limited_to(_PLAN_SECONDS):
                 can_go_on = self._has_moves(host) or any(self._moves(planner, host))
-            return None if can_go_on else _NOWHERE
+            return None if can_go_on else _NO_TARGET
         except Exception:  # a driver's error must not end the check; the task meets and shows it
             return None
 
     def _fail_over(self, run: Run) -> Steps:
-        """Everything is looked at afresh after the fence, and before each batch."""
+        """Fences the host and moves its routers. It checks every hold again before each batch."""
         host, is_fenced = run.task.target, run.task.state.get("is_fenced", False)
         is_inspected = False
         while (agent := self._agents.find(L3, host)) and not agent.alive and self._is_due(host):
@@ -158,7 +158,7 @@ class Failover:
                 # Do not fence a host whose routers have nowhere to go: it may still forward.
                 if wait := self._routers.mover.unfinished(run):
                     return Wait(wait.reason, wait.seconds, state, wait.signal)
-                return _NOWHERE.wait(state)
+                return _NO_TARGET.wait(state)
             if is_fenced:
                 self._routers.mover.start(run, moves, FAILOVER)
                 return Keep(state)
@@ -206,7 +206,8 @@ class Failover:
         return self.would_brake(self._routers.suspect_hosts())
 
     def would_brake(self, quiet: Set[str]) -> bool:
-        """Agents that take no bindings are left out, or many of them would hide an outage."""
+        """Whether too many agents are quiet for a failover to be safe."""
+        # Agents that take no bindings are left out, or many of them would hide an outage.
         hosts = {a.host for a in self._agents.of_type(L3) if a.admin_state_up and takes_bindings(a)}
         return len(hosts & quiet) > self._max_down_fraction * len(hosts)
 

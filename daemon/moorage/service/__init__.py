@@ -1,1 +1,1 @@
-"""The daemon: it takes messages, calls the rooms, and runs the background."""
+"""The daemon: it answers requests through the components, and runs the background work."""

@@ -1,4 +1,4 @@
-"""What `moorage config check` shows."""
+"""Validates a configuration for `moorage config check`."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ _URL_OPTIONS = ("transport_url", "connection")  # one that is no URL is masked w
 
 
 def check(conf: cfg.ConfigOpts) -> tuple[dict[str, dict[str, Any]], list[str]]:
-    """The options in force, and warnings. Raises for whatever would stop the daemon's start."""
+    """Returns the options in force, and warnings. Raises if the daemon could not start."""
     policy = Policy(conf)
     ha_subnet(conf)
     modes.build(conf)

@@ -15,7 +15,7 @@ def load(argv: Sequence[str], conf: Configuration | None = None) -> Configuratio
 
 
 def _register_plugins(conf: Configuration) -> None:
-    """A plug-in registers its options when it is made."""
+    """Builds each plug-in, since a plug-in registers its options in its constructor."""
     from moorage.placement.policy import Policy  # slow to import
     from moorage.routers.queries import load_rules
 

@@ -50,14 +50,14 @@ _EXCLUDED_SECONDS = 12.0  # long enough for the broker to drop the connection of
 
 
 class Daemon:
-    """Building one raises `InvalidConfiguration` for whatever would stop it from running."""
+    """One moorage-server. The constructor raises `InvalidConfiguration` if it could not run."""
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         enabled_modes = modes.build(conf)
         self._locks = contextlib.ExitStack()
         self._engine = engine.create_engine(engine.database_url(conf))
-        impatient = engine.create_engine(self._engine.url, engine.SILENCE_SECONDS)
-        self.store = Store(Database(impatient))
+        serving_engine = engine.create_engine(self._engine.url, engine.SILENCE_SECONDS)
+        self.store = Store(Database(serving_engine))
         self._components = components = Components(self.store, conf)
         self._additions = additions = modes.attach(enabled_modes, components)
         topology = additions.topology
@@ -102,7 +102,7 @@ class Daemon:
         self._mode_threads: list[threading.Thread] = []
 
     def prepare_database(self) -> None:
-        """Waits for a database server that is away, but not for one with the wrong contents."""
+        """Checks the database, and waits while its server is down. A wrong schema raises."""
         if self._http:  # first, so that a health check is answered during the wait
             self._http.start()
         if self.store.database.is_shared:
@@ -135,16 +135,17 @@ class Daemon:
         self._leading = _start("lease", self._leader.run, self._stop_leading)
         if self.store.database.is_shared:
             _start("poller", self._leader.poll, self._stop_leading)
-            _start("journal reader", self._leader.follow_others, self._stop_leading)
+            _start("journal reader", self._leader.read_journal, self._stop_leading)
         _start("watchdog", self._exit_if_stuck, self._stop_leading)
 
     def wait_until_serving(self) -> None:
-        """Raises beside a daemon with another database, whose restart would let this one in."""
+        """Waits until it consumes. Raises if a daemon of another database holds the queue."""
         while self._source.session is None and not self._stop_serving.wait(0.05):
             since = self._source.excluded_since
             if since and time.monotonic() - since > _EXCLUDED_SECONDS:
                 if self._additions.serves_without_own_queue:
                     return
+                # If it went on waiting, it would take over when the other daemon restarts.
                 raise InvalidConfiguration(str(OtherDatabase()))
 
     def weigh_with(self, weighers: list[Weigher]) -> None:
@@ -179,7 +180,7 @@ class Daemon:
                 self._dispatcher.tries.prune(tx)
 
     def _exit_if_stuck(self, stop: threading.Event) -> None:
-        """Ends a daemon whose plug-in hangs, since no thread can be made to give the store up."""
+        """Ends the process if a request hangs, since its thread would hold the store for ever."""
         job, seconds = None, 0
         while not stop.wait(1):  # counted in waits, so that a freeze of the daemon adds only one
             running = self._dispatcher.running

@@ -1,4 +1,4 @@
-"""Keeps this daemon's row and cache fresh, and runs the duties for as long as it leads."""
+"""Renews this daemon's record and cache, and runs the leader's duties while it leads."""
 
 import contextlib
 import functools
@@ -22,7 +22,7 @@ _RENEW_SECONDS = 1.0
 _LEADER_POLL_SECONDS = 0.05
 _FOLLOWER_POLL_SECONDS = 0.5
 _HANDOVER_SECONDS = 5.0
-_RUSH_NUMBERS = 150  # between two renewals; a changing request takes about three
+_BURST_NUMBERS = 150  # between two renewals; a changing request takes about three
 
 
 class Leader:
@@ -34,7 +34,7 @@ class Leader:
         on_renewal: Callable[[], None],
         after_renewal: Callable[[], None],
     ) -> None:
-        """Both run with the store held: one inside each renewal, and one once it is committed."""
+        """`on_renewal` runs in each renewal, `after_renewal` after it. Both hold the store."""
         self._membership, self._store, self._source = membership, membership.store, source
         self._duties = duties
         self._on_renewal, self._after_renewal = on_renewal, after_renewal
@@ -46,9 +46,9 @@ class Leader:
         earlier: int | None = None
         while not stop.is_set():
             epoch, sequence = self._renew(self._source.may_lead(wait=_RENEW_SECONDS))
-            # Writers take turns, so sharing a rush of writes would only split its commits.
-            is_rush = earlier is not None and sequence - earlier > _RUSH_NUMBERS
-            self._source.set_low_priority(is_rush and epoch is None)
+            # Writers take turns, so sharing a burst of writes would only split its commits.
+            is_burst = earlier is not None and sequence - earlier > _BURST_NUMBERS
+            self._source.set_low_priority(is_burst and epoch is None)
             earlier = sequence
             if epoch != (self._term.epoch if self._term else None):
                 self._change_term(epoch)
@@ -70,7 +70,7 @@ class Leader:
                 if revision > self._store.revision or self._store.unfit:
                     self._is_behind.set()
 
-    def follow_others(self, stop: threading.Event) -> None:
+    def read_journal(self, stop: threading.Event) -> None:
         """Applies the other daemons' commits, so that little is left to replay under the lock."""
         while not stop.is_set():
             if self._is_behind.wait(_RENEW_SECONDS):
@@ -104,7 +104,7 @@ class Leader:
         if self._term:
             LOG.info("No longer the leader")
             self._term.over.set()
-            self._store.stir()
+            self._store.wake_listeners()
         self._term, self._threads = None, []
         if epoch is not None:
             LOG.info("Now the leader, in epoch %d", epoch)

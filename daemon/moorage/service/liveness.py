@@ -1,4 +1,4 @@
-"""The leader's periodic check: it probes, declares deaths, and starts failovers."""
+"""Runs the leader's periodic check: it sends probes, declares agents dead and starts failovers."""
 
 import contextlib
 import secrets
@@ -46,11 +46,11 @@ class LivenessCheck:
         self._new_sink, self._route = new_sink, topology.probe_route
 
     def run(self, term: Term) -> None:
-        """The probes leave from a thread of their own, which a busy store does not hold up."""
+        """Checks until the term ends. Probes have their own thread, so the store delays none."""
         interval = min(self._interval, _LONGEST_PROBE_INTERVAL)
         prober = _Prober(term, self._membership, self._new_sink(), self._route, interval)
         stop = threading.Event()
-        with term.store.listening(prober.notice), contextlib.ExitStack() as cleanups:
+        with term.store.listening(prober.note_changes), contextlib.ExitStack() as cleanups:
             cleanups.callback(stop.set)
             threads.start("prober", lambda: prober.run(stop), stop)
             while not term.over.is_set():
@@ -71,10 +71,10 @@ class LivenessCheck:
                 if each.listening_since is not None
             }
             stored = agents.proof(self.NAME, self._interval)
-            with prober.guard:
+            with prober.lock:
                 if prober.sink.has_blocked_senders():
                     prober.rounds.note_refusal(tx.now)
-                # From the copy in memory, which a failed commit has not taken back.
+                # The copy in memory comes first, since it survives a failed commit.
                 prober.proof = proof = prober.rounds.judge(prober.proof or stored, tx.now, daemons)
             tx.put(agents.proofs, proof)
             agents.declare_deaths(tx, proof)
@@ -100,12 +100,12 @@ class _Prober:
         self.rounds = Rounds(secrets.randbits(48))
         self.proof: Proof | None = None
         self._timeouts = 0
-        self.guard, self.has_sent = threading.Lock(), threading.Event()
+        self.lock, self.has_sent = threading.Lock(), threading.Event()
 
-    def notice(self, changes: Sequence[Change]) -> None:
+    def note_changes(self, changes: Sequence[Change]) -> None:
         for records, key, _, new in changes:
             if new and records is self._membership.records:
-                with self.guard:
+                with self.lock:
                     self.rounds.note_applied(self._store.clock(), key, new.probes)
 
     def run(self, stop: threading.Event) -> None:
@@ -121,7 +121,7 @@ class _Prober:
         began = self._store.clock()
         try:
             consumers = self.sink.consumers()
-            with self.guard:
+            with self.lock:
                 sent = self.rounds.begin(self._store.clock(), consumers)
                 messages = [self._probe(number, False) for number in sent.lasting]
                 messages += [self._probe(number, True) for number in sent.expiring]
@@ -130,10 +130,10 @@ class _Prober:
         except link.ERRORS as error:
             LOG.debug("The probes were not sent: %s", error)
             self._timeouts = self._timeouts + 1 if isinstance(error, TimeoutError) else 0
-            # One timeout may be a silent connection. Two, beside a working one, are the broker's.
+            # One timeout may be a silent connection. Two, while consuming works, are a refusal.
             is_refused = self._timeouts > 1 and self._membership.is_consuming_since(began)
             is_refused |= isinstance(error, Refused | link.QueueOutOfReach | amqp.NotFound)
-            with self.guard:
+            with self.lock:
                 self.rounds.note_disconnection(sent)
                 if is_refused:
                     self.rounds.note_refusal(self._store.clock())

@@ -27,17 +27,17 @@ from oslo_service import service  # noqa: E402 (it would demand eventlet before 
 
 LOG = log.getLogger(__name__)
 
-_MISTAKES = (MoorageError, OSError, log.LogConfigError)
+_SETUP_ERRORS = (MoorageError, OSError, log.LogConfigError)
 _BETWEEN_RELOADS_SECONDS = 0.2
 
 
 class Service(service.ServiceBase):  # type: ignore[misc]
-    def __init__(self, daemon: Daemon, conf: cfg.ConfigOpts | None = None) -> None:
+    def __init__(self, daemon: Daemon, conf: cfg.ConfigOpts) -> None:
         self._daemon, self._conf = daemon, conf
         self._reloads = queue.SimpleQueue[None]()  # unlike an Event, it is safe in a signal handler
 
     def start(self) -> None:
-        """The launcher tells systemd that the daemon is ready when this returns."""
+        """Starts the daemon. When this returns, the launcher tells systemd that it is ready."""
         threading.Thread(target=self._reload_when_asked, name="reload", daemon=True).start()
         self._daemon.start()
         try:
@@ -47,7 +47,7 @@ class Service(service.ServiceBase):  # type: ignore[misc]
             log_queue.exit_process(1, f"moorage-server: {error}")
 
     def stop(self) -> None:
-        """The launcher ends the process as soon as this returns."""
+        """Stops the daemon and flushes the log, since the launcher then ends the process."""
         try:
             self._daemon.stop()
         except Exception:
@@ -71,12 +71,12 @@ class Service(service.ServiceBase):  # type: ignore[misc]
             time.sleep(_BETWEEN_RELOADS_SECONDS)
 
     def _reload(self) -> None:
-        """Reads the files again, and takes their weighers and log levels, or else nothing."""
+        """Reloads the weighers and log levels from the files. After an error, nothing changes."""
         try:
             conf = _read_configuration()
             weighers = Policy(conf).weighers
             logs.set_up(conf, earlier=self._conf)
-        except _MISTAKES as error:
+        except _SETUP_ERRORS as error:
             LOG.error("Nothing was reloaded: %s", error)
         except SystemExit:  # oslo.config's way to refuse a flag whose value is `$another_option`
             LOG.error("Nothing was reloaded: a log option is not valid; standard error names it")
@@ -105,7 +105,7 @@ def main() -> NoReturn:
         logs.set_up(conf)
         daemon = Daemon(conf)
         daemon.prepare_database()
-    except _MISTAKES as error:
+    except _SETUP_ERRORS as error:
         log_queue.exit_process(1, f"moorage-server: {shown(error)}")
     # A thread that waits for a socket should not then wait 5 ms more for the interpreter.
     sys.setswitchinterval(0.001)

@@ -1,4 +1,4 @@
-"""What `moorage doctor` says about serving stock L3 agents."""
+"""Checks for `moorage doctor` that the broker's vhost is fit for serving Neutron's L3 agents."""
 
 import contextlib
 from collections.abc import Iterator

@@ -1,7 +1,7 @@
-"""The mode in neutron-server's place, towards Neutron's own L3 agents."""
+"""The mode in which moorage serves Neutron's own L3 agents, in place of neutron-server."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from oslo_config import cfg
 
@@ -16,17 +16,15 @@ from moorage.openstack.l3_agents.limits import check_request, is_served
 from moorage.openstack.l3_agents.ports import RouterPorts
 from moorage.openstack.l3_agents.records import AgentRecords
 from moorage.openstack.l3_agents.topics import L3_TOPIC, REPORTS_TOPIC, topology_for
-from moorage.openstack.mode import Additions, Finding
+from moorage.openstack.mode import Additions, Mode
 from moorage.routers.records import Router
 
 _ROUTERS_PER_COMMIT = 200
 _IDLE_SECONDS = 0.25
 
 
-class L3AgentsMode:
-    @staticmethod
-    def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
-        return doctor.examine(conf)
+class L3AgentsMode(Mode):
+    examine = staticmethod(doctor.examine)
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self._conf, self._topology = conf, topology_for(conf)
@@ -45,25 +43,25 @@ class L3AgentsMode:
         additions.duties["router keeper"] = self._keep_routers_current
 
     def _keep_routers_current(self, term: Term) -> None:
-        """The leader's duty: first every stored router, then those whose floating IPs change.
+        """Refreshes every stored router once, and then each one whose floating IPs change.
 
         Each router records what its agents were told, so a new leader finds what was left undone.
         """
-        floating_ips, news = self._components.ports.floating_ips, threading.Event()
+        floating_ips, has_changes = self._components.ports.floating_ips, threading.Event()
         changed: list[str] = []  # touched only while the store is held
 
-        def notice(changes: Sequence[Change]) -> None:
+        def note_changes(changes: Sequence[Change]) -> None:
             changed.extend(change.key for change in changes if change.records is floating_ips)
             if changed:
-                news.set()
+                has_changes.set()
 
-        with term.store.listening(notice):
+        with term.store.listening(note_changes):
             with term.reading():
                 due = set(self._components.routers.records.by_id)
             while not term.over.is_set():
-                if due or news.wait(_IDLE_SECONDS):
+                if due or has_changes.wait(_IDLE_SECONDS):
                     with term.writing() as tx:
-                        news.clear()
+                        has_changes.clear()
                         while changed:
                             due |= self._ports.concerned_by(changed.pop())
                         batch = [due.pop() for _ in range(min(len(due), _ROUTERS_PER_COMMIT))]
@@ -77,13 +75,14 @@ class L3AgentsMode:
         self._ports.follow_request(tx, old, new)
 
     def _take_down(self, tx: Transaction, router: Router) -> None:
-        """An agent that is only told to look may find it up again, and keep the old namespace."""
+        """Tells the router's agents to remove it."""
+        # After a mere update, an agent may find the router up again and keep the old namespace.
         for host in self._bindings.hosts(router.id):
             payload = {"router_id": router.id}
             self._bindings.tell(tx, host, "router_removed_from_agent", payload=payload)
 
 
-class LeftoverPortsMode:
+class LeftoverPortsMode(Mode):
     """Runs while `L3AgentsMode` is off, and removes the ports that it left as routers change."""
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
@@ -91,10 +90,6 @@ class LeftoverPortsMode:
 
     def attach(self, components: Components, additions: Additions) -> None:
         components.scheduling.on_change(_router_ports(components, makes=False).follow_request)
-
-    @staticmethod
-    def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
-        yield from ()
 
 
 def _router_ports(components: Components, makes: bool) -> RouterPorts:

@@ -1,4 +1,4 @@
-"""Looks at a Neutron without changing it: `moorage doctor`."""
+"""Checks Neutron's API and failover settings for `moorage doctor`, and changes nothing."""
 
 from collections.abc import Iterator
 

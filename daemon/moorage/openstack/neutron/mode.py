@@ -1,12 +1,10 @@
 """The mode beside neutron-server, which owns the routers. moorage moves them through its API."""
 
-from collections.abc import Iterator
-
 from oslo_config import cfg
 
 from moorage.agents.records import L3
 from moorage.components import Components
-from moorage.openstack.mode import Additions, Finding
+from moorage.openstack.mode import Additions, Mode
 from moorage.openstack.neutron import doctor
 from moorage.openstack.neutron.api import connect
 from moorage.openstack.neutron.mirror import Mirror
@@ -17,10 +15,8 @@ from moorage.openstack.neutron.watch import Watch
 _OPTION = "[neutron_scheduler] enabled"
 
 
-class NeutronMode:
-    @staticmethod
-    def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
-        return doctor.examine(conf)
+class NeutronMode(Mode):
+    examine = staticmethod(doctor.examine)
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self._conf, self._api = conf, connect(conf)

@@ -5,7 +5,6 @@ import functools
 import threading
 import time
 import uuid
-from collections.abc import Iterator
 
 import oslo_messaging
 from oslo_config import cfg
@@ -13,7 +12,7 @@ from oslo_log import log
 
 from moorage.components import Components
 from moorage.messaging import wire
-from moorage.openstack.mode import Additions, Finding
+from moorage.openstack.mode import Additions, Mode
 from moorage.openstack.nova import doctor, placement_api, scheduler
 from moorage.openstack.nova.placement_api import PlacementApi
 from moorage.openstack.nova.shadow import Shadow
@@ -24,17 +23,15 @@ from moorage_rpc.transport import get_rpc_transport
 LOG = log.getLogger(__name__)
 
 _PLACEMENT_SECONDS = 3.0
-_NOBODY = str(uuid.UUID(int=0))
+_UNUSED_CONSUMER = str(uuid.UUID(int=0))
 _SHADOW_QUEUE = "scheduler.moorage-shadow"
-# It must never weigh on Nova's broker: the oldest copies are dropped, and so is a forgotten queue.
+# To spare Nova's broker, the oldest copies are dropped, and so is a queue that nobody reads.
 _SHADOW_LIMITS = {"x-max-length": 1000, "x-message-ttl": 10_000, "x-expires": 60_000}
 _REBIND_SECONDS = 1.0
 
 
-class NovaMode:
-    @staticmethod
-    def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
-        return doctor.examine(conf)
+class NovaMode(Mode):
+    examine = staticmethod(doctor.examine)
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self._conf, self._exchange = conf, scheduler.exchange_of(conf)
@@ -64,7 +61,7 @@ class NovaMode:
 
     def _check_placement(self, stop: threading.Event) -> None:
         while not stop.is_set():
-            self._placement.allocations(_NOBODY)
+            self._placement.allocations(_UNUSED_CONSUMER)
             self._placement_answered_at = time.monotonic()
             stop.wait(_PLACEMENT_SECONDS)
 
@@ -82,7 +79,8 @@ class NovaMode:
             self._serve(stop)
 
     def _serve(self, stop: threading.Event) -> None:
-        """The stock server: every request is a call whose caller waits, and Placement commits."""
+        """Serves Nova's requests with oslo.messaging's own server."""
+        # It acknowledges first, which is safe: each caller waits, and Placement holds the claims.
         transport = get_rpc_transport(self._conf)
         target = oslo_messaging.Target(self._exchange, scheduler.TOPIC, server=self._conf.host)
         count = functools.partial(self._additions.count_request, "nova")

@@ -1,15 +1,13 @@
 """The mode in which servers are made through Nova's and Neutron's APIs."""
 
-from collections.abc import Iterator
-
 from oslo_config import cfg
 
 from moorage.components import Components
-from moorage.openstack.mode import Additions, Finding
+from moorage.openstack.mode import Additions, Mode
 from moorage.openstack.servers.connection import connect
 
 
-class ServersMode:
+class ServersMode(Mode):
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self._conf, self._connection = conf, connect(conf)
 
@@ -20,7 +18,3 @@ class ServersMode:
 
         backend = OpenStackBackend(Api(self._connection), self._conf, components.networks)
         components.servers.use(backend)
-
-    @staticmethod
-    def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
-        yield from ()

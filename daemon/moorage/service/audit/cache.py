@@ -28,7 +28,7 @@ def stale_records(store: Store) -> list[Json]:
 def _differences(
     connection: sa.Connection, records: Records[Any], unseen: dict[str, Any]
 ) -> Iterator[str]:
-    for page in database.pages(connection, records.table):
+    for page in database.record_pages(connection, records.table):
         for key, text in page:
             if records.decode(text) != unseen.pop(key, None):
                 yield f"{key} differs from its row"

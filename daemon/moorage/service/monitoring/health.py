@@ -1,4 +1,4 @@
-"""Whether this daemon can do its job, answered without waiting for what may be hanging."""
+"""Reports whether this daemon can do its job, without waiting for the database or the broker."""
 
 import time
 from collections.abc import Callable, Collection
@@ -9,8 +9,8 @@ from moorage.db.leadership import LEASE_SECONDS, Membership
 
 Verdict = Callable[[], str | None]  # what is wrong, or None
 
-_CHECK_PATIENCE_SECONDS = 20  # a change of leader may take 15
-# A stranger, a stalled peer or Neutron's outage is no fault of the leader's.
+_CHECK_OVERDUE_SECONDS = 20  # a change of leader may take 15
+# An unknown consumer, a stalled peer or Neutron's outage is no fault of the leader's.
 _LEADERS_DOUBTS = (Doubt.BROKER_AWAY, Doubt.NO_CONSUMER, Doubt.PROBES_LATE, Doubt.REPEATED_OUTAGES)
 
 
@@ -29,12 +29,12 @@ class Health:
         self._failover_problem: str | None = None
 
     def note_renewal(self) -> None:
-        """Called once the lease's renewal is committed. The store must be held."""
+        """Updates the report after a renewal is committed. The store must be held."""
         self._renewed_at, now = time.monotonic(), self._membership.store.now
         self._failover_problem = None
         for name in self._good_until:
             if proof := self._agents.proofs.get(name):
-                seconds_left = proof.checked_at + proof.interval + _CHECK_PATIENCE_SECONDS - now
+                seconds_left = proof.checked_at + proof.interval + _CHECK_OVERDUE_SECONDS - now
                 self._good_until[name] = self._renewed_at + seconds_left
                 if (doubt := self._agents.obstacle(proof)) and self._is_to_blame(doubt):
                     self._failover_problem = f"no death can be proven: {doubt.describe()}"
@@ -44,7 +44,7 @@ class Health:
         return self._membership.leads() and (has_stalled or doubt in _LEADERS_DOUBTS)
 
     def problems(self) -> dict[str, str | None]:
-        """By part: what is wrong, or None."""
+        """Returns each part's problem, or None for a healthy part."""
         now = time.monotonic()
         is_away = now - self._renewed_at > LEASE_SECONDS
         late = [name for name, good_until in self._good_until.items() if now > good_until]

@@ -39,7 +39,7 @@ def address(bind: str) -> tuple[str, int]:
 
 
 class HttpServer:
-    """One thread talks to all clients. A few others work out scrapes, which wait for the store."""
+    """Serves all clients from one thread. Scrapes wait for the store, so they run in others."""
 
     def __init__(self, bind: str, health: Health, metrics: Metrics) -> None:
         self.health, self.metrics, place = health, metrics, address(bind)
@@ -53,7 +53,7 @@ class HttpServer:
             )
         except OSError as error:
             raise InvalidConfiguration(f"{_OPTION}: {bind}: {error.strerror}") from None
-        self._server = Server(self._greet, _MOST_CONNECTIONS, max_stall=0)
+        self._server = Server(self._accept, _MOST_CONNECTIONS, max_stall=0)
         self._scrapes = queue.Queue[tuple[Connection, bytes]](_WAITING_SCRAPES)
 
     def start(self) -> None:
@@ -61,7 +61,7 @@ class HttpServer:
         for _ in range(_SCRAPERS):
             threads.start("scraper", self._scrape_forever, threading.Event())
 
-    def _greet(self, client: Connection) -> None:
+    def _accept(self, client: Connection) -> None:
         client.read_lines(functools.partial(self._read_head, client, bytearray()), _HEAD_BYTES)
 
     def _read_head(self, client: Connection, head: bytearray, line: bytes) -> None:
@@ -91,7 +91,7 @@ class HttpServer:
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):
-    """Works out the response to a request that has been read whole. It touches no socket."""
+    """Builds the response to a request that has been read whole. It touches no socket."""
 
     def __init__(self, head: bytes, served: HttpServer) -> None:
         self._served, self.rfile = served, io.BytesIO(head)
@@ -115,7 +115,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     do_HEAD = do_OPTIONS = do_GET  # HAProxy's check asks OPTIONS
 
     def log_message(self, format: str, *args: Any) -> None:
-        """A line for each scrape would bury the log."""
+        """Logs nothing, since a line for each scrape would flood the log."""
 
     def _answer(self, code: HTTPStatus, content_type: str, body: bytes) -> None:
         self.send_response(code)

@@ -20,7 +20,7 @@ def register_options(conf: cfg.ConfigOpts) -> None:
 
 
 def set_up(conf: cfg.ConfigOpts, earlier: cfg.ConfigOpts | None = None) -> None:
-    """Takes all of the options, or raises and leaves the log as it was."""
+    """Applies all log options, or raises and leaves the log as it was."""
     # Loading such a file waits for each old handler, with a lock that every logger needs.
     if conf.log_config_append and not log_queue.flush():
         raise InvalidConfiguration("[DEFAULT] log_config_append: the log is blocked")
@@ -33,7 +33,7 @@ def _replace_handlers(conf: cfg.ConfigOpts, earlier: cfg.ConfigOpts | None) -> N
         with _all_or_nothing():
             _check_levels(conf.default_log_levels)
             if earlier:
-                _make_way(conf, earlier)
+                _undo_earlier_setup(conf, earlier)
             log.setup(conf, "moorage")
     except (cfg.Error, ValueError) as error:
         raise InvalidConfiguration(f"[DEFAULT] log options: {error}") from None
@@ -49,7 +49,7 @@ def _check_levels(pairs: list[str]) -> None:
             raise InvalidConfiguration(f"[DEFAULT] default_log_levels: {pair} is not LOGGER=LEVEL")
 
 
-def _make_way(conf: cfg.ConfigOpts, earlier: cfg.ConfigOpts) -> None:
+def _undo_earlier_setup(conf: cfg.ConfigOpts, earlier: cfg.ConfigOpts) -> None:
     conf.set_override("rate_limit_burst", 0)  # oslo.log refuses to install its limit twice
     if not earlier.log_config_append:  # else the levels are that file's
         for pair in earlier.default_log_levels:
@@ -58,7 +58,7 @@ def _make_way(conf: cfg.ConfigOpts, earlier: cfg.ConfigOpts) -> None:
 
 @contextlib.contextmanager
 def _all_or_nothing() -> Iterator[None]:
-    """oslo.log drops the old handlers before it knows that it can make the new ones."""
+    """Restores the loggers after an error, since oslo.log drops the old handlers first."""
     loggers = [logging.root, *logging.root.manager.loggerDict.values()]
     before = [
         (each, each.level, list(each.handlers), each.propagate)

@@ -31,8 +31,10 @@ class Metrics(Collector):
         prometheus_client.ProcessCollector(registry=registry)
         registry.register(self)
 
-        def counter(name: str, words: str, *labels: str) -> prometheus_client.Counter:
-            return prometheus_client.Counter(name, words, labels, "moorage", registry=registry)
+        def counter(name: str, description: str, *labels: str) -> prometheus_client.Counter:
+            return prometheus_client.Counter(
+                name, description, labels, "moorage", registry=registry
+            )
 
         self._requests = counter(
             "requests", "Calls and casts, by `ok` or the class of the error.", "method", "outcome"
@@ -145,12 +147,14 @@ class Metrics(Collector):
         yield _gauge("queue_age_seconds", "The age of the oldest task.", ages, "queue")
 
 
-def _number(name: str, words: str, value: float) -> GaugeMetricFamily:
-    return GaugeMetricFamily(f"moorage_{name}", words, value)
+def _number(name: str, description: str, value: float) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"moorage_{name}", description, value)
 
 
-def _gauge(name: str, words: str, values: Mapping[str, float], label: str) -> GaugeMetricFamily:
-    family = GaugeMetricFamily(f"moorage_{name}", words, labels=[label])
+def _gauge(
+    name: str, description: str, values: Mapping[str, float], label: str
+) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(f"moorage_{name}", description, labels=[label])
     for key, value in values.items():
         family.add_metric([key], value)
     return family

@@ -1,4 +1,4 @@
-"""How the cloud stands, in one answer: for `moorage status` and for the metrics."""
+"""Summarizes the daemons, zones, agents and stuck work for `moorage status`."""
 
 import heapq
 import itertools
@@ -15,7 +15,7 @@ from moorage.queues.records import Task
 from moorage.records import Json
 from moorage.routers.origins import HELD
 
-_PATIENCE_SECONDS = 10  # a wait that is shorter is work in progress
+_STUCK_SECONDS = 10  # a wait that is shorter is work in progress
 _LISTED = 20  # of each kind of trouble
 _TASKLESS = (Cause.OFF, Cause.SKIPPED, Cause.SLOW)  # any other hold shows as a task that waits
 
@@ -51,7 +51,7 @@ def _stuck(components: Components, membership: Membership) -> Iterator[tuple[str
         yield "queues and failover", "no daemon leads"
     for proof in components.agents.proofs.all():
         doubt = components.agents.obstacle(proof) or proof.doubt
-        if (age := now - proof.checked_at) > _PATIENCE_SECONDS + proof.interval:
+        if (age := now - proof.checked_at) > _STUCK_SECONDS + proof.interval:
             yield f"the check of {proof.id}", f"it last succeeded {age:.0f} s ago"
         elif doubt:
             yield f"the check of {proof.id}", f"silence does not count: {doubt.describe()}"
@@ -61,7 +61,7 @@ def _stuck(components: Components, membership: Membership) -> Iterator[tuple[str
     for host, hold in taskless[:_LISTED]:
         yield f"failover/{host}", f"waits for {hold.waiting_for}"
     lag = outbox.lag(components.store.database.connection, now + components.store.skew)
-    if lag > _PATIENCE_SECONDS:
+    if lag > _STUCK_SECONDS:
         yield "notifications", f"the oldest has waited {lag:.0f} s for the broker"
 
     for queue in components.kept_notifications.queues.all():
@@ -90,5 +90,5 @@ def _stuck(components: Components, membership: Membership) -> Iterator[tuple[str
 
 def _is_stuck(task: Task, now: float) -> bool:
     if task.waiting_for:
-        return task.not_before is None or now - task.created_at > _PATIENCE_SECONDS
+        return task.not_before is None or now - task.created_at > _STUCK_SECONDS
     return task.failures > 0
