@@ -160,6 +160,13 @@ def test_sync_leaves_out_allocating_routers_and_refuses_an_unknown_host(app):
         app.call("sync_routers", host="b")
 
 
+def test_why_says_that_the_routers_own_agent_is_dead(make_watch):
+    watch = make_watch("a", routers=1)
+    watch.kill("a")
+    [agent] = watch.app.call("explain_router", router_id="r0")["agents"]
+    assert agent["reason"] == "has the router, but is dead"
+
+
 def test_why_gives_each_agent_a_reason_and_lists_the_moves(make_watch):
     watch = make_watch("abcd", routers=1)
     watch.app.call("update_agent", agent_id=watch.ids["d"], admin_state_up=False)

@@ -135,7 +135,7 @@ class Planner:
         """Returns whether the router could be moved to the host now, and the reason."""
         agent = self._agents[host]
         if host in bound:
-            return False, "has the router" + ("" if agent.alive else ", excluded is dead")
+            return False, "has the router" + ("" if agent.alive else ", but is dead")
         if found := objection(router, agent):
             return False, found[1]
         if host in self._suspects or not agent.alive:
