@@ -15,7 +15,7 @@ GROUP_BITS = 62
 
 _UNFIT_SECONDS = 13.0  # longer than a frozen daemon can keep the others from renewing
 _SLOW_TRIP_SECONDS = 0.15  # a commit holds the lock for up to three round trips
-_SLOW_SPELL_SECONDS = 2.5
+_SLOW_PERIOD_SECONDS = 2.5
 _QUICKER_TIMES = 4
 _PEER_SECONDS = LEASE_SECONDS + 3  # a slow daemon delays its peers' renewals too
 
@@ -74,7 +74,7 @@ class Membership:
         """
         self._round_trip = seconds = answered_at - asked_at
         # One slow answer may be due to a freeze of this daemon.
-        is_lasting = answered_at - self._slow_since > _SLOW_SPELL_SECONDS
+        is_lasting = answered_at - self._slow_since > _SLOW_PERIOD_SECONDS
         is_slow = seconds > _SLOW_TRIP_SECONDS
         self._slow_since = min(self._slow_since, asked_at) if is_slow else float("inf")
         quick = float("inf") if self.store.unfit else seconds / _QUICKER_TIMES

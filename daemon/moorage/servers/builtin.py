@@ -84,9 +84,6 @@ class BuiltinBackend:
         if is_auto and not self._networks.records.get(AUTO_NETWORK.name):
             self._networks.create(tx, AUTO_NETWORK)
 
-    def replacing_fields(self, old: ServerSpec, new: ServerSpec) -> list[str]:
-        return new.replaces(old)
-
     def plan_ports(self, old: ServerInstance | None, desired: DesiredServer) -> list[PortStep]:
         return plan_ports(old.nics if old else (), self._networks.ports.by_id, desired)
 
@@ -95,7 +92,7 @@ class BuiltinBackend:
         old = run.server.current
         try:
             with run.tx.savepoint():
-                if old and not self.replacing_fields(old.spec, desired.spec):
+                if old and not desired.spec.replaces(old.spec):
                     self._update_in_place(run, old, desired)
                 else:
                     self._start_build(run, desired)

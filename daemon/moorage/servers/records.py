@@ -122,11 +122,13 @@ class Server(Record, frozen=True, omit_defaults=True):
         return "ACTIVE" if self.current else "ERROR"
 
     @property
+    def specs(self) -> list[ServerSpec]:
+        """The specs of its instances and of its waiting request, oldest first."""
+        return [each.spec for each in (*self.instances, self.desired) if each]
+
+    @property
     def secrets(self) -> set[str]:
-        specs = [each.spec for each in self.instances] + (
-            [self.desired.spec] if self.desired else []
-        )
-        return {secret for spec in specs for secret in spec.secrets}
+        return {secret for spec in self.specs for secret in spec.secrets}
 
     def restarted(self) -> "Server":
         """Makes the new record of a server that was requested again during its deletion."""

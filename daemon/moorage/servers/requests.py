@@ -78,7 +78,7 @@ class Servers:
         server = self.records.get(spec.name)
         old = server.current if server and not server.is_deleting else None
         steps = self.backend.plan_ports(old, self._validate(spec))
-        changed = self.backend.replacing_fields(old.spec, spec) if old else []
+        changed = spec.replaces(old.spec) if old else []
         if old is None or changed:
             action = "replace" if old else "create"
         else:
@@ -98,8 +98,7 @@ class Servers:
             self._refuse_other_backend(server)
             # The change must suit both instances: a build may yet succeed or be rolled back.
             for instance in () if server.is_deleting else server.instances:
-                replacing = self.backend.replacing_fields(instance.spec, spec)
-                spec.refuse_impossible_change(instance.spec, replacing)
+                spec.refuse_impossible_change(instance.spec)
         return self.backend.validate(spec, server)
 
     def _refuse_other_backend(self, server: Server) -> None:

@@ -123,9 +123,9 @@ class ServerSpec(Record, frozen=True, forbid_unknown_fields=True, omit_defaults=
         """Lists the changed fields that a running instance cannot take on."""
         return [key for key in self._changed(old, _REPLACING) if self._policy(key) != "IGNORE"]
 
-    def refuse_impossible_change(self, old: "ServerSpec", replacing: list[str]) -> None:
+    def refuse_impossible_change(self, old: "ServerSpec") -> None:
         """Refuses what neither an update in place nor a permitted replacement would apply."""
-        for key in replacing:
+        for key in (replacing := self.replaces(old)):
             if (policy := self._policy(key)) != "REPLACE":
                 raise InvalidRequest(
                     f"{key}: moorage cannot change it by {policy}; set {key}_update_policy to "

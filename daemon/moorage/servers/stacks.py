@@ -169,9 +169,7 @@ def _set_origin(tx: Transaction, records: Records[Any], record: Any, origin: Ori
 
 def _looks_like_its_own(stack: StackSpec, resource: str, spec: ServerSpec, server: Server) -> bool:
     """Says whether the stack may take a server that was stored with no recorded owner."""
-    specs = [each.spec for each in server.instances]
-    specs += [server.desired.spec] if server.desired else []
-    if not specs or spec.describes_the_same_as(specs[-1]):
+    if not (specs := server.specs) or spec.describes_the_same_as(specs[-1]):
         return True
     has_default_name = spec.name == f"{stack.name}-{resource}"
     return has_default_name and (stack.is_named or not spec.replaces(specs[-1]))

@@ -24,12 +24,8 @@ class ReportsEndpoint:
     """Takes the agents' heartbeats in neutron-server's place."""
 
     def __init__(self, components: Components, router_ports: RouterPorts) -> None:
-        self._agents, self._routers, self._router_ports = (
-            components.agents,
-            components.routers,
-            router_ports,
-        )
-        self._origins, self._drift = components.origins, Drift()
+        self._agents, self._routers = components.agents, components.routers
+        self._router_ports, self._origins, self._drift = router_ports, components.origins, Drift()
 
     @heartbeat
     def report_state(self, tx: Transaction, agent_state: Report, time: str | None = None) -> str:

@@ -1,4 +1,4 @@
-"""Placement, which stays the authority on what a host has left."""
+"""Calls Placement, which stays the authority on each host's free capacity."""
 
 import contextlib
 from typing import Any, Literal
@@ -13,7 +13,7 @@ from moorage_rpc.exceptions import CloudUnreachable
 
 MICROVERSION = "1.36"
 
-_CLAIM_TRIES = 10  # a lost race says nothing about room, so it is not given up lightly
+_CLAIM_TRIES = 10  # a lost race does not mean that the host is full, so it is retried often
 
 
 def connect(conf: cfg.ConfigOpts) -> Any:
@@ -22,7 +22,7 @@ def connect(conf: cfg.ConfigOpts) -> Any:
 
 
 class PlacementApi:
-    """Placement as seen by one request, whose id it passes on."""
+    """Calls Placement for one request, and passes that request's id on."""
 
     def __init__(self, adapter: Any, request_id: str | None = None) -> None:
         def request(*call: str, **options: Any) -> Any:
@@ -33,7 +33,7 @@ class PlacementApi:
         self._service = Service("Placement", request, global_request_id=request_id)
 
     def candidates(self, parameters: Parameters) -> dict[str, Json]:
-        """The first allocation request of each provider tree, by the uuid of its root."""
+        """Returns the first allocation request of each provider tree, by the uuid of its root."""
         found = self._service.expect("GET", "/allocation_candidates", params=parameters) or {}
         roots = {
             uuid: each["root_provider_uuid"] for uuid, each in found["provider_summaries"].items()
@@ -45,7 +45,7 @@ class PlacementApi:
         return by_root
 
     def of_provider(self, uuid: str, part: Literal["traits", "aggregates"]) -> set[str]:
-        """Empty for a provider that has gone, whose claim will then fail."""
+        """Returns a provider's traits or aggregates. For a deleted one, the claim will fail."""
         found = self._service.expect("GET", f"/resource_providers/{uuid}/{part}", allow=404)
         return set((found or {}).get(part, ()))
 
@@ -53,7 +53,7 @@ class PlacementApi:
         return self._service.expect("GET", f"/allocations/{consumer}") or {}
 
     def claim(self, consumer: str, request: Json, owner: Json) -> Json | None:
-        """Gives what the consumer had before, for `undo`, or None if the host has no room.
+        """Gives what the consumer had before, for `undo`, or None if the host is full.
 
         What it has already stays beside the new: an evacuated instance holds both hosts.
         """
@@ -89,7 +89,7 @@ class PlacementApi:
         self._service.expect("PUT", f"/allocations/{consumer}", json=body | owner)
 
     def _take_back(self, consumer: str, request: Json, before: Json, owner: Json) -> None:
-        """Only if the claim is there: `before` may not be known yet, and must not be wiped."""
+        """Undoes the claim only if it has landed, since `before` may not be known yet."""
         held = self.allocations(consumer)["allocations"]
         if held.keys() == request["allocations"].keys() | before["allocations"].keys():
             self.undo(consumer, before, owner)

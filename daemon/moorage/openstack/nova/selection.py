@@ -97,8 +97,7 @@ class Selection:
             for uuid in uuids:
                 self._place(uuid)
         finally:
-            for uuid in uuids:
-                self._state.release(uuid)
+            self._clean_up(uuids)
 
     def _answer(self, alternates: int) -> list[list[Json]]:
         spares: dict[str, list[Json]] = {}

@@ -53,9 +53,6 @@ class OpenStackBackend:
     def accept(self, tx: Transaction, desired: DesiredServer) -> None:
         """Does nothing: the networks are Neutron's."""
 
-    def replacing_fields(self, old: ServerSpec, new: ServerSpec) -> list[str]:
-        return new.replaces(old)
-
     def plan_ports(self, old: ServerInstance | None, desired: DesiredServer) -> list[PortStep]:
         nics = old.nics if old else ()
         return plan_ports(nics, recorded_ports(nics, desired), desired)
