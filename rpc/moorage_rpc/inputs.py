@@ -15,7 +15,7 @@ class FileTooLarge(InvalidRequest):
     """A file is past its size limit."""
 
 
-def read_bytes(path: object, limit: int, opener: Opener = open) -> bytes:
+def read_bytes(path: object, limit: int, opener: Opener) -> bytes:
     try:
         with opener(path, "rb") as file:
             data: bytes = file.read(limit + 1)

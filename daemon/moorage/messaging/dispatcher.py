@@ -142,10 +142,10 @@ class Dispatcher:
         try:
             if pending.request.msg_id is None:  # nobody would get the result
                 pending.outcome = wire.SUCCESS_WITHOUT_RESULT
+            elif method.takes_snapshot:
+                pending.outcome = answer()
             else:
-                pending.outcome = (
-                    answer() if method.takes_snapshot else self.store.on_snapshot(answer)
-                )
+                pending.outcome = self.store.on_snapshot(answer)
         except DatabaseUnavailable as error:
             LOG.warning("%s %s must wait: %s", pending.request.request_id, method.name, error)
         except Exception as error:
@@ -156,10 +156,8 @@ class Dispatcher:
         newest = self.store.sequence
         if newest - self._oldest_unsent > limit:
             self._oldest_unsent = outbox.first_number(self.store.database.connection) or newest
-        is_full = newest - self._oldest_unsent > limit
-        self.why_paused = (
-            "the outbox is full, since the broker takes no messages" if is_full else None
-        )
+        reason = "the outbox is full, since the broker takes no messages"
+        self.why_paused = reason if newest - self._oldest_unsent > limit else None
 
     def log(self, batch: Sequence[PendingRequest]) -> None:
         """Logs and counts requests. Call it after replying, so that no caller waits for it."""
@@ -194,8 +192,9 @@ class Dispatcher:
         if not any(_needs_count(pending) for pending in batch):
             return batch
         with self.store.writing() as tx:
-            suspects = (n for n, each in enumerate(batch) if self._was_left_unfinished(each))
-            batch = batch[: max(next(suspects, len(batch)), 1)]
+            tries = (_needs_count(each) and self.tries.unfinished(each.key) for each in batch)
+            first_unfinished = next((n for n, count in enumerate(tries) if count), len(batch))
+            batch = batch[: max(first_unfinished, 1)]
             counted = list(filter(_needs_count, batch))
             for pending in counted:
                 if self.tries.unfinished(pending.key) >= MOST_UNFINISHED:
@@ -206,9 +205,6 @@ class Dispatcher:
         for pending in counted:
             pending.is_counted = True
         return batch
-
-    def _was_left_unfinished(self, pending: PendingRequest) -> bool:
-        return _needs_count(pending) and self.tries.unfinished(pending.key) > 0
 
     @retried_on_conflict
     def _apply_together(self, batch: Sequence[PendingRequest]) -> int:

@@ -134,7 +134,7 @@ def failure(error: Exception) -> str:
     return json.dumps({"result": None, "failure": json.dumps(described_in_full)})
 
 
-def reply(request: Incoming, outcome: str, ending: bool = True) -> bytes:
+def reply(request: Incoming, outcome: str, ending: bool) -> bytes:
     address = {"_msg_id": request.msg_id, "_unique_id": uuid.uuid4().hex, "ending": ending}
     return msgspec.json.encode(address)[:-1] + b"," + outcome[1:].encode()
 

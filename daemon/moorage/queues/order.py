@@ -10,10 +10,6 @@ def is_due(task: Task, now: float) -> bool:
     return task.not_before is not None and task.not_before <= now
 
 
-def _is_aside(task: Task, now: float) -> bool:
-    return task.job.steps_aside and not is_due(task, now)
-
-
 class _QueueOrder:
     """One queue's tasks in a heap by position. Stale entries are dropped at the top.
 
@@ -48,7 +44,7 @@ class _QueueOrder:
             self._push(self.tasks[heapq.heappop(self._timers)[1]])
         while self._heap:
             task = self._at(self._heap[0])
-            if task and not _is_aside(task, now):
+            if task and (is_due(task, now) or not task.job.steps_aside):
                 return task
             heapq.heappop(self._heap)
             if task:
