@@ -132,9 +132,10 @@ class Session:
 
     def _settle(self) -> None:
         while self._batch:
+            batch = list(self._batch)  # a copy: the keep-alive thread may receive more meanwhile
             self._using_link.release()  # so that the keep-alive thread can send heartbeats
             try:
-                count = self._apply()
+                count = self._apply(batch)
             finally:
                 self._using_link.acquire()
             done = list(zip(self._batch[:count], self._deliveries[:count], strict=True))
@@ -155,15 +156,15 @@ class Session:
         while not self._read.empty():
             self._answer_read(*self._read.get())
 
-    def _apply(self) -> int:
+    def _apply(self, batch: Sequence[PendingRequest]) -> int:
         """Applies the batch, and retries once: a proxy may only have closed an old connection."""
         began = time.monotonic()
         try:
-            return self._dispatcher.apply(self._batch)
+            return self._dispatcher.apply(batch)
         except DatabaseUnavailable:
             if self.has_ended or time.monotonic() - began > _BLIP_SECONDS:
                 raise
-            return self._dispatcher.apply(self._batch)
+            return self._dispatcher.apply(batch)
 
     def _acknowledge(self, tags: Sequence[int]) -> None:
         for tag in tags if self._reading else tags[-1:]:
