@@ -179,3 +179,10 @@ def test_why_gives_each_agent_a_reason_and_lists_the_moves(make_watch):
         (False, "is closed to new routers"),
     ]
     assert {(m["to"], m["reason"]) for m in found["moves"]} == {("a", "created"), ("b", "failover")}
+
+
+def test_why_says_that_the_agent_with_the_router_is_dead(make_watch):
+    watch = make_watch("a", routers=1)
+    watch.kill("a")
+    [agent] = watch.app.call("explain_router", router_id="r0")["agents"]
+    assert agent["reason"] == "has the router, but is dead"
