@@ -22,6 +22,24 @@ def test_claims_outlast_a_restart(make_app):
     assert [each["host"] for each in first[0]["alternates"]] == ["a"]
 
 
+@pytest.mark.parametrize(
+    ("enabled", "properties", "ratio"),
+    [
+        ("AggregateRamFilter", {"force_hosts": ["a"]}, 1),
+        ("RamFilter", {"filter_class_names": ["AggregateRamFilter"]}, 2),
+    ],
+)
+def test_a_repeated_request_gets_the_limits_of_its_own_filters(
+    make_app, enabled, properties, ratio
+):
+    app = make_app(filter_scheduler={"enabled_filters": [enabled]})
+    dense = {"name": "dense", "hosts": ["a"], "metadata": {"ram_allocation_ratio": "2"}}
+    app.call("update_inventory", hosts=[host("a", memory_mb=4096)], aggregates=[dense])
+    first = app.call("select_destinations", **request(ids=["vm"], **properties))
+    assert first[0]["limits"]["memory_mb"] == 4096 * ratio
+    assert app.call("select_destinations", **request(ids=["vm"], **properties)) == first
+
+
 def test_a_batch_is_all_or_none(app):
     app.call("update_inventory", hosts=[host("a", memory_mb=2560)])
     with pytest.raises(NoValidHost, match=r"2 of 3.*RamFilter.*a lacks 512 MB"):

@@ -114,7 +114,7 @@ class Placement:
                 tx.put(self.claims, claim)
                 place = {"host": claim.host, "nodename": claim.nodename, "filters": steps}
                 tx.note("instance", claim.id, place | choice)
-        destinations = self.scheduler.destinations(self.cluster, plan)
+        destinations = self.scheduler.destinations(self.cluster, request, plan)
         tx.notify(f"{EVENT}.end", {"instance_uuids": uuids, "destinations": destinations})
         return destinations
 

@@ -141,9 +141,9 @@ class Scheduler:
         limit = group.rules.max_server_per_host
         return GroupSpec(group.uuid, group.policy, limit, cluster.members(group))
 
-    def destinations(self, cluster: Cluster, plan: Plan) -> list[Json]:
+    def destinations(self, cluster: Cluster, request: Request, plan: Plan) -> list[Json]:
         """Builds the reply to `select_destinations`."""
-        overridden = _overridden_ratios(plan.search.all_filters if plan.search else self.filters)
+        overridden = _overridden_ratios(self._filters_for(request, ()))
         described: dict[str, Json] = {}
 
         def describe(host_id: str) -> Json:
