@@ -55,8 +55,7 @@ class Consumer:
         return session.settled_at if (session := self._session) else 0.0
 
     def set_low_priority(self, is_low: bool) -> None:
-        # Changing the priority means cancelling, which could be the end of an auto-delete queue.
-        self._has_low_priority = is_low and not self._broker.options["amqp_auto_delete"]
+        self._has_low_priority = is_low
 
     def may_lead(self, wait: float) -> bool:
         return self._has_tried.wait(wait) and self.excluded_since is None
@@ -70,6 +69,8 @@ class Consumer:
                 raise DatabaseUnavailable("the daemons of this database have formed a new group")
             if reason := self._dispatcher.why_paused or self._membership.why_unfit():
                 raise DatabaseUnavailable(reason)
+            if self._broker.options["amqp_auto_delete"]:
+                return 0  # a change means cancelling the consumers, which could delete a queue
             if self._session and self._has_lost_peers_consumer(link):
                 self._outranks_until = time.monotonic() + _OUTRANK_SECONDS
             if time.monotonic() < self._outranks_until:
