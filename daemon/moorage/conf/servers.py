@@ -9,10 +9,7 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
             default="builtin",
             choices=[
                 ("builtin", "moorage's own networks and ports."),
-                (
-                    "nova_network",
-                    "As builtin, but refuses subnet, port and port_extra_properties.",
-                ),
+                ("nova_network", "As builtin, but refuses subnet, port and port_extra_properties."),
                 ("openstack", "Servers in Nova, and ports in Neutron. See [openstack]."),
             ],
             help="Where servers and their ports are made.",

@@ -48,10 +48,7 @@ revision = _table(
 
 # What each recent commit changed, from which other daemons bring their caches up to date.
 journal = _table(
-    "journal",
-    _serial("revision"),
-    _serial("part"),
-    sa.Column("changes", BYTES, nullable=False),
+    "journal", _serial("revision"), _serial("part"), sa.Column("changes", BYTES, nullable=False)
 )
 
 # Committed messages that the broker has not confirmed yet, under the last one's number.

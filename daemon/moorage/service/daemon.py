@@ -97,9 +97,8 @@ class Daemon:
             self._http = HttpServer(conf.http.bind, health, metrics)
             dispatcher.on_answer = additions.count_request = metrics.count_request
         self._stop_serving, self._stop_leading = threading.Event(), threading.Event()
-        self._serving: threading.Thread | None = None
+        self._serving: list[threading.Thread] = []
         self._leading: threading.Thread | None = None
-        self._mode_threads: list[threading.Thread] = []
 
     def prepare_database(self) -> None:
         """Checks the database, and waits while its server is down. A wrong schema raises."""
@@ -128,10 +127,8 @@ class Daemon:
             gc.freeze()  # what has just been loaded will stay, so no collection need visit it
         if self._hub:
             self._hub.open()
-        self._serving = _start("consumer", self._source.serve, self._stop_serving)
-        self._mode_threads = [
-            _start(name, work, self._stop_serving) for name, work in self._additions.threads.items()
-        ]
+        serving = {"consumer": self._source.serve, **self._additions.threads}
+        self._serving = [_start(name, work, self._stop_serving) for name, work in serving.items()]
         self._leading = _start("lease", self._leader.run, self._stop_leading)
         if self.store.database.is_shared:
             _start("poller", self._leader.poll, self._stop_leading)
@@ -161,7 +158,7 @@ class Daemon:
 
     def _stop_in_order(self) -> None:
         self._stop_serving.set()
-        for each in filter(None, [*self._mode_threads, self._serving]):
+        for each in self._serving:
             each.join()
         self._stop_leading.set()
         if self._leading:
@@ -181,10 +178,10 @@ class Daemon:
 
     def _exit_if_stuck(self, stop: threading.Event) -> None:
         """Ends the process if a request hangs, since its thread would hold the store for ever."""
-        job, seconds = None, 0
+        seen, seconds = None, 0
         while not stop.wait(1):  # counted in waits, so that a freeze of the daemon adds only one
             running = self._dispatcher.running
-            job, seconds = running, seconds + 1 if running and running is job else 0
+            seen, seconds = running, seconds + 1 if running and running is seen else 0
             if seconds > _STUCK_SECONDS:
                 LOG.critical("One request has run for %d s, so the daemon exits", seconds)
                 stop.wait(1)  # for the log

@@ -9,12 +9,7 @@ from moorage_rpc.exceptions import InvalidRequest
 commands = Commands()
 
 _NETWORK = arg("network", help="The network's name or id.")
-_ID = arg(
-    "--id",
-    dest="own_id",
-    metavar="ID",
-    help="Its id, which makes a retry safe.",
-)
+_ID = arg("--id", dest="own_id", metavar="ID", help="Its id, which makes a retry safe.")
 
 _show_networks = output.table(
     "name", "id", "external", subnets=lambda n: [s["cidr"] for s in n["subnets"]]

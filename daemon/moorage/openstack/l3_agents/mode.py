@@ -85,9 +85,6 @@ class L3AgentsMode(Mode):
 class LeftoverPortsMode(Mode):
     """Runs while `L3AgentsMode` is off, and removes the ports that it left as routers change."""
 
-    def __init__(self, conf: cfg.ConfigOpts) -> None:
-        pass
-
     def attach(self, components: Components, additions: Additions) -> None:
         components.scheduling.on_change(_router_ports(components, makes=False).follow_request)
 

@@ -18,6 +18,5 @@ def breaches(components: Components) -> list[Json]:
         "addresses": networks.addresses,
         "servers": networks.servers,
     }
-    return [
-        {"rule": name, "breach": text} for name, rule in rules.items() for text in rule(components)
-    ]
+    found = ((name, text) for name, rule in rules.items() for text in rule(components))
+    return [{"rule": name, "breach": text} for name, text in found]

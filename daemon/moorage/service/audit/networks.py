@@ -11,10 +11,9 @@ from moorage.servers.records import Nic
 
 def addresses(components: Components) -> Iterator[str]:
     subnets = {s.id: s for network in components.networks.records.all() for s in network.subnets}
-    taken = [(port.subnet_id, port.ip_address) for port in components.ports.records.all()]
-    taken += [
-        (each.subnet_id, each.floating_ip_address) for each in components.ports.floating_ips.all()
-    ]
+    ports = components.ports
+    taken = [(port.subnet_id, port.ip_address) for port in ports.records.all()]
+    taken += [(each.subnet_id, each.floating_ip_address) for each in ports.floating_ips.all()]
     for (subnet_id, address), count in Counter(taken).items():
         subnet = subnets.get(subnet_id)
         if not subnet or ipaddress.ip_address(address) not in ipaddress.ip_network(subnet.cidr):

@@ -27,9 +27,7 @@ def ha_ports(components: Components) -> Iterator[str]:
     """Checks that replicas and HA ports pair up, unless Neutron owns the ports."""
     if any(agent.is_mirrored for agent in components.agents.records.all()):
         return
-    ports = {
-        port.id for port in components.ports.records.all() if port.device_owner == DEVICE_OWNER
-    }
+    ports = {p.id for p in components.ports.records.all() if p.device_owner == DEVICE_OWNER}
     for binding in components.routers.bindings.records.all():
         router = components.routers.records.get(binding.router_id)
         if router and router.ha != (binding.ha_port_id in ports):
@@ -53,9 +51,8 @@ def router_ports(components: Components) -> Iterator[str]:
 
 
 def vr_ids(components: Components) -> Iterator[str]:
-    taken = Counter(
-        (r.project_id, r.ha_vr_id) for r in components.routers.records.all() if r.ha_vr_id
-    )
+    routers = components.routers.records.all()
+    taken = Counter((each.project_id, each.ha_vr_id) for each in routers if each.ha_vr_id)
     for (project, vr_id), count in taken.items():
         if count > 1:
             yield f"{count} routers of the project '{project}' have the VRRP id {vr_id}"

@@ -14,12 +14,8 @@ class ServersEndpoint:
     """Networks and servers"""
 
     def __init__(self, components: Components) -> None:
-        self._networks, self._ports, self._servers = (
-            components.networks,
-            components.ports,
-            components.servers,
-        )
-        self._stacks = components.stacks
+        self._networks, self._ports = components.networks, components.ports
+        self._servers, self._stacks = components.servers, components.stacks
 
     def create_network(self, tx: Transaction, network: NetworkSpec) -> Json:
         """Creates a network with its subnets; a repeat by id is no error. Returns the network."""

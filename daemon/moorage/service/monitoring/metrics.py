@@ -90,9 +90,8 @@ class Metrics(Collector):
         yield _gauge("agents", "Agents, dead or alive.", counts, "agent_type")
         counts = {kind: sum(not a.alive for a in each) for kind, each in agents.items()}
         yield _gauge("dead_agents", "Agents that have been declared dead.", counts, "agent_type")
-        held = sum(
-            not a.alive and bool(components.routers.bindings.on_host[a.host]) for a in agents[L3]
-        )
+        on_host = components.routers.bindings.on_host
+        held = sum(not each.alive and bool(on_host[each.host]) for each in agents[L3])
         yield _number("held_failovers", "Dead L3 agents that still have routers.", held)
         causes = {hold.cause for hold in components.failover.holds().values()}
         causes |= {Cause.PAUSE} if components.failover.long_pause() else set()

@@ -1,5 +1,7 @@
-"""Gives the database an identity and a steady clock, and adds the tables that came with them."""
+"""Adds the database's identity, its steady clock and five tables, and rekeys servers' calls."""
 
+import json
+import re
 import uuid
 
 import sqlalchemy as sa
@@ -9,6 +11,14 @@ from moorage.db.migrations.shapes import JSON, NAME, create_records, create_tabl
 
 revision = "0002"
 down_revision = "0001"
+
+_KEYS = {  # the first that matches applies
+    r"set the server's": "update_server",
+    r"(\w+) the (port|server)\b": r"\1_\2",
+    r"see Nova finish its work on": "await_server",
+    r"lead (\S+) to": r"associate \1",
+    r"let go of": "disassociate",
+}
 
 
 def upgrade() -> None:
@@ -35,3 +45,24 @@ def upgrade() -> None:
         number=sa.BigInteger,
         messages=JSON,
     )
+    _rekey_calls()
+
+
+def _rekey_calls() -> None:
+    """Changes the keys of calls to OpenStack from sentences to an action and its targets."""
+    servers = sa.table("servers", sa.column("id"), sa.column("record"))
+    for name, text in op.get_bind().execute(servers.select()).all():
+        server = json.loads(text)
+        if sent := server.get("sent"):
+            sent["key"] = _new_key(sent["key"])
+        if made := server.get("build", {}).get("journal", {}).get("made"):
+            made[:] = map(_new_key, made)
+        if sent or made:
+            op.execute(servers.update().filter_by(id=name).values(record=json.dumps(server)))
+
+
+def _new_key(key: str) -> str:
+    for old, new in _KEYS.items():
+        if found := re.match(old, key):
+            return found.expand(new) + key[found.end() :]
+    return key
