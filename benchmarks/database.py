@@ -39,12 +39,12 @@ class Recorder(Link):
         return sum(map(len, list(self.sent.values())))
 
     def trips_of_commits(self, words):
-        """Gives the length of each transaction that had these words."""
+        """Gives the round trips of each transaction that had these words."""
         for pieces in list(self.sent.values()):
             begun = 0
             for number, piece in enumerate(pieces):
                 begun = number if b"BEGIN" in piece or b"START TRANS" in piece else begun
-                if b"COMMIT\0" in piece or piece.endswith(b"COMMIT"):
+                if piece.rstrip(b"\0").endswith((b"COMMIT", b"ROLLBACK")):
                     if any(words in each for each in pieces[begun : number + 1]):
                         yield number + 1 - begun
                     begun = number + 1
