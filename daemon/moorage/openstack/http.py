@@ -31,10 +31,10 @@ class Service:
         """`request` is a keystoneauth adapter's method of that name. Each call gets `options`."""
         self._name, self._request, self._options = name, request, options
 
-    def send(self, method: str, where: str, **options: Any) -> Answer:
+    def send(self, method: str, where: str, may_repeat: bool = False, **options: Any) -> Answer:
         """Makes a call, and gives the answer even if it is an error."""
         options = {"global_request_id": request_ids.for_header(), **self._options, **options}
-        if method != "GET":  # whatever is configured: a blind retry could make a change twice
+        if method != "GET" and not may_repeat:  # a configured retry could make a change twice
             options |= NO_RETRIES
         try:
             # Bodies are not logged, since user data may hold secrets.

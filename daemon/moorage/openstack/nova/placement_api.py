@@ -79,7 +79,7 @@ class PlacementApi:
 
     def undo(self, consumer: str, before: Json, owner: Json) -> None:
         if not before["allocations"]:
-            self._service.expect("DELETE", f"/allocations/{consumer}", allow=404)
+            self._service.expect("DELETE", f"/allocations/{consumer}", allow=404, may_repeat=True)
             return
         generation = self.allocations(consumer).get("consumer_generation")
         body = {
