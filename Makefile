@@ -1,6 +1,7 @@
 # Each target sets up .venv by itself, and needs only python3 (3.11 or later).
 PYTHON ?= python3
-WORKERS ?= 3
+# More than the cores, since most tests wait for a server or a timer.
+WORKERS ?= 5
 BIN := .venv/bin
 
 .PHONY: test lint demo docs bench chaos

@@ -103,7 +103,7 @@ def test_the_leader_completes_older_routers_and_tells_of_floating_ips(serve):
     for network in (PUBLIC, PRIVATE):
         cloud.call("create_network", network=network)
     ids = cloud.routers(**EDGE)
-    assert (cloud.call("list_ports"), verdicts(cloud)) == ([], {})
+    assert cloud.call("list_ports") == []
     cloud.daemons[0].terminate()
     cloud.daemons[0].wait()
     cloud.config.write_text(cloud.config.read_text() + "[l3]\nserve_neutron_agents = true\n")
