@@ -3,6 +3,7 @@
 import contextlib
 import json
 import subprocess
+import time
 
 import sqlalchemy as sa
 
@@ -94,7 +95,16 @@ class Cluster:
             and any(each["epoch"] for each in daemons)
         )
 
-    def is_write_locked(self):
+    def stays_write_locked(self):
+        """Whether one transaction keeps the lock, and not several busy daemons in turn."""
+        head = self.rows(sa.select(tables.revision))
+        for _ in range(10):
+            if not self._is_write_locked():
+                return False
+            time.sleep(0.1)
+        return head == self.rows(sa.select(tables.revision))
+
+    def _is_write_locked(self):
         try:
             self.rows(sa.select(tables.revision).with_for_update(nowait=True))
         except sa.exc.OperationalError:

@@ -43,7 +43,7 @@ def freeze_in_transaction(cluster, node):
     """The worst moment: the daemon holds the lock that every writer needs."""
     while True:
         with freeze(cluster, node):
-            if all(cluster.is_write_locked() for _ in range(10)):
+            if cluster.stays_write_locked():
                 yield
                 return
         cluster.leader()  # any pause will do, in which it runs on

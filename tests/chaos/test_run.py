@@ -1,7 +1,7 @@
 import sys
 from pathlib import Path
 
-from tests.chaos import faults, timeliness
+from tests.chaos import faults
 from tests.chaos.faults import Fault, Spell
 from tests.chaos.history import ACKNOWLEDGED
 from tests.chaos.run import run
@@ -22,9 +22,9 @@ def test_a_short_storm_breaks_no_promise(tmp_path):
         Spell(faults.cut_broker_link),
     ]
     report = run(tmp_path, "postgresql", steps, seed=1)
-    # A busy test machine may be slow; `make chaos` holds the replacement to its time.
-    assert [each for each in report.breaches if not each.startswith("slow_")] == []
-    assert list(timeliness.failovers(report.history))
+    # A busy test machine may be slow; `make chaos` holds replacements and failovers to their times.
+    assert [each for each in report.breaches if not each.startswith(("slow_", "late_"))] == []
+    assert {each.has_lost_all for each in report.history.silences if each.is_death} == {True}
     assert any(request.outcome == ACKNOWLEDGED for request in report.history.requests.values())
 
 
