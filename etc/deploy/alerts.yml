@@ -41,6 +41,7 @@ groups:
 
       - alert: MoorageFailoverBlocked
         expr: max by (reason) (moorage_failover_blocked) > 0
+        for: 30s
         labels: {severity: page}
         annotations:
           summary: "Failover cannot act: {{ $labels.reason }}. `moorage status` says more."
