@@ -15,7 +15,7 @@ def shown(seconds):
 
 def main():
     figures = json.loads(rig.FIGURES.read_text())
-    figure = Figure(figsize=(9, 0.8 * len(figures) + 0.8), topology="constrained")
+    figure = Figure(figsize=(9, 0.8 * len(figures) + 0.8), layout="constrained")
     axes = figure.subplots()
     for row, each in enumerate(figures.values()):
         ours, theirs = each["ours"], each["theirs"]
