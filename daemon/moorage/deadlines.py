@@ -1,6 +1,5 @@
 """Limits the time that one thread spends on a request. Each long loop checks the deadline."""
 
-import contextlib
 import contextvars
 import time
 from collections.abc import Iterable, Iterator
@@ -21,13 +20,17 @@ class DeadlinePassed(InvalidRequest):
         return cls(f"The request is past the limit of {seconds:g} s; split it")
 
 
-@contextlib.contextmanager
-def limited_to(seconds: float) -> Iterator[None]:
-    token = _current.set((time.monotonic() + seconds, seconds))
-    try:
-        yield
-    finally:
-        _current.reset(token)
+class limited_to:
+    """Sets the current thread's deadline for the length of a `with` block."""
+
+    def __init__(self, seconds: float) -> None:
+        self._limit = time.monotonic() + seconds, seconds
+
+    def __enter__(self) -> None:
+        self._token = _current.set(self._limit)
+
+    def __exit__(self, *_: object) -> None:
+        _current.reset(self._token)
 
 
 def current_limit() -> float | None:
