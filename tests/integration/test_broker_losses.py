@@ -4,6 +4,7 @@ import contextlib
 import socket
 import time
 
+import amqp
 import oslo_messaging
 import pytest
 
@@ -108,7 +109,12 @@ def test_classic_queues_on_a_dead_node_behind_a_load_balancer(cloud_on, cluster)
             cloud.routers(2)
         assert len(cloud.routers_on("lives")) == 2
         wait(lambda: records() == cloud.routers_on("lives"), SOON)
-        wait(lambda: cloud.waiting("l3_agent.gone"), SOON)
+
+        def has_cast():
+            with contextlib.suppress(amqp.NotFound):  # between its deletion and its new declaration
+                return cloud.waiting("l3_agent.gone")
+
+        wait(has_cast, SOON)
         listener = cloud.listen(url=survivor.url)
         wait(lambda: placed(listener) == {"unread", "meanwhile"}, SOON)
 
