@@ -4,12 +4,13 @@ import concurrent.futures
 import json
 import operator
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self, cast
 
 import oslo_messaging
 
-from moorage_rpc import targets
+from moorage_rpc import results, targets
 from moorage_rpc.config import new_config, read_config
 from moorage_rpc.exceptions import DaemonUnreachable
 from moorage_rpc.transport import get_rpc_transport
@@ -17,6 +18,7 @@ from moorage_rpc.transport import get_rpc_transport
 Json = dict[str, Any]
 Fields = Mapping[str, Any]
 Names = Sequence[str]
+_Records = dict[str, list[Fields]]  # by the name of the argument that takes them
 
 TARGET = oslo_messaging.Target(targets.EXCHANGE, targets.TOPIC, version=targets.VERSION)
 
@@ -61,11 +63,13 @@ class Client:
         options = oslo_messaging.TransportOptions(at_least_once=True)
         self._client.prepare(transport_options=options).cast(self._context, method, **arguments)
 
-    def _paged(self, method: str, *key: str) -> list[Json]:
+    def _paged(self, method: str, *key: str, **arguments: Any) -> list[Any]:
         """Fetches all pages of a list. `key` names the fields by which the method sorts."""
-        records = page = list(self.call(method, limit=_PAGE_SIZE))
+        arguments["limit"] = _PAGE_SIZE
+        records = page = list(self.call(method, **arguments))
         while len(page) == _PAGE_SIZE:
-            page = self.call(method, limit=_PAGE_SIZE, marker=operator.itemgetter(*key)(page[-1]))
+            arguments["marker"] = operator.itemgetter(*key)(page[-1])
+            page = self.call(method, **arguments)
             records += page
         return records
 
@@ -111,50 +115,122 @@ class Client:
     def update_agent(self, agent_id: str, admin_state_up: bool) -> Json:
         return dict(self.call("update_agent", agent_id=agent_id, admin_state_up=admin_state_up))
 
-    # Placement
+    # Hosts, aggregates and server groups
 
     def update_inventory(
         self,
         hosts: Sequence[Fields] = (),
         aggregates: Sequence[Fields] = (),
         server_groups: Sequence[Fields] = (),
+        instances: Sequence[Fields] = (),
     ) -> None:
         """Adds or replaces records. An inventory over 1 MiB goes in several transactions."""
-        # Hosts go last, so that none is ever offered without its zone or its limits.
-        for part in _parts(aggregates=aggregates, server_groups=server_groups, hosts=hosts):
+        # Hosts go last, and with their instances, so that none is ever offered without its zone,
+        # its limits or its use.
+        for part in _parts(
+            *({"aggregates": [each]} for each in aggregates),
+            *({"server_groups": [each]} for each in server_groups),
+            *_by_host(hosts=hosts, instances=instances),
+        ):
             self.call("update_inventory", **part)
 
-    def list_hosts(self) -> list[Json]:
+    def update_hardware(self, hosts: Sequence[Fields]) -> None:
+        """Adds hosts, or changes the fields given. Over 1 MiB goes in several transactions."""
+        for part in _parts(*_by_host(hosts=hosts)):
+            self.call("update_hardware", hosts=part.get("hosts", []))
+
+    def update_host(self, host: str, disabled: bool, reason: str | None = None) -> None:
+        self.call("update_host", host=host, disabled=disabled, reason=reason)
+
+    def list_hosts(self) -> list[results.Host]:
         return self._paged("list_hosts", "host", "hypervisor_hostname")
+
+    def show_host(self, host: str) -> list[results.HostDetails]:
+        """Returns a record for each node of the host."""
+        return list(self.call("show_host", host=host))
 
     def delete_hosts(self, hosts: Names) -> None:
         self.call("delete_hosts", hosts=hosts)
 
+    def list_aggregates(self) -> list[results.Aggregate]:
+        return list(self.call("list_aggregates"))
+
+    def delete_aggregates(self, names: Names) -> None:
+        self.call("delete_aggregates", names=names)
+
+    def list_server_groups(self) -> list[results.ServerGroup]:
+        return list(self.call("list_server_groups"))
+
+    def delete_server_groups(self, uuids: Names) -> None:
+        self.call("delete_server_groups", uuids=uuids)
+
+    # Placement
+
     def select_destinations(
         self, request_spec: Fields, filter_properties: Fields | None = None
-    ) -> list[Json]:
+    ) -> list[results.Destination]:
         return list(self._ask("select_destinations", request_spec, filter_properties))
 
-    def release_instances(self, instance_uuids: Names) -> None:
-        self.call("release_instances", instance_uuids=instance_uuids)
+    def explain(
+        self, request_spec: Fields, filter_properties: Fields | None = None
+    ) -> results.Explanation:
+        return cast(results.Explanation, self._ask("explain", request_spec, filter_properties))
 
-    def explain(self, request_spec: Fields, filter_properties: Fields | None = None) -> Json:
-        return dict(self._ask("explain", request_spec, filter_properties))
-
-    def count_capacity(self, request_spec: Fields, filter_properties: Fields | None = None) -> Json:
-        return dict(self._ask("count_capacity", request_spec, filter_properties))
+    def count_capacity(
+        self, request_spec: Fields, filter_properties: Fields | None = None
+    ) -> results.Count:
+        return cast(results.Count, self._ask("count_capacity", request_spec, filter_properties))
 
     def _ask(self, method: str, spec: Fields, properties: Fields | None) -> Any:
         return self.call(method, request_spec=spec, filter_properties=properties or {})
 
-    def report_capacity(self, flavors: Sequence[Fields], hosts_lost: int = 0) -> list[Json]:
+    def report_capacity(
+        self, flavors: Sequence[Fields], hosts_lost: int = 0
+    ) -> list[results.Capacity]:
         return list(self.call("report_capacity", flavors=flavors, hosts_lost=hosts_lost))
 
-    def list_decisions(self, instance_uuid: str) -> list[Json]:
+    def list_decisions(self, instance_uuid: str) -> list[results.Decision]:
         return list(self.call("list_decisions", instance_uuid=instance_uuid))
 
     def report_shadow(self) -> Json:
         return dict(self.call("report_shadow"))
+
+    # Instances and their moves
+
+    def list_instances(
+        self,
+        host: str | None = None,
+        project_id: str | None = None,
+        group: str | None = None,
+        state: results.InstanceState | None = None,
+        limit: int | None = None,
+        marker: str | None = None,
+    ) -> list[results.Instance]:
+        """Lists instances by uuid, after `marker`. With no `limit`, it fetches every page."""
+        wanted = {"host": host, "project_id": project_id, "group": group, "state": state}
+        if limit is None:
+            return self._paged("list_instances", "uuid", **wanted, marker=marker)
+        return list(self.call("list_instances", **wanted, limit=limit, marker=marker))
+
+    def show_instance(self, instance_uuid: str) -> results.InstanceDetails:
+        instance = self.call("show_instance", instance_uuid=instance_uuid)
+        return cast(results.InstanceDetails, instance)
+
+    def release_instances(self, instance_uuids: Names) -> None:
+        self.call("release_instances", instance_uuids=instance_uuids)
+
+    def move_instance(
+        self, instance_uuid: str, host: str | None = None, flavor: Fields | None = None
+    ) -> results.Move:
+        """Begins a move or, given the fields of `flavor` that change, a resize."""
+        move = self.call("move_instance", instance_uuid=instance_uuid, host=host, flavor=flavor)
+        return cast(results.Move, move)
+
+    def confirm_move(self, instance_uuid: str, move_id: str | None = None) -> None:
+        self.call("confirm_move", instance_uuid=instance_uuid, move_id=move_id)
+
+    def revert_move(self, instance_uuid: str, move_id: str | None = None) -> None:
+        self.call("revert_move", instance_uuid=instance_uuid, move_id=move_id)
 
     # Routers
 
@@ -334,14 +410,26 @@ class Client:
         return list(self.call("list_packages"))
 
 
-def _parts(**kinds: Sequence[Fields]) -> Iterator[dict[str, list[Fields]]]:
-    part: dict[str, list[Fields]] = {}
-    size = 0
+def _by_host(**kinds: Sequence[Fields]) -> Iterable[_Records]:
+    """Groups records by their field `host`, in the order in which the hosts first appear."""
+    groups = defaultdict[str, _Records](dict)
     for kind, records in kinds.items():
         for record in records:
-            if size > _PART_BYTES:
-                yield part
-                part, size = {}, 0
-            part.setdefault(kind, []).append(record)
-            size += len(json.dumps(record, default=str))
+            # A malformed record is sent too, so that the daemon's error names its fault.
+            host = record.get("host") if isinstance(record, Mapping) else None
+            groups[str(host)].setdefault(kind, []).append(record)
+    return groups.values()
+
+
+def _parts(*groups: _Records) -> Iterator[_Records]:
+    """Joins groups of records into parts of about `_PART_BYTES`, and splits no group."""
+    part: _Records = {}
+    size = 0
+    for group in groups:
+        if size > _PART_BYTES:
+            yield part
+            part, size = {}, 0
+        for kind, records in group.items():
+            part.setdefault(kind, []).extend(records)
+            size += len(json.dumps(records, default=str))
     yield part

@@ -37,6 +37,10 @@ class ExecutableFailed(MoorageError):
     """A hook or another of the operator's executables failed. The message ends with its stderr."""
 
 
+class OutcomeUnknown(MoorageError):
+    """A compute agent cannot tell whether a migration took effect. Both hosts stay held."""
+
+
 class CloudUnreachable(MoorageError):
     """A database or API of the OpenStack cloud did not answer, or refused."""
 

@@ -1,0 +1,191 @@
+"""The types of the client's results. At run time each is a plain dict."""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+InstanceState = Literal["claimed", "running", "moving", "missing"]
+
+
+class Limits(TypedDict):
+    """How much a node can hold, with overcommit. `disk_gb` is None where disk is not counted."""
+
+    vcpu: float
+    memory_mb: float
+    disk_gb: float | None
+
+
+class Host(TypedDict):
+    """One node of a host. Its use includes the claims on it."""
+
+    host: str
+    hypervisor_hostname: str
+    vcpus: int
+    memory_mb: int
+    local_gb: int | None
+    resources: dict[str, int]
+    traits: list[str]
+    vcpus_used: int
+    memory_mb_used: int
+    local_gb_used: int
+    resources_used: dict[str, int]
+    disk_available_least: int | None
+    cpu_allocation_ratio: float | None
+    ram_allocation_ratio: float | None
+    disk_allocation_ratio: float | None
+    host_ip: str | None
+    hypervisor_type: str | None
+    hypervisor_version: int | None
+    cpu_info: dict[str, Any] | str | None
+    supported_instances: list[list[str]]
+    stats: dict[str, Any]
+    metrics: dict[str, float]
+    disabled: bool
+    disabled_reason: str | None
+    forced_down: bool
+    instances: list[str]
+
+
+class HostDetails(Host):
+    """A node as `show_host` gives it. `closed` says why it takes no instance, or is None."""
+
+    aggregates: list[str]
+    availability_zone: str
+    limits: Limits
+    closed: str | None
+
+
+class Aggregate(TypedDict):
+    """A named set of hosts."""
+
+    name: str
+    hosts: list[str]
+    metadata: dict[str, str]
+
+
+class ServerGroup(TypedDict):
+    """A server group, with the ids of its members."""
+
+    uuid: str
+    policy: str
+    name: str
+    rules: dict[str, Any]
+    members: list[str]
+
+
+class Alternate(TypedDict):
+    """A node that could take an instance."""
+
+    host: str
+    nodename: str
+    limits: Limits
+
+
+class Destination(Alternate):
+    """The node that was claimed for an instance, and others to try if the build fails."""
+
+    alternates: list[Alternate]
+
+
+class FilterStep(TypedDict):
+    """The number of hosts before and after one filter."""
+
+    name: str
+    before: int
+    after: int
+
+
+class Explanation(TypedDict):
+    """How a request would be decided."""
+
+    ranking: list[list[Any]]  # [host, nodename, weight], best first
+    chosen_last: int  # hosts at the end of `ranking` with a class that the request does not use
+    destinations: list[list[str]] | None  # [host, nodename] for each instance
+    filters: list[FilterStep]
+    weighers: dict[str, float]
+    ignored: list[str]
+    reason: str | None
+    nearest_misses: list[str]
+
+
+# A decision has `host` if it placed the instance, and otherwise `reason`. One about a move also
+# has `from`, which a class could not declare, since it is a keyword.
+Decision = TypedDict(
+    "Decision",
+    {
+        "at": float,
+        "request_id": str | None,
+        "filters": NotRequired[list[FilterStep]],
+        "ignored": NotRequired[list[str]],
+        "from": NotRequired[str],
+        "host": NotRequired[str],
+        "nodename": NotRequired[str],
+        "candidates": NotRequired[int],
+        "chosen_last": NotRequired[int],
+        "weight": NotRequired[float],
+        "weighers": NotRequired[dict[str, float]],
+        "reason": NotRequired[str],
+        "filter": NotRequired[str | None],
+    },
+)
+
+
+class Count(TypedDict):
+    """How many more instances of a request would fit."""
+
+    count: int
+
+
+class Capacity(Count):
+    """How many more instances of one flavor would fit in one zone."""
+
+    flavor: str
+    zone: str
+    hosts: int
+    count_after_loss: int
+    count_after_evacuation: int
+
+
+class Instance(TypedDict):
+    """An instance and the room that it holds. During a resize, the sizes are the new ones."""
+
+    uuid: str
+    host: str
+    nodename: str
+    state: InstanceState
+    since: float  # seconds since the epoch
+    vcpus: int
+    memory_mb: int
+    root_gb: int
+    resources: dict[str, int]  # without VCPU, MEMORY_MB and DISK_GB
+    availability_zone: str | None
+    project_id: str | None
+    group: str | None
+    target: str | None  # the host that it is moving to
+    move_id: str | None
+    server: str | None  # its name, if it is one of moorage's servers
+
+
+class StoredRequest(TypedDict):
+    """What an instance keeps of the request that placed it."""
+
+    flavor: dict[str, Any]
+    image: dict[str, Any] | None
+    project_id: str | None
+    user_id: str | None
+    availability_zone: str | None
+    scheduler_hints: dict[str, Any]
+    filter_class_names: list[str] | None
+    movable: bool
+
+
+class InstanceDetails(Instance):
+    """An instance as `show_instance` gives it. A claim of the first release has no request."""
+
+    request: StoredRequest | None
+
+
+class Move(TypedDict):
+    """A move that has begun, and the node that it has claimed."""
+
+    move_id: str
+    host: str
+    nodename: str
