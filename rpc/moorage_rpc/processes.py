@@ -10,11 +10,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from moorage_rpc.exceptions import ExecutableFailed
+from moorage_rpc.exceptions import ExecutableFailed, MoorageError
 
 _KEPT_BYTES = 2**20
 _ERROR_BYTES = 2000
 _CHECK_SECONDS = 0.1
+_OWN_STATUSES = range(129)  # a shell exits with more when a signal has ended its command
 
 
 def run(
@@ -23,11 +24,13 @@ def run(
     cancelled: threading.Event,
     environment: Mapping[str, str] | None = None,
     check: Callable[[], None] = lambda: None,
+    if_killed: type[MoorageError] = ExecutableFailed,
 ) -> str:
     """Runs a command, and returns the end of its standard output. Errors end with its stderr.
 
     The command runs in its own folder, with no shell. Its process group is killed at the timeout,
-    when `cancelled` is set, or when `check`, which is called repeatedly, raises.
+    when `cancelled` is set, or when `check`, which is called repeatedly, raises. The error's
+    class is `if_killed` if the command did not end by itself.
     """
     try:
         process = subprocess.Popen(
@@ -62,7 +65,10 @@ def run(
         else:
             return out.decode(errors="replace")
     stderr = err[-_ERROR_BYTES:].decode(errors="replace").strip()
-    raise ExecutableFailed(f"{command[0]} {problem}" + (f": {stderr}" if stderr else ""))
+    failure = (
+        if_killed if is_cut_off or process.returncode not in _OWN_STATUSES else ExecutableFailed
+    )
+    raise failure(f"{command[0]} {problem}" + (f": {stderr}" if stderr else ""))
 
 
 def _collect(

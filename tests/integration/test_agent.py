@@ -11,7 +11,7 @@ import pytest
 
 from moorage_rpc.client import Client
 from moorage_rpc.config import new_config, read_config
-from moorage_rpc.exceptions import DaemonUnreachable, ExecutableFailed
+from moorage_rpc.exceptions import DaemonUnreachable, ExecutableFailed, OutcomeUnknown
 from moorage_rpc.transport import get_rpc_transport
 from tests import ROOT
 from tests.integration import rig
@@ -48,6 +48,10 @@ class Site:
         self.cleanups.enter_context(agent)
         self.cleanups.callback(agent.kill)
         return agent
+
+    def compute(self):
+        target = oslo_messaging.Target("moorage", "moorage_compute", server="node-1")
+        return oslo_messaging.get_rpc_client(self.transport, target, timeout=30)
 
     def records(self):
         return {path.stem for path in self.folder.glob("records/*")}
@@ -91,8 +95,7 @@ def test_compute_calls_take_turns_and_return_failures(site):
     site.start_agent(build_instance=site.folder / "build", terminate_instance=site.folder / "fail")
     site.start_daemon()
     assert [agent["agent_type"] for agent in wait(site.client.list_agents)] == ["compute"]
-    target = oslo_messaging.Target("moorage", "moorage_compute", server="node-1")
-    compute = oslo_messaging.get_rpc_client(site.transport, target, timeout=30)
+    compute = site.compute()
 
     server = {"id": "s1", "name": "$(false); 'é'"}
     with ThreadPoolExecutor() as pool:
@@ -100,6 +103,23 @@ def test_compute_calls_take_turns_and_return_failures(site):
     assert json.loads((site.folder / "built").read_text()) == server
     with pytest.raises(ExecutableFailed, match="status 3: disk is busy"):
         compute.call({}, "terminate_instance", server_id="s1")
+
+
+def test_an_agent_that_died_during_a_migration_does_not_guess_the_outcome(site):
+    write_tree(site.folder, {"migrate": "#!/bin/sh\necho ran >> runs\nkill -9 $PPID\n"})
+    agent = site.start_agent(migrate_instance=site.folder / "migrate")
+    site.start_daemon()
+    [reported] = wait(site.client.list_agents)
+    move = {"instance": {"uuid": "vm", "move_id": "m1"}, "target": "node-2"}
+    site.compute().cast({}, "migrate_instance", **move)
+    agent.wait(30)
+
+    site.client.delete_agent(reported["id"])
+    site.start_agent(migrate_instance=site.folder / "migrate")
+    wait(site.client.list_agents)
+    with pytest.raises(OutcomeUnknown, match="no record of how it ended"):
+        site.compute().call({}, "migrate_instance", **move)
+    assert (site.folder / "runs").read_text() == "ran\n"
 
 
 def test_sigterm_lets_a_running_executable_finish(site):

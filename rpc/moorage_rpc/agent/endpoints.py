@@ -1,16 +1,19 @@
 """The RPC methods that the daemon calls on the agent."""
 
+import contextlib
 import logging
 import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 import oslo_messaging
 
 from moorage_rpc.agent.executables import Executables
+from moorage_rpc.agent.migrations import Migrations
+from moorage_rpc.agent.settings import MIGRATE
 from moorage_rpc.client import Json
-from moorage_rpc.exceptions import ExecutableFailed
+from moorage_rpc.exceptions import ExecutableFailed, OutcomeUnknown
 
 LOG = logging.getLogger(__name__)
 
@@ -41,25 +44,36 @@ class L3Endpoint:
 
 
 class ComputeEndpoint:
-    """Runs an executable for each call, even a repeated one, and one at a time per server."""
+    """Runs the executables for instances. Calls for one instance take turns."""
 
-    def __init__(self, executables: Executables) -> None:
-        self._executables = executables
+    def __init__(self, executables: Executables, migrations: Migrations | None) -> None:
+        self._executables, self._migrations = executables, migrations
         self._locks = weakref.WeakValueDictionary[str, threading.Lock]()
         self._locks_guard = threading.Lock()
 
     def build_instance(self, context: Json, server: Json) -> None:
-        self._run("build_instance", server)
+        with self._turn("build_instance", server["id"]):
+            self._executables.run("build_instance", server)
 
     def terminate_instance(self, context: Json, server_id: str) -> None:
-        self._run("terminate_instance", {"id": server_id})
+        with self._turn("terminate_instance", server_id):
+            self._executables.run("terminate_instance", {"id": server_id})
 
-    def _run(self, action: str, server: Json) -> None:
+    def migrate_instance(self, context: Json, instance: Json, target: str) -> None:
+        """Moves or resizes an instance. A repeated call waits, and gets the first one's outcome."""
+        with self._turn(MIGRATE, instance["uuid"]):
+            if not self._migrations:  # it may have had the executable before a restart
+                raise OutcomeUnknown(f"The agent has no executable for {MIGRATE}")
+            self._migrations.run({**instance, "id": instance["uuid"], "target": target})
+
+    @contextlib.contextmanager
+    def _turn(self, action: str, instance_id: str) -> Iterator[None]:
+        """Holds the instance's lock, and passes an executable's failure on to the caller."""
         with self._locks_guard:
-            lock = self._locks.setdefault(server["id"], threading.Lock())
+            lock = self._locks.setdefault(instance_id, threading.Lock())
         try:
             with lock:
-                self._executables.run(action, server)
-        except ExecutableFailed as error:
-            LOG.warning("%s %r: %s", action, server["id"], error)
+                yield
+        except (ExecutableFailed, OutcomeUnknown) as error:
+            LOG.warning("%s %r: %s", action, instance_id, error)
             raise oslo_messaging.ExpectedException from error  # the caller gets `error` itself

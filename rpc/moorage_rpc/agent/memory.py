@@ -1,4 +1,4 @@
-"""Stores the routers that may exist on this machine, across the agent's restarts."""
+"""Stores what the agent must know after a restart, such as the routers on this machine."""
 
 import json
 import sqlite3
@@ -10,27 +10,34 @@ from moorage_rpc import private_files
 from moorage_rpc.client import Json
 from moorage_rpc.exceptions import InvalidConfiguration
 
+_ROUTER_TABLES = (
+    "CREATE TABLE IF NOT EXISTS routers (id TEXT PRIMARY KEY, record TEXT);"
+    "CREATE TABLE IF NOT EXISTS origin (database_id TEXT, revision INTEGER);"
+)
+
+
+def open_database(folder: Path, host: str, tables: str) -> sqlite3.Connection:
+    """Opens a host's SQLite file in a folder of `state_path`, and creates the missing tables."""
+    path = folder / f"{quote(host, safe='')}.sqlite"
+    for each in (folder.parent, folder):
+        each.mkdir(mode=0o700, parents=True, exist_ok=True)
+    private_files.protect_sqlite(path)
+    try:
+        database = sqlite3.connect(path, timeout=0, check_same_thread=False)
+        # The lock is held until exit, which keeps a second agent for this host out.
+        database.executescript(f"PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE;{tables} COMMIT;")
+    except sqlite3.Error as error:
+        is_held = error.sqlite_errorcode == sqlite3.SQLITE_BUSY
+        problem = f"another agent for {host} is running" if is_held else error
+        raise InvalidConfiguration(f"{path}: {problem}") from None
+    return database
+
 
 class RouterStore:
     """The agent's SQLite file, with its routers and the database that they came from."""
 
     def __init__(self, state_path: Path, host: str) -> None:
-        path = state_path / "agents" / f"{quote(host, safe='')}.sqlite"
-        for folder in (state_path, path.parent):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        private_files.protect_sqlite(path)
-        try:
-            self._db = sqlite3.connect(path, timeout=0, check_same_thread=False)
-            # The lock is held until exit, which keeps a second agent for this host out.
-            self._db.executescript(
-                "PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE;"
-                "CREATE TABLE IF NOT EXISTS routers (id TEXT PRIMARY KEY, record TEXT);"
-                "CREATE TABLE IF NOT EXISTS origin (database_id TEXT, revision INTEGER); COMMIT;"
-            )
-        except sqlite3.Error as error:
-            is_held = error.sqlite_errorcode == sqlite3.SQLITE_BUSY
-            problem = f"another agent for {host} is running" if is_held else error
-            raise InvalidConfiguration(f"{path}: {problem}") from None
+        self._db = open_database(state_path / "agents", host, _ROUTER_TABLES)
 
     def close(self) -> None:
         self._db.close()

@@ -11,9 +11,10 @@ from moorage_rpc import targets
 from moorage_rpc.agent.endpoints import ComputeEndpoint, L3Endpoint
 from moorage_rpc.agent.executables import Executables
 from moorage_rpc.agent.memory import RouterStore
+from moorage_rpc.agent.migrations import Migrations
 from moorage_rpc.agent.reporter import Reporter, report_timeout
 from moorage_rpc.agent.routers import RouterSync
-from moorage_rpc.agent.settings import COMPUTE, L3, Settings
+from moorage_rpc.agent.settings import COMPUTE, L3, MIGRATE, Settings
 from moorage_rpc.client import Client
 from moorage_rpc.config import state_path
 from moorage_rpc.transport import get_rpc_transport
@@ -28,14 +29,13 @@ class Agent:
         self._conf, self._settings = conf, settings
         self._sync: RouterSync | None = None
         self._transport = get_rpc_transport(conf, self._resync_after_gap)
-        self._executables = Executables(settings.executables, settings.executable_timeout)
+        self._executables = Executables(settings.executables, settings.timeouts)
         self._servers: list[Any] = []
         self._loops: list[Callable[[], None]] = []
         if L3 in settings.roles:
             self._add_l3()
         if COMPUTE in settings.roles:
-            self._serve(targets.COMPUTE_AGENT_TOPIC, ComputeEndpoint(self._executables))
-            self._report(COMPUTE)
+            self._add_compute()
 
     def start(self) -> None:
         """Starts listening, which waits for the broker, and only then starts reporting."""
@@ -63,6 +63,13 @@ class Agent:
         self._loops.append(sync.run_forever)
         self._serve(targets.L3_AGENT_TOPIC, L3Endpoint(sync.hint))
         self._report(L3, sync.resync)
+
+    def _add_compute(self) -> None:
+        migrations = None
+        if MIGRATE in self._settings.executables:
+            migrations = Migrations(self._executables, state_path(self._conf), self._settings.host)
+        self._serve(targets.COMPUTE_AGENT_TOPIC, ComputeEndpoint(self._executables, migrations))
+        self._report(COMPUTE)
 
     def _resync_after_gap(self) -> None:
         if self._sync:

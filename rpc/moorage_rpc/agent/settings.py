@@ -13,7 +13,11 @@ from moorage_rpc.exceptions import InvalidConfiguration
 
 SECTION = "moorage_agent"
 L3, COMPUTE = "l3", "compute"
-ACTIONS = {L3: ("apply_router", "remove_router"), COMPUTE: ("build_instance", "terminate_instance")}
+MIGRATE = "migrate_instance"
+ACTIONS = {
+    L3: ("apply_router", "remove_router"),
+    COMPUTE: ("build_instance", "terminate_instance", MIGRATE),
+}
 
 _DAY = 86400
 
@@ -53,12 +57,20 @@ OPTS = [
     cfg.StrOpt("remove_router", help="The executable that removes a router."),
     cfg.StrOpt("build_instance", help="The executable that builds a server."),
     cfg.StrOpt("terminate_instance", help="The executable that destroys a server."),
+    cfg.StrOpt(MIGRATE, help="The executable that moves or resizes an instance."),
     cfg.FloatOpt(
         "executable_timeout",
         default=120.0,
         min=0.1,
         max=_DAY,
-        help="Seconds after which an executable is killed.",
+        help="Seconds after which an executable other than migrate_instance is killed.",
+    ),
+    cfg.FloatOpt(
+        "migration_timeout",
+        default=3600.0,
+        min=0.1,
+        max=_DAY,
+        help="Seconds after which migrate_instance is killed.",
     ),
 ]
 
@@ -82,13 +94,14 @@ class Settings:
     availability_zone: str
     configurations: Mapping[str, Any]
     executables: Mapping[str, Path]
-    executable_timeout: float
+    timeouts: Mapping[str, float]  # for each executable
 
     def state(self, role: str) -> dict[str, Any]:
         """Returns what the agent reports about itself in a role."""
         state = {"host": self.host, "availability_zone": self.availability_zone}
         if role == COMPUTE:
-            return {**state, "agent_type": "compute"}
+            abilities = {"moves": True} if MIGRATE in self.executables else {}
+            return {**state, "agent_type": "compute", "configurations": abilities}
         return {**state, "agent_type": "L3 agent", "configurations": self.configurations}
 
 
@@ -122,7 +135,10 @@ def load(conf: config.Configuration) -> Settings:
         availability_zone=own["availability_zone"],
         configurations={name: own[name] for name in _CONFIGURATIONS},
         executables=executables,
-        executable_timeout=own["executable_timeout"],
+        timeouts={
+            action: own["migration_timeout" if action == MIGRATE else "executable_timeout"]
+            for action in executables
+        },
     )
 
 

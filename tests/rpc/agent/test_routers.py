@@ -8,7 +8,7 @@ from moorage_rpc.agent.routers import RouterSync
 from moorage_rpc.agent.settings import Settings
 from moorage_rpc.exceptions import ExecutableFailed, InvalidConfiguration
 
-SETTINGS = Settings("net-1", frozenset(["l3"]), 1, 60, 2, "nova", {}, {}, 1)
+SETTINGS = Settings("net-1", frozenset(["l3"]), 1, 60, 2, "nova", {}, {}, {})
 
 
 class World:

@@ -27,6 +27,18 @@ def test_computed_defaults(tmp_path, shared, own, roles, interval):
     assert (loaded.roles, loaded.report_interval) == (roles, interval)
 
 
+@pytest.mark.parametrize(
+    ("action", "configurations", "timeout"),
+    [("build_instance", {}, 120), ("migrate_instance", {"moves": True}, 3600)],
+)
+def test_only_an_agent_that_can_migrate_says_so(tmp_path, action, configurations, timeout):
+    path = write_config(tmp_path / "c", {"moorage_agent": {action: RUN}})
+    settings.register(conf := config.new_config())
+    loaded = settings.load(config.read_config(conf, [f"--config-file={path}"]))
+    assert loaded.state("compute")["configurations"] == configurations
+    assert loaded.timeouts == {action: timeout}
+
+
 def test_an_executable_under_an_unknown_home_is_refused_by_name(tmp_path):
     path = write_config(tmp_path / "c", {"moorage_agent": {"apply_router": "~no-such-user/x"}})
     settings.register(conf := config.new_config())
