@@ -5,7 +5,7 @@ import statistics
 import subprocess
 
 from benchmarks import rig, workload
-from moorage.placement.cluster import Cluster
+from moorage.placement.described import cluster_of
 from moorage.placement.policy import Policy
 from moorage.placement.records import Inventory
 from moorage.placement.request import Query, Request
@@ -18,7 +18,7 @@ REPEATS = 21  # of moorage's, whose caches Nova's turn has emptied
 
 def main():
     inventory, conf = workload.inventory(1000), configuration()
-    cluster, scheduler = Cluster.of(conf, parse(inventory, Inventory)), Scheduler(Policy(conf))
+    cluster, scheduler = cluster_of(conf, parse(inventory, Inventory)), Scheduler(Policy(conf))
 
     def decide(query):
         return scheduler.plan(cluster, Request.of(query.request_spec, query.filter_properties))

@@ -4,11 +4,17 @@ import functools
 
 from oslo_config import cfg
 
+from moorage.agents.compute import Compute, ComputeAgents
 from moorage.agents.registry import Agents
 from moorage.db import tables
 from moorage.db.kept_notifications import KeptNotifications
 from moorage.db.store import Store
 from moorage.failover.pause import Pause
+from moorage.instances.claims import Claims
+from moorage.instances.migration import Migrations
+from moorage.instances.moves import Moves
+from moorage.instances.registry import Instances
+from moorage.instances.reports import Reports
 from moorage.modules.contexts import Watched
 from moorage.modules.resources import resources
 from moorage.modules.runtime import Modules
@@ -21,8 +27,8 @@ from moorage.routers.maintenance import Maintenance
 from moorage.routers.origins import Origins
 from moorage.routers.queries import Routers
 from moorage.routers.scheduling import Scheduling
-from moorage.servers.builtin import BuiltinBackend, Compute, NovaNetworkBackend
-from moorage.servers.compute_agents import ComputeAgents
+from moorage.servers.builtin import BuiltinBackend, NovaNetworkBackend
+from moorage.servers.ownership import Ownership
 from moorage.servers.records import Server
 from moorage.servers.requests import Servers, summary
 from moorage.servers.stacks import Stacks
@@ -38,9 +44,15 @@ class Components:
         self.networks = networks = Networks(store)
         self.ports = ports = Ports(networks)
         records = store.records(tables.servers, Server)
-        kind = NovaNetworkBackend if conf.servers.backend == "nova_network" else BuiltinBackend
+        owner = Ownership(records, placement.cluster, ports, queues)
         compute = compute or ComputeAgents(conf)
-        builtin = kind(records, queues, agents, placement, networks, ports, compute)
+        self.instances = instances = Instances(store, placement, owner)
+        self.moves = moves = Moves(instances, placement.scheduler, agents, queues)
+        self.migrations = Migrations(instances, moves, agents, queues, compute)
+        self.claims = claims = Claims(instances, placement.scheduler, moves)
+        self.reports = Reports(store, conf, placement, instances, moves)
+        kind = NovaNetworkBackend if conf.servers.backend == "nova_network" else BuiltinBackend
+        builtin = kind(records, queues, agents, placement, claims, moves, networks, ports, compute)
         self.servers = servers = Servers(records, networks, ports, queues, builtin)
         self.routers = routers = Routers(store, conf, agents, networks, ports)
         self.origins = Origins(store, agents, routers)
@@ -56,7 +68,7 @@ class Components:
             store,
             conf,
             queues,
-            resources(placement, networks, routers, self.scheduling, servers),
+            resources(placement, self.reports, networks, routers, self.scheduling, servers),
             watched,
         )
         module_of = functools.partial(self.modules.releases.owner_of, "servers")

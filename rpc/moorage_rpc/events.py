@@ -14,6 +14,7 @@ COMMON_FIELDS = ("event_id", "sequence", "request_id")
 
 _AGENT = ("host", "agent_type", "agent_id")
 _BINDING = ("router_id", "host", "reason")
+_MOVE = ("instance_uuid", "move_id", "from", "to", "reason")
 _SERVER = ("id", "name", "status", "host", "fault", "nics")
 
 EVENTS = {
@@ -24,6 +25,15 @@ EVENTS = {
         "A request was refused. `filter` removed the last host, or is null.",
         ("instance_uuids", "reason", "filter"),
     ),
+    "instance.missing": Event(
+        "An instance no longer holds its host.", ("instance_uuid", "host", "reason")
+    ),
+    "instance.released": Event("An instance has been released.", ("instance_uuid", "host")),
+    "instance.move.start": Event("A move or resize holds its target.", _MOVE),
+    "instance.move.end": Event("A move or resize was confirmed, and has freed its source.", _MOVE),
+    "instance.move.error": Event("A move or resize was reverted, and has freed its target.", _MOVE),
+    "host.disabled": Event("An operator has disabled a host.", ("host", "reason")),
+    "host.enabled": Event("An operator has enabled a host.", ("host", "reason")),
     "router.bound": Event("An agent has a router.", _BINDING),
     "router.unbound": Event("An agent no longer has a router.", _BINDING),
     "agent.up": Event("An agent is new, or is back.", _AGENT),

@@ -61,6 +61,10 @@ class AgentNotFound(NotFound):
     """No agent has that host or id."""
 
 
+class AggregateNotFound(NotFound):
+    """No aggregate has that name."""
+
+
 class DecisionNotFound(NotFound):
     """No recent placement decision is about that instance."""
 
@@ -71,6 +75,10 @@ class FloatingIpNotFound(NotFound):
 
 class HostNotFound(NotFound):
     """No host has that name."""
+
+
+class InstanceNotFound(NotFound):
+    """No instance has that uuid."""
 
 
 class ModuleNotFound(NotFound):
@@ -118,7 +126,19 @@ class NoValidHost(Conflict):
 
 
 class HostInUse(Conflict):
-    """The host still has claims."""
+    """The host still has instances."""
+
+
+class ClaimConflict(Conflict):
+    """The instance holds a host on other terms, or belongs to a server."""
+
+
+class MoveConflict(Conflict):
+    """The instance's state does not allow that move, or that end of a move."""
+
+
+class ServerGroupConflict(Conflict):
+    """The server group still has members."""
 
 
 class NetworkExists(Conflict):

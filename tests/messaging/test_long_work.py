@@ -99,7 +99,7 @@ def test_a_message_that_ends_each_daemon_is_given_up_and_its_neighbours_are_not(
 
     for deaths in range(10):  # noqa: B007
         app = make_app()
-        app.components.placement.select_destinations = die
+        app.components.claims.select_destinations = die
         try:
             outcomes = redeliver(app, *bodies)
             break

@@ -6,7 +6,7 @@ import json
 import pytest
 
 import moorage.conf
-from moorage.placement.cluster import Cluster
+from moorage.placement.described import cluster_of
 from moorage.placement.explain import explain
 from moorage.placement.policy import Policy
 from moorage.placement.records import Inventory
@@ -27,7 +27,7 @@ def test_weights_and_destinations_are_novas(name):
     case = json.loads(gzip.decompress((CASES / f"{name}.json.gz").read_bytes()))
     conf = moorage.conf.load(["--config-file", str(CASES / f"{name}.conf")])
     scheduler = Scheduler(Policy(conf))
-    cluster = Cluster.of(conf, parse(case["inventory"], Inventory))
+    cluster = cluster_of(conf, parse(case["inventory"], Inventory))
 
     assert len(case["requests"]) == 50
     for asked, expected in zip(case["requests"], case["expected"], strict=True):

@@ -1,7 +1,7 @@
 import pytest
 
 from moorage.cli.trace import read_trace
-from moorage.placement.cluster import Cluster
+from moorage.placement.described import cluster_of
 from moorage.placement.policy import Policy
 from moorage.placement.records import Host, Inventory
 from moorage.placement.request import Flavor, Request, RequestSpec
@@ -40,7 +40,7 @@ def test_packing_prefers(hosts, size, expected):
     conf = packing.configurations()["packing.conf"]
     flavor = Flavor(vcpus=size[0], memory_mb=size[1] * 1024, root_gb=0)
     spec = RequestSpec(instance_uuids=list("1234"[: len(expected)]), instance_type=flavor)
-    plan = Scheduler(Policy(conf)).plan(Cluster.of(conf, Inventory(hosts=hosts)), Request.of(spec))
+    plan = Scheduler(Policy(conf)).plan(cluster_of(conf, Inventory(hosts=hosts)), Request.of(spec))
     assert "".join(claim.host for claim in plan.claims) == expected
 
 

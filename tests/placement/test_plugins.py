@@ -7,7 +7,8 @@ from collections import Counter
 import pytest
 
 import moorage.conf
-from moorage.placement.cluster import NUMBER_FIELDS, Cluster
+from moorage.placement.cluster import NUMBER_FIELDS
+from moorage.placement.described import cluster_of
 from moorage.placement.explain import explain
 from moorage.placement.policy import Policy
 from moorage.placement.records import Inventory
@@ -43,7 +44,7 @@ def ask(site_rules, tmp_path):
     (tmp_path / "moorage.conf").write_text(blocks("ini"))
     conf = moorage.conf.load(["--config-file", str(tmp_path / "moorage.conf")])
     scheduler = Scheduler(Policy(conf))
-    cluster = Cluster.of(conf, parse({"hosts": HOSTS}, Inventory))
+    cluster = cluster_of(conf, parse({"hosts": HOSTS}, Inventory))
 
     def answer(**asked):
         query = parse(request(**asked), Query)
@@ -159,7 +160,7 @@ class AllAtOnce:
 def test_a_nova_style_plugins_own_methods_for_all_hosts_decide():
     path = [f"{__name__}.AllAtOnce"]
     conf = configuration(filter_scheduler={"enabled_filters": path, "weight_classes": path})
-    cluster = Cluster.of(conf, parse({"hosts": HOSTS}, Inventory))
+    cluster = cluster_of(conf, parse({"hosts": HOSTS}, Inventory))
     query = parse(request(), Query)
     asked = Request.of(query.request_spec, query.filter_properties)
     ranking = explain(Scheduler(Policy(conf)), cluster, asked)["ranking"]

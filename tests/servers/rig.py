@@ -103,7 +103,7 @@ class Site:
         active = [server for server in servers if server["status"] == "ACTIVE"]
         places = {(server["host"], server["id"]) for server in active}
         assert self.compute.running == places
-        assert {(c.host, c.id) for c in self.app.components.placement.claims.all()} == places
+        assert {(c.host, c.id) for c in self.app.components.placement.instances.all()} == places
         nics = [(server, nic) for server in active for nic in server["nics"]]
         assert max(Counter(nic["port_id"] for _, nic in nics).values(), default=1) == 1
         self._check_ports(nics)

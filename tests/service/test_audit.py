@@ -7,7 +7,7 @@ from tests.furnished import furnish
 
 
 def claim(cloud, tx, **fields):
-    tx.update(cloud.placement.claims, cloud.placement.claims.get("vm-1"), **fields)
+    tx.update(cloud.placement.instances, cloud.placement.instances.get("vm-1"), **fields)
 
 
 def port_of(cloud, owner):

@@ -13,11 +13,12 @@ AgentMode = Literal["legacy", "dvr", "dvr_snat", "dvr_no_external"]
 
 
 class Configurations(Record, frozen=True):
-    """The settings of an L3 agent that decide which routers it may host."""
+    """The settings that decide which routers an L3 agent may host, or what a compute agent does."""
 
     agent_mode: AgentMode = "legacy"
     handle_internal_only_routers: bool = True
     gateway_external_network_id: Label | None = None  # empty: any external network
+    moves: bool = False  # whether a compute agent migrates instances
 
 
 class AgentState(Record, frozen=True):

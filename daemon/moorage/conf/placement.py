@@ -50,6 +50,13 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
             help="How many hosts one instance may try: the chosen host and its alternates.",
             **_moved("scheduler_max_attempts"),
         ),
+        cfg.FloatOpt(
+            "claim_expiry",
+            default=3600.0,
+            min=0,
+            help="Seconds after which a claim goes missing, once its host sends a list of "
+            "instances without it. 0 means never.",
+        ),
     ],
     "filter_scheduler": [
         cfg.ListOpt(
@@ -64,7 +71,8 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
                 "ServerGroupAntiAffinityFilter",
                 "ServerGroupAffinityFilter",
             ],
-            help="The filters to run, in order, by name or class path.",
+            help="The filters to run, in order, by name or class path. While this is unset, any "
+            "other built-in filter also runs for a request that states its constraint.",
             **_moved("scheduler_default_filters"),
         ),
         cfg.ListOpt(

@@ -102,14 +102,9 @@ proofs = _records("proofs")
 hosts = _records("hosts", host=NAME, hypervisor_hostname=NAME)
 aggregates = _records("aggregates")
 server_groups = _records("server_groups", policy=NAME)
-claims = _records(
-    "claims",
-    host=NAME,
-    nodename=NAME,
-    vcpus=sa.BigInteger,
-    memory_mb=sa.BigInteger,
-    disk_gb=sa.BigInteger,
-)
+host_switches = _records("host_switches")
+instances = _records("instances", host=NAME, nodename=NAME, state=NAME)
+requests = _records("requests")
 
 routers = _records("routers", name=NAME, project_id=NAME)
 router_bindings = _records(

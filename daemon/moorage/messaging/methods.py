@@ -34,8 +34,22 @@ def long_read(function: Function) -> Function:
 
 def listing(function: Function) -> Function:
     """Marks a read that is long only if the store is large, and no small `limit` is given."""
-    function.length = "listing"  # type: ignore[attr-defined]
-    return function
+    return listing_unless(asks_for_small_page)(function)
+
+
+def listing_unless(is_short: Callable[[Mapping[str, Any]], bool]) -> Callable[[Function], Function]:
+    """Marks a read that is long in a large store, unless its arguments pass this test."""
+
+    def mark(function: Function) -> Function:
+        function.length = "listing"  # type: ignore[attr-defined]
+        function.is_short = is_short  # type: ignore[attr-defined]
+        return function
+
+    return mark
+
+
+def asks_for_small_page(arguments: Mapping[str, Any]) -> bool:
+    return 0 < (arguments.get("limit") or 0) <= _SMALL_PAGE
 
 
 def own_snapshot(function: Function) -> Function:
@@ -60,6 +74,7 @@ class Method:
         self.is_heartbeat: bool = getattr(function, "is_heartbeat", False)
         self.takes_snapshot: bool = getattr(function, "takes_snapshot", False)
         self._length: str | None = getattr(function, "length", None)
+        self._is_short: Any = getattr(function, "is_short", None)
         self.is_relayed: bool = getattr(function, "is_relayed", False)
         fields: list[Any] = [
             (p.name, p.annotation) if p.default is p.empty else (p.name, p.annotation, p.default)
@@ -80,7 +95,7 @@ class Method:
         if self._length == "long":
             return bool(given.get("dry_run", True))
         size = sum(len(records.by_id) for records in store.collections)
-        return size > _LARGE_STORE and (given.get("limit") or size) > _SMALL_PAGE
+        return size > _LARGE_STORE and not self._is_short(given)
 
     def __call__(self, tx: Transaction | None, arguments: tuple[Any, ...]) -> Any:
         return self.function(tx, *arguments) if self.writes else self.function(*arguments)

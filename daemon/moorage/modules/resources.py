@@ -7,11 +7,12 @@ from typing import Any
 
 from moorage.db.collection import Records
 from moorage.db.transaction import Transaction
+from moorage.instances.reports import Reports
 from moorage.networks.ipam import Networks
 from moorage.networks.records import NetworkSpec
 from moorage.placement.inventory import Placement
-from moorage.placement.records import Aggregate, Host, Inventory, ServerGroup
-from moorage.records import plain
+from moorage.placement.records import Aggregate, Host, Inventory, ServerGroup, states_use
+from moorage.records import Json, parse, plain
 from moorage.routers.queries import Routers
 from moorage.routers.records import RouterSpec
 from moorage.routers.scheduling import Scheduling
@@ -34,6 +35,7 @@ class Resource:
     records: Records[Any]
     # Registers a listener for delete requests, for a kind whose records are deleted later.
     on_delete: Callable[[Callable[[Transaction, str], None]], None] | None = None
+    takes_fields: bool = False  # `apply` gets each record as it was written, once that is checked
 
 
 def _network_id(spec: NetworkSpec) -> str:
@@ -45,6 +47,7 @@ def _network_id(spec: NetworkSpec) -> str:
 
 def resources(
     placement: Placement,
+    reports: Reports,
     networks: Networks,
     routers: Routers,
     scheduling: Scheduling,
@@ -69,22 +72,24 @@ def resources(
         for spec in specs:
             servers.apply(tx, spec)
 
-    def inventory(
-        field: str,
-        schema: type,
-        records: Records[Any],
-        remove: Callable[[Transaction, str], None] | None = None,
-    ) -> Resource:
-        def apply(tx: Transaction, specs: list[Any]) -> None:
-            placement.update_inventory(tx, Inventory(**{field: specs}))
+    def apply_hosts(tx: Transaction, records: list[Json]) -> None:
+        placement.update_hardware(tx, [each for each in records if not states_use(each)])
+        hosts = [parse(each, Host) for each in records if states_use(each)]
+        reports.update_inventory(tx, Inventory(hosts))
 
-        remove = remove or (lambda tx, key: tx.delete(records, key))
+    def stored(
+        schema: type, records: Records[Any], apply: Callable[[Transaction, list[Any]], None]
+    ) -> Resource:
+        def remove(tx: Transaction, key: str) -> None:
+            tx.delete(records, key)
+
         return Resource(schema, _id, records.get, apply, remove, records)
 
+    hosts = stored(Host, placement.hosts, apply_hosts)
     return {
-        "aggregates": inventory("aggregates", Aggregate, placement.aggregates),
-        "server_groups": inventory("server_groups", ServerGroup, placement.groups),
-        "hosts": inventory("hosts", Host, placement.hosts, placement.delete_node),
+        "aggregates": stored(Aggregate, placement.aggregates, placement.store_aggregates),
+        "server_groups": stored(ServerGroup, placement.groups, placement.store_groups),
+        "hosts": dataclasses.replace(hosts, remove=placement.delete_node, takes_fields=True),
         "networks": Resource(
             NetworkSpec,
             _network_id,

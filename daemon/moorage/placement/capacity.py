@@ -1,6 +1,7 @@
 """Reports how full the cloud is, and how many more instances would fit."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,6 +14,7 @@ from moorage.placement.request import MAX_INSTANCES, Flavor, Request, RequestSpe
 from moorage.placement.rules import Filter
 from moorage.placement.scheduler import Scheduler
 from moorage.placement.search import Search
+from moorage.placement.size import Size
 from moorage.placement.table import Rows
 from moorage.records import Json
 
@@ -23,14 +25,15 @@ def count_capacity(scheduler: Scheduler, cluster: Cluster, request: Request) -> 
     search = scheduler.search(cluster, request)
     if (retry := request.properties.retry) and retry.num_attempts > scheduler.policy.max_attempts:
         return 0
-    rows, counts = search.scores.rows, _count_per_host(search)
+    rows, counts = search.candidates, _count_per_host(search)
     group = search.request.group
     is_enforced = group and any(each.enforces == group.policy for each in search.repeated)
     if not (group and is_enforced and len(rows)):
         return int(counts.sum())
 
-    # A hard policy counts by host, and a host may have several nodes.
-    names = Hosts(cluster, rows).fact("host").map(object, str)
+    # A hard policy counts by host, which may have several nodes, or by domain.
+    hosts = Hosts(cluster, rows)
+    names = hosts.fact("host").map(object, str) if group.domains is None else group.domains[rows]
     if group.policy == "affinity":
         if not group.is_placed:
             counts = counts[names == names[scheduler.policy.driver.choose(search.scores)]]
@@ -53,7 +56,7 @@ def report_capacity(
     for flavor in flavors:
         search = scheduler.search(cluster, Request.of(RequestSpec(["capacity"], flavor)))
         counts = np.zeros(len(hosts))
-        counts[search.scores.rows] = _count_per_host(search)
+        counts[search.candidates] = _count_per_host(search)
         for zone in sorted(set(zone_of[present])):
             inside = present & (zone_of == zone)
             lost = _largest(hosts, inside & hosts.up, hosts_lost)
@@ -65,7 +68,8 @@ def report_capacity(
                     "hosts": int(inside.sum()),
                     "count": int(counts[inside].sum()),
                     "count_after_loss": left,
-                    "count_after_evacuation": left - _load(Hosts(cluster, lost), flavor),
+                    "count_after_evacuation": left
+                    - _load(cluster, lost, search.request.demand.size),
                 }
             )
     return report
@@ -94,9 +98,22 @@ def use_by_zone(cluster: Cluster, default_zone: str) -> list[Json]:
         key: np.bincount(zone_of[counted], column[counted], len(names)).astype(float)
         for key, column in columns.items()
     }
+    classes = {
+        name: [np.bincount(zone_of[counted], hosts.pick(row)[counted], len(names)) for row in rows]
+        for name, rows in sorted(cluster.table.classes.items())
+    }
+
+    def resources(zone: int) -> Json:
+        return {
+            name: {"total": int(total[zone]), "used": int(total[zone] - free[zone])}
+            for name, (total, free) in classes.items()
+            if total[zone]
+        }
+
     return [
-        {"zone": names[zone]} | {key: column[zone].item() for key, column in sums.items()}
-        for zone in sums["hosts"].nonzero()[0]
+        {"zone": names[zone], "resources": resources(zone)}
+        | {key: column[zone].item() for key, column in sums.items()}
+        for zone in sums["hosts"].nonzero()[0].tolist()
     ]
 
 
@@ -111,23 +128,19 @@ def _largest(hosts: Hosts, among: Mask, count: int) -> Rows:
     return rows[order[:count]]
 
 
-def _load(hosts: Hosts, flavor: Flavor) -> int:
-    """Expresses the hosts' usage in instances of the flavor, by the resource that gives most."""
-    used = (
-        (hosts.vcpus_used, flavor.vcpus),
-        (hosts.total_usable_ram_mb - hosts.free_ram_mb, flavor.memory_mb),
-        (hosts.disk_mb_used, 1024 * flavor.disk_gb),
-    )
-    return max((math.ceil(column.sum() / size) for column, size in used if size), default=0)
+def _load(cluster: Cluster, rows: Rows, size: Size) -> int:
+    """Expresses the hosts' usage in instances of the size, by the class that gives most."""
+    used = sum((Counter(cluster.used(row).amounts()) for row in rows.tolist()), Counter[str]())
+    return max((math.ceil(used[name] / n) for name, n in size.amounts().items() if n), default=0)
 
 
 def _count_per_host(search: Search) -> Floats:
     """Counts the instances that each candidate would take, if it were the only one."""
-    rows = search.scores.rows
+    rows = search.candidates
     rules = [each for each in search.repeated if not each.enforces]
 
     def passes(filters: Sequence[Filter], which: Rows, placed: Floats) -> Mask:
-        hosts = Hosts(search.cluster, rows[which], (placed, search.request.flavor))
+        hosts = Hosts(search.cluster, rows[which], (placed, search.request.demand.size))
         mask = np.ones(len(which), bool)
         for each in filters:
             if (verdict := each(hosts, search.request)) is not None:

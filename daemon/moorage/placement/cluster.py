@@ -1,17 +1,19 @@
-"""Keeps the inventory and the claims in the form that the scheduler reads."""
+"""Keeps the inventory and the instances in the form that the scheduler reads."""
 
-import dataclasses
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from oslo_config import cfg
 
 from moorage.conf.placement import RATIOS
 from moorage.placement.facts import Metadata
-from moorage.placement.records import Aggregate, Claim, Host, Inventory, ServerGroup
+from moorage.placement.instance import Instance, KeptRequest
+from moorage.placement.records import Aggregate, Host, HostSwitch, ServerGroup, use_fields
+from moorage.placement.size import Size
 from moorage.placement.table import RowsByName, Table
+from moorage.placement.usage import Usage
 
 
 class Numbers(NamedTuple):
@@ -44,85 +46,71 @@ class Numbers(NamedTuple):
 NUMBER_FIELDS = tuple(name for name in Numbers._fields if not name.startswith("available_"))
 
 
-@dataclasses.dataclass(slots=True)
-class Claimed:
-    """The claims on one node, and the sums of those that its own report does not include yet."""
-
-    claims: dict[str, Claim] = dataclasses.field(default_factory=dict)
-    vcpus: int = 0
-    memory_mb: int = 0
-    disk_gb: int = 0
-    instances: int = 0
-    building: int = 0
-
-
-_UNCLAIMED = Claimed()
+_UNUSED = Usage()
 
 
 class Cluster:
-    """All hosts with their claims. `set_` methods take an old and a new record, in any order."""
+    """All hosts and instances. `set_` methods take an old and a new record, in any order."""
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self.table = Table(len(Numbers._fields))
-        self.claims: dict[str, Claim] = {}
+        self.instances: dict[str, Instance] = {}
+        self.requests: dict[str, KeptRequest] = {}
         self.groups: dict[str, ServerGroup] = {}
+        self.switches: dict[str, HostSwitch] = {}
         self.by_host, self.by_node, self.listing = RowsByName(), RowsByName(), RowsByName()
         self.metadata_keys: Counter[str] = Counter()
         self.images: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         self._ratios: list[Any] = [conf[opt.dest] or opt.default for opt in RATIOS]
-        self._claimed: dict[str, Claimed] = {}
-        self._placed_members: dict[str, set[str]] = defaultdict(set)
+        self._held: dict[str, dict[str, Instance]] = {}  # by host id, then by uuid
+        self._usage: dict[int, Usage] = {}  # by row
+        self._placed_members: dict[str, set[str]] = {}
+        self._declared_in: dict[str, tuple[str, ...]] = {}  # the groups that list each instance
         self._aggregates: dict[str, tuple[Aggregate, ...]] = {}
         self._closed: set[str] = set()
-
-    @classmethod
-    def of(cls, conf: cfg.ConfigOpts, inventory: Inventory) -> "Cluster":
-        """Builds a cluster from an inventory, without a store."""
-        cluster = cls(conf)
-        for aggregate in {each.id: each for each in inventory.aggregates}.values():
-            cluster.set_aggregate(None, aggregate)
-        for group in inventory.server_groups:
-            cluster.set_group(None, group)
-        for host in {each.id: each for each in inventory.hosts}.values():
-            cluster.set_host(None, host)
-        return cluster
 
     def __len__(self) -> int:
         return len(self.table.row_of)
 
     def set_host(self, old: Host | None, new: Host | None) -> None:
-        if old is not None:
+        # Most reports list the same instances as the last, and then the sums stay.
+        lists_the_same = old is not None and new is not None and old.instances == new.instances
+        if old is not None and not lists_the_same:
             row = self.table.row_of[old.id]
             self.listing.remove(old.instances, row)
+            self._usage.pop(row, None)
             if new is None:
                 self.by_host.remove([old.host], row)
                 self.by_node.remove([old.nodename], row)
                 self.table.delete(old.id)
         if new is not None:
             row = self.table.put(new)
-            self.listing.add(set(new.instances), row)
             if old is None:
                 self.by_host.add([new.host], row)
                 self.by_node.add([new.nodename], row)
-            if claimed := self._claimed.get(new.id):
-                recounted = self._claimed[new.id] = Claimed(claimed.claims)
-                for claim in claimed.claims.values():
-                    self._count(recounted, claim, row, 1)
+            if not lists_the_same:
+                self.listing.add(listed := set(new.instances), row)
+                self._recount(row, listed)
             self._refresh(row)
 
-    def set_claim(self, old: Claim | None, new: Claim | None) -> None:
+    def set_instance(self, old: Instance | None, new: Instance | None) -> None:
+        rows: set[int] = set()
         if old is not None:
-            del self.claims[old.id], self._claimed[old.host_id].claims[old.id]
-            self._apply(old, -1)
-            if old.group:
-                self._placed_members[old.group].remove(old.id)
+            del self.instances[old.id]
+            self._index(old, -1, rows)
         if new is not None:
-            if (claimed := self._claimed.get(new.host_id)) is None:
-                claimed = self._claimed[new.host_id] = Claimed()
-            self.claims[new.id] = claimed.claims[new.id] = new
-            self._apply(new, 1)
-            if new.group:
-                self._placed_members[new.group].add(new.id)
+            self.instances[new.id] = new
+            self._index(new, 1, rows)
+        for row in rows:
+            self._refresh(row)
+
+    def set_request(self, old: KeptRequest | None, new: KeptRequest | None) -> None:
+        _replace(self.requests, old, new)
+
+    def set_switch(self, old: HostSwitch | None, new: HostSwitch | None) -> None:
+        _replace(self.switches, old, new)
+        for row in self.by_host.of({each.id for each in (old, new) if each}):
+            self._refresh(row)
 
     def set_aggregate(self, old: Aggregate | None, new: Aggregate | None) -> None:
         touched: set[str] = set()
@@ -141,10 +129,14 @@ class Cluster:
             self.table.refresh_views(row)
 
     def set_group(self, old: ServerGroup | None, new: ServerGroup | None) -> None:
+        _replace(self.groups, old, new)
         if old is not None:
-            del self.groups[old.id]
+            for member in set(old.members):
+                if others := tuple(g for g in self._declared_in.pop(member) if g != old.id):
+                    self._declared_in[member] = others
         if new is not None:
-            self.groups[new.id] = new
+            for member in set(new.members):
+                self._declared_in[member] = (*self._declared_in.get(member, ()), new.id)
 
     def set_closed(self, host: str, is_closed: bool) -> None:
         """Records whether the host's compute agent is dead or closed to new work."""
@@ -162,99 +154,154 @@ class Cluster:
         aggregates = self.aggregates(host)
         return frozenset((k, str(v)) for each in aggregates for k, v in each.metadata.items())
 
-    def claims_on(self, host_id: str) -> Collection[Claim]:
-        return self._claimed.get(host_id, _UNCLAIMED).claims.values()
+    def nodes(self, host: str) -> list[Host]:
+        return sorted(map(self.table.host, self.by_host[host]), key=lambda node: node.nodename)
+
+    def why_closed(self, host: Host) -> str | None:
+        """Completes "cmp-07 ..." for a node that takes no instance."""
+        switch = self.switches.get(host.host)
+        if switch and switch.has_lost_agent and not switch.is_disabled:
+            return "has had no compute agent since its dead one was deleted"
+        if switch or host.disabled:
+            reason = switch.reason if switch else host.disabled_reason
+            return f"is disabled ({reason})" if reason else "is disabled"
+        if host.forced_down:
+            return "is forced down"
+        return "has a dead or closed compute agent" if host.host in self._closed else None
+
+    def instances_on(self, host_id: str) -> Mapping[str, Instance]:
+        """Returns, by uuid, the instances that hold room on a node."""
+        return self._held.get(host_id, {})
+
+    def request_of(self, instance: Instance) -> KeptRequest:
+        return self.requests.get(instance.request_id or "") or KeptRequest.partial(instance.size)
 
     def members(self, group: ServerGroup) -> set[str]:
         return {*group.members, *self._placed_members.get(group.id, ())}
 
+    def groups_of(self, uuid: str) -> list[ServerGroup]:
+        """Returns the group that an instance was placed in, then those that declare it."""
+        instance, declared = self.instances.get(uuid), self._declared_in.get(uuid, ())
+        ids = dict.fromkeys([instance and instance.group, *sorted(declared)])
+        return [self.groups[each] for each in ids if each in self.groups]
+
+    def hosts_of(self, uuid: str) -> set[str]:
+        """Returns the hosts that list an instance, or on which it holds room."""
+        hosts = {self.table.host(row).host for row in self.listing[uuid]}
+        if (instance := self.instances.get(uuid)) and instance.state != "missing":
+            hosts.add(instance.host)
+            if instance.move:
+                hosts.add(instance.move.host)
+        return hosts
+
     def rows_running(self, instances: Iterable[str]) -> list[int]:
-        """Returns the rows of each instance's host. A row repeats for each instance there."""
-        rows: list[int] = []
-        for instance in instances:
-            hosts = {self.table.host(row).host for row in self.listing[instance]}
-            if claim := self.claims.get(instance):
-                hosts.add(claim.host)
-            rows += self.by_host.of(hosts)
-        return rows
+        """Returns the rows of each instance's hosts. A row repeats for each instance there."""
+        return [row for uuid in instances for row in self.by_host.of(self.hosts_of(uuid))]
+
+    def used(self, row: int) -> Size:
+        """Returns what is taken of a node, by its report and by the instances known on it."""
+        return self._usage.get(row, _UNUSED).total(self.table.host(row))
 
     def use(self, row: int) -> dict[str, Any]:
-        """Returns the usage fields of a host's record, with its claims added."""
+        """Returns the usage fields of a host's record, with its instances added."""
         host = self.table.host(row)
-        claimed = self._claimed.get(self.table.ids[row], _UNCLAIMED)
-        use: dict[str, Any] = {
-            "vcpus_used": host.vcpus_used + claimed.vcpus,
-            "memory_mb_used": host.memory_mb_used + claimed.memory_mb,
-            "local_gb_used": host.local_gb_used + claimed.disk_gb,
-            "instances": list(dict.fromkeys([*host.instances, *sorted(claimed.claims)])),
-        }
-        if claimed.building:
-            io_workload = int(host.stats.get("io_workload", 0)) + claimed.building
+        held = sorted(self.instances_on(self.table.ids[row]))
+        use = use_fields(self.used(row))
+        use["instances"] = list(dict.fromkeys([*host.instances, *held]))
+        if building := self._usage.get(row, _UNUSED).building:
+            io_workload = int(host.stats.get("io_workload", 0)) + building
             use["stats"] = host.stats | {"io_workload": str(io_workload)}
         return use
 
-    def _apply(self, claim: Claim, sign: int) -> None:
-        host_id = claim.host_id
-        row = self.table.row_of.get(host_id)
-        claimed = self._claimed[host_id]
-        self._count(claimed, claim, row, sign)
-        if not claimed.claims:
-            del self._claimed[host_id]
-        for pair in claim.image_properties:
+    def _index(self, instance: Instance, sign: int, touched: set[int]) -> None:
+        """Adds an instance to the indexes and sums, or takes it out. Collects the rows changed."""
+        if group := instance.group:
+            members = self._placed_members.setdefault(group, set())
+            (members.add if sign > 0 else members.remove)(instance.id)
+            if not members:
+                del self._placed_members[group]
+        if not (host_ids := instance.held_nodes):
+            return
+        listing = self.listing[instance.id]
+        rows = set(listing)
+        for host_id in host_ids:
+            if (held := self._held.get(host_id)) is None:
+                held = self._held[host_id] = {}
+            if sign > 0:
+                held[instance.id] = instance
+            elif held.pop(instance.id) and not held:
+                del self._held[host_id]
+            if (row := self.table.row_of.get(host_id)) is not None:
+                rows.add(row)
+        for row in rows:
+            usage = self._usage.get(row) or self._usage.setdefault(row, Usage())
+            usage.count(instance, self.table.ids[row], row in listing, sign)
+        touched |= rows
+        for pair in instance.image_properties:
             counts = self.images[pair]
-            counts[host_id] += sign
-            if not counts[host_id]:
-                del counts[host_id]
+            counts[host_ids[0]] += sign
+            if not counts[host_ids[0]]:
+                del counts[host_ids[0]]
             if not counts:
                 del self.images[pair]
-        if row is not None:
-            self._refresh(row)
 
-    def _count(self, claimed: Claimed, claim: Claim, row: int | None, sign: int) -> None:
-        claimed.building += sign * claim.building
-        if row not in self.listing[claim.id]:
-            claimed.vcpus += sign * claim.vcpus
-            claimed.memory_mb += sign * claim.memory_mb
-            claimed.disk_gb += sign * claim.disk_gb
-            claimed.instances += sign
+    def _recount(self, row: int, listed: set[str]) -> None:
+        host_id = self.table.ids[row]
+        held = self.instances_on(host_id)
+        elsewhere = filter(None, map(self.instances.get, listed.difference(held)))
+        known: Collection[Instance] = [*held.values(), *(i for i in elsewhere if i.held_nodes)]
+        if known:
+            usage = self._usage[row] = Usage()
+            for instance in known:
+                usage.count(instance, host_id, instance.id in listed, 1)
 
     def _refresh(self, row: int) -> None:
-        host = self.table.host(row)
-        claimed = self._claimed.get(self.table.ids[row], _UNCLAIMED)
+        host, usage = self.table.host(row), self._usage.get(row, _UNUSED)
+        used, local_gb = usage.total(host), host.local_gb or 0
         cpu_ratio = host.cpu_allocation_ratio or self._ratios[0]
         ram_ratio = host.ram_allocation_ratio or self._ratios[1]
         disk_ratio = host.disk_allocation_ratio or self._ratios[2]
-        vcpus_used = host.vcpus_used + claimed.vcpus
-        ram_used = host.memory_mb_used + claimed.memory_mb
-        disk_used = host.local_gb_used
-        if host.disk_available_least is not None:
-            disk_used = max(disk_used, host.local_gb - host.disk_available_least)
-        disk_used += claimed.disk_gb
-        usable_vcpus = host.vcpus * cpu_ratio - vcpus_used
-        usable_ram_mb = host.memory_mb * ram_ratio - ram_used
-        usable_disk_mb = (host.local_gb * disk_ratio - disk_used) * 1024
+        disk_used = used.disk_gb
+        if (least := host.disk_available_least) is not None:
+            disk_used = max(disk_used, local_gb - least + usage.unlisted.disk_gb)
+        usable_vcpus = host.vcpus * cpu_ratio - used.vcpus
+        usable_ram_mb = host.memory_mb * ram_ratio - used.memory_mb
+        usable_disk_mb = (local_gb * disk_ratio - disk_used) * 1024
+        available_disk_mb = min(local_gb * 1024, usable_disk_mb)
         stats = host.stats
+        reported_count = int(stats.get("num_instances", len(host.instances)))
         self.table.numbers[:, row] = Numbers(
             vcpus_total=host.vcpus,
-            vcpus_used=vcpus_used,
+            vcpus_used=used.vcpus,
             usable_vcpus=usable_vcpus,
             total_usable_ram_mb=host.memory_mb,
-            free_ram_mb=host.memory_mb - ram_used,
+            free_ram_mb=host.memory_mb - used.memory_mb,
             usable_ram_mb=usable_ram_mb,
-            total_usable_disk_gb=host.local_gb,
-            disk_mb_used=(host.local_gb_used + claimed.disk_gb) * 1024,
-            free_disk_mb=(host.local_gb - disk_used) * 1024,
+            total_usable_disk_gb=local_gb,
+            disk_mb_used=used.disk_gb * 1024,
+            free_disk_mb=(local_gb - disk_used) * 1024,
             usable_disk_mb=usable_disk_mb,
             cpu_allocation_ratio=cpu_ratio,
             ram_allocation_ratio=ram_ratio,
             disk_allocation_ratio=disk_ratio,
-            num_instances=int(stats.get("num_instances", len(host.instances))) + claimed.instances,
-            num_io_ops=int(stats.get("io_workload", 0)) + claimed.building,
+            num_instances=reported_count + usage.unlisted_count,
+            num_io_ops=int(stats.get("io_workload", 0)) + usage.building,
             failed_builds=int(stats.get("failed_builds", 0)),
             hypervisor_version=host.hypervisor_version or 0,
             # As in Nova, 0 vCPUs means that the driver cannot count them, and the host passes.
             available_vcpus=min(host.vcpus, usable_vcpus) if host.vcpus else math.inf,
             available_ram_mb=min(host.memory_mb, usable_ram_mb),
-            available_disk_mb=min(host.local_gb * 1024, usable_disk_mb),
+            available_disk_mb=math.inf if host.local_gb is None else available_disk_mb,
         )
-        self.table.up[row] = not (host.disabled or host.forced_down or host.host in self._closed)
+        if host.resources:
+            taken = dict(used.resources)
+            for name, total in host.resources.items():
+                self.table.classes[name][1, row] = total - taken.get(name, 0)
+        self.table.up[row] = self.why_closed(host) is None
+
+
+def _replace(records: dict[str, Any], old: Any, new: Any) -> None:
+    if old is not None:
+        del records[old.id]
+    if new is not None:
+        records[new.id] = new

@@ -10,18 +10,18 @@ from moorage.placement import facts
 from moorage.placement.cluster import Cluster, Numbers
 from moorage.placement.facts import Facts
 from moorage.placement.records import Host
-from moorage.placement.request import Flavor
+from moorage.placement.size import Size
 from moorage.placement.table import Rows, View
 
 Mask = NDArray[np.bool_]
 Floats = NDArray[np.float64]
-Placed = tuple[Floats, Flavor]  # for each host, a number of further instances of the flavor
+Placed = tuple[Floats, Size]  # for each host, a number of further instances of the size
 
 
 class _Number:
     """A column of `Numbers`, read on first use. `step` gives what one more instance adds."""
 
-    def __init__(self, step: Callable[[Flavor], int] | None = None) -> None:
+    def __init__(self, step: Callable[[Size], int] | None = None) -> None:
         self._step = step
 
     def __set_name__(self, owner: type, name: str) -> None:
@@ -30,30 +30,30 @@ class _Number:
     def __get__(self, hosts: "Hosts", owner: type) -> Floats:
         values: Floats = hosts.pick(hosts.cluster.table.columns[self._index])
         if hosts.placed is not None and self._step:
-            counts, flavor = hosts.placed
-            values = values + counts * self._step(flavor)
+            counts, size = hosts.placed
+            values = values + counts * self._step(size)
         hosts.__dict__[self._name] = values
         return values
 
 
 class Hosts:
-    """Some rows of the host table, or all. Fields have Nova's names, and include the claims."""
+    """Some rows of the host table, or all. Fields have Nova's names, and count every instance."""
 
     vcpus_total = _Number()
-    vcpus_used = _Number(lambda flavor: flavor.vcpus)
-    usable_vcpus = _Number(lambda flavor: -flavor.vcpus)
+    vcpus_used = _Number(lambda size: size.vcpus)
+    usable_vcpus = _Number(lambda size: -size.vcpus)
     total_usable_ram_mb = _Number()
-    free_ram_mb = _Number(lambda flavor: -flavor.memory_mb)
-    usable_ram_mb = _Number(lambda flavor: -flavor.memory_mb)
+    free_ram_mb = _Number(lambda size: -size.memory_mb)
+    usable_ram_mb = _Number(lambda size: -size.memory_mb)
     total_usable_disk_gb = _Number()
-    disk_mb_used = _Number(lambda flavor: 1024 * flavor.disk_gb)
-    free_disk_mb = _Number(lambda flavor: -1024 * flavor.disk_gb)
-    usable_disk_mb = _Number(lambda flavor: -1024 * flavor.disk_gb)
+    disk_mb_used = _Number(lambda size: 1024 * size.disk_gb)
+    free_disk_mb = _Number(lambda size: -1024 * size.disk_gb)
+    usable_disk_mb = _Number(lambda size: -1024 * size.disk_gb)
     cpu_allocation_ratio = _Number()
     ram_allocation_ratio = _Number()
     disk_allocation_ratio = _Number()
-    num_instances = _Number(lambda flavor: 1)
-    num_io_ops = _Number(lambda flavor: 1)
+    num_instances = _Number(lambda size: 1)
+    num_io_ops = _Number(lambda size: 1)
     failed_builds = _Number()
     hypervisor_version = _Number()
 
@@ -88,6 +88,25 @@ class Hosts:
         """The `(key, value)` pairs of each host's aggregates."""
         return self._facts(self.cluster.table.view("metadata", self.cluster.metadata))
 
+    @property
+    def traits(self) -> Facts:
+        """Each host's traits, as a sorted tuple."""
+        return self._facts(self.cluster.table.view("traits", lambda host: host.traits))
+
+    def resource(self, name: str) -> Floats:
+        """Returns what is free of a resource class. It is 0 on a host without the class."""
+        if name == "DISK_GB":
+            return self.usable_disk_mb / 1024
+        if name in ("VCPU", "MEMORY_MB"):
+            return self.usable_vcpus if name == "VCPU" else self.usable_ram_mb
+        if (columns := self.cluster.table.classes.get(name)) is None:
+            return np.zeros(len(self))
+        free: Floats = self.pick(columns[1])
+        if self.placed is None:
+            return free
+        counts, size = self.placed
+        return free - counts * dict(size.resources).get(name, 0)
+
     def fact(self, *path: str) -> Facts:
         """Returns each host's value at a path; see `facts.lookup`."""
         return self._facts(self.cluster.table.view(path, lambda host: facts.lookup(host, path)))
@@ -119,7 +138,7 @@ class Hosts:
         return self.among([row for row in rows if row is not None])
 
     def running(self, instances: Sequence[str]) -> Mask:
-        """Marks the hosts that run, or have a claim for, any of the instances."""
+        """Marks the hosts that list any of the instances, or hold room for one."""
         return self.among(self.cluster.rows_running(instances))
 
     def _facts(self, view: View) -> Facts:

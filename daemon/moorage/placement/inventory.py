@@ -1,147 +1,182 @@
-"""Stores the inventory, and applies the scheduler's plans."""
+"""Stores the hosts, aggregates and server groups, and the operator's switch for each host."""
 
-import bisect
 from collections.abc import Callable, Iterable, Sequence
 
 from oslo_config import cfg
 
 from moorage.agents.records import COMPUTE, Agent
 from moorage.agents.registry import Agents
-from moorage.db import history, tables
+from moorage.db import tables
 from moorage.db.store import Store
 from moorage.db.transaction import Transaction
 from moorage.placement.cluster import Cluster
+from moorage.placement.instance import Instance, KeptRequest
 from moorage.placement.policy import Policy
-from moorage.placement.records import Aggregate, Claim, Host, Inventory, ServerGroup
-from moorage.placement.request import Request
+from moorage.placement.records import USE_FIELDS, Aggregate, Host, HostSwitch, ServerGroup
 from moorage.placement.scheduler import Scheduler
-from moorage.records import Json, joined, plain
+from moorage.placement.size import MAX_CLASSES
+from moorage.records import Json, Name, Record, joined, parse, plain
 from moorage_rpc.exceptions import (
-    DecisionNotFound,
+    AggregateNotFound,
     HostInUse,
     HostNotFound,
-    MoorageError,
-    NoValidHost,
+    InvalidRequest,
+    ServerGroupConflict,
+    ServerGroupNotFound,
 )
 
-EVENT = "scheduler.select_destinations"
+
+class _NodeName(Record, frozen=True):
+    host: Name
+    hypervisor_hostname: Name | None = None
 
 
 class Placement:
-    """Changes the stored hosts, aggregates, groups and claims, which `cluster` follows."""
+    """Declares the records that `cluster` follows, and changes all but the instances."""
 
     def __init__(self, store: Store, conf: cfg.ConfigOpts, agents: Agents) -> None:
-        self._store = store
         self.scheduler = Scheduler(Policy(conf))
-        self.cluster = Cluster(conf)
+        self.cluster = cluster = Cluster(conf)
         self.aggregates = store.records(tables.aggregates, Aggregate)
         self.groups = store.records(tables.server_groups, ServerGroup)
+        self.requests = store.records(tables.requests, KeptRequest)
+        # Instances load before hosts, so that each host is then summed only once.
+        self.instances = store.records(tables.instances, Instance)
         self.hosts = store.records(tables.hosts, Host)
-        self.claims = store.records(tables.claims, Claim)
-        self.aggregates.observe(self.cluster.set_aggregate)
-        self.groups.observe(self.cluster.set_group)
-        self.hosts.observe(self.cluster.set_host)
-        self.claims.observe(self.cluster.set_claim)
-        self._groups_of = self.groups.multi_index(lambda group: set(group.members))
+        self._switches = store.records(tables.host_switches, HostSwitch)
+        self.aggregates.observe(cluster.set_aggregate)
+        self.groups.observe(cluster.set_group)
+        self.requests.observe(cluster.set_request)
+        self.instances.observe(cluster.set_instance)
+        self.hosts.observe(cluster.set_host)
+        self._switches.observe(cluster.set_switch)
         agents.records.observe(self._follow_agent)
+        agents.on_change(self._open_for_new_agent)
         self._group_checks: list[Callable[[list[ServerGroup]], None]] = []
 
     def on_stricter_groups(self, check: Callable[[list[ServerGroup]], None]) -> None:
         """Registers a check that may refuse a group's new policy, rules or members."""
         self._group_checks.append(check)
 
-    def update_inventory(self, tx: Transaction, inventory: Inventory) -> None:
-        for aggregate in inventory.aggregates:
+    def store_aggregates(self, tx: Transaction, aggregates: Iterable[Aggregate]) -> None:
+        for aggregate in aggregates:
             tx.put(self.aggregates, aggregate)
-        stricter = [g for g in inventory.server_groups if g.may_be_stricter(self.groups.get(g.id))]
-        for group in inventory.server_groups:
+
+    def delete_aggregates(self, tx: Transaction, names: Iterable[str]) -> None:
+        for name in dict.fromkeys(names):
+            if not self.aggregates.get(name):
+                raise AggregateNotFound(f"No aggregate is called {name}")
+            tx.delete(self.aggregates, name)
+
+    def store_groups(self, tx: Transaction, groups: Sequence[ServerGroup]) -> None:
+        stricter = [group for group in groups if group.may_be_stricter(self.groups.get(group.id))]
+        for group in groups:
             tx.put(self.groups, group)
         for check in self._group_checks if stricter else ():
             check(stricter)
-        dropped = [claim for host in inventory.hosts for claim in self._store_host(tx, host)]
-        for claim in dropped:
-            if rows := self.cluster.listing[claim.id]:  # it has migrated, and stays in its group
-                host = self.cluster.table.host(rows[0])
-                place = {"host": host.host, "nodename": host.nodename}
-                tx.update(self.claims, claim, **place, building=False, forced=True)
-            else:
-                tx.delete(self.claims, claim.id)
 
-    def _store_host(self, tx: Transaction, host: Host) -> list[Claim]:
-        """Stores a host's report, and returns the claims of the instances that have left it."""
-        old = self.hosts.get(host.id)
+    def delete_groups(self, tx: Transaction, uuids: Iterable[str]) -> None:
+        for uuid in dict.fromkeys(uuids):
+            if not (group := self.groups.get(uuid)):
+                raise ServerGroupNotFound(f"No server group is {uuid}")
+            if members := self.cluster.members(group):
+                raise ServerGroupConflict(
+                    f"The server group {uuid} has {len(members)} members, such as {min(members)}"
+                )
+            tx.delete(self.groups, uuid)
+
+    def store_host(self, tx: Transaction, host: Host) -> None:
+        known = self.cluster.table.classes.keys()
+        if host.resources and len(known | host.resources.keys()) > MAX_CLASSES:
+            raise InvalidRequest(
+                f"{host.host}: resources: a cloud may have at most {MAX_CLASSES} classes"
+            )
         tx.put(self.hosts, host)
-        claims = list(self.cluster.claims_on(host.id))
-        for claim in claims:
-            if claim.building:
-                tx.update(self.claims, claim, building=False)
-        gone = set(old.instances).difference(host.instances) if old and claims else ()
-        return [claim for claim in claims if claim.id in gone]
 
-    def list_hosts(self, limit: int | None, marker: tuple[str, str] | None) -> list[Json]:
-        ids, rows = self.cluster.table.by_name()
-        start = bisect.bisect_right(ids, joined(*marker)) if marker else 0
-        page = rows[start:][:limit].tolist()
-        return [plain(self.cluster.table.host(row)) | self.cluster.use(row) for row in page]
+    def update_hardware(self, tx: Transaction, records: Sequence[Json]) -> None:
+        """Adds hosts, or changes the fields that are given and keeps the rest."""
+        seen: dict[str, Json] = {}
+        for number, fields in enumerate(records):
+            where = f"hosts[{number}]"
+            if stated := [name for name in USE_FIELDS if fields.get(name) is not None]:
+                raise InvalidRequest(f"{where}: {stated[0]} belongs in a report: update_inventory")
+            fields = {name: value for name, value in fields.items() if name not in USE_FIELDS}
+            old = self._find_node(parse(fields, _NodeName, where), where)
+            merged = (plain(old) if old else {}) | fields
+            if old:
+                merged["hypervisor_hostname"] = old.nodename
+                if isinstance(totals := merged["resources"], dict):
+                    # A class that is still in use stays, with a total of 0, so that its use does.
+                    in_use = dict(self.cluster.used(self.cluster.table.row_of[old.id]).resources)
+                    merged["resources"] = dict.fromkeys(in_use, 0) | totals
+            host = parse(merged, Host, where)
+            if seen.setdefault(host.id, fields) != fields:
+                raise InvalidRequest(f"hosts has two different records for {host.host}")
+            self.store_host(tx, host)
+
+    def update_host(self, tx: Transaction, name: str, disabled: bool, reason: str | None) -> None:
+        """Sets the operator's switch. Enabling also clears `disabled` in the host's records."""
+        nodes = self.nodes(name)
+        old = self._switches.get(name)
+        if disabled:
+            new = HostSwitch(
+                name,
+                True,
+                reason or (old.reason if old else None),
+                bool(old and old.has_lost_agent),
+            )
+            if tx.put(self._switches, new) != old:
+                tx.notify("host.disabled", {"host": name, "reason": new.reason})
+        elif old or any(node.disabled for node in nodes):
+            tx.delete(self._switches, name)
+            for node in nodes:
+                tx.update(self.hosts, node, disabled=False, disabled_reason=None)
+            tx.notify("host.enabled", {"host": name, "reason": reason})
+
+    def keep_closed(self, tx: Transaction, agent: Agent) -> None:
+        """Keeps a host down although its dead compute agent is being deleted."""
+        if not agent.alive and self.cluster.by_host[agent.host]:
+            switch = self._switches.get(agent.host) or HostSwitch(agent.host)
+            tx.update(self._switches, switch, has_lost_agent=True)
+
+    def nodes(self, name: str) -> list[Host]:
+        if nodes := self.cluster.nodes(name):
+            return nodes
+        raise HostNotFound(f"No host is called {name}")
 
     def delete_hosts(self, tx: Transaction, names: Iterable[str]) -> None:
         for name in dict.fromkeys(names):
-            if not (rows := self.cluster.by_host[name]):
-                raise HostNotFound(f"No host is called {name}")
-            for row in rows:
-                self.delete_node(tx, self.cluster.table.ids[row])
+            for node in self.nodes(name):
+                self.delete_node(tx, node.id)
 
     def delete_node(self, tx: Transaction, host_id: str) -> None:
-        if claims := self.cluster.claims_on(host_id):
-            first = min(claims, key=lambda claim: claim.id)
-            raise HostInUse(f"{first.host} still has {len(claims)} claims, such as {first.id}")
+        name = self.hosts.by_id[host_id].host
+        if held := self.cluster.instances_on(host_id):
+            raise HostInUse(f"{name} still has {len(held)} instances, such as {min(held)}")
         tx.delete(self.hosts, host_id)
+        if not self.cluster.by_host[name]:
+            tx.delete(self._switches, name)
 
-    def select_destinations(self, tx: Transaction, request: Request) -> list[Json]:
-        uuids = request.spec.instance_uuids
-        try:
-            plan = self.scheduler.plan(self.cluster, request)
-        except MoorageError as error:
-            self._record_refusal(tx, uuids, {"reason": str(error)})
-            raise
-        steps = plan.steps
-        if refusal := plan.refusal:
-            why = {"reason": refusal.reason, "filter": refusal.filter, "filters": steps}
-            self._record_refusal(tx, uuids, why)
-            raise NoValidHost(refusal.reason)
-        for claim in plan.claims:
-            if choice := plan.choices.get(claim.id):
-                tx.put(self.claims, claim)
-                place = {"host": claim.host, "nodename": claim.nodename, "filters": steps}
-                tx.note("instance", claim.id, place | choice)
-        destinations = self.scheduler.destinations(self.cluster, request, plan)
-        tx.notify(f"{EVENT}.end", {"instance_uuids": uuids, "destinations": destinations})
-        return destinations
-
-    def release_instances(self, tx: Transaction, uuids: Sequence[str]) -> None:
-        released = set(uuids)
-        for uuid in released:
-            tx.delete(self.claims, uuid)
-        for group in {g.id: g for uuid in released for g in self._groups_of[uuid]}.values():
-            members = tuple(member for member in group.members if member not in released)
-            tx.update(self.groups, group, members=members)
-
-    def decisions(self, uuid: str) -> list[Json]:
-        if notes := history.notes(self._store.database.connection, "instance", uuid):
-            return notes
-        kept = history.DECISIONS_KEPT
-        raise DecisionNotFound(f"None of the last {kept:,} decisions is about {uuid}")
-
-    def _record_refusal(self, tx: Transaction, uuids: Sequence[str], why: Json) -> None:
-        def record() -> None:
-            cause = {"reason": why["reason"], "filter": why.get("filter")}
-            tx.notify(f"{EVENT}.error", {"instance_uuids": uuids, **cause})
-            for uuid in uuids:
-                tx.note("instance", uuid, why)
-
-        tx.even_if_refused(record)
+    def _find_node(self, name: _NodeName, where: str) -> Host | None:
+        """Finds a record's node. One that names none means the host's only node."""
+        nodes = self.cluster.nodes(name.host)
+        wanted = name.hypervisor_hostname or (nodes[0].nodename if len(nodes) == 1 else name.host)
+        found = self.hosts.get(joined(name.host, wanted))
+        if nodes and not (found or name.hypervisor_hostname):
+            raise InvalidRequest(
+                f"{where}: hypervisor_hostname is needed, since {name.host} has several nodes"
+            )
+        return found
 
     def _follow_agent(self, old: Agent | None, new: Agent | None) -> None:
         if (agent := new or old) and agent.agent_type == COMPUTE:
             is_closed = new is not None and not (new.alive and new.admin_state_up)
             self.cluster.set_closed(agent.host, is_closed)
+
+    def _open_for_new_agent(self, tx: Transaction, old: Agent | None, new: Agent) -> None:
+        switch = self._switches.get(new.host)
+        if switch and switch.has_lost_agent and new.agent_type == COMPUTE:
+            if switch.is_disabled:
+                tx.update(self._switches, switch, has_lost_agent=False)
+            else:
+                tx.delete(self._switches, switch.id)

@@ -5,9 +5,11 @@ from typing import Any
 
 from oslo_config import cfg
 
+from moorage.conf.explicit import is_set
 from moorage.conf.plugins import Plugins, is_built_in
 from moorage.placement import filters, weighers
 from moorage.placement.drivers import Driver
+from moorage.placement.filters.demands import ResourceClassFilter, TraitFilter
 from moorage.placement.nova_style import NovaFilter, NovaWeigher
 from moorage.placement.rules import Filter, Weigher, rules_in
 from moorage_rpc.exceptions import InvalidConfiguration, InvalidRequest
@@ -40,6 +42,14 @@ class Policy:
         self.enabled = self._filters(options.enabled_filters, _FILTERS)
         self.implied = self._filters(options.implied_filters, "[filter_scheduler] implied_filters")
         self.filters = self._with_implied(self.enabled)
+        self.has_own_list = is_set(conf, "enabled_filters", "filter_scheduler")
+        self.trait_filter, self.class_filter = TraitFilter(conf), ResourceClassFilter(conf)
+        # The built-in filters whose constraints a request can state.
+        self.on_demand = [
+            kind(conf).when_not_enabled()
+            for kind in filters.BUILT_IN.values()
+            if kind.hint_name or kind.constraints is not Filter.constraints
+        ]
         self.weigh_with(self._weighers(options.weight_classes))
 
     def weigh_with(self, chosen: list[Weigher]) -> None:

@@ -1,4 +1,4 @@
-"""The records of the inventory, and of the claims on it."""
+"""The records of the inventory."""
 
 import functools
 import ipaddress
@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec.structs import force_setattr
 
+from moorage.placement.size import BASIC_CLASSES, Size, check_name
 from moorage.records import Count, Json, Label, Name, Number, Positive, Record, joined
 
 Ratio = Annotated[float, msgspec.Meta(ge=0, le=1e6)]  # as in Nova, 0 means the default
@@ -15,11 +16,42 @@ Scalar = str | int | float | bool
 GroupPolicy = Literal["affinity", "anti-affinity", "soft-affinity", "soft-anti-affinity"]
 
 COUNTED_STATS = ("io_workload", "num_instances", "failed_builds")
+# The fields that make a host's record a report, and not only a description of its hardware.
+USE_FIELDS = (
+    *("vcpus_used", "memory_mb_used", "local_gb_used", "resources_used"),
+    *("disk_available_least", "instances"),
+)
+
+
+class _NotSent(tuple[str, ...]):
+    """The empty list of a record that has no `instances`."""
+
+
+_NOT_SENT = _NotSent()
+_OFTEN_ALIKE = ("cpu_info", "supported_instances", "stats", "hypervisor_type", "resources")
+_OFTEN_EMPTY = ("stats", "metrics", "resources", "resources_used")
+_EMPTY: Json = {}
+
+
+def states_use(fields: Mapping[str, Any]) -> bool:
+    """Says whether a host's record, as its author wrote it, states any use or instances."""
+    return any(fields.get(name) is not None for name in USE_FIELDS)
 
 
 @functools.lru_cache(maxsize=4096)
 def _shared(text: bytes) -> Any:
     return msgspec.json.decode(text)
+
+
+@functools.lru_cache(maxsize=4096)
+def _checked_traits(traits: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(sorted({check_name(name, "traits") for name in traits}))
+
+
+def use_fields(used: Size) -> Json:
+    """Gives an amount in use under the names that a host's record has for it."""
+    basic = {"vcpus_used": used.vcpus, "memory_mb_used": used.memory_mb}
+    return basic | {"local_gb_used": used.disk_gb, "resources_used": dict(used.resources)}
 
 
 def as_text(values: dict[str, Any]) -> dict[str, str]:
@@ -36,11 +68,14 @@ class Host(Record, frozen=True, forbid_unknown_fields=True):
     host: Name
     vcpus: Count
     memory_mb: Count
-    local_gb: Count
+    local_gb: Count | None  # None: its disk is not counted
     hypervisor_hostname: Name | None = None
     vcpus_used: Count = 0
     memory_mb_used: Count = 0
     local_gb_used: Count = 0
+    resources: dict[str, Count] = {}  # the total of each further class
+    resources_used: dict[str, Count] = {}
+    traits: tuple[str, ...] = ()
     disk_available_least: Annotated[int, msgspec.Meta(gt=-(2**40), lt=2**40)] | None = None
     cpu_allocation_ratio: Ratio | None = None
     ram_allocation_ratio: Ratio | None = None
@@ -53,8 +88,9 @@ class Host(Record, frozen=True, forbid_unknown_fields=True):
     stats: dict[str, Scalar] = {}
     metrics: dict[str, Number] = {}
     disabled: bool = False
+    disabled_reason: Label | None = None
     forced_down: bool = False
-    instances: tuple[Name, ...] = ()
+    instances: tuple[Name, ...] = _NOT_SENT
 
     def __post_init__(self) -> None:
         if self.hypervisor_hostname in (None, self.host):
@@ -68,9 +104,51 @@ class Host(Record, frozen=True, forbid_unknown_fields=True):
             text = str(self.stats.get(name, 0))
             if not (text.isdecimal() and len(text) < 13):
                 raise ValueError(f"stats.{name} is {text!r}, not a count")
+        if self.resources or self.resources_used or self.traits:
+            self._check_classes_and_traits()
         # Most hosts are alike in these. Sharing them halves the memory of a large cloud.
-        for name in ("cpu_info", "supported_instances", "stats", "hypervisor_type"):
-            force_setattr(self, name, _shared(msgspec.json.encode(getattr(self, name))))
+        for name in _OFTEN_ALIKE:
+            value = getattr(self, name)
+            force_setattr(self, name, _shared(msgspec.json.encode(value)) if value else value)
+        for name in _OFTEN_EMPTY:
+            if not getattr(self, name):
+                force_setattr(self, name, _EMPTY)
+
+    def _check_classes_and_traits(self) -> None:
+        for name in self.resources:
+            if check_name(name, "resources") in BASIC_CLASSES:
+                raise ValueError(f"resources: give {name} as vcpus, memory_mb or local_gb")
+        if unknown := [
+            n for n, used in self.resources_used.items() if used and n not in self.resources
+        ]:
+            raise ValueError(f"resources_used has {unknown[0][:300]}, which resources lacks")
+        force_setattr(self, "traits", _checked_traits(self.traits))
+
+    @property
+    def sends_instances(self) -> bool:
+        """Whether a record that has just arrived had `instances`. It is not stored."""
+        return self.instances is not _NOT_SENT
+
+    @property
+    def used(self) -> Size:
+        basic = self.vcpus_used, self.memory_mb_used, self.local_gb_used
+        return Size(*basic, tuple(sorted(self.resources_used.items())))
+
+    def without(self, uuid: str, size: Size) -> "Host":
+        """Returns the report that the node would send once an instance that it lists has left."""
+        left = self.used.growth_from(size)
+        stats, least = dict(self.stats), self.disk_available_least
+        if count := int(stats.get("num_instances", 0)):
+            stats["num_instances"] = str(count - 1)
+        return msgspec.structs.replace(
+            self,
+            **use_fields(left),
+            disk_available_least=None
+            if least is None
+            else least + self.local_gb_used - left.disk_gb,
+            stats=stats,
+            instances=tuple(each for each in self.instances if each != uuid),
+        )
 
     @property
     def nodename(self) -> str:
@@ -83,6 +161,15 @@ class Host(Record, frozen=True, forbid_unknown_fields=True):
     @property
     def id(self) -> str:
         return joined(self.host, self.nodename)
+
+
+class HostSwitch(Record, frozen=True, omit_defaults=True):
+    """What closes a host whatever it reports. The id is its name."""
+
+    id: str
+    is_disabled: bool = False  # by the operator
+    reason: str | None = None
+    has_lost_agent: bool = False  # its compute agent was deleted while it was dead
 
 
 class Aggregate(Record, frozen=True, forbid_unknown_fields=True):
@@ -104,10 +191,13 @@ class GroupRules(Record, frozen=True, forbid_unknown_fields=True, omit_defaults=
     """The parameters of a server group's policy."""
 
     max_server_per_host: Positive = 1
+    scope: Name | None = (
+        None  # a key of aggregates' metadata; hosts that share a value count as one
+    )
 
 
 class ServerGroup(Record, frozen=True, forbid_unknown_fields=True):
-    """A server group. `members` are the declared ones; placed ones are known by their claims."""
+    """A server group. `members` are the declared ones; others name it in their records."""
 
     uuid: Name
     policy: GroupPolicy
@@ -125,14 +215,24 @@ class ServerGroup(Record, frozen=True, forbid_unknown_fields=True):
             return True
         return not set(self.members) <= set(old.members)
 
-    def breach(self, hosts: Mapping[str, int]) -> str | None:
-        """Describes how the members break the policy, given their number on each host."""
-        if self.policy == "affinity" and len(hosts) > 1:
-            return f"the affinity group {self.id} is on {', '.join(sorted(hosts))}"
-        for host, count in hosts.items() if self.policy == "anti-affinity" else ():
-            if count > self.rules.max_server_per_host:
-                return f"the anti-affinity group {self.id} has {count} members on {host}"
-        return None
+
+class DescribedInstance(Record, frozen=True, forbid_unknown_fields=True):
+    """A running instance that moorage did not place."""
+
+    uuid: Name
+    host: Name
+    vcpus: Count
+    memory_mb: Count
+    root_gb: Count
+    nodename: Name | None = None
+    availability_zone: Label | None = None
+    project_id: Label | None = None
+    extra_specs: dict[str, Scalar] = {}
+    movable: bool = True
+
+    @property
+    def id(self) -> str:
+        return self.uuid
 
 
 class Inventory(Record, frozen=True, forbid_unknown_fields=True):
@@ -141,6 +241,7 @@ class Inventory(Record, frozen=True, forbid_unknown_fields=True):
     hosts: list[Host] = []
     aggregates: list[Aggregate] = []
     server_groups: list[ServerGroup] = []
+    instances: list[DescribedInstance] = []
 
     def __post_init__(self) -> None:
         for kind in self.__struct_fields__:
@@ -149,23 +250,3 @@ class Inventory(Record, frozen=True, forbid_unknown_fields=True):
                 if seen.setdefault(record.id, record) != record:
                     name = "/".join(dict.fromkeys(record.id.split("\t")))
                     raise ValueError(f"{kind} has two different records for {name}")
-
-
-class Claim(Record, frozen=True, omit_defaults=True):
-    """The resources reserved on a node for one instance, whose uuid is the id."""
-
-    id: str
-    host: str
-    nodename: str
-    vcpus: int
-    memory_mb: int
-    disk_gb: int
-    group: str | None = None
-    building: bool = True  # counts as an I/O operation until the host next reports
-    alternates: tuple[str, ...] = ()
-    image_properties: tuple[tuple[str, str], ...] = ()
-    forced: bool = False  # it skipped the filters, so it may break limits and policies
-
-    @property
-    def host_id(self) -> str:
-        return joined(self.host, self.nodename)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from moorage.placement.hosts import Hosts, Mask
+from moorage.placement.hosts import Mask
 from moorage.placement.rules import Filter
 from moorage.placement.search import Search
 from moorage.placement.table import Rows
@@ -45,7 +45,7 @@ def explain_refusal(search: Search, wanted: int) -> Refusal:
 
 def _nearest_misses(search: Search) -> list[str]:
     """Describes the hosts that fail the fewest filters, taking the closest for each filter."""
-    untouched, filters = Hosts(search.cluster), search.all_filters
+    untouched, filters = search.all_hosts, search.all_filters
     filled = search.hosts(np.arange(len(untouched))) if search.placed else untouched
     present = untouched.pick(search.cluster.table.present)
     failures = np.where(present, 0, len(filters) + 1)
@@ -56,6 +56,8 @@ def _nearest_misses(search: Search) -> list[str]:
             masks[each] = mask
             failures += ~mask
     nearest = failures == max(1, failures.min())
+    if search.last_filter in masks and (removed := present & ~masks[search.last_filter]).any():
+        nearest |= removed & (failures == failures[removed].min())  # so that it is explained too
     order = sorted(masks, key=lambda each: each is not search.last_filter)
     closest = [_closest(search, each, (nearest & ~masks[each]).nonzero()[0]) for each in order]
     rows = dict.fromkeys(itertools.chain.from_iterable(itertools.zip_longest(*closest)))

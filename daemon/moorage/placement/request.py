@@ -5,10 +5,12 @@ from typing import Annotated, Any, Self
 
 import msgspec
 import numpy as np
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 from numpy.typing import NDArray
 
+from moorage.placement.demand import Demand, read_demand
 from moorage.placement.records import GroupPolicy, Scalar, as_text
+from moorage.placement.size import Size
 from moorage.records import Count, Json, Label, Name, Record
 from moorage_rpc.exceptions import InvalidRequest
 
@@ -45,6 +47,16 @@ class Flavor(Record, frozen=True):
         """The disk that a claim takes. As in Nova, swap must fit but is not claimed."""
         return self.root_gb + self.ephemeral_gb
 
+    def shrinks(self, old: "Flavor") -> str | None:
+        """Names a disk that is smaller than in the old flavor."""
+        disks = ("root_gb", "ephemeral_gb")
+        return next((name for name in disks if getattr(self, name) < getattr(old, name)), None)
+
+    @property
+    def size(self) -> Size:
+        """The flavor's own figures, before its extra specs are read."""
+        return Size(self.vcpus, self.memory_mb, self.root_gb + self.ephemeral_gb)
+
 
 class Image(Record, frozen=True):
     """An instance's image. Old property names are translated to Nova's current ones."""
@@ -68,6 +80,7 @@ class InstanceProperties(Record, frozen=True):
     availability_zone: str | None = None
     numa_topology: Any = None
     pci_requests: Any = None
+    movable: bool = True  # whether plans and evacuations may move them
 
 
 class RequestSpec(Record, frozen=True):
@@ -79,6 +92,9 @@ class RequestSpec(Record, frozen=True):
     image: Image | None = None
     numa_topology: Any = None
     pci_requests: Any = None
+    # Nova has these two here, and not in `instance_properties` and `filter_properties`.
+    availability_zone: str | None = None
+    scheduler_hints: Json | None = None
 
     def __post_init__(self) -> None:
         count = len(self.instance_uuids)
@@ -129,6 +145,7 @@ class GroupSpec(Record, frozen=True):
     max_per_host: int = 1
     member_ids: Collection[str] = ()
     hosts: Collection[str] = ()  # the group's hosts, if the caller knows them
+    scope: str | None = None
 
 
 class Group(msgspec.Struct, frozen=True):
@@ -138,8 +155,13 @@ class Group(msgspec.Struct, frozen=True):
     policy: GroupPolicy
     max_per_host: int
     member_ids: Collection[str]
-    members: NDArray[np.float64]  # how many run on the host of each row; see `Hosts.pick`
+    # For each row, how many are on its host or, with a scope, in its domain. See `Hosts.pick`.
+    members: NDArray[np.float64]
     is_placed: bool  # whether any member has a host
+    scope: str | None = None
+    domains: NDArray[np.intp] | None = None  # for each row, a code for its value of the scope
+    no_domain: int = -1  # the code of the hosts that have no value, or several
+    has_member_in_transit: bool = False  # one is moving between two hosts or domains
 
 
 class Request(msgspec.Struct, frozen=True):
@@ -152,6 +174,7 @@ class Request(msgspec.Struct, frozen=True):
     owner: InstanceProperties
     hints: Json
     instance_uuid: str
+    demand: Demand
     requested_host: str | None = None  # unlike a forced host, it must pass the filters
     requested_node: str | None = None
     is_rebuild: bool = False  # the instance stays on its host, and only its image changes
@@ -162,12 +185,27 @@ class Request(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(
-        cls, spec: RequestSpec, properties: FilterProperties | None = None, **fields: Any
+        cls,
+        spec: RequestSpec,
+        properties: FilterProperties | None = None,
+        demand: Demand | None = None,
+        **fields: Any,
     ) -> Self:
-        properties = properties or _NO_PROPERTIES
+        properties, flavor = properties or _NO_PROPERTIES, spec.instance_type
         image, owner = spec.image or _NO_IMAGE, spec.instance_properties or _NO_OWNER
         hints, first = properties.scheduler_hints or {}, spec.instance_uuids[0]
-        return cls(spec, properties, spec.instance_type, image, owner, hints, first, **fields)
+        if zone := spec.availability_zone:
+            if (owner.availability_zone or zone) != zone:
+                raise InvalidRequest("availability_zone differs from that in instance_properties")
+            owner = replace(owner, availability_zone=zone)
+        if more := spec.scheduler_hints:
+            if twice := [name for name, hint in more.items() if hints.get(name, hint) != hint]:
+                raise InvalidRequest(
+                    f"scheduler_hints.{twice[0]} differs from that in filter_properties"
+                )
+            hints = hints | more
+        demand = demand or read_demand(flavor.size, flavor.extra_specs, image.properties)
+        return cls(spec, properties, flavor, image, owner, hints, first, demand, **fields)
 
     @property
     def is_forced(self) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from oslo_config import cfg
 
-from moorage.placement.cluster import Numbers
+from moorage.placement.cluster import Cluster, Numbers
 from moorage.placement.hosts import Floats, Hosts, Mask
 from moorage.placement.request import Request
 from moorage_rpc.exceptions import InvalidConfiguration
@@ -39,10 +39,20 @@ class Filter(Rule):
     is_slow = False
     #: Whether it also judges Nova's rebuilds, which keep the host and change only the image.
     runs_on_rebuild = False
+    #: The scheduler hint that it reads, if any.
+    hint_name: ClassVar[str | None] = None
 
     def __call__(self, hosts: Hosts, request: Request) -> Mask | None:
         """Returns a mask of the hosts that pass, or None if the filter does not apply."""
         raise NotImplementedError
+
+    def constraints(self, cluster: Cluster, request: Request) -> list[str]:
+        """Names the hints, extra specs or properties in the request that are meant for it."""
+        return [name] if (name := self.hint_name) and request.hints.get(name) else []
+
+    def when_not_enabled(self) -> "Filter":
+        """Returns the filter to run for those constraints while `enabled_filters` is unset."""
+        return self
 
     def may_pass_again(self, request: Request) -> bool:
         """Says whether a refused host could pass after getting more of these instances."""

@@ -2,29 +2,31 @@
 
 import dataclasses
 import functools
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from moorage import plugin_calls
-from moorage.placement import filters as built_in
 from moorage.placement.cluster import Cluster
-from moorage.placement.filters import named
 from moorage.placement.filters.resources import ResourceFilter
-from moorage.placement.hosts import Hosts
-from moorage.placement.policy import BUILT_IN_WEIGHERS, Policy
-from moorage.placement.records import Claim, Host
+from moorage.placement.hosts import Hosts, Placed
+from moorage.placement.instance import Instance, KeptRequest
+from moorage.placement.policy import Policy
 from moorage.placement.refusal import Refusal, explain_refusal
-from moorage.placement.request import MAX_INSTANCES_TIMES_HOSTS, GroupSpec, Request
+from moorage.placement.repeats import holding
+from moorage.placement.request import MAX_INSTANCES_TIMES_HOSTS, Request
+from moorage.placement.requirements import Requirements
 from moorage.placement.rules import Filter
 from moorage.placement.search import Search
 from moorage.placement.unsupported import refuse_unsupported
 from moorage.placement.weighers import ImagePropertiesWeigher
 from moorage.records import Json
-from moorage_rpc.exceptions import InvalidRequest, ServerGroupNotFound
+from moorage_rpc.exceptions import InvalidRequest
 
-# Each resource's name in a claim, in a host's record, as a ratio and in `limits`.
+T = TypeVar("T")
+
+# Each resource's name in a `Size`, in a host's record, as a ratio and in `limits`.
 RESOURCES = (
     ("memory_mb", "memory_mb", "ram_allocation_ratio", "memory_mb"),
     ("vcpus", "vcpus", "cpu_allocation_ratio", "vcpu"),
@@ -37,10 +39,11 @@ class Plan:
     """The outcome of a request: a claim for each instance, or else a refusal."""
 
     search: Search | None  # None if no instance needed a host
-    claims: list[Claim]  # one for each instance, old or new; empty if refused
+    claims: list[Instance]  # one for each instance, old or new; empty if refused
     choices: dict[str, Json]  # for each new claim, why its host won
     wanted: int = 0
     problem: str | None = None  # the reason for a refusal that no filter caused
+    request: KeptRequest | None = None  # what the new claims keep
 
     @functools.cached_property
     def refusal(self) -> Refusal | None:
@@ -60,11 +63,12 @@ class Scheduler:
     """Decides moorage's own requests and Nova's. `filters` replaces the policy's filters."""
 
     def __init__(self, policy: Policy, filters: Sequence[Filter] | None = None) -> None:
-        self.policy, self.filters = policy, policy.filters if filters is None else filters
+        self.policy, self.requirements = policy, Requirements(policy, filters)
+        self.filters = self.requirements.filters
 
     def plan(self, cluster: Cluster, request: Request) -> Plan:
-        """Finds hosts for all instances or for none. An instance with a claim keeps its host."""
-        if not (plugins := self.policy.plugins(self._configured(request))):
+        """Finds hosts for all instances or for none. An instance that holds a host keeps it."""
+        if not self.policy.plugins(self.requirements.configured(request)):
             return self._plan(cluster, request)
 
         def plan_and_explain() -> Plan:
@@ -72,7 +76,12 @@ class Scheduler:
             _ = plan.refusal  # this asks the filters too
             return plan
 
-        return plugin_calls.in_time(" or ".join(plugins), plan_and_explain)
+        return self.in_time(request, plan_and_explain)
+
+    def in_time(self, request: Request, decide: Callable[[], T]) -> T:
+        """Makes a decision, and gives up if a plug-in that the request runs takes too long."""
+        plugins = self.policy.plugins(self.requirements.configured(request))
+        return plugin_calls.in_time(" or ".join(plugins), decide) if plugins else decide()
 
     def _plan(self, cluster: Cluster, request: Request) -> Plan:
         uuids, properties = request.spec.instance_uuids, request.properties
@@ -81,69 +90,50 @@ class Scheduler:
                 f"{len(uuids):,} instances times {len(cluster):,} hosts is past the limit of "
                 f"10^8 ({MAX_INSTANCES_TIMES_HOSTS:,})"
             )
-        claims = {uuid: claim for uuid in uuids if (claim := cluster.claims.get(uuid))}
-        moving = [uuid for uuid, c in claims.items() if properties.excludes(c.host, c.nodename)]
-        for uuid in moving:
-            del claims[uuid]
-        wanted = [uuid for uuid in uuids if uuid not in claims]
         refuse_unsupported(request)
-        group = self._group_of(cluster, request)
-        if not wanted:
+        group, limits = self.requirements.groups_for(cluster, request)
+        claims = holding(cluster, request, self.policy.default_zone)
+        if not (wanted := [uuid for uuid in uuids if uuid not in claims]):
             return Plan(None, list(claims.values()), {})
         if properties.retry and properties.retry.num_attempts > self.policy.max_attempts:
             problem = f"retry.num_attempts exceeds max_attempts ({self.policy.max_attempts})."
             return Plan(None, [], {}, problem=problem)
-        filters = self._filters_for(request, (), is_move=bool(moving))
+        is_move = bool(properties.retry) and any(uuid in cluster.instances for uuid in wanted)
+        filters = self.requirements.filters_for(cluster, request, limits, is_move)
         search = Search(cluster, request, filters, self.policy.active_weighers, wanted, group)
-        new, choices = self._place(search, wanted)
+        kept = KeptRequest.of(request)
+        new, choices = self._place(search, wanted, kept.id)
         claims |= new
-        return Plan(search, [claims[u] for u in uuids] if new else [], choices, len(wanted))
+        in_order = [claims[uuid] for uuid in uuids] if new else []
+        return Plan(search, in_order, choices, len(wanted), request=kept)
 
-    def search(self, cluster: Cluster, request: Request, limits: Sequence[Filter] = ()) -> Search:
+    def search(
+        self,
+        cluster: Cluster,
+        request: Request,
+        limits: Sequence[Filter] = (),
+        vacated: Placed | None = None,
+    ) -> Search:
         """Finds the candidates for the request's first instance, as if it had no claim."""
         refuse_unsupported(request)
-        filters, group = self._filters_for(request, limits), self._group_of(cluster, request)
-        uuids = request.spec.instance_uuids
-        return Search(cluster, request, filters, self.policy.active_weighers, uuids, group)
+        group, of_groups = self.requirements.groups_for(cluster, request)
+        filters = self.requirements.filters_for(cluster, request, [*limits, *of_groups])
+        uuids, weighers = request.spec.instance_uuids, self.policy.active_weighers
+        return Search(cluster, request, filters, weighers, uuids, group, vacated)
 
     def choose(self, search: Search) -> tuple[int, Json]:
         """Returns the index of the winning candidate, and the reasons why it won."""
         scores = search.scores
         index = self.policy.driver.choose(scores)
         weights = {"weight": scores.weight(index), "weighers": scores.shares(index)}
-        return index, {"candidates": len(scores), **weights}
-
-    def _filters_for(
-        self, request: Request, limits: Sequence[Filter], is_move: bool = False
-    ) -> Sequence[Filter]:
-        first, chosen = [*limits, *named.limits_of(request)], self._configured(request)
-        if request.is_rebuild:
-            chosen = [each for each in chosen if each.runs_on_rebuild]
-        elif request.is_forced:
-            chosen = []
-        if is_move and not any(each.name == "RetryFilter" for each in chosen):
-            first += self.policy.named(["RetryFilter"])
-        return [*first, *chosen] if first else chosen
-
-    def _group_of(self, cluster: Cluster, request: Request) -> GroupSpec | None:
-        """Returns the request's group. Refuses a stored one whose policy nothing enforces."""
-        if request.group_spec or not (group_id := request.hint("group")):
-            return request.group_spec
-        if not (group := cluster.groups.get(group_id)):
-            raise ServerGroupNotFound(f"scheduler_hints.group: no server group is {group_id}")
-        in_use = (*self._configured(request), *self.policy.active_weighers)
-        if all(rule.enforces != group.policy for rule in in_use):
-            rules = (*built_in.BUILT_IN.values(), *BUILT_IN_WEIGHERS.values())
-            needed = next(rule.__name__ for rule in rules if rule.enforces == group.policy)
-            raise InvalidRequest(
-                f"Server group {group_id} has the policy {group.policy}, but {needed} is not in use"
-            )
-        limit = group.rules.max_server_per_host
-        return GroupSpec(group.uuid, group.policy, limit, cluster.members(group))
+        passed_over = {"chosen_last": len(search.reserve)} if len(search.reserve) else {}
+        return index, {"candidates": len(scores), **weights, **passed_over}
 
     def destinations(self, cluster: Cluster, request: Request, plan: Plan) -> list[Json]:
         """Builds the reply to `select_destinations`."""
-        overridden = _overridden_ratios(self._filters_for(request, ()))
+        overridden = _overridden_ratios(
+            () if request.is_forced else self.requirements.configured(request)
+        )
         described: dict[str, Json] = {}
 
         def describe(host_id: str) -> Json:
@@ -161,11 +151,9 @@ class Scheduler:
         row = cluster.table.row_of[host_id]
         return dict(_describe(cluster, row, _overridden_ratios(self.filters))["limits"])
 
-    def _configured(self, request: Request) -> Sequence[Filter]:
-        names = request.properties.filter_class_names
-        return self.filters if names is None else self.policy.own_filters(names)
-
-    def _place(self, search: Search, wanted: list[str]) -> tuple[dict[str, Claim], dict[str, Json]]:
+    def _place(
+        self, search: Search, wanted: list[str], request_id: str
+    ) -> tuple[dict[str, Instance], dict[str, Json]]:
         request, table = search.request, search.cluster.table
         rows: list[int] = []
         choices: dict[str, Json] = {}
@@ -177,24 +165,20 @@ class Scheduler:
             if len(wanted) > 1:
                 search.place(index)
 
-        scores = search.scores
-        taken = np.isin(scores.rows, rows).nonzero()[0] if len(wanted) > 1 else [index]
-        spare = scores.best(self.policy.max_attempts - 1, without=taken) if len(scores) else []
-        alternates = tuple(table.ids[scores.rows[each]] for each in spare)
-        fields = {"alternates": alternates, "image_properties": self._image_to_keep(request)}
-        hosts = zip(wanted, map(table.host, rows), strict=True)
-        return {uuid: claim_for(uuid, host, request, **fields) for uuid, host in hosts}, choices
+        spare = search.runners_up(self.policy.max_attempts - 1, taken=rows)
+        claim = functools.partial(
+            Instance.claim,
+            request=request,
+            request_id=request_id,
+            alternates=tuple(table.ids[row] for row in spare),
+            image_properties=self._image_to_keep(request),
+        )
+        return {u: claim(u, table.host(row)) for u, row in zip(wanted, rows, strict=True)}, choices
 
     def _image_to_keep(self, request: Request) -> tuple[tuple[str, str], ...]:
         properties, reader = request.image.properties, ImagePropertiesWeigher
         is_read = properties and any(isinstance(w, reader) for w in self.policy.active_weighers)
         return tuple(properties.items()) if is_read else ()
-
-
-def claim_for(uuid: str, host: Host, request: Request, **fields: Any) -> Claim:
-    flavor, group = request.flavor, request.group.uuid if request.group else None
-    size = flavor.vcpus, flavor.memory_mb, flavor.disk_gb
-    return Claim(uuid, host.host, host.nodename, *size, group, forced=request.is_forced, **fields)
 
 
 def _overridden_ratios(filters: Sequence[Filter]) -> set[str]:
@@ -208,5 +192,5 @@ def _describe(cluster: Cluster, row: int, overridden: Collection[str]) -> Json:
         ratio = getattr(numbers, ratio_name)
         if ratio_name in overridden:
             ratio = np.ravel(Hosts(cluster, np.array([row])).overridden(ratio_name, ratio)).item()
-        limits[limit] = getattr(host, total) * ratio
+        limits[limit] = None if (amount := getattr(host, total)) is None else amount * ratio
     return {"host": host.host, "nodename": host.nodename, "limits": limits}

@@ -1,14 +1,15 @@
 """Runs one request through the filters and weighers, instance by instance."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
 from moorage import deadlines
+from moorage.placement import groups
 from moorage.placement.cluster import Cluster
-from moorage.placement.hosts import Hosts, Mask
-from moorage.placement.request import Group, GroupSpec, Request
+from moorage.placement.hosts import Hosts, Mask, Placed
+from moorage.placement.request import GroupSpec, Request
 from moorage.placement.rules import Filter, Weigher
 from moorage.placement.scores import Scores
 from moorage.placement.table import Rows
@@ -16,9 +17,15 @@ from moorage.records import Json
 
 Step = tuple[str, int, int]  # a filter's name, and the hosts before and after it
 
+_NO_ROWS = np.empty(0, np.intp)
+
 
 class Search:
-    """The candidates for the instances `uuids`. It never changes the cluster."""
+    """The candidates for the instances `uuids`. It never changes the cluster.
+
+    A host that has a resource class which the request does not use is chosen last. Such hosts wait
+    in `reserve` until no other is left. `vacated` is room that counts as free, for a resize.
+    """
 
     def __init__(
         self,
@@ -28,6 +35,7 @@ class Search:
         weighers: Sequence[Weigher],
         uuids: Sequence[str],
         group: GroupSpec | None,
+        vacated: Placed | None = None,
     ) -> None:
         self.cluster, self.all_filters, self._weighers = cluster, filters, weighers
         self._uuids, self._siblings = iter(uuids), dict(request.siblings)
@@ -35,21 +43,50 @@ class Search:
             request,
             instance_uuid=next(self._uuids),
             siblings=self._siblings,
-            group=group and _locate(group, cluster, uuids, request.siblings),
+            group=group and groups.locate(group, cluster, uuids, request.siblings),
         )
         self.placed: dict[int, int] = {}  # how many instances, by row
         self.filters: list[Filter] = []  # those that apply to this request
-        hosts = Hosts(cluster)
-        self.steps, rows = self._filter(hosts, hosts.pick(cluster.table.present))
+        self._vacated = vacated
+        self.all_hosts = hosts = Hosts(cluster, placed=vacated)
+        self.steps, passing = self._filter(hosts, hosts.pick(cluster.table.present))
         self.last_filter = self.filters[-1] if self.filters else None
         self.repeated = [each for each in self.filters if not each.once_per_request]
-        self.scores = Scores(Hosts(cluster, rows), request, weighers)
+        self.reserve: Rows = _NO_ROWS
+        if cluster.table.classes:
+            is_last = hosts.pick(cluster.table.class_counts) > len(request.demand.size.resources)
+            if is_last.any() and (first := passing & ~is_last).any():
+                passing, self.reserve = first, (passing & is_last).nonzero()[0]
+        self.scores = self._score(passing.nonzero()[0])
+
+    @property
+    def candidates(self) -> Rows:
+        """The rows of all hosts that pass, the reserve included."""
+        return np.concatenate([self.scores.rows, self.reserve])
+
+    def reserve_scores(self) -> Scores:
+        return self._score(self._still_passing(self.reserve) if self.placed else self.reserve)
+
+    def runners_up(self, count: int, taken: Collection[int]) -> list[int]:
+        """Returns the rows of the best candidates, apart from the rows that are taken."""
+        scores, rows = self.scores, []
+        if len(scores) and count:
+            if len(taken) > 1:
+                without = np.isin(scores.rows, list(taken)).nonzero()[0]
+            else:
+                without = (scores.rows == min(taken)).nonzero()[0]
+            rows = scores.rows[scores.best(count, without)].tolist()
+        if len(rows) < count and len(self.reserve) and len(scores := self.reserve_scores()):
+            rows += scores.rows[scores.best(count - len(rows))].tolist()
+        return rows
 
     def view_steps(self) -> list[Json]:
         return [{"name": n, "before": before, "after": after} for n, before, after in self.steps]
 
     def hosts(self, rows: Rows) -> Hosts:
         """Returns some hosts as they would be with the instances placed so far."""
+        if self._vacated:
+            return Hosts(self.cluster, rows, (self._vacated[0].take(rows), self._vacated[1]))
         if not self.placed:
             return Hosts(self.cluster, rows)
         if len(rows) == 1:
@@ -58,7 +95,7 @@ class Search:
             counts = np.zeros(len(self.cluster.table.records))
             counts[list(self.placed)] = list(self.placed.values())
             counts = counts.take(rows)
-        return Hosts(self.cluster, rows, (counts, self.request.flavor))
+        return Hosts(self.cluster, rows, (counts, self.request.demand.size))
 
     def place(self, index: int) -> None:
         """Puts an instance on a candidate, and rechecks the hosts that this may affect."""
@@ -69,23 +106,25 @@ class Search:
         host, group = self.cluster.table.host(row).host, self.request.group
         self._siblings[self.request.instance_uuid] = host
         if group:
-            nodes = self.cluster.by_host[host]
-            group.members[list(nodes)] += 1
-            changes_others |= len(nodes) > 1 or not group.is_placed
-            group = replace(group, is_placed=True)
+            group, affects_others = groups.join(group, self.cluster, row)
+            changes_others |= affects_others
         next_uuid = next(self._uuids, self.request.instance_uuid)
         self.request = replace(self.request, instance_uuid=next_uuid, group=group)
         if changes_others:
-            self._recheck_all()
+            self.scores = self._score(self._still_passing(self.scores.rows))
         else:
             self._recheck_one(index)
+        if not len(self.scores) and len(self.reserve):
+            self.scores, self.reserve = self.reserve_scores(), _NO_ROWS
 
-    def _recheck_all(self) -> None:
-        rows = self.scores.rows
+    def _score(self, rows: Rows) -> Scores:
+        return Scores(self.hosts(rows), self.request, self._weighers)
+
+    def _still_passing(self, rows: Rows) -> Rows:
         for each in self.repeated:
             if len(rows) and (mask := each(self.hosts(rows), self.request)) is not None:
                 rows, self.last_filter = rows[mask], each
-        self.scores = Scores(self.hosts(rows), self.request, self._weighers)
+        return rows
 
     def _recheck_one(self, index: int) -> None:
         host = self.hosts(self.scores.rows[index : index + 1])
@@ -96,7 +135,7 @@ class Search:
                 return
         self.scores.weigh_again(index, host, self.request)
 
-    def _filter(self, hosts: Hosts, left: Mask) -> tuple[list[Step], Rows]:
+    def _filter(self, hosts: Hosts, left: Mask) -> tuple[list[Step], Mask]:
         steps: list[Step] = []
         count = len(self.cluster)
         for each in self.all_filters:
@@ -110,7 +149,7 @@ class Search:
                 left = left & mask
                 count = int(np.count_nonzero(left))
             steps.append((each.name, before, count))
-        return steps, left.nonzero()[0]
+        return steps, left
 
     def verdict(self, rule: Filter, hosts: Hosts, wanted: Mask) -> Mask | None:
         """Returns a filter's mask over the whole table. A slow filter sees only `wanted`."""
@@ -122,17 +161,3 @@ class Search:
         mask = np.ones(len(hosts), bool)
         mask[rows] = verdicts
         return mask
-
-
-def _locate(
-    group: GroupSpec, cluster: Cluster, uuids: Sequence[str], siblings: Mapping[str, str]
-) -> Group:
-    """Counts the group's members on each host, leaving out the instances being placed."""
-    others = set(group.member_ids).difference(uuids, siblings)
-    rows = [*cluster.rows_running(others), *cluster.by_host.of(siblings.values())]
-    if group.policy == "affinity":  # Nova's list also has the host of an instance that moves
-        rows += cluster.by_host.of(group.hosts)
-    members = np.zeros(len(cluster.table.records))
-    np.add.at(members, rows, 1)
-    is_placed = bool(rows or group.hosts)
-    return Group(group.uuid, group.policy, group.max_per_host, group.member_ids, members, is_placed)

@@ -12,11 +12,12 @@ import msgspec
 import numpy as np
 from oslo_config import cfg
 
-from moorage.placement.cluster import Cluster
+from moorage.placement.described import cluster_of
 from moorage.placement.filters.resources import ResourceFilter
 from moorage.placement.hosts import Floats, Hosts
+from moorage.placement.instance import Instance
 from moorage.placement.policy import Policy
-from moorage.placement.records import Claim, Inventory
+from moorage.placement.records import Inventory
 from moorage.placement.request import Flavor, Request, RequestSpec
 from moorage.placement.scheduler import Scheduler
 from moorage.records import Json
@@ -32,6 +33,7 @@ class Vm(NamedTuple):
     vcpus: int
     memory_mb: int
     root_gb: int = 0
+    extra_specs: tuple[tuple[str, str], ...] = ()  # its resource classes and traits
 
 
 class Sample(NamedTuple):
@@ -79,7 +81,7 @@ class Simulation:
 
     def __init__(self, conf: cfg.ConfigOpts, inventory: Inventory) -> None:
         self._scheduler = Scheduler(Policy(conf))
-        self._cluster = Cluster.of(conf, inventory)
+        self._cluster = cluster_of(conf, inventory)
         self._bound = LowerBound(Hosts(self._cluster), self._scheduler.policy)
         self._departures: list[tuple[float, str]] = []  # a heap
         self._ids = (f"trace-vm-{number}" for number in itertools.count(1))
@@ -96,13 +98,13 @@ class Simulation:
             self._release_until(now)
             for claim in [claim for vm in arrivals if (claim := self._place(vm))]:
                 # The host's next report would end the build.
-                self._cluster.set_claim(claim, msgspec.structs.replace(claim, building=False))
+                self._cluster.set_instance(claim, msgspec.structs.replace(claim, building=False))
             self._release_until(now)
             self._sample(now)
         return self._outcome
 
-    def _place(self, vm: Vm) -> Claim | None:
-        flavor = Flavor(vcpus=vm.vcpus, memory_mb=vm.memory_mb, root_gb=vm.root_gb)
+    def _place(self, vm: Vm) -> Instance | None:
+        flavor = Flavor(vm.vcpus, vm.memory_mb, vm.root_gb, extra_specs=dict(vm.extra_specs))
         spec = RequestSpec(instance_uuids=[next(self._ids)], instance_type=flavor)
         plan = self._scheduler.plan(self._cluster, Request.of(spec))
         if not plan.claims:
@@ -111,7 +113,7 @@ class Simulation:
             self._outcome.refused_by[last.name if last else "no hosts"] += 1
             return None
         [claim] = plan.claims
-        self._cluster.set_claim(None, claim)
+        self._cluster.set_instance(None, claim)
         self._count(claim, 1)
         heapq.heappush(self._departures, (vm.deleted_s, claim.id))
         self._outcome.placed += 1
@@ -119,14 +121,14 @@ class Simulation:
 
     def _release_until(self, time_s: float) -> None:
         while self._departures and self._departures[0][0] <= time_s:
-            claim = self._cluster.claims[heapq.heappop(self._departures)[1]]
-            self._cluster.set_claim(claim, None)
+            claim = self._cluster.instances[heapq.heappop(self._departures)[1]]
+            self._cluster.set_instance(claim, None)
             self._count(claim, -1)
 
-    def _count(self, claim: Claim, sign: int) -> None:
+    def _count(self, claim: Instance, sign: int) -> None:
         host_id, table = claim.host_id, self._cluster.table
-        self._vcpus += sign * claim.vcpus
-        self._memory_mb += sign * claim.memory_mb
+        self._vcpus += sign * claim.size.vcpus
+        self._memory_mb += sign * claim.size.memory_mb
         before = self._vms_on.pop(host_id, 0)
         if after := before + sign:
             self._vms_on[host_id] = after

@@ -1,5 +1,6 @@
 """The storage of the host table: a row for each node, and a NumPy array for each field."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
@@ -38,6 +39,10 @@ class Table:
         self.columns = list(self.numbers)
         self.present = np.zeros(64, bool)
         self.up = np.zeros(64, bool)
+        # For each further resource class, a row of totals and a row of what is free.
+        self.classes: dict[str, NDArray[np.float64]] = {}
+        self.class_counts = np.zeros(64, np.int16)  # how many of them each node has
+        self._nodes_with = Counter[str]()
         self._free: list[int] = []
         self._views: dict[Hashable, View] = {}
         self._sorted_ids = np.empty(0, object)
@@ -51,12 +56,14 @@ class Table:
             self.ids[row] = key
             self.present[row] = True
             self._unsorted.add(row)
+        self._set_classes(row, host)
         self.records[row] = host
         self.refresh_views(row)
         return row
 
     def delete(self, key: str) -> None:
         row = self.row_of.pop(key)
+        self._set_classes(row, None)
         self.records[row] = None
         self.present[row] = self.up[row] = False
         self._free.append(row)
@@ -97,6 +104,24 @@ class Table:
         self._sort()
         return self._rank
 
+    def _set_classes(self, row: int, new: Host | None) -> None:
+        old = self.records[row]
+        before, after = old.resources if old else {}, new.resources if new else {}
+        if before == after:
+            return
+        for name in before:
+            self.classes[name][:, row] = 0
+        for name, total in after.items():
+            if name not in self.classes:
+                self.classes[name] = np.zeros((2, len(self.present)))
+            self.classes[name][0, row] = total
+        self.class_counts[row] = sum(total > 0 for total in after.values())
+        self._nodes_with.update(after.keys())
+        self._nodes_with.subtract(before.keys())
+        for name in before:
+            if not self._nodes_with[name]:
+                del self._nodes_with[name], self.classes[name]
+
     def _sort(self) -> None:
         if not self._unsorted:
             return
@@ -115,6 +140,8 @@ class Table:
         if len(self.records) == len(self.present):
             self.numbers, self.present, self.up = map(_grown, (self.numbers, self.present, self.up))
             self.columns = list(self.numbers)
+            self.classes = {name: _grown(each) for name, each in self.classes.items()}
+            self.class_counts = _grown(self.class_counts)
             for view in self._views.values():
                 view.values = _grown(view.values)
         self.records.append(None)

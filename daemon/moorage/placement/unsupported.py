@@ -30,6 +30,8 @@ def _needs(request: Request) -> Iterator[tuple[str, str]]:
             harmless = _NUMA_SETTINGS.get(key[3:]) if key.startswith(prefix) else None
             if harmless and str(value).lower() not in harmless:
                 yield f"{key}={value}", "encrypted memory" if "encryption" in key else _NUMA
+    if "PCPU" in dict(request.demand.size.resources):
+        yield "resources:PCPU", _NUMA
     if extra_specs.get("pci_passthrough:alias"):
         yield "pci_passthrough:alias", _PCI
     if request.spec.numa_topology or request.owner.numa_topology:

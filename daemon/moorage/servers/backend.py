@@ -69,7 +69,7 @@ class ServerRun:
 class Backend(Protocol):
     """Makes servers and their ports in one kind of cloud.
 
-    The first three methods answer a request, and make no slow call. The others are steps of the
+    The first four methods answer a request, and make no slow call. The others are steps of the
     server's task. Each must record its progress, since the task repeats it until the record
     says that something else is next.
     """
@@ -82,6 +82,9 @@ class Backend(Protocol):
 
     def accept(self, tx: Transaction, desired: DesiredServer) -> None:
         """Creates what a valid request needs before it is stored."""
+
+    def resizes(self, old: ServerInstance, spec: ServerSpec) -> bool:
+        """Says whether the request would resize the instance, and not replace it."""
 
     def plan_ports(self, old: ServerInstance | None, desired: DesiredServer) -> list[PortStep]:
         """Says what the request would do to the ports."""

@@ -3,36 +3,33 @@
 After a crash it repeats at most one call to a compute agent.
 """
 
-from collections import Counter
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 from msgspec.structs import replace
 from oslo_log import log
 
+from moorage.agents.compute import Compute
 from moorage.agents.records import COMPUTE
 from moorage.agents.registry import Agents
 from moorage.db.collection import Records
 from moorage.db.transaction import Transaction
+from moorage.instances.claims import Claims
+from moorage.instances.moves import Moves
 from moorage.masking import masked, masking
 from moorage.networks.ipam import Networks
 from moorage.networks.ports import Ports
+from moorage.placement import groups
 from moorage.placement.inventory import Placement
 from moorage.placement.records import ServerGroup
-from moorage.placement.request import (
-    FilterProperties,
-    Image,
-    InstanceProperties,
-    Request,
-    RequestSpec,
-    Retry,
-)
+from moorage.placement.request import Flavor
 from moorage.placement.unsupported import refuse_unsupported
 from moorage.queues.queues import Queues, Run, Steps
-from moorage.queues.records import Done, Job, Task
-from moorage.records import Json, parse, plain
+from moorage.queues.records import Done, Job, Task, Wait
+from moorage.records import parse, plain
 from moorage.servers.backend import SKIPPED, ServerRun, Step
 from moorage.servers.diff import PortStep, plan_ports
+from moorage.servers.ownership import Nodes, placement_request
 from moorage.servers.ports import InstancePorts
 from moorage.servers.records import Build, DesiredServer, Leftover, Server, ServerInstance
 from moorage.servers.spec import ServerSpec
@@ -41,17 +38,7 @@ from moorage_rpc.exceptions import ComputeAgentFailed, Conflict, InvalidRequest,
 
 LOG = log.getLogger(__name__)
 
-Nodes = tuple[tuple[str, str], ...]  # each is a host and a node name
-
 _TERMINATE = "ServerTerminate"
-
-
-class Compute(Protocol):
-    """Calls a host's compute agent. Both calls are slow, and safe to repeat."""
-
-    def build(self, host: str, server: Json) -> None: ...
-
-    def terminate(self, host: str, server_id: str) -> None: ...
 
 
 class BuiltinBackend:
@@ -65,18 +52,21 @@ class BuiltinBackend:
         queues: Queues,
         agents: Agents,
         placement: Placement,
+        claims: Claims,
+        moves: Moves,
         networks: Networks,
         ports: Ports,
         compute: Compute,
     ) -> None:
         self._servers, self._queues, self._agents = servers, queues, agents
-        self._placement, self._networks, self._compute = placement, networks, compute
+        self._cluster, self._networks, self._compute = placement.cluster, networks, compute
+        self._claims, self._moves = claims, moves
         self._ports, self._validator = InstancePorts(ports), Validator(networks, ports)
         queues.register(_TERMINATE, self._terminate_again, on_skip=self._forget_leftover)
         placement.on_stricter_groups(self._refuse_broken_groups)
 
     def validate(self, spec: ServerSpec, server: Server | None) -> DesiredServer:
-        refuse_unsupported(_placement_request("validation", spec, ()))
+        refuse_unsupported(placement_request("validation", spec))
         return self._validator.validate(spec, server)
 
     def accept(self, tx: Transaction, desired: DesiredServer) -> None:
@@ -87,21 +77,36 @@ class BuiltinBackend:
     def plan_ports(self, old: ServerInstance | None, desired: DesiredServer) -> list[PortStep]:
         return plan_ports(old.nics if old else (), self._networks.ports.by_id, desired)
 
+    def resizes(self, old: ServerInstance, spec: ServerSpec) -> bool:
+        instance, agent = self._cluster.instances.get(old.id), self._agents.find(COMPUTE, old.host)
+        can_move = agent is None or agent.configurations.moves
+        return bool(spec.may_resize(old.spec) and can_move and instance and instance.held_nodes)
+
     def begin(self, run: ServerRun, desired: DesiredServer) -> Step:
         yield from ()
         old = run.server.current
+        instance = self._cluster.instances.get(old.id) if old else None
+        if instance and instance.move:
+            return Wait(f"the move of its instance to {instance.move.host}")
         try:
             with run.tx.savepoint():
-                if old and not desired.spec.replaces(old.spec):
+                ended = instance and instance.last_move
+                if ended and ended.id == desired.move_id and ended.failure:
+                    raise Conflict(f"The resize was reverted: {ended.failure}")
+                if old and self.resizes(old, desired.spec):
+                    self._resize(run, old, desired)
+                elif old and not desired.spec.replaces(old.spec):
                     self._update_in_place(run, old, desired)
                 else:
+                    if old:  # a resize that was possible when it was accepted may not be now
+                        desired.spec.refuse_impossible_change(old.spec)
                     self._start_build(run, desired)
         except MoorageError as error:
             run.fail(masked(str(error), desired.spec.hidden_values), desired=None)
         return None
 
     def build(self, run: ServerRun, build: Build) -> Step:
-        new, old = build.instance, run.server.current
+        new = build.instance
         given = dict.fromkeys(ServerSpec.__struct_fields__) | plain(new.spec)
         given |= {"id": new.id, "host": new.host, "nics": [*map(self._ports.view, new.nics)]}
         del given["hidden_values"]
@@ -110,7 +115,7 @@ class BuiltinBackend:
         except ComputeAgentFailed as error:  # the agent may have built the instance even so
             run.change(build=replace(build, error=str(error)), leftover=Leftover(new.id, new.host))
             return None
-        if old:
+        if old := run.server.current:
             self._ports.release(run.tx, old, but=[nic.port_id for nic in new.nics])
         run.succeed(new, Leftover(old.id, old.host) if old else None)
         return None
@@ -135,7 +140,12 @@ class BuiltinBackend:
 
     def delete(self, run: ServerRun) -> Step:
         if old := run.server.current:
-            yield from self._terminate(run.server.id, Leftover(old.id, old.host))
+            instance = self._cluster.instances.get(old.id)
+            if (move := instance.move if instance else None) and move.is_by_agent:
+                return Wait(f"the move of its instance to {move.host}")
+            # Someone else's move may have left a copy at either end.
+            for host in dict.fromkeys([old.host, move.host if move else old.host]):
+                yield from self._terminate(run.server.id, Leftover(old.id, host))
         self._forget(run)
         return None
 
@@ -154,6 +164,16 @@ class BuiltinBackend:
         else:
             run.announce()
         return False
+
+    def _resize(self, run: ServerRun, old: ServerInstance, desired: DesiredServer) -> None:
+        """Begins the resize. Once it is confirmed, the rest of the request is applied in place."""
+        flavor, instances = desired.spec.flavor, self._cluster.instances
+        assert isinstance(flavor, Flavor)
+        why = f"the flavor of the server {run.server.id} has changed"
+        move = self._moves.begin(run.tx, instances[old.id], None, flavor, why)
+        run.change(desired=replace(desired, move_id=move.id))
+        if not move.is_by_agent:
+            self._moves.end(run.tx, instances[old.id], True, "its host has no compute agent")
 
     def _update_in_place(self, run: ServerRun, old: ServerInstance, desired: DesiredServer) -> None:
         steps = self.plan_ports(old, desired)
@@ -176,7 +196,7 @@ class BuiltinBackend:
         return new
 
     def _place(self, tx: Transaction, id: str, spec: ServerSpec, tried: Nodes) -> tuple[str, str]:
-        [place] = self._placement.select_destinations(tx, _placement_request(id, spec, tried))
+        [place] = self._claims.select_destinations(tx, placement_request(id, spec, tried))
         return place["host"], place["nodename"]
 
     def _try_another_host(self, run: ServerRun, build: Build) -> bool:
@@ -194,7 +214,7 @@ class BuiltinBackend:
 
     def _roll_back(self, run: ServerRun, build: Build, fault: str | None) -> None:
         self._ports.restore(run.tx, build, run.server.current)
-        self._placement.release_instances(run.tx, [build.instance.id])
+        self._claims.release(run.tx, [build.instance.id])
         run.fail(fault, build=None)
 
     def _forget(self, run: ServerRun) -> None:
@@ -203,7 +223,7 @@ class BuiltinBackend:
         if old:
             self._ports.bind(run.tx, None, old)
             self._ports.release(run.tx, old)
-            self._placement.release_instances(run.tx, [old.id])
+            self._claims.release(run.tx, [old.id])
 
     def _call_agent(self, name: str, method: Callable[..., None], host: str, argument: Any) -> Step:
         """Calls the host's compute agent, if it has one, about the server of this name."""
@@ -238,14 +258,14 @@ class BuiltinBackend:
         """Releases a replaced instance's claim. A failed build takes its own to the next host."""
         in_use = server.claimed_instances if (server := self._servers.get(name)) else []
         if all(each.id != leftover.instance_id for each in in_use):
-            self._placement.release_instances(tx, [leftover.instance_id])
+            self._claims.release(tx, [leftover.instance_id])
 
-    def _refuse_broken_groups(self, groups: list[ServerGroup]) -> None:
+    def _refuse_broken_groups(self, changed: list[ServerGroup]) -> None:
         """Refuses a group's change that its servers would break, since they are not moved."""
         hosts = {i.id: i.host for server in self._servers.all() for i in server.claimed_instances}
-        for group in groups:
-            members = self._placement.cluster.members(group)
-            if breach := group.breach(Counter(hosts[each] for each in members if each in hosts)):
+        for group in changed:
+            used = [hosts[each] for each in self._cluster.members(group) if each in hosts]
+            if breach := groups.breach(self._cluster, group, used):
                 raise Conflict(f"Running servers are not moved, and with this change {breach}")
 
 
@@ -260,17 +280,3 @@ class NovaNetworkBackend(BuiltinBackend):
                 if getattr(item, key):
                     raise InvalidRequest(f"networks[{index}]: {self.name} has no {key}")
         return super().validate(spec, server)
-
-
-def _placement_request(instance_id: str, spec: ServerSpec, tried: Nodes) -> Request:
-    if isinstance(spec.flavor, str):
-        raise InvalidRequest(
-            f"flavor: give the sizes of {spec.flavor}; this back end knows no flavor by name"
-        )
-    image = parse(spec.image, Image, "image") if isinstance(spec.image, dict) else Image(spec.image)
-    owner = InstanceProperties(project_id=spec.project_id, availability_zone=spec.availability_zone)
-    retry = Retry(len(tried) + 1, list(tried)) if tried else None
-    # All nodes of a tried host are left out, or a late termination there could hit the new build.
-    hosts = [host for host, _ in tried]
-    properties = FilterProperties(spec.scheduler_hints, ignore_hosts=hosts, retry=retry)
-    return Request.of(RequestSpec([instance_id], spec.flavor, owner, image), properties)

@@ -30,6 +30,7 @@ class DesiredServer(Record, frozen=True):
     spec: ServerSpec
     nic_requests: tuple[NicRequest, ...] = field(name="wants")
     after: tuple[str, ...] = ()  # the servers whose work must succeed first
+    move_id: str | None = None  # of the resize that was begun for it
 
 
 class Nic(Record, frozen=True, omit_defaults=True):

@@ -11,7 +11,7 @@ from moorage.networks.ipam import Networks
 from moorage.networks.ports import Ports
 from moorage.networks.records import Origin
 from moorage.queues.queues import Queues
-from moorage.records import Json
+from moorage.records import Json, plain
 from moorage.servers.backend import Backend
 from moorage.servers.diff import PortStep
 from moorage.servers.ports import InstancePorts
@@ -47,7 +47,8 @@ class Servers:
 
     def view(self, server: Server) -> Json:
         nics = [self._ports.view(nic) for nic in server.current.nics] if server.current else []
-        return summary(server) | {"nics": nics}
+        flavor = plain(server.current.spec.flavor) if server.current else None
+        return summary(server) | {"flavor": flavor, "nics": nics}
 
     def apply(
         self,
@@ -78,7 +79,7 @@ class Servers:
         server = self.records.get(spec.name)
         old = server.current if server and not server.is_deleting else None
         steps = self.backend.plan_ports(old, self._validate(spec))
-        changed = spec.replaces(old.spec) if old else []
+        changed = spec.replaces(old.spec) if old and not self.backend.resizes(old, spec) else []
         if old is None or changed:
             action = "replace" if old else "create"
         else:
@@ -98,7 +99,8 @@ class Servers:
             self._refuse_other_backend(server)
             # The change must suit both instances: a build may yet succeed or be rolled back.
             for instance in () if server.is_deleting else server.instances:
-                spec.refuse_impossible_change(instance.spec)
+                if not self.backend.resizes(instance, spec):
+                    spec.refuse_impossible_change(instance.spec)
         return self.backend.validate(spec, server)
 
     def _refuse_other_backend(self, server: Server) -> None:

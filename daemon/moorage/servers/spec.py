@@ -93,7 +93,7 @@ class ServerSpec(Record, frozen=True, forbid_unknown_fields=True, omit_defaults=
     tags: tuple[str, ...] | None = None
     description: str | None = None
     config_drive: bool | None = None
-    # Heat's policies. A change that needs a resize or a rebuild is refused.
+    # Heat's policies. A change that needs a rebuild, or a resize that cannot be made, is refused.
     flavor_update_policy: Literal["REPLACE", "RESIZE"] | None = None
     image_update_policy: Literal["REPLACE", "REBUILD", "REBUILD_PRESERVE_EPHEMERAL"] | None = None
     user_data_update_policy: Literal["REPLACE", "REBUILD", "IGNORE"] | None = None
@@ -122,6 +122,17 @@ class ServerSpec(Record, frozen=True, forbid_unknown_fields=True, omit_defaults=
     def replaces(self, old: "ServerSpec") -> list[str]:
         """Lists the changed fields that a running instance cannot take on."""
         return [key for key in self._changed(old, _REPLACING) if self._policy(key) != "IGNORE"]
+
+    def may_resize(self, old: "ServerSpec") -> bool:
+        """Says whether only the flavor needs a new instance, and a resize could apply it."""
+        return (
+            self.replaces(old) == ["flavor"]
+            and self.flavor_update_policy != "REPLACE"
+            and not self._changed(old, _FIXED_AT_BUILD)
+            and isinstance(self.flavor, Flavor)
+            and isinstance(old.flavor, Flavor)
+            and not self.flavor.shrinks(old.flavor)
+        )
 
     def refuse_impossible_change(self, old: "ServerSpec") -> None:
         """Refuses what neither an update in place nor a permitted replacement would apply."""

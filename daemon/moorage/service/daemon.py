@@ -62,6 +62,7 @@ class Daemon:
         self._additions = additions = modes.attach(enabled_modes, components)
         topology = additions.topology
         membership = Membership(self.store, f"{conf.host}.{uuid.uuid4().hex[:8]}", conf.host)
+        components.reports.has_peers = lambda: len(membership.records.all()) > 1
         methods = endpoints.methods(components, membership)
         self._dispatcher = dispatcher = Dispatcher(self.store, methods, additions.apis)
 
@@ -175,6 +176,7 @@ class Daemon:
             with term.writing() as tx:
                 history.prune(term.store.database.connection, tx)
                 self._dispatcher.tries.prune(tx)
+                self._components.instances.forget_long_missing(tx)
 
     def _exit_if_stuck(self, stop: threading.Event) -> None:
         """Ends the process if a request hangs, since its thread would hold the store for ever."""

@@ -79,7 +79,7 @@ def test_a_refusal_travels_as_novas_own_exception_and_leaves_no_claim(cloud, pla
     assert len(placement.generations) == sum(
         call.startswith("PUT") for call in message["placement_calls"]
     )
-    assert placement.held == cloud.scheduler.state.cluster.claims == {}
+    assert placement.held == cloud.scheduler.state.cluster.instances == {}
 
 
 def fail(*arguments):
@@ -183,7 +183,7 @@ def test_a_hosts_cast_ends_the_reservation_of_that_instance_alone(cloud, cast, u
     message = capture(cast)
     cloud.send(boot(uuid, "other", force_hosts=[message["args"]["host_name"]]))
     cloud.send(message)
-    assert list(cloud.scheduler.state.cluster.claims) == ["other"]
+    assert list(cloud.scheduler.state.cluster.instances) == ["other"]
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,8 @@ from oslo_log import log
 
 from moorage.openstack.nova.databases import ApiDatabase, CellDatabase, CellMapping, host_of
 from moorage.placement.cluster import Cluster
-from moorage.placement.records import Aggregate, Claim
+from moorage.placement.instance import Instance
+from moorage.placement.records import Aggregate
 from moorage.records import Json, parse
 from moorage_rpc.exceptions import CloudUnreachable, InvalidRequest
 
@@ -128,14 +129,14 @@ class HostState:
                 for uuid, row in listed:
                     self.cluster.listing.remove([uuid], row)
 
-    def reserve(self, claim: Claim) -> None:
+    def reserve(self, claim: Instance) -> None:
         """Counts an instance that is being built, until its host's own record includes it."""
         with self.lock:
-            self.cluster.set_claim(self.cluster.claims.get(claim.id), claim)
+            self.cluster.set_instance(self.cluster.instances.get(claim.id), claim)
             self._claimed_at[claim.id] = time.monotonic()
 
     def reserved_host(self, uuid: str) -> str | None:
-        claim = self.cluster.claims.get(uuid)
+        claim = self.cluster.instances.get(uuid)
         return claim.host if claim else None
 
     def is_in_flight(self, uuid: str) -> bool:
@@ -145,7 +146,7 @@ class HostState:
     def release(self, uuid: str) -> None:
         with self.lock:
             if self._claimed_at.pop(uuid, None) is not None:
-                self.cluster.set_claim(self.cluster.claims[uuid], None)
+                self.cluster.set_instance(self.cluster.instances[uuid], None)
 
     def _read_cells(self) -> None:
         cells = {}

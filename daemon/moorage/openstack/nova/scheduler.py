@@ -11,11 +11,11 @@ from oslo_log import log
 
 from moorage.conf.explicit import is_set
 from moorage.db.store import DatabaseUnavailable, Store, retried_on_conflict
+from moorage.instances.decisions import EVENT
 from moorage.openstack.nova import objects, placement_api
 from moorage.openstack.nova.host_state import HostState
 from moorage.openstack.nova.selection import PLACEMENT, FilteredOut, Selection
 from moorage.openstack.nova.spec import NovaSpec, read_spec
-from moorage.placement.inventory import EVENT
 from moorage.placement.policy import Policy
 from moorage.placement.scheduler import Scheduler
 from moorage.records import Json
@@ -127,7 +127,7 @@ class SchedulerEndpoint:
     def _release_reservations(self, host: str, uuids: Sequence[str]) -> None:
         """Drops the reservations of instances that the host's own record now accounts for."""
         with self._state.lock:
-            for claim in filter(None, map(self._state.cluster.claims.get, uuids)):
+            for claim in filter(None, map(self._state.cluster.instances.get, uuids)):
                 if claim.host == host:
                     self._state.release(claim.id)
 

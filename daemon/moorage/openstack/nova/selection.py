@@ -20,10 +20,11 @@ from moorage.openstack.nova.spec import NovaSpec
 from moorage.placement.filters.aggregates import zones
 from moorage.placement.filters.named import Limit
 from moorage.placement.hosts import Hosts, Mask
+from moorage.placement.instance import Instance
 from moorage.placement.records import Host
 from moorage.placement.refusal import explain_refusal
 from moorage.placement.rules import Filter
-from moorage.placement.scheduler import Scheduler, claim_for
+from moorage.placement.scheduler import Scheduler
 from moorage.placement.search import Search
 from moorage.records import Json
 from moorage_rpc.exceptions import CloudUnreachable, NoValidHost
@@ -130,7 +131,7 @@ class Selection:
         """Forgets neighbours whose build or move has failed, so they do not affect affinity."""
         own = {choice.instance_uuid for choice in self.choices}
         for uuid in self._spec.neighbours() - own:
-            claim = self._state.cluster.claims.get(uuid)
+            claim = self._state.cluster.instances.get(uuid)
             if claim and not self._state.is_in_flight(uuid):
                 node = self._state.node_at.get(claim.host_id)
                 if not node or node.uuid not in self._api.allocations(uuid)["allocations"]:
@@ -201,7 +202,7 @@ class Selection:
         why = {"host": host.host, "nodename": host.nodename, "filters": search.view_steps()}
         rivals = (*best, *scores.equal_best()) if self._is_dry else ()
         weights = {at(each)[1].uuid: scores.weight(each) for each in rivals}
-        self._state.reserve(claim_for(uuid, host, search.request))
+        self._state.reserve(Instance.claim(uuid, host, search.request))
         return Choice(uuid, host, node, why | reasons, weights)
 
     def _limits(self) -> list[Filter]:

@@ -8,6 +8,7 @@ from msgspec.structs import force_setattr
 
 from moorage.openstack.nova import objects
 from moorage.placement import request as own
+from moorage.placement.demand import Demand
 from moorage.placement.records import GroupPolicy
 from moorage.placement.unsupported import refuse_unsupported
 from moorage.records import Json, Record, parse
@@ -138,6 +139,7 @@ class NovaSpec(Record, frozen=True):
         return own.Request.of(
             spec,
             own.FilterProperties(hints, *named),
+            Demand(self.flavor.size),  # Placement judges the resource classes and traits
             requested_host=self.destination.host,
             requested_node=self.destination.node,
             is_rebuild=self.is_rebuild,

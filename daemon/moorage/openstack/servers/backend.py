@@ -53,6 +53,9 @@ class OpenStackBackend:
     def accept(self, tx: Transaction, desired: DesiredServer) -> None:
         """Does nothing: the networks are Neutron's."""
 
+    def resizes(self, old: ServerInstance, spec: ServerSpec) -> bool:
+        return False
+
     def plan_ports(self, old: ServerInstance | None, desired: DesiredServer) -> list[PortStep]:
         nics = old.nics if old else ()
         return plan_ports(nics, recorded_ports(nics, desired), desired)

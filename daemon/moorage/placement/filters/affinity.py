@@ -2,8 +2,7 @@
 
 import ipaddress
 
-import numpy as np
-
+from moorage.placement import groups
 from moorage.placement.hosts import Hosts, Mask
 from moorage.placement.records import Host
 from moorage.placement.request import Request
@@ -11,36 +10,35 @@ from moorage.placement.rules import Filter
 from moorage_rpc.exceptions import InvalidRequest
 
 
-class ServerGroupAntiAffinityFilter(Filter):
+class _GroupFilter(Filter):
+    """Passes hosts on which one more member obeys the server group's hard policy."""
+
+    def __call__(self, hosts: Hosts, request: Request) -> Mask | None:
+        group = request.group
+        return groups.admits(group, hosts) if group and group.policy == self.enforces else None
+
+    def explain(self, host: Hosts, request: Request) -> str:
+        assert request.group is not None
+        return groups.why_not_admitted(request.group, host)
+
+
+class ServerGroupAntiAffinityFilter(_GroupFilter):
     """Passes hosts that have fewer members of the server group than its limit."""
 
-    reason = "already has its share of the server group"
     enforces = "anti-affinity"
 
-    def __call__(self, hosts: Hosts, request: Request) -> Mask | None:
-        group = request.group
-        if group is None or group.policy != self.enforces:
-            return None
-        return hosts.pick(group.members) < group.max_per_host
 
-
-class ServerGroupAffinityFilter(Filter):
+class ServerGroupAffinityFilter(_GroupFilter):
     """Passes the host of the server group's members, or any host for its first member."""
 
-    reason = "is not where the server group runs"
     enforces = "affinity"
-
-    def __call__(self, hosts: Hosts, request: Request) -> Mask | None:
-        group = request.group
-        if group is None or group.policy != self.enforces:
-            return None
-        return hosts.pick(group.members) > 0 if group.is_placed else np.ones(len(hosts), bool)
 
 
 class DifferentHostFilter(Filter):
     """Passes hosts that run none of the instances in the hint `different_host`."""
 
     reason = "runs an instance named in different_host"
+    hint_name = "different_host"
     once_per_request = True
 
     def __call__(self, hosts: Hosts, request: Request) -> Mask | None:
@@ -52,6 +50,7 @@ class SameHostFilter(Filter):
     """Passes hosts that run one of the instances in the hint `same_host`."""
 
     reason = "runs no instance named in same_host"
+    hint_name = "same_host"
     once_per_request = True
 
     def __call__(self, hosts: Hosts, request: Request) -> Mask | None:
@@ -63,6 +62,7 @@ class SimpleCIDRAffinityFilter(Filter):
     """Passes hosts in the network given by the hints `build_near_host_ip` and `cidr`."""
 
     reason = "is outside the network of build_near_host_ip"
+    hint_name = "build_near_host_ip"
     once_per_request = True
 
     def __call__(self, hosts: Hosts, request: Request) -> Mask | None:

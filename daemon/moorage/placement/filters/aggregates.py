@@ -1,7 +1,10 @@
 """Filters that read the metadata of a host's aggregates."""
 
+import copy
+
 from oslo_config import cfg
 
+from moorage.placement.cluster import Cluster
 from moorage.placement.facts import Metadata, listed
 from moorage.placement.filters.operators import matches
 from moorage.placement.hosts import Hosts, Mask
@@ -9,6 +12,8 @@ from moorage.placement.request import Request
 from moorage.placement.rules import Filter
 
 Pairs = tuple[tuple[str, str], ...]
+
+_SCOPE = "aggregate_instance_extra_specs:"
 
 
 def zones(metadata: Metadata, default_zone: str) -> set[str]:
@@ -28,6 +33,9 @@ class AvailabilityZoneFilter(Filter):
         zone = request.owner.availability_zone
         return hosts.metadata.test(_in_zone, zone, self._default_zone) if zone else None
 
+    def constraints(self, cluster: Cluster, request: Request) -> list[str]:
+        return ["availability_zone"] if request.owner.availability_zone else []
+
     def explain(self, host: Hosts, request: Request) -> str:
         own = zones(host.cluster.metadata(host.record(0)), self._default_zone)
         return f"is in zone {', '.join(sorted(own))}, not {request.owner.availability_zone}"
@@ -42,15 +50,27 @@ class AggregateInstanceExtraSpecsFilter(Filter):
 
     reason = "is in no aggregate that meets the flavor's extra specs"
     once_per_request = True
+    _reads_every_bare_key = True  # as in Nova, although such a key may be meant for another filter
 
     def __call__(self, hosts: Hosts, request: Request) -> Mask | None:
-        scope = "aggregate_instance_extra_specs:"
-        wanted = tuple(
-            (key.removeprefix(scope), str(requirement))
-            for key, requirement in request.flavor.extra_specs.items()
-            if key.startswith(scope) or ":" not in key
-        )
+        specs = request.flavor.extra_specs
+        keys = self.constraints(hosts.cluster, request)
+        if self._reads_every_bare_key:
+            keys = [key for key in specs if key.startswith(_SCOPE) or ":" not in key]
+        wanted = tuple((key.removeprefix(_SCOPE), str(specs[key])) for key in keys)
         return hosts.metadata.test(_meets_specs, wanted) if wanted else None
+
+    def constraints(self, cluster: Cluster, request: Request) -> list[str]:
+        return [
+            key
+            for key in request.flavor.extra_specs
+            if key.startswith(_SCOPE) or (":" not in key and key in cluster.metadata_keys)
+        ]
+
+    def when_not_enabled(self) -> Filter:
+        variant = copy.copy(self)
+        variant._reads_every_bare_key = False
+        return variant
 
 
 def _meets_specs(metadata: Metadata, wanted: Pairs) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from moorage.placement import facts
-from moorage.placement.cluster import NUMBER_FIELDS
+from moorage.placement.cluster import NUMBER_FIELDS, Cluster
 from moorage.placement.filters.operators import matches, numbers_match
 from moorage.placement.hosts import Hosts, Mask
 from moorage.placement.request import Request
@@ -24,6 +24,9 @@ class ComputeCapabilitiesFilter(Filter):
             return None
         masks = [mask for _, mask in _verdicts(hosts, request)]
         return functools.reduce(np.logical_and, masks) if masks else None
+
+    def constraints(self, cluster: Cluster, request: Request) -> list[str]:
+        return [key for key in request.flavor.extra_specs if key.startswith("capabilities:")]
 
     def explain(self, host: Hosts, request: Request) -> str:
         specs = request.flavor.extra_specs

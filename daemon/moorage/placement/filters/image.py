@@ -5,6 +5,7 @@ from typing import Any
 from oslo_config import cfg
 from oslo_utils import versionutils
 
+from moorage.placement.cluster import Cluster
 from moorage.placement.filters.operators import matches
 from moorage.placement.hosts import Hosts, Mask
 from moorage.placement.request import Request
@@ -49,6 +50,9 @@ class ImagePropertiesFilter(Filter):
         if bits := properties.get("hw_maxphysaddr_bits"):
             mask &= hosts.fact("cpu_info", "maxphysaddr", "bits").test(_is_wide_enough, bits)
         return mask
+
+    def constraints(self, cluster: Cluster, request: Request) -> list[str]:
+        return [name for name in _SPELLINGS if request.image.properties.get(name)]
 
 
 def _supports(supported: list[list[str]], wanted: frozenset[str]) -> bool:

@@ -35,6 +35,7 @@ class JsonFilter(Filter):
     """Passes hosts that match the hint `query`."""
 
     reason = "does not match the query"
+    hint_name = "query"
 
     def may_pass_again(self, request: Request) -> bool:
         """Says whether the query reads a number, since placing an instance changes only those."""

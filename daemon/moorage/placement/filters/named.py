@@ -1,4 +1,4 @@
-"""Filters for the hosts that a request names. They always run, and cannot be configured."""
+"""Filters for the hosts that a request or an operator names. They cannot be configured."""
 
 from collections.abc import Callable
 
@@ -19,6 +19,14 @@ class Limit(Filter):
 
     def __call__(self, hosts: Hosts, request: Request) -> Mask:
         return self._mask(hosts)
+
+
+def _not_switched_off(hosts: Hosts) -> Mask:
+    return ~hosts.among(hosts.cluster.by_host.of(hosts.cluster.switches))
+
+
+# It runs where ComputeFilter does not, since the operator's switch holds whatever is configured.
+SWITCHES = Limit("disabled hosts", "is disabled", _not_switched_off)
 
 
 def limits_of(request: Request) -> list[Filter]:

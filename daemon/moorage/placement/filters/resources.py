@@ -8,7 +8,7 @@ from oslo_config import cfg
 
 from moorage.placement.cluster import Numbers
 from moorage.placement.hosts import Floats, Hosts, Mask
-from moorage.placement.request import Flavor, Request
+from moorage.placement.request import Request
 from moorage.placement.rules import Filter
 
 
@@ -21,30 +21,28 @@ class ResourceFilter(Filter, abc.ABC):
     reads_aggregates: ClassVar[bool] = False
 
     @abc.abstractmethod
-    def wanted(self, flavor: Flavor) -> float: ...
+    def wanted(self, request: Request) -> float: ...
 
     @abc.abstractmethod
     def total_and_usable(self, hosts: Hosts) -> tuple[Floats, Floats]: ...
 
     def available(self, hosts: Hosts) -> Floats:
         is_overridden = self.reads_aggregates and self.ratio_name in hosts.cluster.metadata_keys
+        stored: Floats = hosts.pick(hosts.cluster.table.columns[self.available_column])
         if hosts.placed is None and not is_overridden:
-            return hosts.pick(hosts.cluster.table.columns[self.available_column])
+            return stored
         total, usable = self.total_and_usable(hosts)
         if is_overridden:
             own = getattr(hosts, self.ratio_name)
             used = np.rint(total * own - usable)
             usable = total * hosts.overridden(self.ratio_name, own) - used
-        return self.capped(usable, total)
-
-    def capped(self, usable: Floats, total: Floats) -> Floats:
-        return np.minimum(total, usable)
+        return np.where(stored == np.inf, stored, np.minimum(total, usable))  # inf: not counted
 
     def __call__(self, hosts: Hosts, request: Request) -> Mask:
-        return self.available(hosts) >= self.wanted(request.flavor)
+        return self.available(hosts) >= self.wanted(request)
 
     def shortfall(self, hosts: Hosts, request: Request) -> Floats:
-        return self.wanted(request.flavor) - self.available(hosts)
+        return self.wanted(request) - self.available(hosts)
 
     def explain(self, host: Hosts, request: Request) -> str:
         return f"lacks {np.ceil(self.shortfall(host, request)[0]):.0f} {self.unit}"
@@ -56,8 +54,8 @@ class RamFilter(ResourceFilter):
     unit, ratio_name = "MB of RAM", "ram_allocation_ratio"
     available_column = Numbers._fields.index("available_ram_mb")
 
-    def wanted(self, flavor: Flavor) -> float:
-        return flavor.memory_mb
+    def wanted(self, request: Request) -> float:
+        return request.demand.size.memory_mb
 
     def total_and_usable(self, hosts: Hosts) -> tuple[Floats, Floats]:
         return hosts.total_usable_ram_mb, hosts.usable_ram_mb
@@ -69,14 +67,11 @@ class CoreFilter(ResourceFilter):
     unit, ratio_name = "vCPUs", "cpu_allocation_ratio"
     available_column = Numbers._fields.index("available_vcpus")
 
-    def wanted(self, flavor: Flavor) -> float:
-        return flavor.vcpus
+    def wanted(self, request: Request) -> float:
+        return request.demand.size.vcpus
 
     def total_and_usable(self, hosts: Hosts) -> tuple[Floats, Floats]:
         return hosts.vcpus_total, hosts.usable_vcpus
-
-    def capped(self, usable: Floats, total: Floats) -> Floats:
-        return np.where(total, np.minimum(total, usable), np.inf)  # as in Nova, 0 means unknown
 
 
 class DiskFilter(ResourceFilter):
@@ -85,8 +80,8 @@ class DiskFilter(ResourceFilter):
     unit, ratio_name = "MB of disk", "disk_allocation_ratio"
     available_column = Numbers._fields.index("available_disk_mb")
 
-    def wanted(self, flavor: Flavor) -> float:
-        return 1024 * flavor.disk_gb + flavor.swap
+    def wanted(self, request: Request) -> float:
+        return 1024 * request.demand.size.disk_gb + request.flavor.swap
 
     def total_and_usable(self, hosts: Hosts) -> tuple[Floats, Floats]:
         return hosts.total_usable_disk_gb * 1024, hosts.usable_disk_mb

@@ -35,10 +35,7 @@ class ComputeFilter(Filter):
         return hosts.up
 
     def explain(self, host: Hosts, request: Request) -> str:
-        record = host.record(0)
-        if record.disabled:
-            return "is disabled"
-        return "is forced down" if record.forced_down else "has a dead or closed compute agent"
+        return host.cluster.why_closed(host.record(0)) or self.reason
 
 
 class RetryFilter(Filter):

@@ -8,6 +8,7 @@ from moorage.service.audit import networks, placement, routers
 def breaches(components: Components) -> list[Json]:
     """Returns every broken invariant. The caller must hold the store."""
     rules = {
+        "instances": placement.instances,
         "use": placement.use,
         "capacity": placement.capacity,
         "groups": placement.groups,

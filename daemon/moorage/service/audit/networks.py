@@ -32,7 +32,8 @@ def servers(components: Components) -> Iterator[str]:
         ids = [instance.id for instance in server.claimed_instances]
         for instance in server.claimed_instances:
             nics += instance.nics
-            if not components.placement.claims.get(instance.id):
+            claim = components.instances.records.get(instance.id)
+            if not (claim and claim.host == instance.host):
                 yield f"{server.id} has no claim on {instance.host}"
             for nic in instance.nics:
                 if not (port := ports.get(nic.port_id)) or port.device_id not in ids:

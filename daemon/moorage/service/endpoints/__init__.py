@@ -5,6 +5,8 @@ from moorage.db.leadership import Membership
 from moorage.messaging.methods import Method, methods_of
 from moorage.service.endpoints.agents import AgentsEndpoint
 from moorage.service.endpoints.daemon import DaemonEndpoint
+from moorage.service.endpoints.instances import InstancesEndpoint
+from moorage.service.endpoints.inventory import InventoryEndpoint
 from moorage.service.endpoints.maintenance import MaintenanceEndpoint
 from moorage.service.endpoints.placement import PlacementEndpoint
 from moorage.service.endpoints.queues import QueuesEndpoint
@@ -17,7 +19,9 @@ def methods(components: Components, membership: Membership) -> dict[str, Method]
         [
             DaemonEndpoint(components, membership),
             AgentsEndpoint(components),
+            InventoryEndpoint(components),
             PlacementEndpoint(components),
+            InstancesEndpoint(components),
             RoutersEndpoint(components),
             MaintenanceEndpoint(components),
             ServersEndpoint(components),

@@ -21,15 +21,18 @@ class MaintenanceEndpoint:
         self._maintenance, self._failover = components.maintenance, components.failover
         self._origins = components.origins
         self._routers, self._pause = components.routers, components.pause
+        self._placement = components.placement
 
     def delete_agent(self, tx: Transaction, agent_id: str) -> None:
-        """Deletes an agent, and schedules its routers elsewhere."""
+        """Deletes an agent, and schedules its routers elsewhere. A dead host stays down."""
         agent = self._agents.get(agent_id)
         if agent.agent_type == L3:
             self._maintenance.cancel(tx, agent.host)
             self._failover.forget(tx, agent.host)
             self._scheduling.empty(tx, agent.host)
             self._origins.note_deletion(tx, agent)
+        else:
+            self._placement.keep_closed(tx, agent)
         self._agents.delete(tx, agent)
 
     def accept_database(self, tx: Transaction, hosts: list[str] | None = None) -> list[str]:

@@ -1,52 +1,25 @@
-"""The RPC methods for the inventory and the placement of instances."""
+"""The RPC methods for the placement of instances."""
 
-from collections.abc import Sequence
 from typing import Annotated
 
 import msgspec
 
 from moorage.components import Components
 from moorage.db.transaction import Transaction
-from moorage.messaging.methods import listing, long_read
+from moorage.instances import decisions
+from moorage.messaging.methods import long_read
 from moorage.openstack.nova import agreement
 from moorage.placement import capacity, explain
-from moorage.placement.records import Aggregate, Host, Inventory, ServerGroup
 from moorage.placement.request import FilterProperties, Flavor, Request, RequestSpec
-from moorage.records import Count, Json, Name, Positive
-from moorage_rpc.exceptions import InvalidRequest
+from moorage.records import Count, Json, Name
 
 
 class PlacementEndpoint:
     """Placement"""
 
     def __init__(self, components: Components) -> None:
-        self._placement, self._cluster = components.placement, components.placement.cluster
+        self._claims, self._cluster = components.claims, components.placement.cluster
         self._store, self._scheduler = components.store, components.placement.scheduler
-
-    def update_inventory(
-        self,
-        tx: Transaction,
-        hosts: Sequence[Host] = (),
-        aggregates: Sequence[Aggregate] = (),
-        server_groups: Sequence[ServerGroup] = (),
-    ) -> None:
-        """Adds or replaces hosts, aggregates and server groups."""
-        try:
-            inventory = Inventory(list(hosts), list(aggregates), list(server_groups))
-        except ValueError as error:
-            raise InvalidRequest(str(error)) from None
-        self._placement.update_inventory(tx, inventory)
-
-    @listing
-    def list_hosts(
-        self, limit: Positive | None = None, marker: tuple[str, str] | None = None
-    ) -> list[Json]:
-        """Lists hosts by name, claims counted in, starting after the `[host, node]` `marker`."""
-        return self._placement.list_hosts(limit, marker)
-
-    def delete_hosts(self, tx: Transaction, hosts: list[str]) -> None:
-        """Deletes hosts with all their nodes. Fails if any of them has a claim."""
-        self._placement.delete_hosts(tx, hosts)
 
     def select_destinations(
         self,
@@ -58,11 +31,9 @@ class PlacementEndpoint:
 
         A destination is `{host, nodename, limits, alternates}`.
         """
-        return self._placement.select_destinations(tx, Request.of(request_spec, filter_properties))
-
-    def release_instances(self, tx: Transaction, instance_uuids: list[str]) -> None:
-        """Drops the instances' claims and group memberships. Unknown ids are ignored."""
-        self._placement.release_instances(tx, instance_uuids)
+        request = Request.of(request_spec, filter_properties)
+        self._claims.refuse_moving_servers(request)
+        return self._claims.select_destinations(tx, request)
 
     @long_read
     def explain(
@@ -70,7 +41,8 @@ class PlacementEndpoint:
     ) -> Json:
         """Shows how a request would be decided, and claims nothing.
 
-        Returns `{ranking, destinations, filters, weighers, reason, nearest_misses}`.
+        Returns `{ranking, chosen_last, destinations, filters, weighers, ignored, reason,
+        nearest_misses}`.
         """
         request = Request.of(request_spec, filter_properties)
         return explain.explain(self._scheduler, self._cluster, request)
@@ -95,7 +67,7 @@ class PlacementEndpoint:
 
     def list_decisions(self, instance_uuid: Name) -> list[Json]:
         """Lists the recent decisions about an instance with their reasons, oldest first."""
-        return self._placement.decisions(instance_uuid)
+        return decisions.about(self._store, instance_uuid)
 
     def report_shadow(self) -> Json:
         """Compares shadow mode with Nova. Returns `{compared, agreement, differences}`."""

@@ -16,7 +16,11 @@ from moorage.db.leadership import Membership
 from moorage.db.store import DatabaseUnavailable
 from moorage.db.transaction import Transaction
 from moorage.failover.holds import Cause
+from moorage.placement.capacity import use_by_zone
+from moorage.placement.instance import STATES
+from moorage.placement.size import BASIC_CLASSES
 from moorage.queues.records import Task
+from moorage.records import Json
 from moorage.service.monitoring.health import Health
 from moorage_rpc.events import EVENTS
 
@@ -73,7 +77,7 @@ class Metrics(Collector):
         # A scrape that hung would lose the counters too.
         if not (problems["database"] or self._components.store.stalled_for() > 1):
             with contextlib.suppress(DatabaseUnavailable), self._components.store.reading():
-                gauges = [*self._of_agents(), *self._of_work()]
+                gauges = [*self._of_agents(), *self._of_instances(), *self._of_work()]
         yield from gauges
 
     def _count_events(self, tx: Transaction) -> None:
@@ -107,6 +111,17 @@ class Metrics(Collector):
         yield _number("foreign_agents", "L3 agents that run another database's routers.", foreign)
         unbound = len(components.routers.waiting)
         yield _number("unbound_routers", "Routers that wait for an agent.", unbound)
+
+    def _of_instances(self) -> Iterator[GaugeMetricFamily]:
+        instances, placement = self._components.instances, self._components.placement
+        counts = {str(state): instances.counts[state] for state in STATES}
+        yield _gauge("instances", "Instances, by state.", counts, "state")
+        began = (each.since for each in instances.moving.values())
+        age = self._components.store.now - min(began, default=self._components.store.now)
+        yield _number("oldest_move_seconds", "The age of the oldest move that has not ended.", age)
+        yield from _of_resources(
+            use_by_zone(placement.cluster, placement.scheduler.policy.default_zone)
+        )
 
     def _of_work(self) -> Iterator[GaugeMetricFamily]:
         store, proofs = self._components.store, self._components.agents.proofs.all()
@@ -144,6 +159,21 @@ class Metrics(Collector):
             for kind, tasks in kinds.items()
         }
         yield _gauge("queue_age_seconds", "The age of the oldest task.", ages, "queue")
+
+
+def _of_resources(zones: list[Json]) -> Iterator[GaugeMetricFamily]:
+    labels = ["zone", "resource_class"]
+    totals = GaugeMetricFamily(
+        "moorage_resource_capacity", "What the open hosts can hold, with overcommit.", labels=labels
+    )
+    uses = GaugeMetricFamily("moorage_resource_used", "What is taken of that.", labels=labels)
+    for zone in zones:
+        basic = zip(BASIC_CLASSES, ("vcpus", "memory_mb", "disk_gb"), strict=True)
+        classes = {name: {"total": zone[key], "used": zone[f"{key}_used"]} for name, key in basic}
+        for name, amounts in (classes | zone["resources"]).items():
+            totals.add_metric([zone["zone"], name], amounts["total"])
+            uses.add_metric([zone["zone"], name], amounts["used"])
+    yield from (totals, uses)
 
 
 def _number(name: str, description: str, value: float) -> GaugeMetricFamily:

@@ -11,11 +11,13 @@ from moorage.db.leadership import Membership
 from moorage.failover.holds import Cause
 from moorage.messaging.amqp.notification_queue import describe_backlog
 from moorage.placement import capacity
+from moorage.placement.instance import STATES
 from moorage.queues.records import Task
 from moorage.records import Json
 from moorage.routers.origins import HELD
 
 _STUCK_SECONDS = 10  # a wait that is shorter is work in progress
+_LONG_MOVE_SECONDS = 3600
 _LISTED = 20  # of each kind of trouble
 _TASKLESS = (Cause.OFF, Cause.SKIPPED, Cause.SLOW)  # any other hold shows as a task that waits
 
@@ -39,6 +41,7 @@ def status(components: Components, membership: Membership) -> Json:
     return {
         "daemons": daemons(membership),
         "zones": capacity.use_by_zone(placement.cluster, placement.scheduler.policy.default_zone),
+        "instances": {state: components.instances.counts[state] for state in STATES},
         "agents": agents,
         "tasks": len(components.queues.records.all()),
         "stuck": [{"what": what, "why": why} for what, why in _stuck(components, membership)],
@@ -78,6 +81,7 @@ def _stuck(components: Components, membership: Membership) -> Iterator[tuple[str
     if len(tasks) > _LISTED:
         yield f"{len(tasks) - _LISTED} more tasks", "see `moorage queue list`"
 
+    yield from itertools.islice(_stuck_moves(components), _LISTED)
     yield from itertools.islice(components.modules.left_behind(), _LISTED)
 
     # Neutron binds a router only once it has a port, so there this is no trouble.
@@ -86,6 +90,21 @@ def _stuck(components: Components, membership: Membership) -> Iterator[tuple[str
     if failed := [each for each in components.servers.records.all() if each.status == "ERROR"]:
         first = min(failed, key=lambda server: server.id)
         yield f"{len(failed)} servers in ERROR", f"{first.id}: {first.fault}"
+
+
+def _stuck_moves(components: Components) -> Iterator[tuple[str, str]]:
+    for instance in components.instances.moving.values():
+        move, age = instance.move, components.store.now - instance.since
+        assert move is not None
+        what = f"the move of {instance.id}"
+        if move.calls > 1:
+            ends = " or ".join(dict.fromkeys([instance.host, move.host]))
+            yield what, f"the call to the agent was repeated; the instance may be on {ends}"
+        elif age > _LONG_MOVE_SECONDS:
+            yield (
+                what,
+                f"it began {age / 3600:.0f} h ago; `moorage instance confirm` or `revert` ends it",
+            )
 
 
 def _is_stuck(task: Task, now: float) -> bool:

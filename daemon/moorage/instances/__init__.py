@@ -1,0 +1,1 @@
+"""The life of instances: claims, hosts' reports about them, and moves."""

@@ -1,0 +1,80 @@
+"""The task that has a compute agent carry out a move."""
+
+from msgspec.structs import replace
+
+from moorage.agents.compute import Compute
+from moorage.agents.records import COMPUTE
+from moorage.agents.registry import Agents
+from moorage.db.transaction import Transaction
+from moorage.instances.moves import TASK_TYPE, Moves
+from moorage.instances.registry import Instances
+from moorage.placement.instance import Instance, Move
+from moorage.queues.queues import Queues, Run, Steps
+from moorage.queues.records import Done, Task, Wait
+from moorage.records import Json, plain
+from moorage_rpc.exceptions import ComputeAgentFailed, OutcomeUnknown
+
+_DEAD_AGENT_POLL_SECONDS = 5.0
+
+
+class Migrations:
+    """Calls the source's agent until it gives an answer that says where the instance is."""
+
+    def __init__(
+        self, instances: Instances, moves: Moves, agents: Agents, queues: Queues, compute: Compute
+    ) -> None:
+        self._instances, self._moves = instances, moves
+        self._agents, self._compute = agents, compute
+        queues.register(TASK_TYPE, self._migrate, on_skip=self._leave_to_operator)
+
+    def _migrate(self, run: Run) -> Steps:
+        if not (found := self._moving(run.task)):
+            return Done()
+        instance, move = found
+        if move.error:
+            return _await_report(instance, move.error)
+        agent = self._agents.find(COMPUTE, instance.host)
+        if not (agent and agent.alive):
+            return Wait(f"the dead compute agent on {instance.host}", _DEAD_AGENT_POLL_SECONDS)
+        is_repeat, given = move.calls > 0, self._for_agent(instance, move)
+        self._change(run.tx, instance, replace(move, calls=move.calls + 1))
+        source, target, failure = instance.host, move.host, None
+        try:
+            yield lambda: self._compute.migrate(source, given, target)
+        except ComputeAgentFailed as error:
+            failure = str(error)
+        except OutcomeUnknown as error:
+            raise OutcomeUnknown(f"{error}. The call will be repeated") from None
+        if found := self._moving(run.task):
+            instance, move = found
+            # After an earlier call, the error may only mean that the instance has left already.
+            if failure and is_repeat:
+                self._change(run.tx, instance, replace(move, error=failure))
+                return _await_report(instance, failure)
+            why = failure or f"the agent on {source} has moved it"
+            self._moves.end(run.tx, instance, not failure, why, by_task=True)
+        return Done()
+
+    def _moving(self, task: Task) -> tuple[Instance, Move] | None:
+        instance = self._instances.records.get(task.target)
+        if instance and instance.move and instance.move.id == task.job.payload["move_id"]:
+            return instance, instance.move
+        return None
+
+    def _change(self, tx: Transaction, instance: Instance, move: Move) -> None:
+        self._instances.put(tx, replace(instance, move=move))
+
+    def _for_agent(self, instance: Instance, move: Move) -> Json:
+        kept = self._instances.request_of(instance)
+        given = {"flavor": plain(move.flavor or kept.flavor), "image": plain(kept.image)}
+        nics = self._instances.owner.nics_of(instance.id)
+        return self._instances.view(instance) | given | ({} if nics is None else {"nics": nics})
+
+    def _leave_to_operator(self, tx: Transaction, task: Task) -> None:
+        """Keeps both hosts held. A report, `confirm_move` or `revert_move` then ends the move."""
+        if found := self._moving(task):
+            self._change(tx, found[0], replace(found[1], is_by_agent=False))
+
+
+def _await_report(instance: Instance, error: str) -> Wait:
+    return Wait(f"a report that shows where {instance.id} is, after a repeated call: {error}")

@@ -1,0 +1,70 @@
+"""Chooses the target of a move or a resize. Nothing here changes the cluster or does I/O."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from moorage.placement.cluster import Cluster
+from moorage.placement.filters.named import Limit
+from moorage.placement.instance import Instance, KeptRequest
+from moorage.placement.records import Host
+from moorage.placement.refusal import Refusal, explain_refusal
+from moorage.placement.rules import Filter
+from moorage.placement.scheduler import Scheduler
+from moorage.placement.search import Search
+from moorage.placement.size import Size
+from moorage.records import Json
+
+
+class Relocation(NamedTuple):
+    """The node that an instance should go to with the size that it takes there, or a refusal."""
+
+    target: Host | Refusal
+    size: Size
+    why: Json
+
+
+def plan_move(
+    scheduler: Scheduler,
+    cluster: Cluster,
+    instance: Instance,
+    kept: KeptRequest,
+    host: str | None,
+    is_resize: bool,
+) -> Relocation:
+    """Runs every filter for the request. A resize stays on its node if it fits there."""
+    request = kept.request(instance.id, requested_host=host)
+
+    def searches() -> Iterator[Search]:
+        if is_resize and host in (None, instance.host):
+            own = cluster.table.row_of[instance.host_id]
+            freed = np.zeros(len(cluster.table.records))
+            freed[own] = -1
+            here = Limit("its own host", "is not its own host", lambda hosts: hosts.among([own]))
+            yield scheduler.search(cluster, request, [here], vacated=(freed, instance.size))
+        if host != instance.host:
+            yield scheduler.search(cluster, request, limits_for_leaving(cluster, instance, kept))
+
+    def decide() -> Relocation:
+        for search in searches():
+            why = {"filters": search.view_steps()}
+            if len(search.scores):
+                index, reasons = scheduler.choose(search)
+                target = cluster.table.host(search.scores.rows[index])
+                return Relocation(target, request.demand.size, why | reasons)
+        return Relocation(explain_refusal(search, 1), request.demand.size, why)
+
+    return scheduler.in_time(request, decide)
+
+
+def limits_for_leaving(cluster: Cluster, instance: Instance, kept: KeptRequest) -> list[Filter]:
+    """Rules out the instance's own host and, if its request is unknown, any host unlike that."""
+    own = cluster.by_host[instance.host]
+    limits: list[Filter] = [Limit("source", "is its present host", lambda h: ~h.among(own))]
+    aggregates = cluster.aggregates(cluster.table.host(own[0])) if kept.is_partial else ()
+    if aggregates:
+        alike = cluster.by_host.of(set.intersection(*(set(each.hosts) for each in aggregates)))
+        reason = f"is not in every aggregate of {instance.host}, and the first request is unknown"
+        limits.append(Limit("source's aggregates", reason, lambda hosts: hosts.among(alike)))
+    return limits

@@ -1,0 +1,85 @@
+"""Joins the built-in back end's servers to their instances."""
+
+from msgspec.structs import replace
+
+from moorage.db.collection import Records
+from moorage.db.transaction import Transaction
+from moorage.networks.ports import Ports
+from moorage.placement.cluster import Cluster
+from moorage.placement.instance import Instance, KeptRequest
+from moorage.placement.request import (
+    FilterProperties,
+    Image,
+    InstanceProperties,
+    Request,
+    RequestSpec,
+    Retry,
+)
+from moorage.queues.queues import Queues
+from moorage.records import Json, parse
+from moorage.servers.ports import InstancePorts
+from moorage.servers.records import Server
+from moorage.servers.spec import ServerSpec
+from moorage_rpc.exceptions import InvalidRequest
+
+Nodes = tuple[tuple[str, str], ...]  # each is a host and a node name
+
+
+class Ownership:
+    """See `instances.registry.Owner`."""
+
+    def __init__(
+        self, servers: Records[Server], cluster: Cluster, ports: Ports, queues: Queues
+    ) -> None:
+        self._servers, self._cluster, self._queues = servers, cluster, queues
+        self._ports = InstancePorts(ports)
+        self._of = servers.multi_index(lambda s: {each.id for each in s.claimed_instances})
+
+    def name_of(self, uuid: str) -> str | None:
+        return server.id if (server := self._of.one(uuid)) else None
+
+    def is_building(self, uuid: str) -> bool:
+        server = self._of.one(uuid)
+        return bool(server and server.build and server.build.instance.id == uuid)
+
+    def is_busy(self, uuid: str) -> bool:
+        server = self._of.one(uuid)
+        return bool(server and (server.build or server.is_deleting))
+
+    def request_of(self, uuid: str) -> KeptRequest | None:
+        specs = [each.spec for s in self._of[uuid] for each in s.instances if each.id == uuid]
+        try:
+            return KeptRequest.of(placement_request(uuid, specs[0])) if specs else None
+        except InvalidRequest:  # it was built before its extra specs were checked
+            return None
+
+    def nics_of(self, uuid: str) -> list[Json] | None:
+        server = self._of.one(uuid)
+        return [*map(self._ports.view, server.current.nics)] if server and server.current else None
+
+    def follow(self, tx: Transaction, instance: Instance) -> None:
+        server = self._of.one(instance.id)
+        if not (server and server.current and server.current.id == instance.id):
+            return
+        current = replace(server.current, host=instance.host, nodename=instance.nodename)
+        if not (kept := self._cluster.request_of(instance)).is_partial:
+            current = replace(current, spec=replace(current.spec, flavor=kept.flavor))
+        tx.update(self._servers, server, current=current)
+        if not server.build:  # a replacement has the ports, and its rollback would bind them again
+            self._ports.bind(tx, current, old=None)
+        for task in self._queues.order.tasks(f"server/{server.id}"):
+            self._queues.wake(tx, task.id)
+
+
+def placement_request(instance_id: str, spec: ServerSpec, tried: Nodes = ()) -> Request:
+    if isinstance(spec.flavor, str):
+        raise InvalidRequest(
+            f"flavor: give the sizes of {spec.flavor}; this back end knows no flavor by name"
+        )
+    image = parse(spec.image, Image, "image") if isinstance(spec.image, dict) else Image(spec.image)
+    owner = InstanceProperties(project_id=spec.project_id, availability_zone=spec.availability_zone)
+    retry = Retry(len(tried) + 1, list(tried)) if tried else None
+    # All nodes of a tried host are left out, or a late termination there could hit the new build.
+    hosts = [host for host, _ in tried]
+    properties = FilterProperties(spec.scheduler_hints, ignore_hosts=hosts, retry=retry)
+    return Request.of(RequestSpec([instance_id], spec.flavor, owner, image), properties)
