@@ -70,6 +70,10 @@ MISTAKES = {
     "backwards": (HEADER + "5,1,1,1", "line 2, column deleted_s: it is before"),
     "short row": (HEADER + "0,1,1", "line 2, column memory_mb: the row ends"),
     "long row": (HEADER + "0,1,1,1,024", "line 2: 5 values"),
+    "rows above the header": ("0,1,1,1\n" + HEADER + "0,1,1,1", "line 1: a row of values is above"),
+    "part of a GPU": ("resources:VGPU," + HEADER + "0.5,0,1,1,1", "line 2, column resources:VGPU"),
+    "class twice": ("resources:VGPU,resources:vgpu," + HEADER, "has resources:VGPU twice"),
+    "trait both ways": ("traits," + HEADER + "A !A,0,1,1,1", "column traits: A is both"),
     "open quote": (HEADER + '0,1,1,"1', "line 2: not valid CSV"),
 }
 
@@ -97,6 +101,22 @@ def test_every_vm_is_accounted_for(moorage, simulate, rows, placed, refused_by):
     result = moorage.json(*simulate(HEADER + rows))
     assert (result["placed"], result["refused_by"]) == (placed, refused_by)
     assert result["refused"] == sum(refused_by.values())
+
+
+def test_a_vm_needs_its_resources_and_traits(moorage, simulate, tmp_path):
+    (tmp_path / "hosts.csv").write_text(
+        "host,vcpus,memory_mb,local_gb,resources:VGPU,traits\ngpu,8,8192,10,2,CUSTOM_A\n"
+    )
+    needs = ["2,CUSTOM_A", "1,", "0,", ",!CUSTOM_A", ",CUSTOM_B"]
+    trace = HEADER.strip() + ",Resources: vgpu,traits" + "".join(f"\n0,9,1,1,{n}" for n in needs)
+    result = moorage.json(*simulate(trace), "--inventory=hosts.csv")
+    assert (result["placed"], result["refused"]) == (2, 3)
+    assert [vm.extra_specs for vm in read_trace("vms.csv")][:4] == [
+        (("resources:VGPU", "2"), ("trait:CUSTOM_A", "required")),
+        (("resources:VGPU", "1"),),
+        (),
+        (("trait:CUSTOM_A", "forbidden"),),
+    ]
 
 
 def test_configurations_are_compared_and_plotted(moorage, simulate, tmp_path):

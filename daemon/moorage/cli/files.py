@@ -6,16 +6,13 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from moorage.cli import output
 from moorage_rpc import inputs
 from moorage_rpc.exceptions import InvalidRequest
 from moorage_rpc.targets import MAX_FILE_NESTING
 
-if TYPE_CHECKING:
-    from moorage.placement.records import Inventory
-
+YAML_SUFFIXES = (".yaml", ".yml")
 _MAX_BYTES = 128 * 2**20
 
 
@@ -31,7 +28,7 @@ def read_data(path: str, schema: Any = Any, is_yaml: bool = False) -> Any:
     """Reads JSON, or YAML if the name says so, and checks it against a schema."""
     from moorage import documents, records
 
-    is_yaml = is_yaml or path.lower().endswith((".yaml", ".yml"))
+    is_yaml = is_yaml or path.lower().endswith(YAML_SUFFIXES)
     data = (documents.load if is_yaml else decode)(read_text(path), path)
     records.parse(data, schema, path)
     return data
@@ -53,23 +50,6 @@ def read_lines(path: str) -> Iterator[tuple[str, Any]]:
             yield from ((f"{place}, item {number}", each) for number, each in enumerate(value, 1))
         else:
             yield place, value
-
-
-def read_inventory(path: str) -> "Inventory":
-    """Reads a whole cloud, and warns of missing hosts, which are probably a mistake."""
-    from moorage.placement.records import Inventory
-    from moorage.records import parse
-
-    inventory = parse(read_data(path), Inventory, path)
-    names = {each.host for each in inventory.hosts}
-    if not names:
-        output.warn([f"{path} has no hosts"])
-    output.warn(
-        f"{path}: aggregate {each.name} names hosts that the file lacks: {', '.join(missing)}"
-        for each in inventory.aggregates
-        if (missing := [host for host in each.hosts if host not in names])
-    )
-    return inventory
 
 
 def read_flavors(path: str) -> dict[str, dict[str, Any]]:

@@ -4,7 +4,7 @@ from typing import Any
 
 from oslo_config import cfg
 
-from moorage.cli import files
+from moorage.cli.inventory.formats import read_inventory
 from moorage.placement import capacity, explain
 from moorage.placement.described import cluster_of
 from moorage.placement.policy import Policy
@@ -18,7 +18,7 @@ class OfflinePlacement:
 
     def __init__(self, conf: cfg.ConfigOpts, inventory_file: str) -> None:
         self._scheduler = Scheduler(Policy(conf))
-        self._cluster = cluster_of(conf, files.read_inventory(inventory_file))
+        self._cluster = cluster_of(conf, read_inventory(inventory_file))
 
     def explain(self, **arguments: Any) -> Json:
         return explain.explain(self._scheduler, self._cluster, _request(arguments))

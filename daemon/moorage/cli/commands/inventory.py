@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from moorage.cli import files
 from moorage.cli.command import Commands, Session, arg
 
 commands = Commands()
@@ -10,13 +9,20 @@ commands = Commands()
 
 @commands.add(
     "inventory load",
-    arg("file", help="JSON or YAML with hosts, aggregates and server_groups."),
+    arg(
+        "file",
+        help="A spreadsheet's CSV, the output of `openstack hypervisor list --long`, "
+        "or JSON or YAML with hosts, aggregates, server_groups and instances.",
+    ),
     show=lambda counts: print("Loaded", ", ".join(f"{n} {kind}" for kind, n in counts.items())),
 )
 def inventory_load(session: Session, file: str) -> Any:
-    """Add or replace hosts, aggregates and server groups."""
-    from moorage.placement.records import Inventory
+    """Add or update hosts, aggregates, server groups and instances."""
+    from moorage.cli.inventory.load import check_file, load_records, load_rows
 
-    data = files.read_data(file, Inventory)  # checked whole, since it may be sent in parts
-    session.client.update_inventory(**data)
-    return {kind: len(records) for kind, records in data.items()}
+    content = check_file(file)
+    if isinstance(content, list):
+        content = load_rows(session.client, content, file)
+    else:
+        load_records(session.client, content, file)
+    return {kind: len(records) for kind, records in content.items()}

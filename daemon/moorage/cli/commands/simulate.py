@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from moorage.cli import files, output
+from moorage.cli import output
 from moorage.cli.command import Commands, Session, arg, repeated
 
 commands = Commands()
@@ -16,7 +16,7 @@ def _show(result: dict[str, Any]) -> None:
 
 @commands.add(
     "simulate",
-    arg("--inventory", required=True, metavar="FILE", help="The hosts, as JSON or YAML."),
+    arg("--inventory", required=True, metavar="FILE", help="The hosts, as CSV, JSON or YAML."),
     arg(
         "--trace",
         required=True,
@@ -35,13 +35,14 @@ def simulate(
     from rich.markup import escape
     from rich.progress import Progress
 
+    from moorage.cli.inventory.formats import read_inventory
     from moorage.cli.plot import Plot
     from moorage.cli.trace import read_trace
     from moorage.placement.simulation import Simulation
     from moorage.service import configuration
 
     figure = Plot(plot) if plot else None
-    cloud = files.read_inventory(inventory)
+    cloud = read_inventory(inventory)
     confs = [(", ".join(session.conf.config_file) or "defaults", session.conf)]
     confs += [(path, configuration.load([f"--config-file={path}"])) for path in compare]
     simulations = [(name, Simulation(conf, cloud)) for name, conf in confs]

@@ -1,0 +1,1 @@
+"""Reads inventory files in all their formats, and loads them into the daemon."""

@@ -1,0 +1,55 @@
+"""Reads an inventory file: records as JSON or YAML, or a table with a row for each host."""
+
+from typing import Any
+
+from moorage import documents
+from moorage.cli import files, output
+from moorage.cli.inventory.merge import merge
+from moorage.cli.inventory.rows import COLUMNS, HostRow, read_hosts
+from moorage.cli.spreadsheet import Header, Row, read_table
+from moorage.placement.records import Inventory
+from moorage.records import parse
+from moorage_rpc.exceptions import InvalidRequest
+
+
+def read_file(path: str) -> dict[str, Any] | list[HostRow]:
+    """Returns the records by kind, which are not checked yet, or the rows of a table."""
+    text, name = files.read_text(path), path.lower()
+    if name.endswith(files.YAML_SUFFIXES):
+        data = documents.load(text, path)
+    elif name.endswith(".json") or text.lstrip().startswith(("{", "[")):  # a pipe has no suffix
+        data = files.decode(text, path)
+    else:
+        return read_hosts(*read_table(text.encode(), path, COLUMNS))
+    return _hypervisors(data, path) if isinstance(data, list) else parse(data, dict[str, Any], path)
+
+
+def read_inventory(path: str) -> Inventory:
+    """Reads a whole cloud, and warns of missing hosts, which are probably a mistake."""
+    content = read_file(path)
+    inventory = parse(merge(content) if isinstance(content, list) else content, Inventory, path)
+    names = {each.host for each in inventory.hosts}
+    if not names:
+        output.warn([f"{path} has no hosts"])
+    output.warn(
+        f"{path}: aggregate {each.name} names hosts that the file lacks: {', '.join(missing)}"
+        for each in inventory.aggregates
+        if (missing := [host for host in each.hosts if host not in names])
+    )
+    return inventory
+
+
+def _hypervisors(data: list[Any], path: str) -> list[HostRow]:
+    """Reads `openstack hypervisor list -f json` as the table that `-f csv` would give."""
+    if not data or not all(isinstance(e, dict) and "Hypervisor Hostname" in e for e in data):
+        raise InvalidRequest(
+            f"{path}: expected an object with the key `hosts`, "
+            "or a list of hypervisors from `openstack hypervisor list --long`"
+        )
+    items = parse(data, list[dict[str, str | int | float | bool | None]], path)
+    header = Header(path, list(dict.fromkeys(title for item in items for title in item)))
+    cells = (
+        ["" if (v := e.get(title)) is None else str(v) for title in header.titles] for e in items
+    )
+    rows = (Row(header, f"{path}, item {number}", each) for number, each in enumerate(cells, 1))
+    return read_hosts(header, rows)
