@@ -171,6 +171,23 @@ def test_hypervisors_keep_what_is_known_of_a_host(moorage, app, client, load, no
     ]
 
 
+def test_a_host_with_a_claim_keeps_its_use(moorage, app, client, load):
+    client.update_inventory([host("a", vcpus_used=4)])
+    app.place(ids=["vm"])
+    status, _, err = moorage.run(*load([hypervisor("a")]))
+    [a] = client.list_hosts()
+    assert (status, a["vcpus"], a["vcpus_used"]) == (0, 8, 5)
+    assert "keep their stored use: a" in err
+    assert client.show_instance("vm")["state"] == "claimed"
+
+
+def test_a_class_in_use_keeps_its_use(moorage, client, load):
+    client.update_inventory([host("a", resources={"VGPU": 2}, resources_used={"VGPU": 1})])
+    moorage.text(*load("host,vcpus_used,resources:VGPU\na,3,"))
+    [a] = client.list_hosts()
+    assert (a["vcpus_used"], a["resources"], a["resources_used"]) == (3, {"VGPU": 0}, {"VGPU": 1})
+
+
 def test_a_new_host_arrives_with_its_instances(moorage, app, client, load):
     client.update_inventory([host("old", memory_mb_used=30000)])
     instances = [described("one", "new"), described("two", "old")]

@@ -73,6 +73,7 @@ MISTAKES = {
     "rows above the header": ("0,1,1,1\n" + HEADER + "0,1,1,1", "line 1: a row of values is above"),
     "part of a GPU": ("resources:VGPU," + HEADER + "0.5,0,1,1,1", "line 2, column resources:VGPU"),
     "class twice": ("resources:VGPU,resources:vgpu," + HEADER, "has resources:VGPU twice"),
+    "no trait": ("traits," + HEADER + "a-b,0,1,1,1", "line 2, column traits: 'A-B' is not"),
     "trait both ways": ("traits," + HEADER + "A !A,0,1,1,1", "column traits: A is both"),
     "open quote": (HEADER + '0,1,1,"1', "line 2: not valid CSV"),
 }

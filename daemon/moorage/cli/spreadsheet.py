@@ -65,9 +65,9 @@ class Row:
         index = self._columns.get(column, len(self.cells))
         return self.cells[index] if index < len(self.cells) else ""
 
-    def words(self, column: str) -> list[str]:
-        """Returns the distinct words of an optional cell, split at spaces, commas or semicolons."""
-        return list(dict.fromkeys(re.findall(r"[^\s,;]+", self.optional(column))))
+    def capitals(self, column: str) -> list[str]:
+        """Splits an optional cell at spaces, commas and semicolons, into words in capitals."""
+        return re.findall(r"[^\s,;]+", self.optional(column).upper())
 
     def count(self, column: str, is_signed: bool = False) -> int:
         if _INTEGER.fullmatch(text := self.text(column)):

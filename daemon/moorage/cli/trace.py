@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from moorage.cli import files
 from moorage.cli.spreadsheet import Row, read_table
 from moorage.placement.simulation import Vm
+from moorage.placement.size import check_name
 from moorage_rpc import inputs
 from moorage_rpc.exceptions import InvalidRequest
 
@@ -60,9 +61,14 @@ def _vm(row: Row, sizes: Sequence[str], extra_specs: _ExtraSpecs) -> Vm:
 
 def _extra_specs(row: Row, resources: dict[str, str]) -> _ExtraSpecs:
     specs = {name: str(amount) for name, amount in row.amounts(resources).items()}
-    for word in row.words("traits"):
+    for word in row.capitals("traits"):
         trait = word.removeprefix("!")
         need = "required" if trait == word else "forbidden"
         if specs.setdefault(f"trait:{trait}", need) != need:
             raise row.error("traits", f"{trait} is both required and forbidden")
+    try:
+        for key in specs:
+            check_name(key.partition(":")[2], "column " + (key if key in resources else "traits"))
+    except ValueError as error:
+        raise InvalidRequest(f"{row.place}, {error}") from None
     return tuple(specs.items())

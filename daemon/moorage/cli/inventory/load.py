@@ -1,9 +1,10 @@
 """Stores an inventory file in the daemon, without losing what the file does not mention."""
 
+from moorage.cli import output
 from moorage.cli.inventory.formats import read_file
-from moorage.cli.inventory.merge import merge
+from moorage.cli.inventory.merge import Stored, merge
 from moorage.cli.inventory.rows import HostRow
-from moorage.placement.records import Inventory, states_use
+from moorage.placement.records import USE_FIELDS, Inventory, states_use
 from moorage.records import Json, parse
 from moorage_rpc.client import Client
 from moorage_rpc.exceptions import InvalidRequest
@@ -21,10 +22,23 @@ def check_file(path: str) -> Records | list[HostRow]:
 
 def load_rows(client: Client, rows: list[HostRow], path: str) -> Records:
     """Stores the rows of a table, and returns the records that they became."""
-    records = merge(rows, client.list_hosts(), client.list_aggregates())
+    stored = {_key(each): each for each in client.list_hosts()}
+    records = merge(rows, stored.values(), client.list_aggregates())
     parse({"aggregates": records["aggregates"]}, Inventory, path)
-    # A row may state use, but is no report: it cannot list instances, so a report would end them.
-    _send(client, records["hosts"], {"aggregates": records["aggregates"]})
+    restated = {e["host"] for e in records["hosts"] if states_use(e) and _key(e) in stored}
+    # Use from a table may or may not include a claim, since a table lists no instances.
+    unsettled = restated & _hosts_with_claims(client) if restated else set()
+    hardware: list[Json] = []
+    reports: list[Json] = []
+    for each in records["hosts"]:
+        if states_use(each) and each["host"] not in unsettled:
+            reports.append(_report(each, stored.get(_key(each), {})))
+        else:
+            hardware.append({name: each[name] for name in each if name not in USE_FIELDS})
+    _send(client, hardware, {"aggregates": records["aggregates"], "hosts": reports})
+    if unsettled:
+        names = ", ".join(sorted(unsettled))
+        output.warn([f"{path}: hosts with claims or moves keep their stored use: {names}"])
     return records
 
 
@@ -41,6 +55,25 @@ def load_records(client: Client, records: Records, path: str) -> None:
         # A new host goes with its instances, so that it is never offered as empty.
         (reports if states_use(each) or each["host"] in new else hardware).append(each)
     _send(client, hardware, records | {"hosts": reports})
+
+
+def _key(host: Stored) -> tuple[str, str]:
+    return host["host"], host["hypervisor_hostname"]
+
+
+def _hosts_with_claims(client: Client) -> set[str]:
+    held = client.list_instances(state="claimed") + client.list_instances(state="moving")
+    return {name for each in held for name in (each["host"], each["target"]) if name}
+
+
+def _report(fields: Json, stored: Stored) -> Json:
+    """Completes a row with the stored facts and instances, since a report replaces them all."""
+    report = {**stored, **fields}
+    if not report.get("instances"):
+        report.pop("instances", None)  # an empty list would say that the host has none
+    if in_use := [name for name, used in report.get("resources_used", {}).items() if used]:
+        report["resources"] = dict.fromkeys(in_use, 0) | report["resources"]
+    return report
 
 
 def _send(client: Client, hardware: list[Json], rest: Records) -> None:

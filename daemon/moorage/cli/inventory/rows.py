@@ -104,7 +104,7 @@ class _Columns:
         self._check_row(row)
         fields = {name: read(row, name) for name, read in self._fields.items() if row.text(name)}
         if self._has_traits:
-            fields["traits"] = row.words("traits")
+            fields["traits"] = row.capitals("traits")
         if state := row.optional("state").lower():
             if state not in ("up", "down"):
                 raise row.error("state", "the value is not up or down")
