@@ -32,10 +32,14 @@ def tour(config, client):
         if bool(done.returncode) != fails:
             sys.exit("The command did not end as the demo expected.")
 
-    moorage("inventory load example-cloud.yaml", "Four hosts in two zones")
+    moorage("inventory load example-cloud.yaml", "Five hosts in two zones")
     moorage("instance place web-1 web-2 --group web --memory-mb 8192", "Two servers, kept apart")
+    moorage("instance place train-1 --resource VGPU=1 --memory-mb 16384", "One that needs a GPU")
+    moorage("instance resize train-1 --resource VGPU=3", "It grows, and stays where it fits")
+    moorage("instance confirm train-1")
+    moorage("instance list")
     moorage("host list")
-    moorage("instance place db-1 --memory-mb 131072", "A refusal says why", fails=True)
+    moorage("instance place train-2 --resource VGPU=2", "A refusal says why", fails=True)
 
     reporting, finished = {"net-1", "net-2", "net-3"}, threading.Event()
 

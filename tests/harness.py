@@ -17,6 +17,7 @@ from moorage.openstack import modes
 from moorage.queues.runner import Runner
 from moorage.service import endpoints
 from moorage_rpc import exceptions
+from moorage_rpc.client import Client
 from moorage_rpc.events import COMMON_FIELDS, EVENTS
 
 
@@ -159,3 +160,10 @@ class App:
     def told(self, name):
         casts = [m for m in self.sent() if isinstance(m, outbox.Cast) and m.server == name]
         return [(cast.method, *msgspec.to_builtins(cast.arguments).values()) for cast in casts]
+
+
+class AppClient(Client):
+    """The real client, with an `App` in place of its transport."""
+
+    def __init__(self, app):
+        self.call = app.call

@@ -118,12 +118,12 @@ def test_the_inventory_and_the_request_of_the_placement_page_work(app):
 
 
 @contextlib.contextmanager
-def shell():
+def shell(folder):
     """Gives a function that types a line into one bash, and returns what it printed."""
     streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     env = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"}
     with subprocess.Popen(
-        ["bash"], cwd=ROOT, env=env, text=True, start_new_session=True, **streams
+        ["bash"], cwd=folder, env=env, text=True, start_new_session=True, **streams
     ) as bash:
 
         def type_in(line):
@@ -136,6 +136,22 @@ def shell():
             os.killpg(bash.pid, signal.SIGKILL)
 
 
+def is_as_shown(shown, printed):
+    return doctest.OutputChecker().check_output(shown.strip(), printed.strip(), doctest.ELLIPSIS)
+
+
+def follow(steps, folder):
+    """Types each command into a shell in the folder, and checks what it prints."""
+    with shell(folder) as type_in:
+        for line, shown in steps:
+            printed, deadline = type_in(line), time.monotonic() + 60
+            # A reader would look again while programs start.
+            while line.endswith("list") and not is_as_shown(shown, printed):
+                assert time.monotonic() < deadline, printed
+                printed = type_in(line)
+            assert is_as_shown(shown, printed), f"$ {line}\n{printed}"
+
+
 def test_the_tutorial_and_the_readme_print_what_they_show(tmp_path):
     steps = transcript(ROOT / "docs/start/tutorial.md")
     assert set(transcript(ROOT / "README.md")) <= set(steps)
@@ -144,17 +160,16 @@ def test_the_tutorial_and_the_readme_print_what_they_show(tmp_path):
         (tmp_path / name).touch()
     (client := tmp_path / "client.py").write_text(examples.replace("/etc/moorage", str(tmp_path)))
     steps.insert(-1, (f"{sys.executable} {client} && moorage why vm-1", "...Placed on ...\n"))
+    follow(steps, ROOT)
 
-    def is_as_shown(shown, printed):
-        return doctest.OutputChecker().check_output(
-            shown.strip(), printed.strip(), doctest.ELLIPSIS
-        )
 
-    with shell() as type_in:
-        for line, shown in steps:
-            printed, deadline = type_in(line), time.monotonic() + 60
-            # A reader would look again while programs start.
-            while line.endswith("list") and not is_as_shown(shown, printed):
-                assert time.monotonic() < deadline, printed
-                printed = type_in(line)
-            assert is_as_shown(shown, printed), f"$ {line}\n{printed}"
+def test_the_way_from_a_spreadsheet_to_a_client_prints_what_it_shows(tmp_path):
+    page = ROOT / "docs/start/platform.md"
+    for name, text in re.findall(r"as `([\w.]+)`:\n\n```\w+\n(.*?)```", page.read_text(), re.S):
+        (tmp_path / name).write_text(text)
+    follow(transcript(page), tmp_path)
+
+
+def test_the_demo_resizes_an_instance_with_a_gpu():
+    printed = subprocess.check_output([sys.executable, ROOT / "etc/demo.py"], text=True)
+    assert re.search(r"(?m)^gpu-01 .* VGPU=3/4 ", printed)

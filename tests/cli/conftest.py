@@ -17,6 +17,8 @@ class Runner:
         handlers, level = root.handlers[:], root.level
         try:
             status = Moorage().run([str(word) for word in words])
+        except SystemExit as ended:  # argparse refused the command line
+            status = ended.code
         finally:
             root.handlers, root.level = handlers, level
         return status, *self._capsys.readouterr()

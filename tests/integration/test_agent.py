@@ -14,8 +14,9 @@ from moorage_rpc.config import new_config, read_config
 from moorage_rpc.exceptions import DaemonUnreachable, ExecutableFailed, OutcomeUnknown
 from moorage_rpc.transport import get_rpc_transport
 from tests import ROOT
+from tests.harness import host
 from tests.integration import rig
-from tests.integration.programs import BIN, Daemon, run, write_config, write_tree
+from tests.integration.programs import BIN, Daemon, cli, run, write_config, write_tree
 from tests.integration.rig import wait
 
 EXAMPLES = ROOT / "etc/agent"
@@ -103,6 +104,37 @@ def test_compute_calls_take_turns_and_return_failures(site):
     assert json.loads((site.folder / "built").read_text()) == server
     with pytest.raises(ExecutableFailed, match="status 3: disk is busy"):
         compute.call({}, "terminate_instance", server_id="s1")
+
+
+def test_the_commands_resize_and_move_an_instance_through_the_agent(site):
+    def moorage(line):
+        return cli("--config-file", site.config, *line.split())
+
+    def where():
+        [instance] = site.client.list_instances()
+        return instance["host"], instance["target"], instance["vcpus"]
+
+    script = '#!/bin/sh\ncp "$1" asked\ntest ! -e broken\n'
+    write_tree(site.folder, {"migrate": script, "broken": ""})
+    site.start_agent(migrate_instance=site.folder / "migrate")
+    site.start_daemon()
+    wait(site.client.list_agents)
+    site.client.update_inventory([host("node-1"), host("node-2")])
+    assert moorage("instance place vm").returncode == 0
+
+    failed = moorage("instance move vm --wait")
+    assert (failed.returncode, where()) == (1, ("node-1", None, 1))
+    assert "reverted" in failed.stderr
+
+    (site.folder / "broken").unlink()
+    for line, target in ("resize vm --vcpus 2", "node-1"), ("move vm", "node-2"):
+        done = moorage(f"instance {line} --wait")
+        assert (done.returncode, where()) == (0, (target, None, 2)), done.stderr
+        asked = json.loads((site.folder / "asked").read_text())
+        assert (asked["host"], asked["target"], asked["flavor"]["vcpus"]) == ("node-1", target, 2)
+    used = {each["host"]: each["vcpus_used"] for each in site.client.list_hosts()}
+    assert used == {"node-1": 0, "node-2": 2}
+    assert site.client.audit() == []
 
 
 def test_an_agent_that_died_during_a_migration_does_not_guess_the_outcome(site):

@@ -5,7 +5,6 @@ import itertools
 import json
 import math
 import sys
-from collections.abc import Callable
 from typing import Any
 
 from moorage.cli import output
@@ -22,25 +21,31 @@ def _bar(count: int, most: int) -> str:
     return f"{count:{len(str(most))}} {'#' * math.ceil(_BAR * count / max(1, most))}"
 
 
-def _use(resource: str) -> Callable[[output.Row], str]:
-    def cell(zone: output.Row) -> str:
-        used, limit = zone[f"{resource}_used"], zone[resource]
-        return f"{used:.0f}/{limit:.0f} ({used / limit:.0%})" if limit else "-"
+def _use(used: float, total: float) -> str:
+    return f"{used:.0f}/{total:.0f} ({used / total:.0%})" if total else "-"
 
-    return cell
+
+def _show_zones(zones: list[output.Row]) -> None:
+    classes = sorted({name for zone in zones for name in zone["resources"]})
+    rows = (
+        [
+            zone["zone"],
+            f"{zone['hosts_up']}/{zone['hosts']}",
+            *(_use(zone[f"{name}_used"], zone[name]) for name in ("vcpus", "memory_mb", "disk_gb")),
+            *(each and _use(**each) for each in map(zone["resources"].get, classes)),
+        ]
+        for zone in zones
+    )
+    output.print_table(["zone", "hosts up", "vcpus", "ram mb", "disk gb", *classes], rows)
 
 
 def _show_status(status: dict[str, Any]) -> None:
     output.table("id", "leader", "consuming")(status["daemons"])
     if status["zones"]:
         print()
-        output.table(
-            "zone",
-            hosts_up=lambda zone: f"{zone['hosts_up']}/{zone['hosts']}",
-            vcpus=_use("vcpus"),
-            ram_mb=_use("memory_mb"),
-            disk_gb=_use("disk_gb"),
-        )(status["zones"])
+        _show_zones(status["zones"])
+    if counts := [f"{count} {state}" for state, count in status["instances"].items() if count]:
+        print(f"\nInstances: {', '.join(counts)}.")
     if agents := status["agents"]:
         most = max(agent["routers"] for agent in agents)
         print()
@@ -60,7 +65,7 @@ def _show_status(status: dict[str, Any]) -> None:
     "status", arg("--watch", action="store_true", help="Refresh every second."), show=_show_status
 )
 def status(session: Session, watch: bool) -> Any:
-    """Show the daemons, each zone's use, the L3 agents' routers, and what is stuck and why."""
+    """Show the daemons, each zone's use, the instances and routers, and what is stuck and why."""
     if watch:
         output.watch(session.client.show_status, _show_status, session.is_json)
     return session.client.show_status()

@@ -1,0 +1,85 @@
+"""Commands that count how many more instances would fit."""
+
+import argparse
+from typing import Any
+
+from moorage.cli import files, output
+from moorage.cli.command import Commands, Session, arg
+from moorage.cli.request_options import (
+    INVENTORY,
+    NEEDS,
+    REQUEST,
+    REQUEST_FILE,
+    build_request,
+    extra_specs,
+    scheduler,
+)
+
+commands = Commands()
+
+_USUAL_FLAVORS = ["small=1x2048x20", "medium=2x4096x40", "large=4x8192x80", "xlarge=8x16384x160"]
+
+
+@commands.add(
+    "instance count", REQUEST_FILE, *REQUEST, INVENTORY, show=lambda found: print(found["count"])
+)
+def instance_count(session: Session, inventory: str | None, **options: Any) -> Any:
+    """Count how many more such instances would fit."""
+    request = build_request(**options)
+    return scheduler(session, inventory).count_capacity(**request)
+
+
+def _flavor(text: str) -> dict[str, Any]:
+    name, _, size = text.rpartition("=")
+    try:
+        vcpus, memory_mb, root_gb = map(int, size.lower().split("x"))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text} is not [NAME=]VCPUSxMBxGB") from None
+    return {"name": name or size, "vcpus": vcpus, "memory_mb": memory_mb, "root_gb": root_gb}
+
+
+def _show_capacity(rows: list[output.Row]) -> None:
+    specs = ["extra_specs"] if any("extra_specs" in row for row in rows) else []
+    counts = "count", "count_after_loss", "count_after_evacuation"
+    output.table("flavor", "zone", "hosts", *counts, *specs)(rows)
+
+
+@commands.add(
+    "capacity",
+    arg(
+        "flavors",
+        nargs="*",
+        type=_flavor,
+        metavar="FLAVOR",
+        help=f"[NAME=]VCPUSxMBxGB. Default: {' '.join(_USUAL_FLAVORS)}.",
+    ),
+    arg("--flavors", dest="flavors_file", metavar="FILE", help="JSON or YAML: flavors by name."),
+    *NEEDS,
+    arg(
+        "--lose", type=int, default=1, metavar="N", help="Each zone's N largest hosts. Default: 1."
+    ),
+    INVENTORY,
+    show=_show_capacity,
+)
+def capacity(
+    session: Session,
+    flavors: list[Any],
+    flavors_file: str | None,
+    lose: int,
+    inventory: str | None,
+    **needs: Any,
+) -> Any:
+    """Count what fits by flavor and zone: now, after losing hosts, and after evacuating them."""
+    if flavors_file:
+        flavors += files.read_flavors(flavors_file).values()
+    added = extra_specs(**needs)
+    chosen = [
+        flavor | {"extra_specs": flavor.get("extra_specs", {}) | added}
+        for flavor in flavors or map(_flavor, _USUAL_FLAVORS)
+    ]
+    rows = scheduler(session, inventory).report_capacity(chosen, lose)
+    zones = len(rows) // len(chosen)  # each flavor in turn has a row for every zone
+    for index, row in enumerate(rows):
+        if specs := chosen[index // zones]["extra_specs"]:
+            row["extra_specs"] = specs
+    return rows

@@ -1,0 +1,105 @@
+"""The options that describe a request for hosts, and the request that they make."""
+
+import argparse
+import uuid
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from moorage.cli import files
+from moorage.cli.command import Session, arg, repeated
+from moorage_rpc.exceptions import InvalidRequest
+
+_DEFAULT_SIZE = {"vcpus": 1, "memory_mb": 1024, "root_gb": 10}
+
+
+def _amount(text: str) -> tuple[str, int]:
+    name, _, amount = text.partition("=")
+    if not (name and amount.isdecimal()):
+        raise argparse.ArgumentTypeError(f"{text} is not CLASS=N, such as VGPU=1")
+    return name, int(amount)
+
+
+NEEDS = (
+    repeated(
+        "--resource",
+        type=_amount,
+        metavar="CLASS=N",
+        help="An amount of a resource class, such as VGPU=1; may be repeated.",
+    ),
+    repeated("--trait", help="A trait that the host must have; may be repeated."),
+    repeated("--forbid-trait", metavar="TRAIT", help="One that it must lack; may be repeated."),
+)
+REQUEST = (
+    *(
+        arg(f"--{name.replace('_', '-')}", type=int, help=f"Default: {default}.")
+        for name, default in _DEFAULT_SIZE.items()
+    ),
+    *NEEDS,
+    arg("--zone", help="An availability zone."),
+    arg("--group", help="A server group's uuid."),
+    arg("--project", help="The id of the project that owns the instances."),
+)
+REQUEST_FILE = arg("--file", help="The request as JSON or YAML, in place of the options below.")
+INVENTORY = arg("--inventory", metavar="FILE", help="Use this inventory file, with no daemon.")
+
+
+def scheduler(session: Session, inventory: str | None) -> Any:
+    """Returns the daemon's client or, given an inventory file, an offline substitute."""
+    if inventory is None:
+        return session.client
+    from moorage.cli.offline import OfflinePlacement
+
+    return OfflinePlacement(session.conf, inventory)
+
+
+def extra_specs(
+    resource: Iterable[tuple[str, int]],
+    trait: Iterable[str],
+    forbid_trait: Iterable[str],
+    drop_trait: Iterable[str] = (),
+) -> dict[str, str | None]:
+    """Turns the options of `NEEDS` into extra specs. In a resize, None removes a spec."""
+    specs: dict[str, str | None] = {}
+    for key, value in (
+        *((f"resources:{name}", str(amount)) for name, amount in resource),
+        *((f"trait:{name}", "required") for name in trait),
+        *((f"trait:{name}", "forbidden") for name in forbid_trait),
+        *((f"trait:{name}", None) for name in drop_trait),
+    ):
+        if specs.setdefault(key, value) != value:
+            raise InvalidRequest(f"The options contradict each other about {key}")
+    return specs
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """Picks the options that the command line has."""
+    return {name: value for name, value in options.items() if value not in (None, [])}
+
+
+def refuse_beside_file(file: str, options: dict[str, Any]) -> None:
+    """Refuses options that a file of requests would leave unread."""
+    if names := [f"--{name.replace('_', '-')}" for name in given(options)]:
+        raise InvalidRequest(f"Give either the file {file} or {', '.join(names)}")
+
+
+def build_request(
+    uuids: Sequence[str] = (), file: str | None = None, **options: Any
+) -> dict[str, Any]:
+    """Builds the arguments of `select_destinations` from a file or the options of `REQUEST`."""
+    if file:
+        from moorage.placement.request import Query
+
+        refuse_beside_file(file, options)
+        return dict(files.read_data(file, Query))
+    size = _DEFAULT_SIZE | given({name: options[name] for name in _DEFAULT_SIZE})
+    specs = extra_specs(options["resource"], options["trait"], options["forbid_trait"])
+    owner = {"availability_zone": options["zone"], "project_id": options["project"]}
+    hints = {"group": options["group"]} if options["group"] else {}
+    return {
+        "request_spec": {
+            "instance_uuids": uuids or [str(uuid.uuid4())],
+            "instance_type": size | {"extra_specs": specs},
+            "instance_properties": owner,
+        },
+        "filter_properties": {"scheduler_hints": hints},
+    }
