@@ -39,7 +39,7 @@ def _choice(decision: dict[str, Any]) -> str:
 
 def _show_reasons(decision: dict[str, Any]) -> None:
     if count := decision.get("chosen_last"):
-        print(f"Candidates ranked last, for a resource class that it does not use: {count}.")
+        print(f"Hosts ranked last, since they have resources that it does not use: {count}.")
     if ignored := decision.get("ignored"):
         print(f"No enabled filter reads: {output.text(ignored)}")
     if steps := decision.get("filters"):
