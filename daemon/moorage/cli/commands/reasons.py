@@ -24,7 +24,9 @@ def _show_decisions(decisions: list[dict[str, Any]]) -> None:
             move = f" to move from {output.text(each['from'])}" if "from" in each else ""
             print(f"Refused{move}: {output.text(each['reason'])}")
         else:
-            print(f"{_choice(each)}, of {each['candidates']} candidates.")
+            count = each["candidates"]
+            print(f"{_choice(each)}, of {count} candidate{'' if count == 1 else 's'}.")
+        _show_notes(each)
         _show_reasons(each)
 
 
@@ -37,11 +39,14 @@ def _choice(decision: dict[str, Any]) -> str:
     return f"Chose to move from {output.text(decision['from'])} to {host}"
 
 
-def _show_reasons(decision: dict[str, Any]) -> None:
+def _show_notes(decision: dict[str, Any]) -> None:
     if count := decision.get("chosen_last"):
         print(f"Hosts ranked last, since they have resources that it does not use: {count}.")
     if ignored := decision.get("ignored"):
         print(f"No enabled filter reads: {output.text(ignored)}")
+
+
+def _show_reasons(decision: dict[str, Any]) -> None:
     if steps := decision.get("filters"):
         print()
         output.print_table(["filter", "hosts before", "after"], (s.values() for s in steps))
@@ -61,6 +66,7 @@ def _show_explanations(answers: list[dict[str, Any]]) -> None:
     for number, each in enumerate(answers, 1):
         hosts = each["destinations"] and [host for host, _ in each["destinations"]]
         print(f"Request {number}: {output.text(hosts or each['reason'])}")
+        _show_notes(each)
         if each["ranking"]:
             print()
             output.print_table(["host", "node", "weight"], each["ranking"][:5])
