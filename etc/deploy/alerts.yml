@@ -101,6 +101,12 @@ groups:
         annotations:
           summary: "{{ $labels.filter }} leaves requests without a host. See `moorage capacity`."
 
+      - alert: MoorageMoveStuck
+        expr: max(moorage_oldest_move_seconds) > 3600
+        labels: {severity: ticket}
+        annotations:
+          summary: An instance has held two hosts for an hour. See `moorage status`.
+
       - alert: MoorageSlow
         expr: histogram_quantile(0.99, sum by (le) (rate(moorage_request_seconds_bucket[5m]))) > 1
         for: 10m

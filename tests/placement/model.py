@@ -222,7 +222,10 @@ class Model:
             metadata=[a["metadata"] for a in self.aggregates.values() if host in a["hosts"]],
             total={name: record[field] for name, field in fields.items()},
             used={
-                name: record[f"{field}_used"] + sum(claim.size[name] for claim in unlisted)
+                name: max(
+                    record[f"{field}_used"] + sum(claim.size[name] for claim in unlisted),
+                    sum(claim.size[name] for claim in claims.values()),
+                )
                 for name, field in fields.items()
             },
             instances=instances | {u for u, claim in self.claims.items() if claim.key[0] == host},

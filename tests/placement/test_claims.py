@@ -53,7 +53,8 @@ def test_a_claim_counts_until_the_host_lists_it_and_ends_when_it_stops(app):
     assert app.call("list_hosts")[0]["stats"] == {"io_workload": "1"}
     for report, used in [
         ({}, 1024),
-        ({"memory_mb_used": 1000, "instances": ["vm"]}, 1000),
+        ({"memory_mb_used": 1500, "instances": ["vm"]}, 1500),
+        ({"memory_mb_used": 1000, "instances": ["vm"]}, 1024),
         ({}, 0),
     ]:
         app.call("update_inventory", hosts=[host("a", **report)])

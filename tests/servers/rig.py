@@ -23,6 +23,7 @@ class FakeCompute:
     def __init__(self):
         self.running, self.builds = set(), []
         self.failing_builds, self.unreachable = 0, set()
+        self.migrations, self.migration_errors = [], []
 
     def build(self, host, server):
         self.builds.append(host)
@@ -37,6 +38,13 @@ class FakeCompute:
         if host in self.unreachable:
             raise ComputeAgentFailed(f"{host} does not answer")
         self.running.discard((host, server_id))
+
+    def migrate(self, host, instance, target):
+        self.migrations.append((host, instance, target))
+        if self.migration_errors:
+            raise self.migration_errors.pop(0)
+        self.running.discard((host, instance["uuid"]))
+        self.running.add((target, instance["uuid"]))
 
 
 def spec(networks=(), name="web", **fields):

@@ -2,6 +2,7 @@ import pytest
 import sqlalchemy
 
 from moorage.db.store import DatabaseUnavailable
+from moorage.placement.size import Size
 from moorage.routers.records import Binding
 from tests.furnished import furnish
 
@@ -15,8 +16,9 @@ def port_of(cloud, owner):
 
 
 DAMAGE = {
-    "use": lambda cloud, tx: claim(cloud, tx, host="lost", nodename="lost"),
-    "capacity": lambda cloud, tx: claim(cloud, tx, memory_mb=2**20),
+    "instances": lambda cloud, tx: claim(cloud, tx, host="lost", nodename="lost"),
+    "use": lambda cloud, tx: cloud.placement.cluster.table.columns[1].fill(99),
+    "capacity": lambda cloud, tx: claim(cloud, tx, size=Size(memory_mb=2**20)),
     "groups": lambda cloud, tx: claim(cloud, tx, host="b", nodename="b"),
     "bindings": lambda cloud, tx: tx.put(
         cloud.routers.bindings.records, Binding("plain", "net-1", 2)
@@ -40,8 +42,8 @@ def test_each_kind_of_damage_is_found(app, rule):
 
 def test_a_row_changed_behind_the_daemons_back_is_found(app):
     with furnish(app).engine.begin() as connection:
-        connection.execute(sqlalchemy.text("DELETE FROM claims WHERE id = 'vm-1'"))
-    assert app.call("audit") == [{"rule": "cache", "breach": "claims vm-1 has no row"}]
+        connection.execute(sqlalchemy.text("DELETE FROM instances WHERE id = 'vm-1'"))
+    assert app.call("audit") == [{"rule": "cache", "breach": "instances vm-1 has no row"}]
 
 
 def test_a_full_outbox_holds_requests_back_until_it_is_sent(app):
