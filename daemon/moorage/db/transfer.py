@@ -15,6 +15,8 @@ LONGEST_LINE = 128 * 2**20  # escapes can make a record several times as long
 _ROWS_AT_ONCE = 1000
 # They describe the daemons that use one database, and would mislead those of another.
 _NOT_EXPORTED = ("daemons", "journal", "proofs", "unfinished_messages")
+# An export of an older schema also has the tables that a migration has since dropped.
+_IMPORTED = {*tables.metadata.tables, "claims"}
 
 
 def export_lines(engine: sa.Engine) -> Iterator[str]:
@@ -41,7 +43,7 @@ def import_lines(engine: sa.Engine, lines: Iterable[str], place: str) -> int:
     schema.sync(engine, str(header.get("schema")))
     with schema.connect(engine) as connection:
         found = sa.MetaData()
-        found.reflect(connection, only=lambda name, _: name in tables.metadata.tables)
+        found.reflect(connection, only=lambda name, _: name in _IMPORTED)
         old_revision = _lock_if_empty(connection, found)
         count, stated = 0, None
         for name, group in itertools.groupby(entries, lambda entry: entry.get("table")):
