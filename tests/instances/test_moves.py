@@ -145,3 +145,17 @@ def test_a_skipped_task_leaves_both_hosts_held(app, compute):
     app.settle()
     app.call("skip_task", task_id=app.tasks()[0]["id"])
     assert (where(app), app.used()["b"]) == (("moving", "a"), 1024)
+
+
+def test_a_refusal_describes_the_hosts_that_were_meant(app):
+    load(app, host("b", memory_mb=512), "c")
+    with pytest.raises(NoValidHost, match=r"Nearest: b lacks 512 MB of RAM\.$"):
+        move(app, host="b")
+    with pytest.raises(NoValidHost, match=r"Nearest: a lacks 4964 MB of RAM; c lacks 4464"):
+        move(app, flavor={"memory_mb": 70000})
+
+
+def test_a_size_that_an_extra_spec_overrides_is_not_changed_in_vain(app):
+    place(app, "iron", {"resources:VCPU": "4"})
+    with pytest.raises(InvalidRequest, match="resources:VCPU"):
+        move(app, "iron", flavor={"vcpus": 8})

@@ -14,6 +14,7 @@ from moorage.placement.refusal import Refusal
 from moorage.placement.relocation import plan_move
 from moorage.placement.request import Flavor
 from moorage.placement.scheduler import Scheduler
+from moorage.placement.size import BASIC_CLASSES
 from moorage.queues.queues import Queues
 from moorage.queues.records import Job
 from moorage.records import Json, parse, plain
@@ -79,7 +80,7 @@ class Moves:
         if isinstance(newest, Move):
             self.end(tx, instance, confirm, f"it was {'confirmed' if confirm else 'reverted'}")
         elif confirm != (newest.failure is None):
-            outcome = "reverted" if confirm else "confirmed"
+            outcome = f"reverted: {newest.failure}" if confirm else "confirmed"
             raise MoveConflict(f"The move {newest.id} of {uuid} has already been {outcome}")
 
     def end(
@@ -140,6 +141,11 @@ def _changed(flavor: Flavor, changes: Json) -> Flavor:
         raise InvalidRequest(f"flavor needs one of {', '.join(Flavor.__struct_fields__)}")
     specs = flavor.extra_specs | parse(changes.get("extra_specs") or {}, Json, "flavor.extra_specs")
     kept = {key: value for key, value in specs.items() if value is not None}
+    for field, name in zip(("vcpus", "memory_mb", "root_gb"), BASIC_CLASSES, strict=True):
+        key, old = f"resources:{name}", getattr(flavor, field)
+        is_overridden = key in kept and kept[key] == flavor.extra_specs.get(key)
+        if is_overridden and changes.get(field, old) != old:
+            raise InvalidRequest(f"flavor.{field} has no effect beside {key}; change that too")
     new = parse(plain(flavor) | changes | {"extra_specs": kept}, Flavor, "flavor")
     return new if "name" in changes or new == flavor else replace(new, name=None)
 

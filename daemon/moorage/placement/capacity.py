@@ -131,7 +131,9 @@ def _largest(hosts: Hosts, among: Mask, count: int) -> Rows:
 def _load(cluster: Cluster, rows: Rows, size: Size) -> int:
     """Expresses the hosts' usage in instances of the size, by the class that gives most."""
     used = sum((Counter(cluster.used(row).amounts()) for row in rows.tolist()), Counter[str]())
-    return max((math.ceil(used[name] / n) for name, n in size.amounts().items() if n), default=0)
+    # Plain instances would go to other hosts first, so only the further classes count for these.
+    amounts = size.resources or size.amounts().items()
+    return max((math.ceil(used[name] / n) for name, n in amounts if n), default=0)
 
 
 def _count_per_host(search: Search) -> Floats:

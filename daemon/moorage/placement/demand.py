@@ -50,7 +50,9 @@ def _read(size: Size, extra_specs: _Pairs, image: _Pairs) -> Demand:
             name = check_name(found[2], where)
             if found[1] == "resources":
                 if not _AMOUNT.fullmatch(value.strip()):
-                    raise ValueError(f"{where}: {value[:50]!r} is not a whole number of 0 or more")
+                    raise ValueError(
+                        f"{where}: {value[:50]!r} is not a whole number of at most 12 digits"
+                    )
                 amounts[name] += int(value)
             elif value in traits:
                 traits[value].add(name)

@@ -78,7 +78,7 @@ class Placement:
     def delete_groups(self, tx: Transaction, uuids: Iterable[str]) -> None:
         for uuid in dict.fromkeys(uuids):
             if not (group := self.groups.get(uuid)):
-                raise ServerGroupNotFound(f"No server group is {uuid}")
+                raise ServerGroupNotFound(f"No server group has the uuid {uuid}")
             if members := self.cluster.members(group):
                 raise ServerGroupConflict(
                     f"The server group {uuid} has {len(members)} members, such as {min(members)}"

@@ -54,7 +54,11 @@ def _nearest_misses(search: Search) -> list[str]:
         hosts = untouched if each.once_per_request else filled
         if (mask := search.verdict(each, hosts, failures == 0)) is not None:
             masks[each] = mask
-            failures += ~mask
+            if each.picks_hosts and (present & mask).any():
+                present = present & mask
+                failures[~mask] = len(filters) + 1
+            else:
+                failures += ~mask
     nearest = failures == max(1, failures.min())
     if search.last_filter in masks and (removed := present & ~masks[search.last_filter]).any():
         nearest |= removed & (failures == failures[removed].min())  # so that it is explained too

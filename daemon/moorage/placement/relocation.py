@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from moorage.placement.cluster import Cluster
-from moorage.placement.filters.named import Limit
+from moorage.placement.filters.named import Limit, Pick
 from moorage.placement.instance import Instance, KeptRequest
 from moorage.placement.records import Host
 from moorage.placement.refusal import Refusal, explain_refusal
@@ -41,19 +41,23 @@ def plan_move(
             own = cluster.table.row_of[instance.host_id]
             freed = np.zeros(len(cluster.table.records))
             freed[own] = -1
-            here = Limit("its own host", "is not its own host", lambda hosts: hosts.among([own]))
+            here = Pick("its own host", "is not its own host", lambda hosts: hosts.among([own]))
             yield scheduler.search(cluster, request, [here], vacated=(freed, instance.size))
         if host != instance.host:
             yield scheduler.search(cluster, request, limits_for_leaving(cluster, instance, kept))
 
     def decide() -> Relocation:
+        tried = []
         for search in searches():
+            tried.append(search)
             why = {"filters": search.view_steps()}
             if len(search.scores):
                 index, reasons = scheduler.choose(search)
                 target = cluster.table.host(search.scores.rows[index])
                 return Relocation(target, request.demand.size, why | reasons)
-        return Relocation(explain_refusal(search, 1), request.demand.size, why)
+        refusals = [explain_refusal(each, 1) for each in tried]
+        misses = [m for each in refusals for m in each.nearest_misses]
+        return Relocation(refusals[-1]._replace(nearest_misses=misses), request.demand.size, why)
 
     return scheduler.in_time(request, decide)
 
@@ -61,7 +65,7 @@ def plan_move(
 def limits_for_leaving(cluster: Cluster, instance: Instance, kept: KeptRequest) -> list[Filter]:
     """Rules out the instance's own host and, if its request is unknown, any host unlike that."""
     own = cluster.by_host[instance.host]
-    limits: list[Filter] = [Limit("source", "is its present host", lambda h: ~h.among(own))]
+    limits: list[Filter] = [Pick("source", "is its present host", lambda h: ~h.among(own))]
     aggregates = cluster.aggregates(cluster.table.host(own[0])) if kept.is_partial else ()
     if aggregates:
         alike = cluster.by_host.of(set.intersection(*(set(each.hosts) for each in aggregates)))

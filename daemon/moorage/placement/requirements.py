@@ -56,7 +56,9 @@ class Requirements:
         found = cluster.groups_of(request.instance_uuid) if cluster.groups else []
         if group_id := request.hint("group"):
             if not (group := cluster.groups.get(group_id)):
-                raise ServerGroupNotFound(f"scheduler_hints.group: no server group is {group_id}")
+                raise ServerGroupNotFound(
+                    f"scheduler_hints.group: no server group has the uuid {group_id}"
+                )
             found = [group, *(each for each in found if each is not group)]
         for group in found:
             self._refuse_unenforced(group, request)

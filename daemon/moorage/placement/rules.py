@@ -39,6 +39,8 @@ class Filter(Rule):
     is_slow = False
     #: Whether it also judges Nova's rebuilds, which keep the host and change only the image.
     runs_on_rebuild = False
+    #: True if it only picks the hosts that the caller means. A refusal then describes no others.
+    picks_hosts = False
     #: The scheduler hint that it reads, if any.
     hint_name: ClassVar[str | None] = None
 

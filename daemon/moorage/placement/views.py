@@ -49,7 +49,7 @@ def instance(cluster: Cluster, record: Instance, kept: KeptRequest, skew: float)
         "since": record.since + skew,
         "vcpus": size.vcpus,
         "memory_mb": size.memory_mb,
-        "root_gb": flavor.root_gb,
+        "root_gb": max(0, size.disk_gb - flavor.ephemeral_gb),
         "resources": dict(size.resources),
         "availability_zone": kept.owner.availability_zone,
         "project_id": kept.owner.project_id,

@@ -21,6 +21,12 @@ class Limit(Filter):
         return self._mask(hosts)
 
 
+class Pick(Limit):
+    """A limit to the hosts that the caller means."""
+
+    picks_hosts = True
+
+
 def _not_switched_off(hosts: Hosts) -> Mask:
     return ~hosts.among(hosts.cluster.by_host.of(hosts.cluster.switches))
 
@@ -34,16 +40,16 @@ def limits_of(request: Request) -> list[Filter]:
     limits: list[Filter] = []
     other = "is not the one requested"
     if host := request.requested_host:
-        limits += [Limit("requested host", other, lambda h: h.among(h.cluster.by_host[host]))]
+        limits += [Pick("requested host", other, lambda h: h.among(h.cluster.by_host[host]))]
     if node := request.requested_node:
-        limits += [Limit("requested node", other, lambda h: h.among(h.cluster.by_node[node]))]
+        limits += [Pick("requested node", other, lambda h: h.among(h.cluster.by_node[node]))]
     if ignored := request.properties.ignore_hosts:
         limits += [Limit("ignore_hosts", "is in ignore_hosts", lambda h: ~_named(h, ignored))]
     if forced := request.properties.force_hosts:
-        limits += [Limit("force_hosts", "is not in force_hosts", lambda h: _named(h, forced))]
+        limits += [Pick("force_hosts", "is not in force_hosts", lambda h: _named(h, forced))]
     if nodes := request.properties.force_nodes:
         reason = "is not in force_nodes"
-        limits += [Limit("force_nodes", reason, lambda h: h.among(h.cluster.by_node.of(nodes)))]
+        limits += [Pick("force_nodes", reason, lambda h: h.among(h.cluster.by_node.of(nodes)))]
     return limits
 
 
