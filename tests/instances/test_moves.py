@@ -47,6 +47,15 @@ def test_a_confirmed_move_frees_the_source_at_once_and_for_good(app):
     assert stages(app) == ["start", "end"]
 
 
+@pytest.mark.parametrize(("end", "holder"), [(confirm, "c"), (revert, "b")])
+def test_a_late_report_does_not_undo_the_move_before_the_last(app, end, holder):
+    load(app, "c")
+    move(app, host="b"), confirm(app)
+    move(app, host="c"), end(app)
+    report(app, "a", "vm")
+    assert where(app) == ("claimed", holder)
+
+
 def test_the_id_of_an_earlier_move_ends_nothing(app):
     first = move(app)["move_id"]
     revert(app), move(app)
@@ -105,6 +114,24 @@ def test_a_resize_keeps_extra_specs_and_a_revert_restores_the_flavor(app):
 def test_a_bad_flavor_is_named(app, flavor, word):
     with pytest.raises(InvalidRequest, match=word):
         move(app, flavor=flavor)
+
+
+@pytest.mark.parametrize(
+    ("flavor", "message"),
+    [
+        ({"vcpus": 2, "ram": 4096}, "flavor.ram is unknown"),
+        ({"extra_specs": []}, "flavor.extra_specs"),
+        ({"extra_specs": {"resources:DISK_GB": "0"}}, "resources:DISK_GB: a disk cannot shrink"),
+    ],
+)
+def test_a_resize_that_would_not_do_what_it_says_is_refused(app, flavor, message):
+    with pytest.raises(InvalidRequest, match=message):
+        move(app, flavor=flavor)
+
+
+def test_a_whole_flavor_may_have_novas_other_fields(app):
+    move(app, flavor={"vcpus": 2, "memory_mb": 1024, "root_gb": 1, "flavorid": "42"})
+    assert show(app)["vcpus"] == 2
 
 
 def test_releasing_a_moving_instance_frees_both_ends(app):

@@ -9,7 +9,7 @@ from moorage.agents.registry import Agents
 from moorage.db.transaction import Transaction
 from moorage.instances.decisions import record_refusal
 from moorage.instances.registry import Instances
-from moorage.placement.instance import EndedMove, Instance, Move
+from moorage.placement.instance import EndedMove, Instance, KeptRequest, Move
 from moorage.placement.refusal import Refusal
 from moorage.placement.relocation import plan_move
 from moorage.placement.request import Flavor
@@ -50,8 +50,10 @@ class Moves:
     ) -> Move:
         """Claims the target, and has the source's agent do the work if it offers to."""
         cluster, old = self._instances.cluster, self._instances.request_of(instance)
-        is_by_agent = self._check(instance, host, old.flavor, flavor)
+        is_by_agent = self._check(instance, host, is_resize=flavor is not None)
         kept = old.changed(flavor=flavor) if flavor else old
+        if flavor:
+            _refuse_smaller_disk(instance.id, old, kept)
         target, size, reasons = plan_move(
             self._scheduler, cluster, instance, kept, host, is_resize=flavor is not None
         )
@@ -96,7 +98,9 @@ class Moves:
         if not instance.is_resizing_in_place:
             freed = instance.host_id if confirm else move.host_id
             self._instances.take_out_of_report(tx, instance, freed)
-            ended = replace(ended, former_nodes=(freed,))
+            held = move.host_id if confirm else instance.host_id
+            left = dict.fromkeys([*instance.former_nodes, freed])
+            ended = replace(ended, former_nodes=tuple(node for node in left if node != held))
             if confirm:
                 place = {"host": move.host, "nodename": move.nodename, "alternates": ()}
                 ended = replace(ended, **place, forced=False, building=False, reported_size=None)
@@ -115,17 +119,14 @@ class Moves:
         _notify(tx, "error", instance, "the instance was released")
         self._queues.cancel(tx, _queue(instance))
 
-    def _check(self, instance: Instance, host: str | None, old: Flavor, new: Flavor | None) -> bool:
+    def _check(self, instance: Instance, host: str | None, is_resize: bool) -> bool:
         """Refuses a move that cannot begin. Returns whether the source's agent will make it."""
         if instance.state == "missing":
-            raise MoveConflict(f"{instance.id} is missing; place it again instead")
+            raise MoveConflict(f"{instance.id} is missing, so it cannot move until a host lists it")
         if host is not None and not self._instances.cluster.by_host[host]:
             raise HostNotFound(f"No host is called {host}")
-        if host == instance.host and new is None:
+        if host == instance.host and not is_resize:
             raise MoveConflict(f"{instance.id} is on {host} already")
-        if new and (disk := new.shrinks(old)):
-            sizes = f"from {getattr(old, disk)} to {getattr(new, disk)}"
-            raise InvalidRequest(f"flavor.{disk}: a disk cannot shrink, as it would {sizes}")
         agent = self._agents.find(COMPUTE, instance.host)
         is_by_agent = agent is not None and agent.configurations.moves
         if agent and is_by_agent and not agent.alive:
@@ -137,9 +138,15 @@ class Moves:
 
 def _changed(flavor: Flavor, changes: Json) -> Flavor:
     """Applies a caller's fields. Extra specs that are not given stay, and a null removes one."""
-    if not changes.keys() & set(Flavor.__struct_fields__):
-        raise InvalidRequest(f"flavor needs one of {', '.join(Flavor.__struct_fields__)}")
-    specs = flavor.extra_specs | parse(changes.get("extra_specs") or {}, Json, "flavor.extra_specs")
+    fields = Flavor.__struct_fields__
+    if not changes:
+        raise InvalidRequest(f"flavor needs one of {', '.join(fields)}")
+    # A whole flavor may have Nova's other fields. In a part of one, they are likely misspellings.
+    is_whole = changes.keys() >= {"vcpus", "memory_mb", "root_gb"}
+    if not is_whole and (unknown := changes.keys() - set(fields)):
+        raise InvalidRequest(f"flavor.{min(unknown)[:300]} is unknown; use {', '.join(fields)}")
+    given = changes.get("extra_specs")
+    specs = flavor.extra_specs | parse({} if given is None else given, Json, "flavor.extra_specs")
     kept = {key: value for key, value in specs.items() if value is not None}
     for field, name in zip(("vcpus", "memory_mb", "root_gb"), BASIC_CLASSES, strict=True):
         key, old = f"resources:{name}", getattr(flavor, field)
@@ -148,6 +155,16 @@ def _changed(flavor: Flavor, changes: Json) -> Flavor:
             raise InvalidRequest(f"flavor.{field} has no effect beside {key}; change that too")
     new = parse(plain(flavor) | changes | {"extra_specs": kept}, Flavor, "flavor")
     return new if "name" in changes or new == flavor else replace(new, name=None)
+
+
+def _refuse_smaller_disk(uuid: str, old: KeptRequest, new: KeptRequest) -> None:
+    if field := new.flavor.shrinks(old.flavor):
+        before, after = getattr(old.flavor, field), getattr(new.flavor, field)
+    else:
+        field = "extra_specs.resources:DISK_GB"
+        before, after = (each.request(uuid).demand.size.disk_gb for each in (old, new))
+    if after < before:
+        raise InvalidRequest(f"flavor.{field}: a disk cannot shrink from {before} to {after} GB")
 
 
 def _queue(instance: Instance) -> str:
