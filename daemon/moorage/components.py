@@ -44,7 +44,7 @@ class Components:
         self.networks = networks = Networks(store)
         self.ports = ports = Ports(networks)
         records = store.records(tables.servers, Server)
-        owner = Ownership(records, placement.cluster, ports, queues)
+        owner = Ownership(records, ports, queues)
         compute = compute or ComputeAgents(conf)
         self.instances = instances = Instances(store, placement, owner)
         self.moves = moves = Moves(instances, placement.scheduler, agents, queues)

@@ -1,6 +1,7 @@
 """A server follows its instance, and a new flavor resizes it."""
 
 import pytest
+from msgspec.structs import replace
 
 from moorage_rpc.exceptions import ClaimConflict, ComputeAgentFailed, InvalidRequest, MoveConflict
 from tests.harness import host, request
@@ -58,6 +59,57 @@ def test_an_agent_that_cannot_move_means_a_replacement_unless_forbidden(site):
     with pytest.raises(InvalidRequest, match="RESIZE"):
         site.ask(FRONT, flavor=LARGER, flavor_update_policy="RESIZE")
     assert site.apply(FRONT, flavor=LARGER)["id"] != old["id"]
+
+
+def test_a_new_flavor_does_not_replace_a_server_that_one_report_omitted(moving):
+    old = moving.apply(FRONT)
+    moving.call("update_inventory", hosts=[host("a", instances=[old["id"]])])
+    moving.call("update_inventory", hosts=[host("a")])
+    new = moving.apply(FRONT, flavor=LARGER)
+    assert new["id"] == old["id"]
+    assert "until a host lists it" in new["fault"]
+    moving.call("update_inventory", hosts=[host("a", instances=[old["id"]])])
+    assert moving.apply(FRONT, flavor=LARGER)["flavor"]["memory_mb"] == 4096
+    moving.check()
+
+
+def test_deleting_a_dead_agent_does_not_let_a_resize_pass_as_done(moving):
+    old = moving.apply(FRONT)
+    agents = moving.app.components.agents
+    with moving.app.store.writing() as tx:
+        agent = tx.update(agents.records, agents.find("compute", "a"), alive=False)
+    moving.call("delete_agent", agent_id=agent.id)
+    new = moving.apply(FRONT, flavor=LARGER)
+    assert (new["host"], new["flavor"]) == (old["host"], old["flavor"])
+    assert "dead compute agent" in new["fault"]
+    moving.check()
+
+
+def test_a_resize_replaces_extra_specs_that_an_older_release_let_through(moving):
+    uuid = moving.apply(FRONT)["id"]
+    servers, instances = moving.app.components.servers.records, moving.app.components.instances
+    with moving.app.store.writing() as tx:
+        old = servers.by_id["web"].current
+        flavor = replace(old.spec.flavor, extra_specs={"trait:ssd": "required"})
+        current = replace(old, spec=replace(old.spec, flavor=flavor))
+        tx.update(servers, servers.by_id["web"], current=current)
+        instances.put(tx, replace(instances.get(uuid), request_id=None))
+    moving.ask(FRONT, flavor=LARGER)
+    moving.app.settle(turns=20)
+    assert len(moving.compute.migrations) == 1
+    assert moving.show()["flavor"]["extra_specs"] == {}
+    moving.check()
+
+
+def test_the_late_cleanup_of_a_failed_build_spares_a_server_that_moved_there(moving):
+    moving.compute.failing_builds, moving.compute.unreachable = 1, {"a"}
+    server = moving.apply(FRONT)
+    assert server["host"] == "b"
+    moving.compute.unreachable = set()
+    moving.call("move_instance", instance_uuid=server["id"], host="a")
+    moving.app.settle(3600)
+    assert moving.compute.running == {("a", server["id"])}
+    moving.check()
 
 
 def test_a_deletion_waits_for_the_agents_move(moving):

@@ -112,7 +112,7 @@ class Moves:
         _notify(tx, "end" if confirm else "error", instance, why)
         if not by_task:
             self._queues.cancel(tx, _queue(instance))
-        self._instances.owner.follow(tx, ended)
+        self._instances.owner.follow(tx, ended, move.flavor if confirm else None)
 
     def abandon(self, tx: Transaction, instance: Instance) -> None:
         """Ends the move of an instance that is about to be forgotten."""

@@ -12,6 +12,7 @@ from moorage.db.transaction import Transaction
 from moorage.placement import views
 from moorage.placement.instance import Instance, KeptRequest, State
 from moorage.placement.inventory import Placement
+from moorage.placement.request import Flavor
 from moorage.records import Json
 from moorage_rpc.exceptions import ClaimConflict, InstanceNotFound
 
@@ -36,8 +37,8 @@ class Owner(Protocol):
 
     def nics_of(self, uuid: str) -> list[Json] | None: ...
 
-    def follow(self, tx: Transaction, instance: Instance) -> None:
-        """Brings the server up to date with its instance, which has moved or ended a move."""
+    def follow(self, tx: Transaction, instance: Instance, flavor: Flavor | None = None) -> None:
+        """Gives the server its instance's host and, after a resize, the new `flavor`."""
 
 
 class Instances:

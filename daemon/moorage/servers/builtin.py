@@ -80,7 +80,7 @@ class BuiltinBackend:
     def resizes(self, old: ServerInstance, spec: ServerSpec) -> bool:
         instance, agent = self._cluster.instances.get(old.id), self._agents.find(COMPUTE, old.host)
         can_move = agent is None or agent.configurations.moves
-        return bool(spec.may_resize(old.spec) and can_move and instance and instance.held_nodes)
+        return bool(spec.may_resize(old.spec) and can_move and instance)
 
     def begin(self, run: ServerRun, desired: DesiredServer) -> Step:
         yield from ()
@@ -169,6 +169,8 @@ class BuiltinBackend:
         """Begins the resize. Once it is confirmed, the rest of the request is applied in place."""
         flavor, instances = desired.spec.flavor, self._cluster.instances
         assert isinstance(flavor, Flavor)
+        if (switch := self._cluster.switches.get(old.host)) and switch.has_lost_agent:
+            raise Conflict(f"Nothing can resize it: {old.host}'s dead compute agent was deleted")
         why = f"the flavor of the server {run.server.id} has changed"
         move = self._moves.begin(run.tx, instances[old.id], None, flavor, why)
         run.change(desired=replace(desired, move_id=move.id))
@@ -247,7 +249,18 @@ class BuiltinBackend:
         self._queues.add_last(run.tx, f"server/{job.target}", job)
 
     def _terminate_again(self, run: Run) -> Steps:
-        yield from self._terminate(run.task.target, parse(run.task.job.payload, Leftover))
+        name, leftover = run.task.target, parse(run.task.job.payload, Leftover)
+        # A failed build has the id of the server, which may have moved to that host since.
+        server, instance = (
+            self._servers.get(name),
+            self._cluster.instances.get(leftover.instance_id),
+        )
+        if instance and server and server.current and server.current.id == instance.id:
+            if instance.host == leftover.host:
+                return Done()
+            if instance.move and instance.move.host == leftover.host:
+                raise Conflict(f"The server is moving to {leftover.host}, where a build had failed")
+        yield from self._terminate(name, leftover)
         self._forget_leftover(run.tx, run.task)
         return Done()
 

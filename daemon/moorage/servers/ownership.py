@@ -5,10 +5,10 @@ from msgspec.structs import replace
 from moorage.db.collection import Records
 from moorage.db.transaction import Transaction
 from moorage.networks.ports import Ports
-from moorage.placement.cluster import Cluster
 from moorage.placement.instance import Instance, KeptRequest
 from moorage.placement.request import (
     FilterProperties,
+    Flavor,
     Image,
     InstanceProperties,
     Request,
@@ -28,10 +28,8 @@ Nodes = tuple[tuple[str, str], ...]  # each is a host and a node name
 class Ownership:
     """See `instances.registry.Owner`."""
 
-    def __init__(
-        self, servers: Records[Server], cluster: Cluster, ports: Ports, queues: Queues
-    ) -> None:
-        self._servers, self._cluster, self._queues = servers, cluster, queues
+    def __init__(self, servers: Records[Server], ports: Ports, queues: Queues) -> None:
+        self._servers, self._queues = servers, queues
         self._ports = InstancePorts(ports)
         self._of = servers.multi_index(lambda s: {each.id for each in s.claimed_instances})
 
@@ -57,13 +55,13 @@ class Ownership:
         server = self._of.one(uuid)
         return [*map(self._ports.view, server.current.nics)] if server and server.current else None
 
-    def follow(self, tx: Transaction, instance: Instance) -> None:
+    def follow(self, tx: Transaction, instance: Instance, flavor: Flavor | None = None) -> None:
         server = self._of.one(instance.id)
         if not (server and server.current and server.current.id == instance.id):
             return
         current = replace(server.current, host=instance.host, nodename=instance.nodename)
-        if not (kept := self._cluster.request_of(instance)).is_partial:
-            current = replace(current, spec=replace(current.spec, flavor=kept.flavor))
+        if flavor:
+            current = replace(current, spec=replace(current.spec, flavor=flavor))
         tx.update(self._servers, server, current=current)
         if not server.build:  # a replacement has the ports, and its rollback would bind them again
             self._ports.bind(tx, current, old=None)
