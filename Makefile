@@ -28,15 +28,18 @@ chaos: .venv/test.installed
 	$(BIN)/python -m tests.chaos --database mysql --faults $(FAULTS) --seed $(SEED)
 	$(BIN)/python -m tests.chaos --database postgresql --faults $(FAULTS) --seed $(SEED)
 
-BENCHMARKS ?= startup decision calls drain packing queues servers nova failover pacing \
-	neutron_drain daemons database endurance plot
-bench: .venv/test.installed .venv-nova/installed .venv-neutron/installed
+BENCHMARKS ?= startup decision calls drain instances packing queues servers nova failover \
+	pacing neutron_drain daemons database endurance plot
+bench: .venv/test.installed .venv-nova/installed .venv-neutron/installed .venv-released/installed
 	for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name || exit; done
 	$(if $(filter-out 0,$(FAULTS)),$(MAKE) chaos)
+
+RELEASED := 87ad511
 
 # The peers that the benchmarks run beside moorage, each in an environment of its own.
 .venv-nova/installed: PEER = nova==34.0.0 openstack-placement pymysql
 .venv-neutron/installed: PEER = neutron==29.0.0 eventlet pymysql psutil
+.venv-released/installed: PEER = 'git+file://$(CURDIR)@$(RELEASED)'
 .venv-%/installed:
 	$(PYTHON) -m venv .venv-$*
 	.venv-$*/bin/pip install --quiet $(PEER)

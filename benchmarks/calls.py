@@ -8,7 +8,6 @@ import sys
 import time
 
 import oslo_messaging
-import psutil
 
 from benchmarks import rig, workload
 from moorage_rpc.transport import get_rpc_transport
@@ -52,7 +51,7 @@ def measure(size):
 
         reports = [[host | {"vcpus_used": 1}] for host in inventory["hosts"][:100]]
         report_ms = rig.p50_ms(rig.seconds(bench.client.update_inventory, each) for each in reports)
-        memory = psutil.Process(bench.daemon.pid).memory_info().rss / 2**20
+        memory = bench.memory_mib()
         print(f"  one host's report {report_ms:.2f} ms; the daemon's memory {memory:.0f} MiB")
         if size == 10_000:
             many = [request(1000, vcpus=2, memory_mb=4096, root_gb=40) for _ in range(5)]

@@ -52,8 +52,9 @@ class Recorder(Link):
 
 @contextlib.contextmanager
 def daemon_on(url):
-    with rig.bench(moorage_database={"connection": url.render_as_string(False)}) as bench:
-        programs.cli("--config-file", bench.config, "db", "sync")
+    folder = Path(sys.argv[1]) if sys.argv[1:] else programs.BIN
+    with rig.bench(folder, moorage_database={"connection": url.render_as_string(False)}) as bench:
+        bench.sync_database()
         bench.start()
         yield bench
 
@@ -98,7 +99,6 @@ def beside_a_read(url):
 
 
 if __name__ == "__main__":
-    programs.BIN = Path(sys.argv[1]) if sys.argv[1:] else programs.BIN
     for kind in ("mysql", "postgresql"):
         for measure in (round_trips, beside_a_read):
             with services.database(kind) as new:

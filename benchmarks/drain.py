@@ -1,11 +1,14 @@
 """Queued casts at 10,000 hosts, beside a stock server that only sends a notification for each."""
 
+import functools
 import signal
 import time
 
 from benchmarks import calls, rig, workload
 
 CASTS, ROUNDS = 4000, 3
+# The broker must not drop a daemon while it is frozen.
+PATIENT = {"oslo_messaging_rabbit": {"heartbeat_timeout_threshold": 60}}
 
 
 def rate(bench, process, cast, events, seed):
@@ -23,21 +26,22 @@ def rate(bench, process, cast, events, seed):
     return CASTS / (time.perf_counter() - began)
 
 
+def daemon_rate(bench, seed):
+    cast = functools.partial(bench.client.cast, "select_destinations")
+    return rate(bench, bench.daemon, cast, "notifications.info", seed)
+
+
 def main():
-    # The broker must not drop the daemon while it is frozen.
-    with rig.bench(oslo_messaging_rabbit={"heartbeat_timeout_threshold": 60}) as bench:
+    with rig.bench(**PATIENT) as bench:
         bench.start()
         bench.client.update_inventory(**workload.inventory(10_000))
         stock, server = calls.stock_server(bench)
-
-        def ours(**asked):
-            bench.client.cast("select_destinations", **asked)
 
         def stocks(**asked):
             stock.cast({}, "notify", **asked)
 
         for seed in range(ROUNDS):
-            our_rate = rate(bench, bench.daemon, ours, "notifications.info", seed)
+            our_rate = daemon_rate(bench, seed)
             stock_rate = rate(bench, server, stocks, "stock-events.info", seed)
             print(
                 f"moorage {our_rate:.0f} a second, "

@@ -11,10 +11,12 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
+
 from moorage_rpc.client import Client
 from moorage_rpc.exceptions import DaemonUnreachable
 from tests.integration import services
-from tests.integration.programs import Daemon, write_config
+from tests.integration.programs import BIN, Daemon, write_config
 from tests.integration.rig import wait
 
 ROOT = Path(__file__).parents[1]
@@ -24,8 +26,8 @@ logging.disable(logging.WARNING)
 
 
 class Bench:
-    def __init__(self, folder, url, undo):
-        self.folder, self.url, self.undo = folder, url, undo
+    def __init__(self, folder, url, undo, programs):
+        self.folder, self.url, self.undo, self.programs = folder, url, undo, programs
         self.amqp = undo.enter_context(services.amqp_connection(url))
 
     def configure(self, **sections):
@@ -35,7 +37,7 @@ class Bench:
         self.client = self.undo.enter_context(Client.from_config(self.config, timeout=300))
 
     def spawn(self):
-        self.daemon = self.undo.enter_context(Daemon(self.config))
+        self.daemon = self.undo.enter_context(Daemon(self.config, self.programs))
         return self.daemon
 
     def start(self):
@@ -49,6 +51,16 @@ class Bench:
     def stop(self):
         self.daemon.terminate()
         self.daemon.wait()
+
+    def sync_database(self):
+        command = [self.programs / "moorage", "--config-file", self.config, "db", "sync"]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+
+    def memory_mib(self):
+        return psutil.Process(self.daemon.pid).memory_info().rss / 2**20
+
+    def cpu_seconds(self):
+        return sum(psutil.Process(self.daemon.pid).cpu_times()[:2])
 
     def peer(self, module, *words):
         """Runs a module of `benchmarks.peers` until the benchmark ends."""
@@ -67,17 +79,22 @@ class Bench:
 
 
 @contextlib.contextmanager
-def bench(**sections):
+def bench(programs=BIN, **sections):
+    """`programs` is the folder of the release to run."""
     with contextlib.ExitStack() as undo:
         url = undo.enter_context(services.broker())
-        made = Bench(Path(undo.enter_context(tempfile.TemporaryDirectory())), url, undo)
+        made = Bench(Path(undo.enter_context(tempfile.TemporaryDirectory())), url, undo, programs)
         made.configure(**sections)
         yield made
 
 
 def peer_python(name):
-    """The one in NOVA_PYTHON or NEUTRON_PYTHON, or else the one that `make bench` sets up."""
+    """The one in a variable such as NOVA_PYTHON, or else the one that `make bench` sets up."""
     return os.environ.get(f"{name.upper()}_PYTHON") or str(ROOT / f".venv-{name}/bin/python")
+
+
+def released_programs():
+    return Path(peer_python("released")).parent
 
 
 def seconds(action, *arguments, **named):
@@ -88,6 +105,12 @@ def seconds(action, *arguments, **named):
 
 def p50_ms(samples):
     return 1000 * statistics.median(samples)
+
+
+def in_turns(*sides):
+    """Calls each side's actions in turn with the others', and gives each side's median in ms."""
+    turns = [[seconds(action) for action in turn] for turn in zip(*sides, strict=True)]
+    return [p50_ms(samples) for samples in zip(*turns, strict=True)]
 
 
 def keep_for_plot(label, peer, their_seconds, our_seconds):

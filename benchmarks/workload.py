@@ -11,6 +11,9 @@ SPECS = [
     {"capabilities:cpu_info:features": "<in> avx2"},
     {"capabilities:hypervisor_type": "QEMU", "capabilities:vcpus_total": ">= 48"},
 ]
+CLASSES = {"VGPU": 16, "CUSTOM_NVME_GB": 4000}
+TRAITS = ["HW_CPU_X86_AVX2", "STORAGE_DISK_SSD"]
+HOSTS_IN_RACK = 40
 
 
 def new_id(chance):
@@ -37,7 +40,7 @@ def inventory(size):
                 "hypervisor_version": chance.choice([6002000, 8002001]),
                 "cpu_info": {"vendor": "Intel", "features": features, "topology": {"cores": 16}},
                 "supported_instances": [["x86_64", "qemu", "hvm"], ["x86_64", "kvm", "hvm"]],
-                "stats": {"io_workload": str(chance.randrange(4)), "rack": f"r{number // 40}"},
+                "stats": {"io_workload": str(chance.randrange(4)), "rack": f"r{number // HOSTS_IN_RACK}"},
                 "disabled": chance.random() < 0.02,
                 "instances": [new_id(chance) for _ in range(chance.randrange(11))],
             }
@@ -71,3 +74,34 @@ def requests(count, seed=2):
             },
         }
         yield {"request_spec": spec, "filter_properties": {"scheduler_hints": hints}}
+
+
+def racked_inventory(size):
+    """`inventory` in racks. Of 100 hosts, one lacks the resource classes and one the traits."""
+    made = inventory(size)
+    for number, host in enumerate(made["hosts"]):
+        host["resources"] = CLASSES if number % 100 != 1 else {}
+        host["traits"] = TRAITS if number % 100 != 2 else []
+    names = [host["host"] for host in made["hosts"]]
+    made["aggregates"] += [
+        {"name": f"r{i}", "hosts": names[i : i + HOSTS_IN_RACK], "metadata": {"rack": f"r{i}"}}
+        for i in range(0, size, HOSTS_IN_RACK)
+    ]
+    made["server_groups"] += [
+        {"uuid": f"racks-{i}", "policy": "anti-affinity", "rules": {"scope": "rack"}}
+        for i in range(GROUPS)
+    ]
+    return made
+
+
+def demanding_requests(count, seed):
+    """`requests` that also ask for both classes, both traits and a group with the scope `rack`."""
+    specs = {f"resources:{name}": "1" for name in CLASSES}
+    specs |= {f"trait:{name}": "required" for name in TRAITS}
+    chance = random.Random(f"demanding {seed}")
+    for asked in requests(count, seed):
+        spec = asked["request_spec"]
+        spec["instance_uuids"] = [new_id(chance)]
+        spec["instance_type"]["extra_specs"] = spec["instance_type"]["extra_specs"] | specs
+        asked["filter_properties"]["scheduler_hints"]["group"] = f"racks-{chance.randrange(GROUPS)}"
+        yield asked

@@ -55,8 +55,8 @@ def write_config(path, sections):
 class Daemon(subprocess.Popen):
     """A moorage-server. Killing or freezing it also reaches the processes that it has started."""
 
-    def __init__(self, config, **streams):
-        super().__init__([BIN / "moorage-server", "--config-file", config], **streams)
+    def __init__(self, config, folder=None, **streams):
+        super().__init__([(folder or BIN) / "moorage-server", "--config-file", config], **streams)
 
     def send_signal(self, number):
         if number in (signal.SIGKILL, signal.SIGSTOP, signal.SIGCONT) and self.poll() is None:
