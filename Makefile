@@ -34,7 +34,7 @@ bench: .venv/test.installed .venv-nova/installed .venv-neutron/installed .venv-r
 	for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name || exit; done
 	$(if $(filter-out 0,$(FAULTS)),$(MAKE) chaos)
 
-RELEASED := 87ad511
+RELEASED := 87ad51150b95da286d4743e4e30da6f72b4069aa
 
 # The peers that the benchmarks run beside moorage, each in an environment of its own.
 .venv-nova/installed: PEER = nova==34.0.0 openstack-placement pymysql

@@ -5,12 +5,13 @@ Usage: python -m benchmarks.instances [demands] [calls] [casts] [million]
 
 import contextlib
 import functools
+import os
 import statistics
 import sys
 
 from benchmarks import drain, rig, stored, workload
 
-CALLS, DRAINS, STARTS, LISTS = 800, 5, 3, 200
+CALLS, DRAINS, LISTS = 800, 5, 200
 MANY, FEW, PAGE = 1_000_000, 10_000, 100
 
 
@@ -81,28 +82,30 @@ def show_medians(rounds, *measures):
 
 def million():
     def started(bench):
-        figures = rig.seconds(bench.start), bench.cpu_seconds(), bench.memory_mib()
-        bench.stop()
-        return figures
+        return rig.seconds(bench.start), bench.cpu_seconds(), bench.memory_mib()
 
     with rig.bench() as ours, rig.bench(rig.released_programs()) as released, rig.bench() as few:
         stored.fill(released, MANY, stored.claim_rows)
         stored.fill(ours, MANY, stored.instance_rows)
-        rounds = [[started(ours), started(released)] for _ in range(STARTS)]
+        rounds = [[started(ours), started(released)]]
         print(f"with {MANY:,} instances")
         show_medians(rounds, ("a start", "s"), ("its CPU time", "s"), ("memory", "MiB"))
 
+        released.stop()
+
         stored.fill(few, FEW, stored.instance_rows)
+        few.start()
         compare_lists(ours, few)
         ours.stop()
 
         released.programs = ours.programs
-        print(f"db sync from the released schema: {rig.seconds(released.sync_database):.0f} s")
+        before = os.times().children_user + os.times().children_system
+        took = rig.seconds(released.sync_database)
+        cpu = os.times().children_user + os.times().children_system - before
+        print(f"db sync from the released schema: {took:.0f} s, {cpu:.0f} s of CPU time")
 
 
 def compare_lists(many, few):
-    many.start()
-    few.start()
     hosts = [{"host": f"cmp-{number % (FEW // stored.ON_HOST):06}"} for number in range(LISTS)]
     markers = [{"marker": f"{number:02x}", "limit": PAGE} for number in range(LISTS)]
     for measure, asked in (("one host's instances", hosts), ("one page", markers)):

@@ -46,7 +46,7 @@ class Bench:
                 return self.client.ping(0.5)
 
         self.spawn()
-        wait(answers, 120)
+        wait(answers, 300)
 
     def stop(self):
         self.daemon.terminate()

@@ -40,7 +40,10 @@ def inventory(size):
                 "hypervisor_version": chance.choice([6002000, 8002001]),
                 "cpu_info": {"vendor": "Intel", "features": features, "topology": {"cores": 16}},
                 "supported_instances": [["x86_64", "qemu", "hvm"], ["x86_64", "kvm", "hvm"]],
-                "stats": {"io_workload": str(chance.randrange(4)), "rack": f"r{number // HOSTS_IN_RACK}"},
+                "stats": {
+                    "io_workload": str(chance.randrange(4)),
+                    "rack": f"r{number // HOSTS_IN_RACK}",
+                },
                 "disabled": chance.random() < 0.02,
                 "instances": [new_id(chance) for _ in range(chance.randrange(11))],
             }

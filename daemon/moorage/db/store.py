@@ -244,7 +244,7 @@ class Store:
             for key, text in self.database.records(records.table):
                 gone.discard(key)
                 if (new := records.decode(text)) != records.get(key):
-                    changes.append(Change(records, key, records.set(new.id, new), new))
+                    changes.append(Change(records, new.id, records.set(new.id, new), new))
             changes += [Change(records, key, records.set(key, None), None) for key in gone]
         return changes
 

@@ -20,6 +20,7 @@ class Requirements:
     def __init__(self, policy: Policy, filters: Sequence[Filter] | None) -> None:
         self._policy, self.filters = policy, policy.filters if filters is None else filters
         self._adds_on_demand = filters is None and not policy.has_own_list
+        self._usually_unused = self._unused_beside(self.filters)
 
     def configured(self, request: Request) -> Sequence[Filter]:
         names = request.properties.filter_class_names
@@ -89,6 +90,9 @@ class Requirements:
         stated = request.hints, request.flavor.extra_specs, request.image.properties
         if not (any(stated) or request.owner.availability_zone):
             return []
+        return self._usually_unused if chosen is self.filters else self._unused_beside(chosen)
+
+    def _unused_beside(self, chosen: Sequence[Filter]) -> list[Filter]:
         names = {each.name for each in chosen}
         return [each for each in self._policy.on_demand if each.name not in names]
 

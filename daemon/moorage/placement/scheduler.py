@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from moorage import plugin_calls
-from moorage.placement.cluster import Cluster
+from moorage.placement.cluster import Cluster, Numbers
 from moorage.placement.filters.resources import ResourceFilter
 from moorage.placement.hosts import Hosts, Placed
 from moorage.placement.instance import Instance, KeptRequest
@@ -32,6 +32,7 @@ RESOURCES = (
     ("vcpus", "vcpus", "cpu_allocation_ratio", "vcpu"),
     ("disk_gb", "local_gb", "disk_allocation_ratio", "disk_gb"),
 )
+_COLUMNS = {name: index for index, name in enumerate(Numbers._fields)}
 
 
 @dataclasses.dataclass
@@ -182,14 +183,15 @@ class Scheduler:
 
 
 def _overridden_ratios(filters: Sequence[Filter]) -> set[str]:
-    return {f.ratio_name for f in filters if isinstance(f, ResourceFilter) and f.reads_aggregates}
+    # The attribute is tested first, since `isinstance` is slow for an abstract class.
+    readers = [each for each in filters if getattr(each, "reads_aggregates", False)]
+    return {each.ratio_name for each in readers if isinstance(each, ResourceFilter)}
 
 
 def _describe(cluster: Cluster, row: int, overridden: Collection[str]) -> Json:
-    host, numbers = cluster.table.host(row), cluster.numbers(row)
-    limits = {}
+    host, limits = cluster.table.host(row), {}
     for _, total, ratio_name, limit in RESOURCES:
-        ratio = getattr(numbers, ratio_name)
+        ratio = cluster.table.numbers.item(_COLUMNS[ratio_name], row)
         if ratio_name in overridden:
             ratio = np.ravel(Hosts(cluster, np.array([row])).overridden(ratio_name, ratio)).item()
         limits[limit] = None if (amount := getattr(host, total)) is None else amount * ratio
