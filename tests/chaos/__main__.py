@@ -11,6 +11,7 @@ from pathlib import Path
 from tests.chaos import timeliness
 from tests.chaos.databases import DATABASES
 from tests.chaos.faults import schedule
+from tests.chaos.moves import ENDINGS
 from tests.chaos.run import run
 
 
@@ -38,6 +39,9 @@ def describe(report):
     print("Events:", tally(event["type"] for event in events))
     print("Events sent again:", len(history.notifications) - len(events))
     print("Routers unbound:", tally(each["reason"] for each in history.events("router.unbound")))
+    calls = collections.Counter(history.agent_calls)
+    print("Moves:", tally(describe_move(each, calls) for each in history.events(*ENDINGS)))
+    print("Moves whose agent was called again:", sum(count > 1 for count in calls.values()))
     failovers = list(timeliness.failovers(history))
     print(f"Deaths: {len(failovers)}, in {len(history.silences)} silences")
     print("Seconds to fail over:", spread(each.seconds for each in failovers))
@@ -45,6 +49,12 @@ def describe(report):
     for kind, seconds in report.replacements:
         print(f"Leader replaced after {kind}: {seconds:.1f} s")
     print(f"Breaches: {len(report.breaches)}", *report.breaches, sep="\n  ")
+
+
+def describe_move(ending, agent_calls):
+    outcome = "confirmed" if ending["type"].endswith(".end") else "reverted"
+    place = " in place" if ending["from"] == ending["to"] else ""
+    return f"{outcome}{place} {'with' if ending['move_id'] in agent_calls else 'without'} an agent"
 
 
 def spread(numbers):

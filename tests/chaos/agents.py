@@ -1,4 +1,4 @@
-"""The L3 agents' heartbeats, and the deaths and short silences that the run gives them."""
+"""The agents' heartbeats, and the deaths and short silences that the run gives L3 agents."""
 
 import contextlib
 import random
@@ -23,15 +23,15 @@ class Agents:
         self._cluster, self._history, self._stop = cluster, history, stop
         self._random, self._silent = random.Random(seed), {}
 
-    def report(self, host):
+    def report(self, host, agent_type="L3 agent", **configurations):
         """Each agent has a connection of its own, so one can lose its node while others do not."""
-        state = {"agent_state": {"host": host, "agent_type": "L3 agent"}}
+        state = {"host": host, "agent_type": agent_type, "configurations": configurations}
         expiry = {"expiration": "2000"} if host in _EXPIRING else {}
         while not self._stop.wait(_BEAT_SECONDS):
             with contextlib.suppress(*ERRORS), Sender(self._cluster.broker.url) as sender:
                 while not self._stop.is_set():
                     if host not in self._silent:
-                        sender.publish("report_state", state, **expiry)
+                        sender.publish("report_state", {"agent_state": state}, **expiry)
                     sender.link.receive(_BEAT_SECONDS)
 
     def keep_dying(self, calm):

@@ -4,7 +4,7 @@ import collections
 import math
 from typing import NamedTuple
 
-from tests.chaos import timeliness
+from tests.chaos import move_rules, timeliness
 from tests.chaos.cluster import DOWN_SECONDS
 from tests.chaos.history import ACKNOWLEDGED, REFUSED
 from tests.chaos.load import GROUPS, INSTANCE_MB, SERVER_MB, SLOTS, UNDOING
@@ -22,6 +22,7 @@ class State(NamedTuple):
     routers: list
     servers: list
     ports: list
+    instances: list
 
 
 def breaches(history, state):
@@ -65,13 +66,14 @@ def invented(history, state):
     placed = {name for event in history.events(_PLACED) for name in event["instance_uuids"]}
     asked = {name for r in history.requests.values() if r.outcome != REFUSED for name in r.subjects}
     asked -= history.by_subject("select_destinations").keys() - placed
+    asked |= history.running().keys()
     for name in _present(state) - asked - {server["id"] for server in state.servers}:
         yield f"{name} exists"
     for request in history.requests.values():
         if request.outcome == REFUSED and request.answers[0] != "NoValidHost":
             yield f"{request.method} {request.id} failed with {request.answers[0]}"
     for event in history.events("rpc.error"):
-        if event["method"] != "select_destinations":
+        if event["method"] not in ("select_destinations", "move_instance"):
             yield f"{event['method']} {event['request_id']} failed: {event['reason']}"
 
 
@@ -91,9 +93,10 @@ def overfilled(history, state):
         for host, count in collections.Counter(host for host, _ in held).items():
             if count > SLOTS:
                 yield f"{host} held {count} instances after {request.id}"
-    servers = {server["id"] for server in state.servers}
+    sizes = {server["id"]: SERVER_MB for server in state.servers}
+    sizes |= {uuid: each.memory_mb for uuid, each in history.running().items()}
     for host in state.hosts:
-        used = sum(SERVER_MB if name in servers else INSTANCE_MB for name in host["instances"])
+        used = sum(sizes.get(name, INSTANCE_MB) for name in host["instances"])
         if not used == host["memory_mb_used"] <= host["memory_mb"]:
             yield f"{host['host']} holds {used} MB, and counts {host['memory_mb_used']}"
 
@@ -154,6 +157,7 @@ def unfinished_server(history, state):
 RULES = (
     *(lost, doubled, invented, misplaced, overfilled, broken_group),
     *(false_failover, late_failover, stray_binding, unfinished_server),
+    *move_rules.RULES,
 )
 
 

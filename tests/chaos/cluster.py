@@ -15,6 +15,7 @@ from tests.integration.programs import BIN, cli, write_config
 
 DAEMONS = ("daemon-a", "daemon-b", "daemon-c")
 DOWN_SECONDS = 6
+AGENT_TIMEOUT_SECONDS = 3
 SERVER = (BIN / "moorage-server",)
 
 
@@ -126,5 +127,6 @@ def _configure(folder, name, broker_url, database_url):
     sections = {
         "DEFAULT": own | {"transport_url": broker_url},
         "moorage_database": {"connection": database_url},
+        "servers": {"agent_timeout": AGENT_TIMEOUT_SECONDS},
     }
     return write_config(folder / f"{name}.conf", sections)

@@ -55,11 +55,30 @@ class Trouble:
 
 
 @dataclasses.dataclass
+class Arrival:
+    """An instance has truly begun to run on a host with this size, whatever moorage believes."""
+
+    move_id: str | None  # None for its first host
+    uuid: str
+    host: str
+    memory_mb: int
+
+
+@dataclasses.dataclass
 class History:
     requests: dict = dataclasses.field(default_factory=dict)
     notifications: list = dataclasses.field(default_factory=list)  # as they came, repeats too
     silences: list = dataclasses.field(default_factory=list)
     troubles: list = dataclasses.field(default_factory=list)
+    arrivals: list = dataclasses.field(default_factory=list)
+    agent_calls: list = dataclasses.field(default_factory=list)  # the id of each one's move
+
+    def running(self):
+        """The last arrival of each instance that moves."""
+        return {each.uuid: each for each in self.arrivals}
+
+    def moves_made(self):
+        return {each.move_id: each for each in self.arrivals if each.move_id}
 
     def asked(self, method):
         return [request for request in self.requests.values() if request.method == method]

@@ -20,6 +20,7 @@ UNDOING = {
 }
 
 _REQUEST_SECONDS = 0.06
+_ZONE = {"availability_zone": "nova"}  # the default one, which leaves out the hosts of `moves`
 _ZONES = 300  # each has one host with no memory, only to make a report of capacity long
 _KEPT = {"select_destinations": 13, "create_routers": 30, "apply_server": 10}
 _CAST_SHARE = 0.25
@@ -40,11 +41,11 @@ def furnish(client):
 class Load:
     """Several daemons promise no order, so a thing is removed only once it is known to exist."""
 
-    def __init__(self, url, history, seed, stop):
+    def __init__(self, url, history, mover, seed, stop):
         self._url, self._history, self._random = url, history, random.Random(seed)
         self._made = {method: [] for method in UNDOING}
         self._announced, self._read = set(), 0
-        self.is_asking, self._stop = True, stop
+        self.is_asking, self._mover, self._stop = True, mover, stop
 
     def run(self):
         while not self._stop.wait(0.2):
@@ -57,6 +58,8 @@ class Load:
             if (now := time.monotonic()) >= ask_at and self.is_asking:
                 ask_at = now + _REQUEST_SECONDS
                 caller.send(*self._next(), wants_reply=self._random.random() > _CAST_SHARE)
+            for call in self._mover.due_calls():
+                caller.send(*call, wants_reply=True)
             caller.link.receive(0.02)
 
     def _next(self):
@@ -90,13 +93,13 @@ class Load:
         if method == "apply_server":
             flavor = {"vcpus": 1, "memory_mb": SERVER_MB, "root_gb": 1}
             server = {"flavor": flavor, "image": "cirros", "networks": [{"network": "net"}]}
-            return request, {"server": server | {"name": request.subjects[0]}}
+            return request, {"server": server | _ZONE | {"name": request.subjects[0]}}
         request.subjects += [rig.new_id() for _ in range(self._random.randrange(3))]
         request.group = self._random.choice([None, None, None, *GROUPS])
         hints = {"group": request.group} if request.group else {}
-        return request, harness.request(
-            ids=request.subjects, memory_mb=INSTANCE_MB, scheduler_hints=hints
-        )
+        given = harness.request(ids=request.subjects, memory_mb=INSTANCE_MB, scheduler_hints=hints)
+        given["request_spec"] |= _ZONE
+        return request, given
 
 
 def _removal(made):

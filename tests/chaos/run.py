@@ -8,8 +8,9 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from moorage.agents.records import COMPUTE
 from moorage_rpc.client import Client
-from tests.chaos import checker, faults
+from tests.chaos import checker, faults, moves
 from tests.chaos.agents import AGENTS, Agents
 from tests.chaos.caller import backlog
 from tests.chaos.cluster import SERVER, Cluster
@@ -20,6 +21,7 @@ from tests.integration.rig import wait
 
 REPLACEMENT_SECONDS = 15
 _PATIENCE_SECONDS = 60
+_MOVES = {"moves": True}
 
 
 @dataclasses.dataclass
@@ -36,21 +38,31 @@ def run(folder, database, steps, seed, is_clustered=False, command=SERVER):
         undo.callback(_save, report, folder)
         cluster = Cluster(folder, database, is_clustered, command, undo)
         wait(cluster.is_whole, 2 * _PATIENCE_SECONDS)
+        undo.enter_context(moves.serving(cluster.broker.url, report.history, seed))
         with Client.from_config(cluster.config) as client:
             furnish(client)
+            moves.furnish(client, report.history)
+            for host in moves.AGENT_HOSTS:  # before any move, which would else be the caller's
+                client.report_state({"host": host, "agent_type": COMPUTE, "configurations": _MOVES})
         threads, stop = undo.enter_context(ThreadPoolExecutor(32)), threading.Event()
-        load = Load(cluster.broker.url, report.history, seed, stop)
+        mover = moves.Mover(report.history, seed)
+        load = Load(cluster.broker.url, report.history, mover, seed, stop)
         agents = Agents(cluster, report.history, seed, stop)
         saboteur = Saboteur(cluster, agents, report, threads)
         undo.callback(stop.set)
         undo.callback(saboteur.calm.set)
         clients = [threads.submit(load.run), *(threads.submit(agents.report, a) for a in AGENTS)]
+        clients += [threads.submit(agents.report, a, COMPUTE, **_MOVES) for a in moves.AGENT_HOSTS]
         wait(lambda: all(map(cluster.routers_on, AGENTS)) or clients[0].done(), _PATIENCE_SECONDS)
 
         saboteur.follow(steps)
 
-        load.is_asking = False
-        _settle(cluster)
+        load.is_asking = mover.is_asking = False
+        try:
+            wait(lambda: mover.is_done() or clients[0].done(), 2 * _PATIENCE_SECONDS)
+            _settle(cluster)
+        except AssertionError as error:  # the checker says what is left
+            report.breaches.append(f"unsettled: {error}")
         state, audit = _inspect(cluster)
         stop.set()
         for client in clients:

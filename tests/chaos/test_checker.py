@@ -13,12 +13,14 @@ from tests.chaos.history import (
     QUEUED,
     REFUSED,
     UNKNOWN,
+    Arrival,
     History,
     Request,
     Silence,
     Trouble,
 )
 from tests.chaos.load import INSTANCE_MB, SLOTS
+from tests.chaos.moves import APART, HOST_MB
 
 
 class Story:
@@ -26,6 +28,7 @@ class Story:
 
     def __init__(self):
         self.history, self.held, self.routers, self.servers = History(), {}, [], []
+        self.also_held = {}  # by a host, though the instance's record does not say so
 
     def ask(self, method, name, outcome=ACKNOWLEDGED, **fields):
         request = Request(f"{method} {name}", method, [name], outcome=outcome, **fields)
@@ -69,13 +72,28 @@ class Story:
         self.announce("router.bound", **BOUND)
         self.announce("router.unbound", reason="failover", **BOUND)
 
+    def arrive(self, name, host, move_id=None):
+        self.history.arrivals.append(Arrival(move_id, name, host, INSTANCE_MB))
+        self.held[name] = host
+
+    def move(self, *stages, is_made=True):
+        """Moves an instance from a to b, and announces these stages."""
+        self.arrive("i", "a")
+        self.ask("move_instance", "i", answers=[{"move_id": "m"}])
+        for stage in stages:
+            self.announce(f"instance.move.{stage}", move_id="m", instance_uuid="i", to="b")
+        if is_made:
+            self.arrive("i", "b", "m")
+
     def broken_rules(self):
-        hosts = []
-        for host in set(self.held.values()):
-            names = [name for name in self.held if self.held[name] == host]
+        hosts, held = [], [*self.held.items(), *self.also_held.items()]
+        for host in {host for _, host in held}:
+            names = [name for name, holder in held if holder == host]
             use = {"memory_mb": SLOTS * INSTANCE_MB, "memory_mb_used": len(names) * INSTANCE_MB}
             hosts.append({"host": host, "instances": names, **use})
-        state = checker.State(hosts, self.routers, self.servers, [])
+        alike = {"state": "running", "memory_mb": INSTANCE_MB}
+        instances = [{"uuid": name, "host": host, **alike} for name, host in self.held.items()]
+        state = checker.State(hosts, self.routers, self.servers, [], instances)
         return {breach.split(":")[0] for breach in checker.breaches(self.history, state)}
 
 
@@ -143,6 +161,41 @@ CASES = {
         lambda s: (s.ask("apply_server", "s"), s.servers.append(BUILDING)),
         "unfinished_server",
     ),
+    "a confirmed move": (lambda s: s.move("start", "end"), None),
+    "a reverted move": (lambda s: s.move("start", "error", is_made=False), None),
+    "a move that never began": (lambda s: s.move(), "unpaired_move"),
+    "a move that never ended": (lambda s: s.move("start"), "unpaired_move"),
+    "a move that ended twice": (lambda s: s.move("start", "end", "end"), "unpaired_move"),
+    "a move nobody asked for": (
+        lambda s: (s.move("start", "end"), s.history.requests.clear()),
+        "unpaired_move",
+    ),
+    "a success that was reverted": (lambda s: s.move("start", "error"), "untrue_move"),
+    "a failure that was confirmed": (
+        lambda s: s.move("start", "end", is_made=False),
+        "untrue_move",
+    ),
+    "a record left on the source": (
+        lambda s: (s.move("start", "end"), s.held.update(i="a")),
+        "stray_instance",
+    ),
+    "an instance lost in a move": (
+        lambda s: (s.move("start", "end"), s.held.clear()),
+        "stray_instance",
+    ),
+    "an instance missing for a while": (
+        lambda s: s.announce("instance.missing", instance_uuid="i", reason=""),
+        "stray_instance",
+    ),
+    "a source left held": (
+        lambda s: (s.move("start", "end"), s.also_held.update(i="a")),
+        "held_host",
+    ),
+    "a move to a full host": (
+        lambda s: [s.arrive(str(number), "a") for number in range(HOST_MB // INSTANCE_MB + 1)],
+        "unsafe_move",
+    ),
+    "a move that joins a group": (lambda s: [s.arrive(name, "a") for name in APART], "unsafe_move"),
 }
 
 

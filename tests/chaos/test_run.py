@@ -26,6 +26,8 @@ def test_a_short_storm_breaks_no_promise(tmp_path):
     assert [each for each in report.breaches if not each.startswith(("slow_", "late_"))] == []
     assert {each.has_lost_all for each in report.history.silences if each.is_death} == {True}
     assert any(request.outcome == ACKNOWLEDGED for request in report.history.requests.values())
+    assert report.history.moves_made()
+    assert report.history.agent_calls
 
 
 def test_a_daemon_that_acknowledges_before_its_commit_is_caught(tmp_path):
