@@ -30,7 +30,7 @@ class Requirements:
         self, cluster: Cluster, request: Request, limits: Sequence[Filter], is_retry: bool = False
     ) -> Sequence[Filter]:
         """Returns the filters in order. With `is_retry`, no host that was tried may pass."""
-        first, chosen = [*limits, *named.limits_of(request)], self.configured(request)
+        first, chosen = [*named.limits_of(request), *limits], self.configured(request)
         if request.is_rebuild:
             chosen = [each for each in chosen if each.runs_on_rebuild]
         elif request.is_forced:
