@@ -10,8 +10,8 @@ import msgspec
 import pytest
 
 from moorage.db import engine, transfer
-from tests import DATA
 from tests.data.released.field_paths import field_paths
+from tests.db.released import FOLDER, lines_of, rows_of
 from tests.modules import site as modules
 from tests.openstack.l3_agents import stock_agent
 from tests.openstack.neutron import conftest as neutron
@@ -21,20 +21,11 @@ from tests.openstack.servers.front import serving
 from tests.routers.watch import Watch
 from tests.servers import rig as builtin
 
-FOLDER = DATA / "released/0001"
 FORMATS = json.loads((FOLDER / "formats.json").read_text())
 STORES = sorted(path.stem for path in FOLDER.glob("*.jsonl"))
 MIGRATED = {"servers.sent.key", "servers.build.journal.made"}  # see `stored_actions`
 BESIDE_NEUTRON = {"enabled": True, "poll_interval": 1.0}
 NEUTRON_URL = "OS_NEUTRON_SCHEDULER__ENDPOINT_OVERRIDE"
-
-
-def lines_of(name):
-    return (FOLDER / f"{name}.jsonl").read_text().splitlines()
-
-
-def rows_of(lines):
-    return [(entry["table"], entry["row"]) for entry in map(json.loads, lines) if "table" in entry]
 
 
 def lost(old, new, path=""):
@@ -64,24 +55,6 @@ def unread(app, rows):
         }
 
 
-@pytest.fixture
-def load(database_url, make_app):
-    """Imports a store. Gives a maker of apps on its clock, and the contents of NAME.json."""
-
-    def load(name):
-        transfer.import_lines(engine.create_engine(database_url), lines_of(name), name)
-        facts = json.loads((FOLDER / f"{name}.json").read_text())
-
-        def make(**sections):
-            app = make_app(**sections)
-            app.database.now = facts["now"]
-            return app
-
-        return make, facts
-
-    return load
-
-
 def test_the_stores_have_every_table_and_task_type():
     rows = [row for name in STORES for row in rows_of(lines_of(name))]
     tables = {path.partition(".")[0] for path in FORMATS["fields"]}
@@ -107,7 +80,8 @@ def test_every_stored_name_is_still_known(make_app, monkeypatch):
     """This covers the fields that the stores leave out because they have their default."""
     monkeypatch.setenv(NEUTRON_URL, "http://127.0.0.1:1")  # it is never called
     app = make_app(neutron_scheduler=BESIDE_NEUTRON)
-    assert set(FORMATS["fields"]) - field_paths(app.store) == set()
+    gone = set(FORMATS["fields"]) - field_paths(app.store)
+    assert {path.partition(".")[0] for path in gone} == {"claims"}  # see test_released_claims.py
     assert set(FORMATS["task_types"]) - app.components.queues.types.keys() == set()
 
 

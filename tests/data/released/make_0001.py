@@ -22,7 +22,7 @@ from tests.servers.openstack.front import serving
 
 from moorage.db import transfer
 from tests.furnished import furnish
-from tests.harness import App, host
+from tests.harness import App, host, request
 from tests.modules import site as modules
 from tests.openstack import stock_agent
 from tests.routers.watch import Watch
@@ -51,6 +51,51 @@ def routers(make_app, root, patch):
 def placement(make_app, root, patch):
     """Aggregates, groups, claims and decisions, with text that is not ASCII."""
     return furnish(make_app()), {}
+
+
+def claims(make_app, root, patch):
+    """A claim of each kind, named after it. Only `twin` is in both aggregates of `home`."""
+    app = make_app(filter_scheduler={"image_props_weight_multiplier": 1})
+    names = "home", "twin", "cousin", "outsider"
+    hosts = {name: host(name, memory_mb=8192 * number) for number, name in enumerate(names, 1)}
+    hosts["outsider"]["hypervisor_hostname"] = "n\N{LATIN SMALL LIGATURE OE}ud"
+    aggregates = [
+        {"name": "east", "hosts": names[:3], "metadata": {"availability_zone": "east"}},
+        {"name": "fast", "hosts": names[:2]},
+    ]
+    groups = [
+        {"uuid": "apart", "policy": "anti-affinity", "members": ["declared"]},
+        {"uuid": "together", "policy": "affinity"},
+    ]
+    app.call(
+        "update_inventory", hosts=[*hosts.values()], aggregates=aggregates, server_groups=groups
+    )
+
+    def place(uuid, on, group=None, **fields):
+        others, hints = [name for name in names if name != on], {"group": group} if group else {}
+        app.place(ids=[uuid], ignore_hosts=others, scheduler_hints=hints, **fields)
+
+    def report(name, *uuids, **use):
+        app.call("update_inventory", hosts=[hosts[name] | {"instances": uuids, **use}])
+
+    place("listed", "home", "apart")
+    place("declared", "cousin")
+    place("migrated", "twin")
+    report("home", "listed", "foreign", vcpus_used=3, memory_mb_used=3072, local_gb_used=3)
+    report("twin", "migrated")
+    report("outsider", "migrated", vcpus_used=1, memory_mb_used=1024, local_gb_used=1)
+    report("twin")
+    place("unlisted", "home", vcpus=2, memory_mb=2048, root_gb=20)
+    place("together-1", "cousin", "together")
+    place("together-2", "cousin", "together")
+    app.place(ids=["forced"], vcpus=200, force_hosts=["outsider"])
+    with_image = request(ids=["with-image"])
+    with_image["request_spec"]["image"] = {"properties": {"os_distro": "debian"}}
+    app.call("select_destinations", **with_image)
+    flavor = {"vcpus": 1, "memory_mb": 512, "root_gb": 1}
+    app.call("apply_server", server={"name": "web", "flavor": flavor, "availability_zone": "east"})
+    app.settle()
+    return app, {}
 
 
 def servers(make_app, root, patch):
@@ -232,7 +277,7 @@ def modules_and_packages(make_app, root, patch):
 
 
 STORES = (
-    *(placement, routers, servers, servers_in_openstack),
+    *(placement, claims, routers, servers, servers_in_openstack),
     *(beside_neutron, stock_agents, modules_and_packages),
 )
 
