@@ -16,6 +16,7 @@ from tests.integration.programs import BIN, cli, write_config
 DAEMONS = ("daemon-a", "daemon-b", "daemon-c")
 DOWN_SECONDS = 6
 AGENT_TIMEOUT_SECONDS = 3
+LOCK_WATCH_SECONDS = 1
 SERVER = (BIN / "moorage-server",)
 
 
@@ -102,7 +103,7 @@ class Cluster:
         for _ in range(10):
             if not self._is_write_locked():
                 return False
-            time.sleep(0.1)
+            time.sleep(LOCK_WATCH_SECONDS / 10)
         return head == self.rows(sa.select(tables.revision))
 
     def _is_write_locked(self):

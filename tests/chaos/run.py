@@ -13,7 +13,7 @@ from moorage_rpc.client import Client
 from tests.chaos import checker, faults, moves
 from tests.chaos.agents import AGENTS, Agents
 from tests.chaos.caller import backlog
-from tests.chaos.cluster import SERVER, Cluster
+from tests.chaos.cluster import LOCK_WATCH_SECONDS, SERVER, Cluster
 from tests.chaos.history import ABSENCE, OUTAGE, History, Trouble
 from tests.chaos.load import Load, furnish
 from tests.integration.programs import cli
@@ -122,6 +122,8 @@ class Saboteur:
             trouble := Trouble(kind.__name__, faults.KINDS[kind].effect, node.name, time.time())
         )
         with kind(self._cluster, node):
+            if kind is faults.freeze_in_transaction:  # it may take many tries to find its moment
+                trouble.start = time.time() - LOCK_WATCH_SECONDS
             if kind in faults.NODE_LOSSES:  # its queues elect another leader, or are made anew
                 troubles.append(Trouble("", OUTAGE, None, trouble.start, time.time()))
             yield
