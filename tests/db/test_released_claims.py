@@ -116,7 +116,7 @@ def test_members_stay_in_their_groups(upgraded):
     assert members("together") == ["together-1", "together-2"]
     assert upgraded.place(scheduler_hints={"group": "together"}) == ["cousin"]
     assert upgraded.place(scheduler_hints={"group": "apart"}) == ["twin"]
-    with pytest.raises(NoValidHost, match="(?i)affinity"):
+    with pytest.raises(NoValidHost, match=r"(?i)affinity"):
         upgraded.call("move_instance", instance_uuid="listed")
 
 

@@ -22,7 +22,7 @@ from tests.servers.openstack.front import serving
 
 from moorage.db import transfer
 from tests.furnished import furnish
-from tests.harness import App, host, request
+from tests.harness import App, host
 from tests.modules import site as modules
 from tests.openstack import stock_agent
 from tests.routers.watch import Watch
@@ -89,10 +89,12 @@ def claims(make_app, root, patch):
     place("together-1", "cousin", "together")
     place("together-2", "cousin", "together")
     app.place(ids=["forced"], vcpus=200, force_hosts=["outsider"])
-    with_image = request(ids=["with-image"])
-    with_image["request_spec"]["image"] = {"properties": {"os_distro": "debian"}}
-    app.call("select_destinations", **with_image)
+    with_image = {
+        "instance_uuids": ["with-image"],
+        "image": {"properties": {"os_distro": "debian"}},
+    }
     flavor = {"vcpus": 1, "memory_mb": 512, "root_gb": 1}
+    app.call("select_destinations", request_spec=with_image | {"instance_type": flavor})
     app.call("apply_server", server={"name": "web", "flavor": flavor, "availability_zone": "east"})
     app.settle()
     return app, {}
