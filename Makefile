@@ -4,10 +4,14 @@ PYTHON ?= python3
 WORKERS ?= 5
 BIN := .venv/bin
 
-.PHONY: test lint demo docs bench chaos
+.PHONY: test lint demo docs bench chaos real-nova
 
 test: .venv/test.installed
 	$(BIN)/pytest -n $(WORKERS) --dist loadfile $(ARGS)
+
+real-nova: .venv/test.installed .venv-keystone/installed .venv-nova/installed .venv-nova29/installed
+	$(BIN)/pytest tests/real/nova $(ARGS)
+	NOVA_PYTHON=.venv-nova29/bin/python $(BIN)/pytest tests/real/nova $(ARGS)
 
 lint: .venv/lint.installed
 	$(BIN)/ruff check .
@@ -38,6 +42,7 @@ RELEASED := 87ad51150b95da286d4743e4e30da6f72b4069aa
 
 # The peers that the benchmarks run beside moorage, each in an environment of its own.
 .venv-nova/installed: PEER = nova==34.0.0 openstack-placement pymysql
+.venv-keystone/installed: PEER = keystone==30.0.0 pymysql
 .venv-neutron/installed: PEER = neutron==29.0.0 eventlet pymysql psutil
 .venv-released/installed: PEER = 'git+file://$(CURDIR)@$(RELEASED)'
 .venv-%/installed:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks import rig
 from tests.real.nova.cloud import real_nova
-from tests.real.nova.nova_stack import PROJECT, USER
+from tests.real.nova.stack.contents import PROJECT, USER
 
 
 def bench(nova, requests, callers=1):

@@ -1,6 +1,5 @@
 """A real Nova, and the words to drive it and to swap its scheduler."""
 
-import configparser
 import contextlib
 import os
 import socket
@@ -11,33 +10,49 @@ import uuid
 from pathlib import Path
 
 import kombu
+import requests
 import sqlalchemy as sa
 
 from tests import ROOT
 from tests.integration import services
 from tests.integration.programs import BIN, cli_json, write_config
 from tests.integration.rig import wait
-from tests.real.nova import nova_stack
+from tests.real.nova.stack.contents import FLAVOR, IMAGES
+from tests.real.nova.stack.directory import Stack
 
 HOSTS = ["compute-1", "compute-2", "compute-3"]
-PLAIN_IMAGE, OTHER_IMAGE = nova_stack.IMAGES
-SMALL = nova_stack.FLAVOR["id"]
+PLAIN_IMAGE, OTHER_IMAGE = IMAGES
+SMALL = FLAVOR["id"]
+MOST_OF_A_HOST = 600_000  # MiB, of a fake compute's 800,000
+
+
+def python_of(peer):
+    return os.environ.get(f"{peer.upper()}_PYTHON") or ROOT / f".venv-{peer}/bin/python"
 
 
 def command(folder, *words):
     """One of the stack's commands, in Nova's own environment."""
-    python = os.environ.get("NOVA_PYTHON") or ROOT / ".venv-nova/bin/python"
-    words = [python, nova_stack.__file__, folder, *map(str, words)]
-    return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True).stdout
+    words = [python_of("nova"), "-m", "tests.real.nova.nova_stack", folder, *map(str, words)]
+    return subprocess.run(words, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def deployed_nova():
+    """A Nova as operators run it: behind Keystone, with two cells and Kolla's broker options.
+
+    compute-2 is in the second cell, and the other hosts are in the first.
+    """
+    return real_nova("--keystone", python_of("keystone"), "--kolla", "--workers", 1, cells=2)
 
 
 @contextlib.contextmanager
-def real_nova():
+def real_nova(*words, cells=1):
     """The stack in NOVA_STACK (three computes, no scheduler), or else a new one."""
     with contextlib.ExitStack() as undo:
-        words = "--nodes", len(HOSTS), "--no-scheduler"
-        nova = Nova(Path(os.environ.get("NOVA_STACK") or _bring_up(undo, *words)).resolve())
-        _hold_the_fanout_exchange(nova, undo)
+        words += "--nodes", len(HOSTS), "--no-scheduler"
+        folder = os.environ.get("NOVA_STACK") or _bring_up(undo, *words, cells=cells)
+        nova = Nova(Path(folder).resolve())
+        if not nova.settings["kolla"]:  # whose stream keeps the exchange
+            _hold_the_fanout_exchange(nova, undo)
         yield nova
 
 
@@ -45,84 +60,114 @@ def real_nova():
 def nova_beside(neutron_url):
     """A new Nova, with one compute and its own scheduler, whose ports are in that Neutron."""
     with contextlib.ExitStack() as undo:
-        listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(3)]
-        ports = [each.getsockname()[1] for each in listeners]
-        for each in listeners:
-            each.close()
-        words = "--neutron", neutron_url, "--workers", 1, "--ports", *ports
+        words = "--neutron", neutron_url, "--workers", 1, "--ports", *_free_ports(4)
         # Nova would log a traceback for each answer, because of the name of Neutron's project.
         words += "--set", "api.response_validation=ignore"
         yield Nova(Path(_bring_up(undo, *words)).resolve())
 
 
-def _bring_up(undo, *words):
-    folder = undo.enter_context(tempfile.TemporaryDirectory())
-    broker = undo.enter_context(services.broker())
+def _free_ports(count):
+    with contextlib.ExitStack() as undo:
+        held = [undo.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [each.getsockname()[1] for each in held]
+
+
+def _bring_up(undo, *words, cells=1):
+    folder = Path(undo.enter_context(tempfile.TemporaryDirectory()))
+    brokers = [undo.enter_context(services.broker()) for _ in range(cells)]
     mysql = undo.enter_context(services.database("mysql"))
-    undo.callback(_drop_databases, mysql)
-    undo.callback(command, folder, "down")
-    places = ["--broker", broker, "--mysql", mysql.render_as_string(hide_password=False)]
+    undo.callback(_take_away, folder, mysql)
+    places = ["--broker", *brokers, "--mysql", mysql.render_as_string(hide_password=False)]
     command(folder, "up", *places, *words)
     return folder
 
 
+def _take_away(folder, mysql):
+    command(folder, "down")
+    with sa.create_engine(mysql, poolclass=sa.NullPool).begin() as db:
+        for name in Stack(folder).databases:
+            db.exec_driver_sql(f"DROP DATABASE IF EXISTS {mysql.database}_{name}")
+
+
 def _hold_the_fanout_exchange(nova, undo):
     """It goes with the last scheduler's queue, and a nova-compute's next cast then fails."""
-    settings = configparser.ConfigParser(interpolation=None)
-    settings.read(nova.dir / "nova.conf")
-    amqp = undo.enter_context(services.amqp_connection(settings["DEFAULT"]["transport_url"]))
+    amqp = undo.enter_context(services.amqp_connection(nova.brokers["cell1"]))
     exchange = kombu.Exchange("scheduler_fanout", "fanout", durable=False, auto_delete=True)
     kombu.Queue(services.private_name(), exchange, exclusive=True, max_length=1)(amqp).declare()
 
 
-def _drop_databases(url):
-    with sa.create_engine(url, poolclass=sa.NullPool).begin() as db:
-        for name in nova_stack.DATABASES:
-            db.exec_driver_sql(f"DROP DATABASE IF EXISTS {url.database}_{name}")
+def hosts_of(servers):
+    assert [each["status"] for each in servers] == ["ACTIVE"] * len(servers)
+    return sorted(each["host"] for each in servers)
 
 
 class Moorage:
     """A moorage-server on Nova's own nova.conf."""
 
-    def __init__(self, nova, folder, mode, debug, sections):
+    def __init__(self, nova, folder, mode="serve", debug=False, **sections):
+        self._port = _free_ports(1)[0]
         own = {
-            "DEFAULT": {"state_path": folder, "debug": debug},
-            "nova_scheduler": {"enabled": True, "mode": mode},
             **sections,
+            "DEFAULT": {"state_path": folder, "debug": debug, **sections.get("DEFAULT", {})},
+            "nova_scheduler": {"enabled": True, "mode": mode, **sections.get("nova_scheduler", {})},
+            "http": {"bind": f"127.0.0.1:{self._port}"},
         }
         files = nova.dir / "nova.conf", write_config(folder / "moorage.conf", own)
         self.options = [word for file in files for word in ("--config-file", file)]
         self.folder, self.log = folder, folder / "moorage.log"
 
+    @contextlib.contextmanager
+    def running(self):
+        """The block begins when the daemon takes Nova's requests."""
+        words = [BIN / "moorage-server", *self.options]
+        with (
+            self.log.open("w") as log,
+            subprocess.Popen(words, stdout=log, stderr=log) as process,
+        ):
+
+            def is_ready():
+                assert process.poll() is None, self.log.read_text()
+                return "nova-scheduler for" in self.log.read_text()
+
+            try:
+                wait(is_ready, 120)
+                yield self
+            finally:
+                process.terminate()
+
     def ask(self, *words):
         return cli_json(*self.options, *words)
 
+    def get(self, path):
+        return requests.get(f"http://127.0.0.1:{self._port}{path}", timeout=30)
 
-class Nova(nova_stack.Stack):
+    def health(self):
+        time.sleep(0.2)  # callers poll it
+        return self.get("/healthcheck")
+
+
+class Nova(Stack):
     def command(self, *words):
         return command(self.dir, *words)
 
     @contextlib.contextmanager
-    def own_scheduler(self):
+    def own_scheduler(self, **sections):
         try:
-            self.command("scheduler")
+            self.command("scheduler", write_config(self.dir / "scheduler.conf", sections))
             yield
         finally:
-            self.command("down", "scheduler")
+            self.kill(["scheduler"])
 
     @contextlib.contextmanager
-    def moorage(self, folder, mode="serve", debug=False, **sections):
-        moorage = Moorage(self, folder, mode, debug, sections)
-        words = [BIN / "moorage-server", *moorage.options]
-        with (
-            moorage.log.open("w") as log,
-            subprocess.Popen(words, stdout=log, stderr=log) as process,
-        ):
-            try:
-                wait(lambda: "nova-scheduler for" in moorage.log.read_text(), 120)
-                yield moorage
-            finally:
-                process.terminate()
+    def without(self, service):
+        self.kill([service])
+        try:
+            yield
+        finally:
+            self.command("up")
+
+    def moorage(self, folder, mode="serve", **sections):
+        return Moorage(self, folder, mode, **sections).running()
 
     def placement(self, method, path, body=None):
         return self.call(method, path, body, service="placement")
@@ -131,6 +176,10 @@ class Nova(nova_stack.Stack):
         with self.db(database) as db:
             result = db.execute(sa.text(statement), values)
             return result.all() if result.returns_rows else None
+
+    def in_cells(self, query, **values):
+        """The rows that the query finds in the cells that have hosts."""
+        return [row for cell in self.cells for row in self.sql(cell, query, **values)]
 
     def boot(self, count=1, group=None, **fields):
         """The servers, once none of them is still building."""
@@ -145,8 +194,8 @@ class Nova(nova_stack.Stack):
         )
 
         def settled():
-            cells = ("cell0", "cell1")
-            rows = [row for cell in cells for row in self.sql(cell, query, id=reservation)]
+            time.sleep(0.2)
+            rows = self.sql("cell0", query, id=reservation) + self.in_cells(query, id=reservation)
             return len(rows) == count and rows
 
         return [self.server(row.uuid) for row in wait(settled, 120)]
@@ -168,7 +217,7 @@ class Nova(nova_stack.Stack):
 
     def flavor(self, extra_specs=None, **sizes):
         name = uuid.uuid4().hex
-        flavor = nova_stack.FLAVOR | {"id": name, "name": name} | sizes
+        flavor = FLAVOR | {"id": name, "name": name} | sizes
         self.call("POST", "/flavors", {"flavor": flavor})
         if extra_specs:
             self.call("POST", f"/flavors/{name}/os-extra_specs", {"extra_specs": extra_specs})
@@ -212,7 +261,7 @@ class Nova(nova_stack.Stack):
         """Deletes every server and aggregate."""
         for server in self.servers():
             self.call("DELETE", f"/servers/{server['id']}")
-        wait(lambda: not self.sql("cell1", "SELECT 1 FROM instances WHERE deleted = 0"), 300)
+        wait(lambda: not self.in_cells("SELECT 1 FROM instances WHERE deleted = 0"), 300)
         for aggregate in self.call("GET", "/os-aggregates")["aggregates"]:
             path = f"/os-aggregates/{aggregate['id']}"
             for host in aggregate["hosts"]:

@@ -9,10 +9,12 @@ import uuid
 import pytest
 
 from tests.integration.rig import wait
-from tests.real.nova.cloud import HOSTS, OTHER_IMAGE
-from tests.real.nova.nova_stack import PROJECT, TOKEN, USER
+from tests.real.nova.cloud import HOSTS, MOST_OF_A_HOST, OTHER_IMAGE, hosts_of
+from tests.real.nova.stack.contents import PASSWORD, PROJECT, USER
 
-MOST_OF_A_HOST = 600_000  # MiB, of a fake compute's 800,000
+pytestmark = pytest.mark.usefixtures("moorage", "nothing_leaks")
+
+FERNET_TOKEN = "gAAAAA"  # how each of Keystone's tokens starts
 
 
 @pytest.fixture(scope="module")
@@ -22,25 +24,6 @@ def moorage(nova, tmp_path_factory):
     folder = tmp_path_factory.mktemp("moorage")
     with nova.moorage(folder, debug=True, filter_scheduler=weights) as moorage:
         yield moorage
-
-
-@pytest.fixture(autouse=True)
-def nothing_leaks(nova, moorage):
-    """Placement holds room for each server on its host, and for nothing else."""
-    yield
-    try:
-        placed = nova.sql("cell1", "SELECT uuid, host FROM instances WHERE deleted = 0")
-        expected = {(each.uuid, each.host) for each in placed if each.host}
-        with contextlib.suppress(AssertionError):  # the comparison below says more
-            wait(lambda: nova.allocations() == expected, 10)
-        assert nova.allocations() == expected
-    finally:
-        nova.clear()
-
-
-def hosts_of(servers):
-    assert [each["status"] for each in servers] == ["ACTIVE"] * len(servers)
-    return sorted(each["host"] for each in servers)
 
 
 def refusal_of(moorage, servers):
@@ -157,35 +140,43 @@ def test_a_resource_on_a_nested_provider(nova, moorage):
 
 
 def test_resize(nova):
-    [server], flavor = nova.boot(), nova.flavor(vcpus=2, ram=1024)
+    [server], flavor = nova.boot(host="compute-1"), nova.flavor(vcpus=2, ram=1024)
     nova.act(server, "resize", {"flavorRef": flavor}, until="VERIFY_RESIZE")
     resized = nova.act(server, "confirmResize")
-    assert hosts_of([resized]) != [server["host"]]
+    assert hosts_of([resized]) == ["compute-3"]
     [held] = nova.placement("GET", f"/allocations/{server['id']}")["allocations"].values()
     assert held["resources"] == {"VCPU": 2, "MEMORY_MB": 1024, "DISK_GB": 1}
 
 
-def test_cold_migration_keeps_a_group_apart(nova):
-    servers = nova.boot(2, nova.group("anti-affinity"))
-    nova.act(servers[0], "migrate", until="VERIFY_RESIZE")
-    moved = nova.act(servers[0], "confirmResize")
-    assert hosts_of([*servers, moved]) == HOSTS
+def test_cold_migration_keeps_a_group_apart(nova, moorage):
+    group = nova.group("anti-affinity")
+    [server] = nova.boot(1, group, host="compute-1")
+    nova.act(server, "migrate", until="VERIFY_RESIZE")
+    assert hosts_of([nova.act(server, "confirmResize")]) == ["compute-3"]
+    assert hosts_of(nova.boot(1, group, host="compute-1")) == ["compute-1"]
+    assert hosts_of([nova.act(server, "migrate")]) == ["compute-3"]
+    assert "ServerGroupAntiAffinityFilter" in json.dumps(moorage.ask("why", server["id"]))
+
+
+def test_a_move_stays_in_its_cell(nova, moorage):
+    [server] = nova.boot(host="compute-2")
+    assert hosts_of([nova.act(server, "migrate")]) == ["compute-2"]
+    assert len(moorage.ask("why", server["id"])) == 2
 
 
 def test_live_migration(nova):
-    [server] = nova.boot()
+    [server] = nova.boot(host="compute-1")
     nova.act(server, "os-migrateLive", {"host": None, "block_migration": "auto"})
-    assert hosts_of([nova.server(server["id"])]) != [server["host"]]
+    assert hosts_of([nova.server(server["id"])]) == ["compute-3"]
 
 
 def test_evacuation_holds_both_hosts(nova):
-    [server] = nova.boot()
-    with service(nova, server["host"], {"forced_down": True}, {"forced_down": False}):
+    [server] = nova.boot(host="compute-1")
+    with service(nova, "compute-1", {"forced_down": True}, {"forced_down": False}):
         nova.act(server, "evacuate", {})
-        wait(lambda: nova.server(server["id"])["host"] != server["host"])  # Nova sets it last
-        moved = nova.server(server["id"])
-        assert hosts_of([moved]) != [server["host"]]
-        assert nova.allocations() == {(server["id"], each["host"]) for each in (server, moved)}
+        wait(lambda: nova.server(server["id"])["host"] != "compute-1")  # Nova sets it last
+        assert hosts_of([nova.server(server["id"])]) == ["compute-3"]
+        assert nova.allocations() == {(server["id"], "compute-1"), (server["id"], "compute-3")}
         nova.clear()
 
 
@@ -231,14 +222,16 @@ def test_a_cache_that_shows_too_much_room_gives_no_wrong_host(nova):
 def test_a_cache_that_shows_too_little_room_gives_no_refusal(nova, moorage):
     change = "UPDATE compute_nodes SET free_ram_mb = free_ram_mb + :mb, updated_at = :now"
     [(now,)] = nova.sql("cell1", "SELECT UTC_TIMESTAMP()")
-    nova.sql("cell1", change, mb=-MOST_OF_A_HOST, now=now)
+    for cell in nova.cells:
+        nova.sql(cell, change, mb=-MOST_OF_A_HOST, now=now)
     time.sleep(2)  # the cache is refreshed each second
     try:
         [server] = nova.boot(flavorRef=nova.flavor(ram=MOST_OF_A_HOST))
         assert server["status"] == "ACTIVE"
         assert '"name": "Placement"' in json.dumps(moorage.ask("why", server["id"]))
     finally:
-        nova.sql("cell1", f"{change} WHERE free_ram_mb < :mb", mb=MOST_OF_A_HOST, now=now)
+        for cell in nova.cells:
+            nova.sql(cell, f"{change} WHERE free_ram_mb < :mb", mb=MOST_OF_A_HOST, now=now)
 
 
 @pytest.mark.parametrize(
@@ -263,12 +256,12 @@ def test_the_export_has_the_cloud(nova, moorage):
 
 
 def test_no_token_or_password_is_kept(nova, moorage):
-    [server] = nova.boot()
+    [server] = nova.boot(host="compute-1")
     nova.act(server, "migrate", until="VERIFY_RESIZE")  # its request holds the cell's URLs
     nova.act(server, "confirmResize")
     [cell] = nova.sql("api", "SELECT * FROM cell_mappings WHERE name = 'cell1'")
     kept = b"".join(path.read_bytes() for path in moorage.folder.iterdir() if path.is_file())
     assert server["id"].encode() in kept
-    for secret in (TOKEN, cell.transport_url, cell.database_connection, "X-Auth-Token: admin"):
+    for secret in (PASSWORD, FERNET_TOKEN, cell.transport_url, cell.database_connection):
         assert secret.encode() not in kept
     assert "Traceback" not in moorage.log.read_text()

@@ -1,0 +1,1 @@
+"""The parts of nova_stack.py. They run in the environments of Nova and Keystone."""
