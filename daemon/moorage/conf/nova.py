@@ -19,6 +19,13 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
             ],
             help="What to do with Nova's requests.",
         ),
+        cfg.IntOpt(
+            "ask_placement_below",
+            default=50,
+            min=0,
+            help="A request asks Placement for all candidates, and does not use the cache, if the "
+            "cloud has fewer resource providers than this for each instance in the request.",
+        ),
     ],
     "api_database": [cfg.StrOpt("connection", secret=True, help="Nova's API database. Only read.")],
     "database": [
@@ -27,12 +34,6 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
         )
     ],
     "scheduler": [
-        cfg.IntOpt(
-            "max_placement_results",
-            default=1000,
-            min=1,
-            help="For Nova's requests: the most candidates that the full query asks Placement for.",
-        ),
         cfg.IntOpt(
             "discover_hosts_in_cells_interval",
             default=-1,

@@ -157,6 +157,7 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
         _multiplier("disk", 1.0, "Favours free disk. Negative values pack.", **_moved()),
         _multiplier("io_ops", -1.0, "Favours builds and moves under way.", **_moved()),
         _multiplier("num_instances", 0.0, "Favours hosts with many instances."),
+        _multiplier("cross_cell_move", 1e6, "Positive values keep a move of Nova's in its cell."),
         _multiplier("hypervisor_version", 1.0, "Favours newer hypervisors."),
         _multiplier(
             "soft_affinity", 1.0, "Draws a soft-affinity group together.", min=0, **_moved()

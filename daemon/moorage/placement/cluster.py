@@ -1,8 +1,9 @@
 """Keeps the inventory and the instances in the form that the scheduler reads."""
 
+import contextlib
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from oslo_config import cfg
@@ -61,13 +62,15 @@ class Cluster:
         self.by_host, self.by_node, self.listing = RowsByName(), RowsByName(), RowsByName()
         self.metadata_keys: Counter[str] = Counter()
         self.images: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        self.located: Mapping[str, Collection[str]] = {}  # by host, see `knowing`
+        self._located_on: Mapping[str, Collection[str]] = {}
         self._ratios: list[Any] = [conf[opt.dest] or opt.default for opt in RATIOS]
         self._held: dict[str, dict[str, Instance]] = {}  # by host id, then by uuid
         self._usage: dict[int, Usage] = {}  # by row
         self._placed_members: dict[str, set[str]] = {}
         self._declared_in: dict[str, tuple[str, ...]] = {}  # the groups that list each instance
         self._aggregates: dict[str, tuple[Aggregate, ...]] = {}
-        self._closed: set[str] = set()
+        self._closed: dict[str, str] = {}
 
     def __len__(self) -> int:
         return len(self.table.row_of)
@@ -138,11 +141,27 @@ class Cluster:
             for member in set(new.members):
                 self._declared_in[member] = (*self._declared_in.get(member, ()), new.id)
 
-    def set_closed(self, host: str, is_closed: bool) -> None:
-        """Records whether the host's compute agent is dead or closed to new work."""
-        (self._closed.add if is_closed else self._closed.discard)(host)
+    def set_closed(self, host: str, reason: str | None) -> None:
+        """Records why the host's compute service takes no work, in words that follow its name."""
+        if reason is None:
+            self._closed.pop(host, None)
+        else:
+            self._closed[host] = reason
         for row in self.by_host[host]:
             self._refresh(row)
+
+    @contextlib.contextmanager
+    def knowing(self, hosts: Mapping[str, Collection[str]]) -> Iterator[None]:
+        """Lets filters see the hosts of some instances that have no record here, given by uuid."""
+        located = defaultdict[str, list[str]](list)
+        for uuid, names in hosts.items():
+            for name in names:
+                located[name].append(uuid)
+        self.located, self._located_on = located, hosts
+        try:
+            yield
+        finally:
+            self.located = self._located_on = {}
 
     def numbers(self, row: int) -> Numbers:
         return Numbers._make(self.table.numbers[:, row].tolist())
@@ -167,7 +186,7 @@ class Cluster:
             return f"is disabled ({reason})" if reason else "is disabled"
         if host.forced_down:
             return "is forced down"
-        return "has a dead or closed compute agent" if host.host in self._closed else None
+        return self._closed.get(host.host)
 
     def instances_on(self, host_id: str) -> Mapping[str, Instance]:
         """Returns, by uuid, the instances that hold room on a node."""
@@ -188,6 +207,7 @@ class Cluster:
     def hosts_of(self, uuid: str) -> set[str]:
         """Returns the hosts that list an instance, or on which it holds room."""
         hosts = {self.table.host(row).host for row in self.listing[uuid]}
+        hosts.update(self._located_on.get(uuid, ()))
         if (instance := self.instances.get(uuid)) and instance.state != "missing":
             hosts.add(instance.host)
             if instance.move:
@@ -200,7 +220,8 @@ class Cluster:
 
     def used(self, row: int) -> Size:
         """Returns what is taken of a node, by its report and by the instances known on it."""
-        return self._usage.get(row, _UNUSED).total(self.table.host(row))
+        host, usage = self.table.host(row), self._usage.get(row)
+        return usage.total(host) if usage else host.used
 
     def use(self, row: int) -> dict[str, Any]:
         """Returns the usage fields of a host's record, with its instances added."""
@@ -257,7 +278,7 @@ class Cluster:
 
     def _refresh(self, row: int) -> None:
         host, usage = self.table.host(row), self._usage.get(row, _UNUSED)
-        used, local_gb = usage.total(host), host.local_gb or 0
+        used, local_gb = self.used(row), host.local_gb or 0
         cpu_ratio = host.cpu_allocation_ratio or self._ratios[0]
         ram_ratio = host.ram_allocation_ratio or self._ratios[1]
         disk_ratio = host.disk_allocation_ratio or self._ratios[2]

@@ -4,7 +4,7 @@ A domain is the set of hosts that share a value of the group's scope, a key of a
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from msgspec.structs import replace
@@ -29,14 +29,10 @@ def domain_of(cluster: Cluster, host: Host, scope: str) -> str:
     return values.pop() if len(values) == 1 else ""
 
 
-def locate(
-    spec: GroupSpec, cluster: Cluster, uuids: Sequence[str], siblings: Mapping[str, str]
-) -> Group:
+def locate(spec: GroupSpec, cluster: Cluster, uuids: Sequence[str]) -> Group:
     """Counts the members on each host or in each domain, leaving out those being placed."""
-    others = set(spec.member_ids).difference(uuids, siblings)
-    places = [*map(cluster.hosts_of, others), *({host} for host in siblings.values())]
-    if spec.policy == "affinity":  # Nova's list also has the host of an instance that moves
-        places += ({host} for host in spec.hosts)
+    others = set(spec.member_ids).difference(uuids) if spec.hosts is None else ()
+    places = [*map(cluster.hosts_of, others), *({host} for host in spec.hosts or ())]
     rows = [cluster.by_host.of(hosts) for hosts in places]
     moves = (i.move and (i.host, i.move.host) for i in map(cluster.instances.get, others) if i)
     ends = [cluster.by_host.of(set(hosts)) for hosts in moves if hosts and hosts[0] != hosts[1]]

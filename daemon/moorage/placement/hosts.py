@@ -93,6 +93,11 @@ class Hosts:
         """Each host's traits, as a sorted tuple."""
         return self._facts(self.cluster.table.view("traits", lambda host: host.traits))
 
+    @property
+    def cells(self) -> Facts:
+        """The uuid of each host's cell in Nova. It is None for moorage's own hosts."""
+        return self._facts(self.cluster.table.view("cell", lambda h: getattr(h, "cell_uuid", None)))
+
     def resource(self, name: str) -> Floats:
         """Returns what is free of a resource class. It is 0 on a host without the class."""
         if name == "DISK_GB":

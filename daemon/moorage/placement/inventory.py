@@ -170,8 +170,9 @@ class Placement:
 
     def _follow_agent(self, old: Agent | None, new: Agent | None) -> None:
         if (agent := new or old) and agent.agent_type == COMPUTE:
-            is_closed = new is not None and not (new.alive and new.admin_state_up)
-            self.cluster.set_closed(agent.host, is_closed)
+            is_open = new is None or (new.alive and new.admin_state_up)
+            reason = f"has a {'closed' if agent.alive else 'dead'} compute agent"
+            self.cluster.set_closed(agent.host, None if is_open else reason)
 
     def _open_for_new_agent(self, tx: Transaction, old: Agent | None, new: Agent) -> None:
         switch = self._switches.get(new.host)

@@ -129,6 +129,7 @@ def _states(hosts: Hosts, siblings: Mapping[str, str]) -> list[SimpleNamespace]:
         host = hosts.record(index)
         fields = plain(host) | {name: values[index] for name, values in columns.items()}
         instances = *hosts.cluster.use(hosts.row(index))["instances"], *placed[host.host]
+        instances += tuple(hosts.cluster.located.get(host.host, ()))
         fields.update(
             nodename=host.nodename,
             service=host.service,

@@ -106,7 +106,10 @@ class Host(Record, frozen=True, forbid_unknown_fields=True):
                 raise ValueError(f"stats.{name} is {text!r}, not a count")
         if self.resources or self.resources_used or self.traits:
             self._check_classes_and_traits()
-        # Most hosts are alike in these. Sharing them halves the memory of a large cloud.
+        self.share_common_values()
+
+    def share_common_values(self) -> None:
+        """Shares the values in which most hosts are alike, which halves a large cloud's memory."""
         for name in _OFTEN_ALIKE:
             value = getattr(self, name)
             force_setattr(self, name, _shared(msgspec.json.encode(value)) if value else value)
@@ -131,8 +134,8 @@ class Host(Record, frozen=True, forbid_unknown_fields=True):
 
     @property
     def used(self) -> Size:
-        basic = self.vcpus_used, self.memory_mb_used, self.local_gb_used
-        return Size(*basic, tuple(sorted(self.resources_used.items())))
+        classes = sorted(each for each in self.resources_used.items() if each[1])
+        return Size(self.vcpus_used, self.memory_mb_used, self.local_gb_used, tuple(classes))
 
     def without(self, uuid: str, size: Size) -> "Host":
         """Returns the report that the node would send once an instance that it lists has left."""

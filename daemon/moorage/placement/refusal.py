@@ -82,4 +82,4 @@ def _describe(search: Search, row: int, masks: dict[Filter, Mask]) -> str:
     host = search.hosts(np.array([row]))
     reasons = [each.explain(host, search.request) for each, mask in masks.items() if not mask[row]]
     name = "/".join(dict.fromkeys([host.record(0).host, host.record(0).nodename]))
-    return f"{name} {' and '.join(reasons)}"
+    return f"{name} {' and '.join(dict.fromkeys(reasons))}"

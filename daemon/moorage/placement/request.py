@@ -1,6 +1,6 @@
 """A request for hosts: what the caller sends, and what filters and weighers read."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated, Any, Self
 
 import msgspec
@@ -144,7 +144,7 @@ class GroupSpec(Record, frozen=True):
     policy: GroupPolicy
     max_per_host: int = 1
     member_ids: Collection[str] = ()
-    hosts: Collection[str] = ()  # the group's hosts, if the caller knows them
+    hosts: Sequence[str] | None = None  # a host for each member, if the caller has located them
     scope: str | None = None
 
 
@@ -177,6 +177,7 @@ class Request(msgspec.Struct, frozen=True):
     demand: Demand
     requested_host: str | None = None  # unlike a forced host, it must pass the filters
     requested_node: str | None = None
+    home_cell: str | None = None  # the cell of an instance that may move to another
     is_rebuild: bool = False  # the instance stays on its host, and only its image changes
     checks_forced_hosts: bool = False
     group_spec: GroupSpec | None = None  # None: the hint `group` may name a stored group

@@ -107,6 +107,6 @@ class Requirements:
 
 
 def _limit(cluster: Cluster, request: Request, spec: GroupSpec) -> Filter:
-    group = groups.locate(spec, cluster, [request.instance_uuid], {})
+    group = groups.locate(spec, cluster, [request.instance_uuid])
     reason = f"would break the {spec.policy} group {spec.uuid}"
     return named.Limit("other server groups", reason, functools.partial(groups.admits, group))

@@ -124,11 +124,8 @@ class Scheduler:
 
     def choose(self, search: Search) -> tuple[int, Json]:
         """Returns the index of the winning candidate, and the reasons why it won."""
-        scores = search.scores
-        index = self.policy.driver.choose(scores)
-        weights = {"weight": scores.weight(index), "weighers": scores.shares(index)}
-        passed_over = {"chosen_last": len(search.reserve)} if len(search.reserve) else {}
-        return index, {"candidates": len(scores), **weights, **passed_over}
+        index = self.policy.driver.choose(search.scores)
+        return index, search.reasons_for(index)
 
     def destinations(self, cluster: Cluster, request: Request, plan: Plan) -> list[Json]:
         """Builds the reply to `select_destinations`."""

@@ -94,6 +94,12 @@ class Scores:
                 shares[weigher.name] = share
         return shares
 
+    def all_shares(self) -> dict[str, Floats]:
+        """Returns what each weigher adds to the weight of every candidate."""
+        self.weights  # noqa: B018 (brings the scales up to date)
+        terms = zip(self._weighers, self._multipliers, self._raw, self._scales, strict=True)
+        return {w.name: (raw - low) * scale * factor for w, factor, raw, (low, scale) in terms}
+
     def weigh_again(self, index: int, host: Hosts, request: Request) -> None:
         for number, weigher in enumerate(self._weighers):
             values = weigher(host, request)

@@ -38,12 +38,12 @@ class Search:
         vacated: Placed | None = None,
     ) -> None:
         self.cluster, self.all_filters, self._weighers = cluster, filters, weighers
-        self._uuids, self._siblings = iter(uuids), dict(request.siblings)
+        self._uuids, self._siblings = iter(uuids), dict[str, str]()
         self.request = request = replace(
             request,
             instance_uuid=next(self._uuids),
             siblings=self._siblings,
-            group=group and groups.locate(group, cluster, uuids, request.siblings),
+            group=group and groups.locate(group, cluster, uuids),
         )
         self.placed: dict[int, int] = {}  # how many instances, by row
         self.filters: list[Filter] = []  # those that apply to this request
@@ -82,6 +82,13 @@ class Search:
 
     def view_steps(self) -> list[Json]:
         return [{"name": n, "before": before, "after": after} for n, before, after in self.steps]
+
+    def reasons_for(self, index: int) -> Json:
+        """Describes the weight of one candidate."""
+        scores = self.scores
+        weights = {"weight": scores.weight(index), "weighers": scores.shares(index)}
+        passed_over = {"chosen_last": len(self.reserve)} if len(self.reserve) else {}
+        return {"candidates": len(scores), **weights, **passed_over}
 
     def hosts(self, rows: Rows) -> Hosts:
         """Returns some hosts as they would be with the instances placed so far."""

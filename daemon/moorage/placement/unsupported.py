@@ -14,7 +14,7 @@ _NUMA_SETTINGS = {
     "cpu_policy": ("", "shared"),
     "mem_page_size": ("",),
     "pmem": ("",),
-    "mem_encryption": ("", "false", "0", "no", "off"),
+    "mem_encryption": ("", "false", "f", "0", "no", "n", "off"),
 }
 
 

@@ -1,5 +1,7 @@
 """The built-in weighers. Every class here is one, and `all_weighers` selects them all."""
 
+import operator
+
 import numpy as np
 from oslo_config import cfg
 
@@ -148,5 +150,12 @@ class PCIWeigher(Weigher):
     does_nothing = is_idle = True
 
 
-class CrossCellWeigher(PCIWeigher):
-    """Does nothing. It exists so that a real nova.conf loads."""
+class CrossCellWeigher(Weigher):
+    """Prefers the cell that an instance is in, for one of Nova's moves that may leave it."""
+
+    multiplier_name = "cross_cell_move_weight_multiplier"
+
+    def __call__(self, hosts: Hosts, request: Request) -> Floats | None:
+        if request.home_cell is None:
+            return None
+        return np.where(hosts.cells.test(operator.eq, request.home_cell), 1.0, -1.0)

@@ -10,7 +10,8 @@ from keystoneauth1 import loading
 from oslo_messaging._drivers.common import serialize_remote_exception
 
 from moorage.db import history
-from moorage.openstack.nova.scheduler import NovaScheduler, SchedulerEndpoint
+from moorage.openstack.nova.endpoint import SchedulerEndpoint
+from moorage.openstack.nova.scheduler import NovaScheduler
 from tests.harness import configuration
 from tests.openstack.nova.captures import CELL, DATA, NODES, ZONE_AGGREGATE
 from tests.openstack.nova.fake_placement import Provider
@@ -19,7 +20,7 @@ PLACEMENT_TOKEN = "the-service-token"
 
 _ROW = "id INTEGER PRIMARY KEY, deleted DEFAULT 0, created_at, updated_at, deleted_at"
 _API = """
-CREATE TABLE cell_mappings (uuid, database_connection, disabled DEFAULT 0);
+CREATE TABLE cell_mappings (uuid, name, database_connection, disabled DEFAULT 0);
 CREATE TABLE aggregates (id, uuid, name);
 CREATE TABLE aggregate_hosts (aggregate_id, host);
 CREATE TABLE aggregate_metadata (aggregate_id, key, value);
@@ -32,7 +33,8 @@ CREATE TABLE flavor_extra_specs (flavor_id, key, value);
 _CELL = f"""
 CREATE TABLE instances ({_ROW}, uuid, host, node);
 CREATE TABLE services ({_ROW}, host, binary DEFAULT 'nova-compute', disabled DEFAULT 0,
-    forced_down DEFAULT 0, last_seen_up, version DEFAULT 74);
+    forced_down DEFAULT 0, last_seen_up, version DEFAULT 74, disabled_reason);
+CREATE TABLE instance_system_metadata (instance_uuid, key, value, deleted DEFAULT 0);
 CREATE TABLE compute_nodes ({_ROW}, uuid, host, hypervisor_hostname, vcpus DEFAULT 8,
     vcpus_used DEFAULT 0, memory_mb DEFAULT 8192, free_ram_mb, local_gb DEFAULT 100,
     free_disk_gb DEFAULT 100, disk_available_least, host_ip, hypervisor_type DEFAULT 'fake',
@@ -65,7 +67,9 @@ class NovaCloud:
 
     def _configuration(self):
         conf = configuration(
-            DEFAULT={"transport_url": "fake://"}, api_database={"connection": self._url("api")}
+            DEFAULT={"transport_url": "fake://"},
+            api_database={"connection": self._url("api")},
+            nova_scheduler={"ask_placement_below": 0},
         )
         loading.register_auth_conf_options(conf, "placement")
         conf.register_opts(loading.get_auth_plugin_conf_options("admin_token"), "placement")
@@ -114,7 +118,8 @@ class NovaCloud:
         return self.placement.providers[NODES[host]]
 
     def refresh(self):
-        self.scheduler.state.refresh(full=True)
+        self.scheduler.refresh()
+        self.placement.calls.clear()
 
     def send(self, message):
         """Gives the result, or raises what oslo.messaging would send back."""

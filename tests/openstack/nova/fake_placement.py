@@ -4,9 +4,12 @@ import dataclasses
 import itertools
 import json
 import threading
+import zlib
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qsl, urlsplit
+
+import os_traits
 
 
 @dataclasses.dataclass
@@ -27,6 +30,7 @@ class FakePlacement(HTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.providers, self.held, self.generations = {}, {}, Counter()
+        self.claims_on = Counter()
         self.calls = []  # (method, path, parameters, headers)
         self.claim_answers = []  # given to the next claims; None lets one through
         self.lost_answers = 0  # of claims that are made, as when a proxy times out
@@ -44,8 +48,16 @@ class FakePlacement(HTTPServer):
                 return 200, {"versions": [version | {"status": "CURRENT", "links": links}]}
             case "GET", ["allocation_candidates"]:
                 return self._candidates(parameters)
+            case "GET", ["traits"]:
+                custom = {name for each in self.providers.values() for name in each.traits}
+                return 200, {"traits": [*os_traits.get_traits(), *custom]}
+            case "GET", ["resource_providers"]:
+                return 200, {"resource_providers": [*map(self._listed, self.providers.values())]}
             case "GET", ["resource_providers", uuid, part] if uuid in self.providers:
-                return 200, {part: sorted(getattr(self.providers[uuid], part))}
+                return 200, {part: self._part(self.providers[uuid], part)}
+            case "POST", ["allocations"]:
+                scripted = self.claim_answers and self.claim_answers.pop(0)
+                return scripted or self._claim_all(body)
             case "GET", ["allocations", consumer]:
                 known = {"consumer_generation": self.generations[consumer]}
                 held = self.held.get(consumer, {})
@@ -56,6 +68,40 @@ class FakePlacement(HTTPServer):
             case "DELETE", ["allocations", consumer]:
                 return (204, None) if self.held.pop(consumer, None) else error(404, "No consumer")
         return error(404, "No such path")
+
+    def _listed(self, provider):
+        state = [self._part(provider, part) for part in ("inventories", "traits", "aggregates")]
+        return {
+            "uuid": provider.uuid,
+            "name": provider.uuid,
+            "root_provider_uuid": provider.root,
+            "parent_provider_uuid": None if provider.root == provider.uuid else provider.root,
+            # Tests change providers in place. As in Placement, a deletion changes nothing.
+            "generation": zlib.crc32(json.dumps(state).encode()) + self.claims_on[provider.uuid],
+        }
+
+    def _part(self, provider, part):
+        if part == "usages":
+            held = (each[provider.uuid] for each in self.held.values() if provider.uuid in each)
+            return sum((Counter(each["resources"]) for each in held), Counter())
+        if part == "inventories":
+            fixed = {"reserved": 0, "allocation_ratio": 1.0, "min_unit": 1, "step_size": 1}
+            return {c: fixed | {"total": n, "max_unit": n} for c, n in provider.inventory.items()}
+        return sorted(getattr(provider, part))
+
+    def _summary(self, provider):
+        used = self._part(provider, "usages")
+        resources = {c: {"capacity": n, "used": used[c]} for c, n in provider.inventory.items()}
+        return {"resources": resources, "traits": sorted(provider.traits)}
+
+    def _claim_all(self, body):
+        before = dict(self.held), self.claims_on.copy()
+        for consumer, claim in body.items():
+            if (answer := self._claim(consumer, claim))[0] == 409:
+                self.held, self.claims_on = before
+                return answer
+        self.claims_on = before[1] + Counter(set(self.claims_on - before[1]))
+        return answer
 
     def _fits(self, uuid, resources, without=None):
         used = Counter(resources)
@@ -73,6 +119,7 @@ class FakePlacement(HTTPServer):
             return error(409, "The requested amount would exceed the capacity")
         self.held[consumer] = wanted
         self.generations[consumer] += 1
+        self.claims_on.update(list(wanted))
         if self.lost_answers:
             self.lost_answers -= 1
             return error(504, "Gateway timeout")
@@ -95,7 +142,7 @@ class FakePlacement(HTTPServer):
         return 200, {
             "allocation_requests": requests[: int(asked.get("limit", len(requests)))],
             "provider_summaries": {
-                uuid: {"root_provider_uuid": each.root} for uuid, each in self.providers.items()
+                uuid: self._summary(each) for uuid, each in self.providers.items()
             },
         }
 
@@ -148,7 +195,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(json.dumps(answer).encode() if answer else b"")
 
-    do_GET = do_PUT = do_DELETE = serve
+    do_GET = do_POST = do_PUT = do_DELETE = serve
 
     def log_message(self, *words):
         """Silent: tests read `calls`."""

@@ -2,7 +2,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from moorage.openstack.nova.query import build_query
+from moorage.openstack.nova.query import Cloud, build_query
 from moorage.openstack.nova.spec import read_spec
 from moorage_rpc.exceptions import InvalidRequest, NoValidHost
 from tests.harness import configuration
@@ -18,9 +18,11 @@ SIZES = "DISK_GB:1,MEMORY_MB:512,VCPU:1"
 PORT = {"requester_id": "port", "resources": {"CUSTOM_BANDWIDTH": 5}}
 
 
-def query(message, oldest_compute=74, **options):
+def query(message, oldest_compute=74, node=None, **options):
     spec = read_spec(message["args"]["spec_obj"])
-    return build_query(spec, configuration(scheduler=options), AGGREGATES, oldest_compute)
+    return build_query(
+        spec, configuration(scheduler=options), Cloud(AGGREGATES, oldest_compute, only_node=node)
+    )
 
 
 def table(cases):
@@ -43,7 +45,7 @@ def test_a_captured_request_gives_the_captured_query(name):
     message = selecting(name)
     novas = parse_qsl(urlsplit(message["placement_calls"][0].split()[1]).query)
     tree = NODES["compute-2"] if name == "requested-host" else None
-    assert sorted(query(message).for_candidates(tree)) == [p for p in novas if p[0] != "limit"]
+    assert sorted(query(message, node=tree).parameters()) == [p for p in novas if p[0] != "limit"]
 
 
 @table(
@@ -102,7 +104,7 @@ def test_a_captured_request_gives_the_captured_query(name):
 )
 def test_a_request_shapes_the_query(case):
     message, parameter, value = case
-    assert dict(query(message).for_candidates()).get(parameter) == value
+    assert dict(query(message).parameters()).get(parameter) == value
 
 
 @table(
@@ -121,7 +123,7 @@ def test_a_prefilter_counts_only_when_it_is_on(case):
     option, parameter, value = case
     for is_on in (False, True):
         asked = query(boot(project_id="p", image={"hw_disk_bus": "scsi"}), **{option: is_on})
-        assert (value in dict(asked.for_candidates()).get(parameter, "").split(",")) == is_on
+        assert (value in dict(asked.parameters()).get(parameter, "").split(",")) == is_on
 
 
 def test_a_project_without_an_aggregate_can_be_refused():
@@ -134,7 +136,7 @@ def test_a_project_without_an_aggregate_can_be_refused():
 
 
 def test_the_owner_trait_waits_for_the_oldest_compute():
-    assert query(boot(), oldest_compute=72).root_traits == {"!COMPUTE_STATUS_DISABLED"}
+    assert query(boot(), oldest_compute=72).root.required == set()
 
 
 def test_two_groups_cannot_share_a_suffix():

@@ -11,13 +11,12 @@ import sqlalchemy as sa
 from oslo_config import cfg
 
 from moorage.db.engine import refuse_split_password
-from moorage.placement.records import Host
-from moorage.records import Json, parse
+from moorage.records import Json
 from moorage_rpc.exceptions import CloudUnreachable, InvalidConfiguration
 
 _CELL_ZERO = "00000000-0000-0000-0000-000000000000"
 _TIMEOUT = 10  # seconds
-_NODE_FIELDS = (
+NODE_FIELDS = (
     *("host", "hypervisor_hostname", "vcpus", "vcpus_used", "memory_mb", "local_gb", "host_ip"),
     *("disk_available_least", "hypervisor_type", "hypervisor_version", "cpu_info"),
     *("cpu_allocation_ratio", "ram_allocation_ratio", "disk_allocation_ratio"),
@@ -32,14 +31,23 @@ def _table(name: str, *columns: str) -> Any:
 _COMMON = ("id", "deleted", "created_at", "updated_at", "deleted_at")
 _NODES = _table(
     "compute_nodes",
-    *(*_COMMON, *_NODE_FIELDS, "uuid", "free_ram_mb", "free_disk_gb"),
+    *(*_COMMON, *NODE_FIELDS, "uuid", "free_ram_mb", "free_disk_gb"),
     *("supported_instances", "stats", "metrics"),
 )
 _SERVICES = _table(
-    "services", *_COMMON, "host", "binary", "disabled", "forced_down", "last_seen_up", "version"
+    "services",
+    *_COMMON,
+    "host",
+    "binary",
+    "disabled",
+    "forced_down",
+    "last_seen_up",
+    "version",
+    "disabled_reason",
 )
 _AGGREGATE_METADATA = _table("aggregate_metadata", "aggregate_id", "key", "value")
 _INSTANCES = _table("instances", "uuid", "host", "node", "deleted")
+_SYSTEM_METADATA = _table("instance_system_metadata", "instance_uuid", "key", "value", "deleted")
 
 
 class NovaDatabase:
@@ -61,6 +69,11 @@ class NovaDatabase:
         except (sa.exc.ArgumentError, ValueError, ImportError):
             raise InvalidConfiguration(f"The database URL of {name} cannot be used") from None
 
+    @property
+    def ignores_case(self) -> bool:
+        """Whether it compares names without regard to case, as Nova's MariaDB tables do."""
+        return self._engine.dialect.name in ("mysql", "mariadb")
+
     def rows(self, query: Any) -> Sequence[Any]:
         try:
             with self._engine.connect() as connection:
@@ -74,6 +87,7 @@ class CellMapping(NamedTuple):
     """A cell, as Nova's API database lists it."""
 
     uuid: str
+    name: str
     url: str
     disabled: bool
 
@@ -90,15 +104,17 @@ class ApiDatabase(NovaDatabase):
         self._base: str = conf.database.connection or ""
 
     def cells(self) -> list[CellMapping]:
-        """Lists the cells. A cell's URL may be a template over [database] connection."""
-        rows = self.rows("SELECT uuid, database_connection, disabled FROM cell_mappings")
+        rows = self.rows("SELECT uuid, name, database_connection, disabled FROM cell_mappings")
         return [
-            CellMapping(
-                uuid, _fill_template(url, self._base) if "{" in url else url, bool(disabled)
-            )
-            for uuid, url, disabled in rows
+            CellMapping(uuid, name or uuid, url, bool(disabled))
+            for uuid, name, url, disabled in rows
             if uuid != _CELL_ZERO
         ]
+
+    def open_cell(self, cell: CellMapping) -> "CellDatabase":
+        """Prepares a cell's database. Its URL may be a template over [database] connection."""
+        url = _fill_template(cell.url, self._base) if "{" in cell.url else cell.url
+        return CellDatabase(f"the cell {cell.name}", url)
 
     def aggregates(self) -> dict[str, Json]:
         """Returns each aggregate's `{name, hosts, metadata}`, by uuid."""
@@ -138,14 +154,14 @@ class CellDatabase(NovaDatabase):
         return int(self.rows(sa.select(sa.func.count()).where(_NODES.c.deleted == 0))[0][0])
 
     def services(
-        self, since: datetime.datetime | None = None, host: str | None = None
+        self, since: datetime.datetime | None = None, hosts: Collection[str] = ()
     ) -> Sequence[Any]:
         columns = _SERVICES.c
         query = sa.select(
-            *columns["host", "deleted", "disabled", "forced_down", "version"],
+            *columns["host", "deleted", "disabled", "disabled_reason", "forced_down", "version"],
             sa.func.coalesce(columns.last_seen_up, columns.created_at).label("seen_at"),
         ).where(columns.binary == "nova-compute", _changed(_SERVICES, since))
-        query = query.where(_SERVICES.c.host == host) if host else query
+        query = query.where(_SERVICES.c.host.in_(hosts)) if hosts else query
         return self.rows(query.order_by(_SERVICES.c.id))
 
     def instances(self, uuids: Collection[str] | None = None) -> Sequence[Any]:
@@ -153,6 +169,19 @@ class CellDatabase(NovaDatabase):
         columns = _INSTANCES.c
         query = sa.select(_INSTANCES).where(columns.deleted == 0, columns.host.is_not(None))
         return self.rows(query if uuids is None else query.where(columns.uuid.in_(list(uuids))))
+
+    def image_counts(self, names: Collection[str]) -> Sequence[Any]:
+        """Counts the instances by host, by the name of an image property, and by its value."""
+        instances, metadata = _INSTANCES.c, _SYSTEM_METADATA.c
+        columns = instances.host, metadata.key, metadata.value
+        query = sa.select(*columns, sa.func.count()).where(
+            metadata.instance_uuid == instances.uuid,
+            metadata.key.in_([f"image_{name}" for name in names]),
+            metadata.deleted == 0,
+            instances.deleted == 0,
+        )
+        rows = self.rows(query.group_by(*columns))
+        return [(host, key.removeprefix("image_"), value, n) for host, key, value, n in rows]
 
 
 def _changed(table: Any, since: datetime.datetime | None) -> Any:
@@ -162,30 +191,12 @@ def _changed(table: Any, since: datetime.datetime | None) -> Any:
     return sa.or_(*(column >= since for column in table.c if isinstance(column.type, sa.DateTime)))
 
 
-def host_of(row: Any) -> Host:
-    fields = {name: getattr(row, name) for name in _NODE_FIELDS}
-    metrics = json.loads(row.metrics or "[]")
-    fields |= {
-        "memory_mb_used": max(0, row.memory_mb - (row.free_ram_mb or 0)),
-        "local_gb_used": max(0, row.local_gb - (row.free_disk_gb or 0)),
-        "supported_instances": json.loads(row.supported_instances or "[]"),
-        "stats": json.loads(row.stats or "{}") or {},
-        "metrics": {m["name"]: _metric(m["name"], m["value"]) for m in metrics if "value" in m},
-    }
-    return parse(fields, Host, f"The compute node {row.uuid}")
-
-
-def _metric(name: str, value: float) -> float:
-    """Converts a percentage, which Nova stores as a fraction but weighs as a whole number."""
-    return int(value * 100) if name.endswith(".percent") else value
-
-
 def _fill_template(template: str, base_url: str) -> str:
     try:
         base = urlsplit(base_url)
         names = ("scheme", "username", "password", "hostname", "port", "query", "fragment")
         return template.format(path=base.path.lstrip("/"), **{n: getattr(base, n) for n in names})
-    except (ValueError, LookupError):  # whose text may quote the password
+    except (ValueError, LookupError, AttributeError):  # whose text may quote the password
         raise InvalidConfiguration(
             "A cell's URL cannot be filled in from [database] connection; percent-encode any "
             "/ # ? or [ in its password"

@@ -10,6 +10,7 @@ from moorage.openstack.mode import Finding
 from moorage.openstack.nova.databases import NovaDatabase
 from moorage.openstack.nova.host_state import HostState
 from moorage.openstack.nova.scheduler import NovaScheduler
+from moorage.placement.records import Host
 from moorage.placement.request import Flavor, Request, RequestSpec
 from moorage.placement.unsupported import refuse_unsupported
 from moorage.records import Json, plain
@@ -23,7 +24,7 @@ def export_inventory(conf: cfg.ConfigOpts) -> Json:
     state.refresh(full=True)
     running, services = defaultdict(list), dict[str, Any]()
     for uuid, cell in state.cells.items():
-        if cell.failed_at is not None:
+        if cell.problem:
             raise CloudUnreachable(f"The cell {uuid} cannot be read, so hosts would be missing")
         services |= {row.host: row for row in cell.database.services()}
         for row in cell.database.instances():
@@ -34,10 +35,16 @@ def export_inventory(conf: cfg.ConfigOpts) -> Json:
         is_disabled = host.host in services and bool(services[host.host].disabled)
         is_down = not (is_disabled or state.cluster.table.up[row])
         service = {"disabled": is_disabled, "forced_down": is_down}
-        hosts.append(plain(host) | service | {"instances": running[host.host, host.nodename]})
+        fields = {
+            name: value for name, value in plain(host).items() if name in Host.__struct_fields__
+        }
+        fields |= {
+            name: max(0, fields[name]) for name in ("vcpus_used", "memory_mb_used", "local_gb_used")
+        }
+        hosts.append(fields | service | {"instances": running[host.host, host.nodename]})
     return {
         "hosts": hosts,
-        "aggregates": list(state.aggregates.values()),
+        "aggregates": list(state.api.aggregates().values()),
         "server_groups": state.api.server_groups(),
     }
 
@@ -52,8 +59,6 @@ def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
     for rule in scheduler.filters:
         if getattr(rule, "does_nothing", False):
             yield "filters", "note", f"{rule.name} does nothing; a request that needs it is refused"
-    if conf.filter_scheduler.image_props_weight_multiplier:
-        yield "weighers", "unsupported", "ImagePropertiesWeigher does not see Nova's instances"
     if conf.scheduler.discover_hosts_in_cells_interval > 0:
         advice = "Run `nova-manage cell_v2 discover_hosts` from cron instead"
         yield "discovery", "unsupported", advice
@@ -75,7 +80,7 @@ def _databases(scheduler: NovaScheduler) -> Iterator[Finding]:
     for uuid, cell in state.cells.items():
         try:
             versions = [row.version for row in cell.database.services()]
-        except CloudUnreachable as error:
+        except MoorageError as error:
             yield f"cell {uuid}", "unreachable", str(error)
             continue
         yield f"cell {uuid}", "ok", f"{len(cell.rows)} compute nodes"

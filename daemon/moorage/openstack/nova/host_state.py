@@ -1,244 +1,207 @@
 """Caches Nova's hosts in the form that the scheduler reads, and rereads only changed rows."""
 
-import contextlib
-import dataclasses
 import datetime
+import functools
 import threading
 import time
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
 
 from oslo_config import cfg
 from oslo_log import log
 
-from moorage.openstack.nova.databases import ApiDatabase, CellDatabase, CellMapping, host_of
+from moorage.openstack.nova.databases import ApiDatabase, CellDatabase, CellMapping
+from moorage.openstack.nova.nodes import ComputeNode, NovaAggregate, node_of
+from moorage.openstack.nova.sources import Source, read_all
 from moorage.placement.cluster import Cluster
-from moorage.placement.instance import Instance
-from moorage.placement.records import Aggregate
-from moorage.records import Json, parse
-from moorage_rpc.exceptions import CloudUnreachable, InvalidRequest
+from moorage_rpc.exceptions import CloudUnreachable
 
 LOG = log.getLogger(__name__)
 
 _FULL_READ_SECONDS = 60.0  # a read by timestamp can miss a row whose writer's clock is wrong
+_AGGREGATES_SECONDS = 10.0  # a cast tells of a change sooner, but a shadow gets no casts
 _OVERLAP = datetime.timedelta(seconds=3)
-_CLAIM_SECONDS = 120.0
-_IN_FLIGHT_SECONDS = 2.0
-_CELL_RETRY_SECONDS = 10.0
+_STALE_SECONDS = 5.0
 
 
-class Node(NamedTuple):
-    """A compute node's identity in Nova, and a hash of its row as last read."""
-
-    uuid: str  # also that of its root provider
-    cell: str
-    host_id: str
-    digest: int
-
-
-@dataclasses.dataclass
 class Cell:
     """A cell's database, and what was last read from it."""
 
-    mapping: CellMapping
-    database: CellDatabase
-    read_at: datetime.datetime | None = None
-    failed_at: float | None = None
-    rows: set[str] = dataclasses.field(default_factory=set)
-    services: dict[str, Any] = dataclasses.field(default_factory=dict)
+    def __init__(self, mapping: CellMapping, state: "HostState") -> None:
+        self.mapping, self._api = mapping, state.api
+        self.source = Source(f"The cell {mapping.name}", functools.partial(state.read_cell, self))
+        self.read_at: datetime.datetime | None = None
+        self.rows: dict[str, Any] = {}  # of its compute nodes, by uuid
+        self.services: dict[str, Any] = {}  # by host
+        self.skipped: dict[str, str] = {}  # why, for each row that gives no node
+
+    @functools.cached_property
+    def database(self) -> CellDatabase:
+        """Raises `InvalidConfiguration` if its URL cannot be used, which harms no other cell."""
+        return self._api.open_cell(self.mapping)
+
+    @property
+    def problem(self) -> str | None:
+        return self.source.problem
 
 
 class HostState:
     """The cache. Hold `lock` to read or change `cluster`, and do no I/O while holding it."""
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
-        self.api = ApiDatabase(conf)
-        self.lock, self._refreshing = threading.RLock(), threading.Lock()
-        self._reading_aggregates = threading.Lock()
-        self.cluster = Cluster(conf)
+        self.api, self.lock, self.cluster = ApiDatabase(conf), threading.RLock(), Cluster(conf)
+        self.api_source = Source("Nova's API database", self._read_api)
         self.cells: dict[str, Cell] = {}
-        self.nodes: dict[str, Node] = {}  # by uuid
-        self.node_at: dict[str, Node] = {}  # by host id
-        self.aggregates: dict[str, Json] = {}
+        self.nodes: dict[str, ComputeNode] = {}  # by uuid
+        self.aggregates: dict[str, NovaAggregate] = {}  # by uuid
         self.oldest_compute = 0
+        self.on_freed: Callable[[str], None] = lambda uuid: None  # a node now has more free RAM
         self._down_time = datetime.timedelta(seconds=conf.service_down_time)
-        self._up: set[str] = set()
-        self._claimed_at: dict[str, float] = {}
-        self._full_at = float("-inf")
+        self._dead: set[str] = set()
+        self._full_at = self._aggregates_at = self._refreshed_at = float("-inf")
+
+    @property
+    def is_current(self) -> bool:
+        is_recent = time.monotonic() - self._refreshed_at < _STALE_SECONDS
+        return is_recent and self.api_source.problem is None
 
     def refresh(self, full: bool = False) -> None:
-        asked_at = time.monotonic()
-        with self._refreshing:
-            if full and self._full_at > asked_at:
-                return  # another thread has just done it
-            if full := full or asked_at - self._full_at > _FULL_READ_SECONDS:
-                began = time.monotonic()
-                self._read_cells()
-                self.read_aggregates()
-                self._full_at = began
-            for cell in list(self.cells.values()):
-                if cell.failed_at is None or asked_at - cell.failed_at > _CELL_RETRY_SECONDS:
-                    self._read_cell(cell, full)
-            self._update_liveness()
-            with self.lock:
-                for uuid, at in list(self._claimed_at.items()):
-                    if asked_at - at > _CLAIM_SECONDS:
-                        self.release(uuid)
+        """Rereads what has changed. A database that fails gets a `problem`, and stops no other."""
+        began_at = time.monotonic()
+        if full := full or began_at - self._full_at > _FULL_READ_SECONDS:
+            self._full_at = began_at
+        read_all([self.api_source], full)
+        if not self.cells and (problem := self.api_source.problem):
+            raise CloudUnreachable(problem)
+        read_all([cell.source for cell in self.cells.values()], full)
+        self._update_liveness()
+        self._refreshed_at = time.monotonic()
 
     def read_aggregates(self) -> None:
-        with self._reading_aggregates:  # or an older reading could replace a newer one
-            found = self.api.aggregates()
-            with self.lock:
-                for uuid in self.aggregates.keys() | found.keys():
-                    if (old := self.aggregates.get(uuid)) != (new := found.get(uuid)):
-                        self.cluster.set_aggregate(_aggregate(uuid, old), _aggregate(uuid, new))
-                self.aggregates = found
+        read_all([self.api_source], full=True)
 
-    def is_up_now(self, node: Node, host: str) -> bool:
-        """Says whether the host's service is up, by asking its cell and not the cache."""
-        try:
-            return bool(self._up_among(self.cells[node.cell].database.services(host=host)))
-        except (CloudUnreachable, KeyError):
-            return False
+    def services_are_as_cached(self, nodes: Iterable[ComputeNode]) -> bool:
+        """Asks the nodes' cells whether each is still as enabled and as alive as cached."""
+        by_cell: dict[str, dict[str, ComputeNode]] = {}
+        for node in nodes:
+            by_cell.setdefault(node.cell_uuid, {})[node.host] = node
+        for uuid, by_host in by_cell.items():
+            rows = self.cells[uuid].database.services(hosts=by_host) if uuid in self.cells else ()
+            found = {
+                r.host: (bool(r.disabled), bool(r.forced_down), self._is_dead(r)) for r in rows
+            }
+            for name, node in by_host.items():
+                if found.get(name) != (node.disabled, node.forced_down, name in self._dead):
+                    return False
+        return True
 
-    def locate(self, uuids: Collection[str]) -> dict[str, str]:
-        """Returns the host of each instance that has one. A cell that is down is skipped."""
-        found: dict[str, str] = {}
-        for cell in list(self.cells.values()) if uuids else ():
-            if cell.failed_at is None:
-                with contextlib.suppress(CloudUnreachable):
-                    found |= {row.uuid: row.host for row in cell.database.instances(uuids)}
-        return found
-
-    @contextlib.contextmanager
-    def with_locations(self, locations: Mapping[str, str]) -> Iterator[Cluster]:
-        """Holds the lock, and lets the filters see where some instances run."""
-        with self.lock:
-            # An instance with a claim is known already, and listing it would change the usage.
-            listed = [
-                (uuid, row)
-                for uuid, host in locations.items()
-                if self.reserved_host(uuid) != host
-                for row in self.cluster.by_host[host][:1]
-            ]
-            for uuid, row in listed:
-                self.cluster.listing.add([uuid], row)
-            try:
-                yield self.cluster
-            finally:
-                for uuid, row in listed:
-                    self.cluster.listing.remove([uuid], row)
-
-    def reserve(self, claim: Instance) -> None:
-        """Counts an instance that is being built, until its host's own record includes it."""
-        with self.lock:
-            self.cluster.set_instance(self.cluster.instances.get(claim.id), claim)
-            self._claimed_at[claim.id] = time.monotonic()
-
-    def reserved_host(self, uuid: str) -> str | None:
-        claim = self.cluster.instances.get(uuid)
-        return claim.host if claim else None
-
-    def is_in_flight(self, uuid: str) -> bool:
-        """Says whether a reservation is so new that its claim may not be in Placement yet."""
-        return time.monotonic() - self._claimed_at.get(uuid, 0.0) < _IN_FLIGHT_SECONDS
-
-    def release(self, uuid: str) -> None:
-        with self.lock:
-            if self._claimed_at.pop(uuid, None) is not None:
-                self.cluster.set_instance(self.cluster.instances[uuid], None)
-
-    def _read_cells(self) -> None:
-        cells = {}
-        for mapping in self.api.cells():
-            cell = self.cells.get(uuid := mapping.uuid)
-            if cell is None or cell.mapping.url != mapping.url:
-                database = CellDatabase(f"the cell {uuid}", mapping.url)
-                cell = Cell(mapping, database, rows=cell.rows if cell else set())
-            cell.mapping, cells[uuid] = mapping, cell
-        with self.lock:
-            for node in [node for node in self.nodes.values() if node.cell not in cells]:
-                self._drop(node.uuid)
-            self.cells = cells
-
-    def _read_cell(self, cell: Cell, full: bool) -> None:
-        began = _now()
+    def read_cell(self, cell: Cell, full: bool) -> None:
+        began_at, database = _now(), cell.database
         since = None if full or cell.read_at is None else cell.read_at - _OVERLAP
-        try:
-            nodes, services = cell.database.nodes(since), cell.database.services(since)
-            self._store(cell, nodes, services, is_all=since is None)
-            if since and cell.database.node_count() != len(cell.rows):
-                self._read_cell(cell, full=True)
-                return
-            cell.read_at, cell.failed_at = began, None
-        except CloudUnreachable as error:
-            LOG.warning("Skipping a cell: %s", error)
-            cell.read_at, cell.failed_at = None, time.monotonic()
-
-    def _store(
-        self, cell: Cell, nodes: Collection[Any], services: Collection[Any], is_all: bool
-    ) -> None:
-        deleted = {row.uuid for row in nodes if row.deleted}
-        gone = cell.rows - {row.uuid for row in nodes} if is_all else deleted
+        nodes, services = database.nodes(since), database.services(since)
+        old_rows, old_services = cell.rows, cell.services
+        rows = _merged(old_rows if since else {}, nodes, "uuid")
+        if since and database.node_count() != len(rows):
+            return self.read_cell(cell, full=True)
+        by_host = _merged(old_services if since else {}, services, "host")
+        names = {row.host for row in services} if since else old_services.keys() | by_host.keys()
+        switched = {n for n in names if _switches(old_services.get(n)) != _switches(by_host.get(n))}
+        read = rows.values() if switched or not since else [r for r in nodes if r.uuid in rows]
         with self.lock:
-            for uuid in gone:
-                self._drop(uuid)
-            cell.rows -= gone
-        for row in (row for row in nodes if not row.deleted):
-            cell.rows.add(row.uuid)
-            known, digest = self.nodes.get(row.uuid), hash(tuple(row))
-            if not (known and known.digest == digest):
-                self._put(cell, row, digest)
-        newest = ({} if is_all else cell.services) | {row.host: row for row in services}
-        cell.services = {host: row for host, row in newest.items() if not row.deleted}
+            if self.cells.get(cell.mapping.uuid) is cell:
+                for uuid in old_rows.keys() - rows.keys():
+                    self._drop(cell, uuid)
+                for row in read:
+                    is_known = row.uuid in self.nodes or row.uuid in cell.skipped
+                    if not is_known or row.host in switched or row != old_rows.get(row.uuid):
+                        self._put(cell, row, by_host.get(row.host))
+            cell.rows, cell.services, cell.read_at = rows, by_host, began_at
+            self._set_dead(names, by_host)
+        return None
 
-    def _put(self, cell: Cell, row: Any, digest: int) -> None:
+    def _read_api(self, full: bool) -> None:
+        mappings = {each.uuid: each for each in self.api.cells()}
+        with self.lock:
+            kept = {u: c for u, c in self.cells.items() if u in mappings}
+            kept = {u: c for u, c in kept.items() if c.mapping.url == mappings[u].url}
+            for cell in (each for uuid, each in self.cells.items() if uuid not in kept):
+                for uuid in cell.rows:
+                    self._drop(cell, uuid)
+            self.cells = {uuid: kept.get(uuid) or Cell(m, self) for uuid, m in mappings.items()}
+            for uuid, cell in self.cells.items():
+                cell.mapping = mappings[uuid]
+        if full or time.monotonic() - self._aggregates_at > _AGGREGATES_SECONDS:
+            self._aggregates_at = time.monotonic()
+            found = self.api.aggregates()
+            self._set_aggregates({u: NovaAggregate(**each, uuid=u) for u, each in found.items()})
+
+    def _set_aggregates(self, found: dict[str, NovaAggregate]) -> None:
+        with self.lock:
+            # All the old ones go first, since two aggregates can swap their names between reads.
+            for old in (a for uuid, a in self.aggregates.items() if found.get(uuid) != a):
+                self.cluster.set_aggregate(old, None)
+            for new in (a for uuid, a in found.items() if self.aggregates.get(uuid) != a):
+                self.cluster.set_aggregate(None, new)
+            self.aggregates = found
+
+    def _put(self, cell: Cell, row: Any, service: Any) -> None:
+        old = self.nodes.get(row.uuid)
         try:
-            host = host_of(row)
-        except (InvalidRequest, ValueError, TypeError) as error:
-            LOG.warning("Skipping the compute node %s: %s", row.uuid, error)
+            if service is None:
+                raise ValueError(f"{row.host} has no nova-compute service")
+            node = node_of(row, service, cell.mapping.uuid)
+        except (ValueError, TypeError, AttributeError, LookupError) as error:
+            if row.uuid not in cell.skipped:
+                LOG.warning("Skipping the compute node %s: %s", row.hypervisor_hostname, error)
+            self._drop(cell, row.uuid)
+            cell.skipped[row.uuid] = str(error)
             return
-        with self.lock:
-            if (old := self.nodes.get(row.uuid)) and old.host_id != host.id:
-                self._drop(row.uuid)
-            if (rival := self.node_at.get(host.id)) and rival.uuid != row.uuid:
-                self._drop(rival.uuid)
-            node = Node(row.uuid, cell.mapping.uuid, host.id, digest)
-            self.nodes[row.uuid] = self.node_at[host.id] = node
-            table = self.cluster.table
-            place = table.row_of.get(host.id)
-            if host.host not in self._up:
-                self.cluster.set_closed(host.host, True)
-            self.cluster.set_host(None if place is None else table.host(place), host)
+        cell.skipped.pop(row.uuid, None)
+        if old and old.id != node.id:
+            self.cluster.set_host(old, None)
+        row_in_table = self.cluster.table.row_of.get(node.id)
+        replaced: Any = None if row_in_table is None else self.cluster.table.host(row_in_table)
+        if replaced:  # itself, or a node of the same name that has another uuid
+            del self.nodes[replaced.uuid]
+        self.nodes[node.uuid] = node
+        self.cluster.set_host(replaced, node)
+        if old and node.memory_mb_used < old.memory_mb_used:
+            self.on_freed(node.uuid)
 
-    def _drop(self, uuid: str) -> None:
-        if node := self.nodes.pop(uuid, None):
-            table = self.cluster.table
-            self.cluster.set_host(table.host(table.row_of[node.host_id]), None)
-            del self.node_at[node.host_id]
+    def _drop(self, cell: Cell, uuid: str) -> None:
+        cell.skipped.pop(uuid, None)
+        if (node := self.nodes.get(uuid)) and node.cell_uuid == cell.mapping.uuid:
+            self.cluster.set_host(self.nodes.pop(uuid), None)
 
     def _update_liveness(self) -> None:
-        services = [row for cell in self.cells.values() for row in cell.services.values()]
-        up = self._up_among(services)
         with self.lock:
-            for host in up ^ self._up:
-                self.cluster.set_closed(host, host not in up)
-            self._up = up
-            versions = (row.version or 0 for row in services if not row.forced_down)
-            self.oldest_compute = min(versions, default=0)
+            services = {h: r for cell in self.cells.values() for h, r in cell.services.items()}
+            self._set_dead(services, services)
+            versions = (row.version for row in services.values() if not row.forced_down)
+            self.oldest_compute = min(filter(None, versions), default=0)
 
-    def _up_among(self, services: Collection[Any]) -> set[str]:
-        earliest, latest = _now() - self._down_time, _now() + self._down_time
-        return {
-            row.host
-            for row in services
-            if earliest <= row.seen_at <= latest and not (row.disabled or row.forced_down)
-        }
+    def _set_dead(self, names: Collection[str], services: dict[str, Any]) -> None:
+        now, seconds = _now(), self._down_time.total_seconds()
+        reason = f"is dead: its nova-compute has not reported for {seconds:.0f} s"
+        for name in names:
+            is_dead = name in services and self._is_dead(services[name], now)
+            if is_dead != (name in self._dead):
+                (self._dead.add if is_dead else self._dead.remove)(name)
+                self.cluster.set_closed(name, reason if is_dead else None)
+
+    def _is_dead(self, service: Any, now: datetime.datetime | None = None) -> bool:
+        return service.seen_at is None or abs((now or _now()) - service.seen_at) > self._down_time
 
 
-def _aggregate(uuid: str, fields: Json | None) -> Aggregate | None:
-    # Named by uuid, since two aggregates can swap their names between two reads.
-    return parse(fields | {"name": uuid}, Aggregate) if fields else None
+def _merged(old: dict[str, Any], rows: Collection[Any], key: str) -> dict[str, Any]:
+    """Applies changed rows, oldest first. A deleted row never hides a live one of the same key."""
+    gone = {getattr(row, key) for row in rows if row.deleted}
+    kept = {name: row for name, row in old.items() if name not in gone} if gone else old
+    return kept | {getattr(row, key): row for row in rows if not row.deleted}
+
+
+def _switches(service: Any) -> Any:
+    return service and (service.disabled, service.disabled_reason, service.forced_down)
 
 
 def _now() -> datetime.datetime:

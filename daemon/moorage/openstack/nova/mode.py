@@ -13,7 +13,7 @@ from oslo_log import log
 from moorage.components import Components
 from moorage.messaging import wire
 from moorage.openstack.mode import Additions, Mode
-from moorage.openstack.nova import doctor, placement_api, scheduler
+from moorage.openstack.nova import doctor, endpoint, placement_api, scheduler
 from moorage.openstack.nova.placement_api import PlacementApi
 from moorage.openstack.nova.shadow import Shadow
 from moorage_rpc.rabbit.broker import Broker
@@ -23,6 +23,7 @@ from moorage_rpc.transport import get_rpc_transport
 LOG = log.getLogger(__name__)
 
 _PLACEMENT_SECONDS = 3.0
+_WARM_UP_SECONDS = 15.0
 _UNUSED_CONSUMER = str(uuid.UUID(int=0))
 _SHADOW_QUEUE = "scheduler.moorage-shadow"
 # To spare Nova's broker, the oldest copies are dropped, and so is a queue that nobody reads.
@@ -44,7 +45,8 @@ class NovaMode(Mode):
         self._store, self._additions = components.store, additions
         additions.threads |= {
             "Nova server": self.run,
-            "Nova cache": self._scheduler.keep_fresh,
+            "Nova cache": self._scheduler.poll_hosts,
+            "Placement cache": self._scheduler.poll_providers,
             "Placement check": self._check_placement,
         }
         additions.health += [
@@ -73,10 +75,18 @@ class NovaMode(Mode):
         self._has_hosts = False
         self._scheduler.state.refresh(full=True)  # no request is taken before the hosts are known
         self._has_hosts = True
+        self._await_providers(stop)
         if self._conf.nova_scheduler.mode == "shadow":
             self._shadow(stop)
         else:
             self._serve(stop)
+
+    def _await_providers(self, stop: threading.Event) -> None:
+        """Waits briefly for the cache of Placement. Without it, requests are slow."""
+        deadline = time.monotonic() + _WARM_UP_SECONDS
+        while not self._scheduler.providers.is_current and time.monotonic() < deadline:
+            if stop.wait(0.05):
+                return
 
     def _serve(self, stop: threading.Event) -> None:
         """Serves Nova's requests with oslo.messaging's own server."""
@@ -85,8 +95,8 @@ class NovaMode(Mode):
         target = oslo_messaging.Target(self._exchange, scheduler.TOPIC, server=self._conf.host)
         count = functools.partial(self._additions.count_request, "nova")
         endpoints = [
-            scheduler.SchedulerEndpoint(self._scheduler, self._store, count),
-            scheduler.BaseEndpoint(),
+            endpoint.SchedulerEndpoint(self._scheduler, self._store, count),
+            endpoint.BaseEndpoint(),
         ]
         server = oslo_messaging.get_rpc_server(transport, target, endpoints, "threading")
         server.start()

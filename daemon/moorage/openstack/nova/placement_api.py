@@ -1,19 +1,28 @@
 """Calls Placement, which stays the authority on each host's free capacity."""
 
-import contextlib
-from typing import Any, Literal
+import random
+import time
+from collections.abc import Mapping
+from typing import Any
 
 from oslo_config import cfg
 
 from moorage.openstack import sessions
-from moorage.openstack.http import Service
+from moorage.openstack.http import Answer, Service
 from moorage.openstack.nova.query import Parameters
 from moorage.records import Json
-from moorage_rpc.exceptions import CloudUnreachable
+from moorage_rpc.exceptions import CloudRefused, CloudUnreachable
 
 MICROVERSION = "1.36"
 
-_CLAIM_TRIES = 10  # a lost race does not mean that the host is full, so it is retried often
+_CLAIM_TRIES = 6  # a lost race does not mean that the host is full, so it is retried
+_RACE_PAUSE_SECONDS = 0.05
+_RACE = "placement.concurrent_update"
+_NOTHING_HELD: Json = {"allocations": {}, "consumer_generation": None}
+
+
+class ClaimFailed(CloudUnreachable):
+    """Placement failed at a claim, which has left nothing behind. Another host may work."""
 
 
 def connect(conf: cfg.ConfigOpts) -> Any:
@@ -32,50 +41,60 @@ class PlacementApi:
 
         self._service = Service("Placement", request, global_request_id=request_id)
 
-    def candidates(self, parameters: Parameters) -> dict[str, Json]:
-        """Returns the first allocation request of each provider tree, by the uuid of its root."""
-        found = self._service.expect("GET", "/allocation_candidates", params=parameters) or {}
-        roots = {
-            uuid: each["root_provider_uuid"] for uuid, each in found["provider_summaries"].items()
-        }
-        by_root: dict[str, Json] = {}
-        for request in found["allocation_requests"]:
-            for provider in request["allocations"]:
-                by_root.setdefault(roots[provider], request)
-        return by_root
+    def candidates(self, parameters: Parameters) -> Json:
+        """Returns `{allocation_requests, provider_summaries}`."""
+        answer = self._service.send("GET", "/allocation_candidates", params=parameters)
+        if answer.error:
+            raise (CloudRefused if answer.status == 400 else CloudUnreachable)(answer.error)
+        return answer.body
 
-    def of_provider(self, uuid: str, part: Literal["traits", "aggregates"]) -> set[str]:
-        """Returns a provider's traits or aggregates. For a deleted one, the claim will fail."""
+    def summaries(self) -> Json:
+        """Returns, in one call, the use and traits of each provider in a tree with RAM to spare."""
+        return dict(self.candidates([("resources", "MEMORY_MB:1")])["provider_summaries"])
+
+    def providers(self) -> list[Json]:
+        return list(self._get("/resource_providers")["resource_providers"])
+
+    def traits(self) -> frozenset[str]:
+        return frozenset(self._get("/traits")["traits"])
+
+    def of_provider(self, uuid: str, part: str) -> Any:
+        """Returns a provider's inventories, usages, traits or aggregates, or None if it is gone."""
         found = self._service.expect("GET", f"/resource_providers/{uuid}/{part}", allow=404)
-        return set((found or {}).get(part, ()))
+        return found and found[part]
 
     def allocations(self, consumer: str) -> Json:
-        return self._service.expect("GET", f"/allocations/{consumer}") or {}
+        return self._get(f"/allocations/{consumer}")
 
     def claim(self, consumer: str, request: Json, owner: Json) -> Json | None:
         """Gives what the consumer had before, for `undo`, or None if the host is full.
 
         What it has already stays beside the new: an evacuated instance holds both hosts.
         """
-        before: Json = {"allocations": {}, "consumer_generation": None}
-        for _ in range(_CLAIM_TRIES):
+        before = _NOTHING_HELD
+        for number in range(_CLAIM_TRIES):
             body = request | owner | {"consumer_generation": before.get("consumer_generation")}
             body["allocations"] = request["allocations"] | _resources_only(before["allocations"])
-            try:
-                answer = self._service.send("PUT", f"/allocations/{consumer}", json=body)
-                if answer.status not in (204, 400, 409):
-                    raise CloudUnreachable(answer.error or f"Placement answered {answer.status}")
-            except CloudUnreachable:  # the claim may have landed, and only its answer been lost
-                with contextlib.suppress(CloudUnreachable):
-                    self._take_back(consumer, request, before, owner)
-                raise
+            claims = {consumer: request}
+            answer = self._send_claim(
+                "PUT", f"/allocations/{consumer}", body, claims, before, owner
+            )
             if answer.status == 204:
                 return before
-            if answer.error_type != "placement.concurrent_update":
+            if answer.error_type != _RACE:
                 return None
             if "consumer generation" in answer.error:
                 before = self.allocations(consumer)
+            else:
+                time.sleep(random.uniform(0, _RACE_PAUSE_SECONDS * 2**number))
         return None
+
+    def claim_all(self, requests: Mapping[str, Json], owner: Json) -> Json | None:
+        """Claims for several new consumers in one call, all or none. Returns as `claim` does."""
+        new = owner | {"consumer_generation": None}
+        body = {consumer: request | new for consumer, request in requests.items()}
+        answer = self._send_claim("POST", "/allocations", body, requests, _NOTHING_HELD, owner)
+        return _NOTHING_HELD if answer.status == 204 else None
 
     def undo(self, consumer: str, before: Json, owner: Json) -> None:
         if not before["allocations"]:
@@ -88,11 +107,35 @@ class PlacementApi:
         }
         self._service.expect("PUT", f"/allocations/{consumer}", json=body | owner)
 
-    def _take_back(self, consumer: str, request: Json, before: Json, owner: Json) -> None:
-        """Undoes the claim only if it has landed, since `before` may not be known yet."""
-        held = self.allocations(consumer)["allocations"]
-        if held.keys() == request["allocations"].keys() | before["allocations"].keys():
-            self.undo(consumer, before, owner)
+    def _get(self, path: str) -> Json:
+        return self._service.expect("GET", path) or {}
+
+    def _send_claim(
+        self,
+        method: str,
+        path: str,
+        body: Json,
+        claims: Mapping[str, Json],
+        before: Json,
+        owner: Json,
+    ) -> Answer:
+        try:
+            answer = self._service.send(method, path, json=body)
+            if answer.status in (204, 400, 409):
+                return answer
+            failure = answer.error or f"Placement answered {answer.status}"
+        except CloudUnreachable as error:
+            failure = str(error)
+        # The claim may have landed, and only its answer been lost.
+        try:
+            for consumer, request in claims.items():
+                held = self.allocations(consumer)["allocations"]
+                if held.keys() != request["allocations"].keys() | before["allocations"].keys():
+                    break  # one call makes all its claims or none
+                self.undo(consumer, before, owner)
+        except CloudUnreachable:
+            raise CloudUnreachable(failure) from None
+        raise ClaimFailed(failure)
 
 
 def _resources_only(allocations: Json) -> Json:

@@ -1,12 +1,16 @@
 """Builds a request's query to Placement, with Nova's pre-filters applied. Nothing here does I/O."""
 
 import dataclasses
+import functools
 import math
 import re
-from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from collections.abc import Set as AbstractSet
 from itertools import starmap
+from typing import Any, NamedTuple, Self
 
+import os_resource_classes
 from oslo_config import cfg
 from oslo_log import log
 
@@ -17,12 +21,40 @@ from moorage_rpc.exceptions import InvalidRequest, NoValidHost
 LOG = log.getLogger(__name__)
 
 Parameters = list[tuple[str, str]]
-Aggregates = Mapping[str, Mapping[str, str]]  # the metadata of each, by uuid
 
-_GRANULAR = re.compile(r"(resources|trait)([\w-]{0,64}):(.+)", re.ASCII)
-_DEFAULT_TRAITS = {"!COMPUTE_STATUS_DISABLED", "OWNER_NOVA"}
-_CACHED_CLASSES = {"VCPU", "MEMORY_MB", "DISK_GB"}
+DISABLED_TRAIT = "COMPUTE_STATUS_DISABLED"
+
+_GRANULAR = re.compile(r"(resources|trait)([\w-]{0,64}):(.*)", re.ASCII)
 _OWNER_TRAIT_SINCE = 73  # the version of nova-compute that first reports it
+
+
+class Cloud(NamedTuple):
+    """What a query depends on, apart from the request and the options."""
+
+    aggregates: Mapping[str, Mapping[str, Any]]  # the metadata of each, by uuid
+    oldest_compute: int
+    ignores_case: bool = False  # as its API database does in the names of zones
+    only_node: str | None = None  # the uuid of the one node that the request names
+
+
+@dataclasses.dataclass
+class Traits:
+    """The traits that a provider must have, and must not."""
+
+    required: set[str] = dataclasses.field(default_factory=set)
+    forbidden: set[str] = dataclasses.field(default_factory=set)
+
+    def add(self, names: Iterable[str]) -> Self:
+        """Adds traits. A forbidden one begins with `!`."""
+        for name in names:
+            (self.forbidden if name.startswith("!") else self.required).add(name.removeprefix("!"))
+        return self
+
+    def admits(self, present: AbstractSet[str]) -> bool:
+        return self.required <= present and self.forbidden.isdisjoint(present)
+
+    def __str__(self) -> str:
+        return ",".join([*sorted(self.required), *(f"!{name}" for name in sorted(self.forbidden))])
 
 
 @dataclasses.dataclass
@@ -30,105 +62,128 @@ class Group:
     """One request group of a query: resources, and what their provider must be like."""
 
     resources: dict[str, int] = dataclasses.field(default_factory=dict)
-    traits: set[str] = dataclasses.field(default_factory=set)  # a forbidden one begins with !
-    member_of: list[str] = dataclasses.field(default_factory=list)
+    traits: Traits = dataclasses.field(default_factory=Traits)
+    member_of: list[frozenset[str]] = dataclasses.field(default_factory=list)  # one of each set
+    not_member_of: frozenset[str] = frozenset()
     in_tree: str | None = None
+
+    def has_aggregates(self, present: AbstractSet[str]) -> bool:
+        is_in_each = all(not any_of.isdisjoint(present) for any_of in self.member_of)
+        return is_in_each and self.not_member_of.isdisjoint(present)
 
     def parameters(self, suffix: str) -> Parameters:
         amounts = ",".join(f"{name}:{amount}" for name, amount in sorted(self.resources.items()))
-        pairs = [("resources", amounts), ("required", _listed(self.traits))]
-        pairs += [("in_tree", self.in_tree or ""), *(("member_of", m) for m in self.member_of)]
+        pairs = [("resources", amounts), ("required", str(self.traits))]
+        pairs += [
+            ("in_tree", self.in_tree or ""),
+            *(("member_of", _any_of(m)) for m in self.member_of),
+        ]
+        pairs += [("member_of", f"!{_any_of(self.not_member_of)}")] if self.not_member_of else []
         return [(name + suffix, value) for name, value in pairs if value]
 
 
 @dataclasses.dataclass
 class Query:
-    """The parameters of one request to Placement for allocation candidates."""
+    """One request to Placement for allocation candidates. It does not change once it is built."""
 
-    groups: dict[str, Group]  # by suffix; the unnumbered one is under ""
-    root_traits: set[str]
-    options: Parameters
-    has_only_a_zone: bool  # it asks only for resources and a zone, which the cache knows
+    groups: dict[str, Group]  # by suffix; the unnumbered one, if any, is under ""
+    root: Traits
+    group_policy: str | None = None
+    same_subtrees: list[list[str]] = dataclasses.field(default_factory=list)
+
+    def parameters(self) -> Parameters:
+        pairs = [pair for suffix, group in self.groups.items() for pair in group.parameters(suffix)]
+        pairs += [("root_required", str(self.root))]
+        pairs += [("same_subtree", ",".join(sorted(each))) for each in self.same_subtrees]
+        return pairs + ([("group_policy", self.group_policy)] if self.group_policy else [])
+
+    @functools.cached_property
+    def key(self) -> Hashable:
+        """Equal for queries that differ only in their suffixes, which are often ports' ids."""
+        numbers = {suffix: str(n) if suffix else "" for n, suffix in enumerate(self.groups)}
+        subtrees = [[numbers[suffix] for suffix in each] for each in self.same_subtrees]
+        groups = {numbers[suffix]: group for suffix, group in self.groups.items()}
+        return tuple(Query(groups, self.root, self.group_policy, subtrees).parameters())
+
+    @functools.cached_property
+    def totals(self) -> Counter[str]:
+        return sum((Counter(group.resources) for group in self.groups.values()), Counter[str]())
+
+    @functools.cached_property
+    def repeated_classes(self) -> dict[str, int]:
+        """The totals of the classes that more than one group asks for."""
+        counts = Counter(name for group in self.groups.values() for name in group.resources)
+        return {name: self.totals[name] for name, count in counts.items() if count > 1}
 
     @property
-    def is_flat(self) -> bool:
-        """Whether one provider alone could satisfy the query."""
-        return self.groups.keys() == {""}
+    def only_tree(self) -> str | None:
+        return self.groups[""].in_tree if "" in self.groups else None
 
-    def amount(self, resource_class: str) -> int:
-        return self.groups[""].resources.get(resource_class, 0)
-
-    def for_candidates(self, tree: str | None = None) -> Parameters:
-        groups = dict(self.groups)
-        # Placement refuses `in_tree` on a group without resources, which the unnumbered may be.
-        if free := [s for s, group in groups.items() if group.resources and not group.in_tree]:
-            groups[min(free)] = dataclasses.replace(groups[min(free)], in_tree=tree)
-        parameters = [pair for suffix, group in groups.items() for pair in group.parameters(suffix)]
-        return [*parameters, ("root_required", _listed(self.root_traits)), *self.options]
-
-    def admits(self, traits: set[str], aggregates: set[str]) -> bool:
-        """Says whether a root provider's traits and aggregates meet a flat query."""
-        group = self.groups[""]
-        return all(
-            (name.removeprefix("!") in traits) != name.startswith("!")
-            for name in group.traits | self.root_traits
-        ) and all(
-            aggregates.isdisjoint(each.partition(":")[2].split(",")) == each.startswith("!")
-            for each in group.member_of
+    def is_ordinary(self, known_traits: AbstractSet[str]) -> bool:
+        """Says whether Placement would accept it. If in doubt, only Placement can tell."""
+        all_traits = [self.root, *(group.traits for group in self.groups.values())]
+        numbered = self.groups.keys() - {""}
+        return (
+            all(group.resources for group in self.groups.values())
+            and all(numbered.issuperset(each) for each in self.same_subtrees)
+            and (len(numbered) < 2 or self.group_policy is not None)
+            and all(t.required.isdisjoint(t.forbidden) for t in all_traits)
+            and all(t.required | t.forbidden <= known_traits for t in all_traits)
         )
 
 
-def build_query(
-    spec: NovaSpec, conf: cfg.ConfigOpts, aggregates: Aggregates, oldest_compute: int
-) -> Query:
-    groups, level = _groups(spec), spec.request_level_params or LevelParams()
-    main = groups[""]
-    main.traits.update(traits.of_any_provider(spec))
-    main.member_of += _memberships(spec, conf, aggregates, groups)
+def build_query(spec: NovaSpec, conf: cfg.ConfigOpts, cloud: Cloud) -> Query:
+    groups, level = _groups_of_the_flavor(spec), spec.request_level_params or LevelParams()
+    numbered_by_flavor, main = len(groups) - 1, groups[""]
+    _add_requested_groups(spec, groups)
+    main.traits.add(traits.of_any_provider(spec))
+    main.member_of = _memberships(spec, conf, cloud)
+    main.not_member_of = _forbidden_aggregates(spec, conf, cloud, groups.values())
+    main.in_tree = cloud.only_node
+    groups = {suffix: group for suffix, group in groups.items() if group != Group()}
 
-    root = {*level.root_required, *(f"!{each}" for each in level.root_forbidden)}
-    root.update(traits.of_the_root(spec))
-    root |= _DEFAULT_TRAITS - ({"OWNER_NOVA"} if oldest_compute < _OWNER_TRAIT_SINCE else set())
+    root = Traits({*level.root_required}, {*level.root_forbidden, DISABLED_TRAIT})
+    root.add(traits.of_the_root(spec))
+    if cloud.oldest_compute >= _OWNER_TRAIT_SINCE:
+        root.add(["OWNER_NOVA"])
     if conf.scheduler.query_placement_for_image_type_support:
-        root |= traits.of_image_type(spec)
+        root.add(traits.of_image_type(spec))
     if conf.scheduler.image_metadata_prefilter:
-        root |= traits.of_image_metadata(spec)
+        root.add(traits.of_image_metadata(spec))
 
-    is_plain = (
-        len(groups) == 1
-        and main.resources.keys() <= _CACHED_CLASSES
-        and root <= _DEFAULT_TRAITS
-        and not (main.traits or main.member_of)
+    policy = str(spec.flavor.extra_specs.get("group_policy"))
+    if policy in ("none", "isolate"):
+        return Query(groups, root, policy, level.same_subtree)
+    # Nova leaves it to Placement to refuse a flavor that has several groups and no policy.
+    needs_default = len(groups.keys() - {""}) > 1 and numbered_by_flavor <= 1
+    return Query(groups, root, "none" if needs_default else None, level.same_subtree)
+
+
+def reads_aggregates(spec: NovaSpec, conf: cfg.ConfigOpts) -> bool:
+    """Says whether a new or changed aggregate could change the request's query."""
+    options = conf.scheduler
+    by_options = (
+        options.limit_tenants_to_placement_aggregate or options.enable_isolated_aggregate_filtering
     )
-    zone = spec.availability_zone
-    in_zone = [uuid for uuid, each in aggregates.items() if each.get("availability_zone") == zone]
-    if zone and in_zone:
-        main.member_of.append(_any_of(in_zone))
-    options = [("same_subtree", ",".join(sorted(each))) for each in level.same_subtree]
-    if (policy := spec.flavor.extra_specs.get("group_policy")) in ("none", "isolate"):
-        options.append(("group_policy", str(policy)))
-    elif len(groups) > 2:
-        options.append(("group_policy", "none"))
-    return Query(groups, root, options, is_plain)
+    return bool(spec.availability_zone or by_options)
 
 
-def _groups(spec: NovaSpec) -> dict[str, Group]:
-    groups = _groups_of_the_flavor(spec)
+def _add_requested_groups(spec: NovaSpec, groups: dict[str, Group]) -> None:
+    """Adds the groups of ports and devices, and the flavor's sizes where no group states them."""
     for each in spec.requested_resources or ():
         if each.requester_id in groups:
             raise InvalidRequest(f"Two request groups have the suffix {each.requester_id!r}")
-        forbidden = [f"!{_any_of(each.forbidden_aggregates)}"] if each.forbidden_aggregates else []
         groups[each.requester_id] = Group(
             dict(each.resources),
-            {*each.required_traits, *(f"!{trait}" for trait in each.forbidden_traits)},
-            [*map(_any_of, each.aggregates), *forbidden],
+            Traits({*each.required_traits}, {*each.forbidden_traits}),
+            [*map(frozenset, each.aggregates)],
+            frozenset(each.forbidden_aggregates),
             each.in_tree,
         )
     stated = {name for group in groups.values() for name in group.resources}
     groups[""].resources |= _sizes(spec, stated)
     for group in groups.values():
         group.resources = {name: amount for name, amount in group.resources.items() if amount}
-    return {suffix: group for suffix, group in groups.items() if not suffix or group != Group()}
 
 
 def _groups_of_the_flavor(spec: NovaSpec) -> dict[str, Group]:
@@ -137,13 +192,22 @@ def _groups_of_the_flavor(spec: NovaSpec) -> dict[str, Group]:
     for key, value in spec.flavor.extra_specs.items():
         if found := _GRANULAR.fullmatch(key):
             kind, suffix, name = found.groups()
-            if kind == "resources" and str(value).strip().isdecimal():
-                groups[suffix].resources[name] = int(value)
+            group, amount = groups[suffix], _amount(str(value))
+            is_class = name.startswith("CUSTOM_") or name in os_resource_classes.STANDARDS
+            if kind == "resources" and is_class and amount >= 0:
+                group.resources[name] = amount
             elif kind == "trait" and value in ("required", "forbidden"):
-                groups[suffix].traits.add(name if value == "required" else f"!{name}")
+                group.traits.add([name if value == "required" else f"!{name}"])
             else:
                 LOG.warning("The extra spec %s=%s has no effect, as in Nova", key, value)
     return dict(groups)
+
+
+def _amount(text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        return -1
 
 
 def _sizes(spec: NovaSpec, stated: set[str]) -> dict[str, int]:
@@ -158,29 +222,36 @@ def _sizes(spec: NovaSpec, stated: set[str]) -> dict[str, int]:
     return {name: size for name, size in sizes.items() if name not in stated}
 
 
-def _memberships(
-    spec: NovaSpec, conf: cfg.ConfigOpts, aggregates: Aggregates, groups: dict[str, Group]
-) -> list[str]:
-    def having(test: Callable[[str, str], bool]) -> list[str]:
-        return [uuid for uuid, data in aggregates.items() if any(starmap(test, data.items()))]
-
-    member_of = [_any_of(each.split(",")) for each in spec.destination.aggregates or ()]
+def _memberships(spec: NovaSpec, conf: cfg.ConfigOpts, cloud: Cloud) -> list[frozenset[str]]:
+    member_of = [frozenset(each.split(",")) for each in spec.destination.aggregates or ()]
     if conf.scheduler.limit_tenants_to_placement_aggregate:
-        own = having(lambda k, v: k.startswith("filter_tenant_id") and v == spec.project_id)
+        own = _having(cloud, lambda k, v: k.startswith("filter_tenant_id") and v == spec.project_id)
         if not own and conf.scheduler.placement_aggregate_required_for_tenants:
             raise NoValidHost("No aggregate is for this project.")
-        member_of += [_any_of(own)] if own else []
-    forbidden = list(spec.destination.forbidden_aggregates or ())
-    if conf.scheduler.enable_isolated_aggregate_filtering:
-        asked = {f"trait:{trait}" for group in groups.values() for trait in group.traits}
-        barred = having(lambda k, v: k.startswith("trait:") and v == "required" and k not in asked)
-        forbidden += barred
-    return member_of + ([f"!{_any_of(forbidden)}"] if forbidden else [])
+        member_of += [own] if own else []
+    if zone := spec.availability_zone:
+        fold = str.lower if cloud.ignores_case else str
+        in_zone = _having(cloud, lambda k, v: k == "availability_zone" and fold(v) == fold(zone))
+        # Nova sets no limit for a zone that no aggregate has, such as the default one.
+        member_of += [in_zone] if in_zone else []
+    return member_of
 
 
-def _any_of(uuids: list[str]) -> str:
+def _forbidden_aggregates(
+    spec: NovaSpec, conf: cfg.ConfigOpts, cloud: Cloud, groups: Iterable[Group]
+) -> frozenset[str]:
+    forbidden = frozenset(spec.destination.forbidden_aggregates or ())
+    if not conf.scheduler.enable_isolated_aggregate_filtering:
+        return forbidden
+    asked = {f"trait:{trait}" for group in groups for trait in group.traits.required}
+    return forbidden | _having(
+        cloud, lambda k, v: k.startswith("trait:") and v == "required" and k not in asked
+    )
+
+
+def _having(cloud: Cloud, test: Callable[[str, str], bool]) -> frozenset[str]:
+    return frozenset(u for u, data in cloud.aggregates.items() if any(starmap(test, data.items())))
+
+
+def _any_of(uuids: Collection[str]) -> str:
     return f"in:{','.join(sorted(uuids))}"
-
-
-def _listed(names: set[str]) -> str:
-    return ",".join(sorted(names, key=lambda name: (name.startswith("!"), name)))

@@ -1,28 +1,18 @@
-"""Nova's scheduler RPC 4.5, as endpoints for a stock oslo.messaging server."""
+"""Holds what Nova's requests are decided with, and keeps its caches up to date."""
 
 import threading
-import time
-from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any
 
-import oslo_messaging
 from oslo_config import cfg
-from oslo_log import log
 
 from moorage.conf.explicit import is_set
-from moorage.db.store import DatabaseUnavailable, Store, retried_on_conflict
-from moorage.instances.decisions import EVENT
-from moorage.openstack.nova import objects, placement_api
-from moorage.openstack.nova.host_state import HostState
-from moorage.openstack.nova.selection import PLACEMENT, FilteredOut, Selection
-from moorage.openstack.nova.spec import NovaSpec, read_spec
+from moorage.openstack.nova import placement_api
+from moorage.openstack.nova.caches import Caches
+from moorage.openstack.nova.selection import Selection
+from moorage.openstack.nova.spec import NovaSpec
 from moorage.placement.policy import Policy
 from moorage.placement.scheduler import Scheduler
-from moorage.records import Json
-from moorage_rpc.exceptions import InvalidConfiguration, InvalidRequest, MoorageError
-from moorage_rpc.text import mask_urls
-
-LOG = log.getLogger(__name__)
+from moorage_rpc.exceptions import InvalidConfiguration
 
 TOPIC = "scheduler"
 
@@ -51,7 +41,8 @@ class NovaScheduler:
             option = "[scheduler] query_placement_for_routed_network_aggregates"
             raise InvalidConfiguration(f"{option} is not supported")
         self._conf, self._adapter = conf, placement_api.connect(conf)
-        self.state, self.policy = HostState(conf), Policy(conf)
+        self.caches, self.policy = Caches(conf, self.api()), Policy(conf)
+        self.state, self.providers = self.caches.hosts, self.caches.providers
         is_stated = is_set(conf, "enabled_filters", "filter_scheduler")
         self.filters = self.policy.enabled if is_stated else self.policy.named(_DEFAULT_FILTERS)
         self._scheduler = Scheduler(self.policy, self.filters)
@@ -59,121 +50,30 @@ class NovaScheduler:
     def api(self, request_id: str | None = None) -> placement_api.PlacementApi:
         return placement_api.PlacementApi(self._adapter, request_id)
 
-    def selection(self, spec: NovaSpec, request_id: str | None) -> Selection:
-        return Selection(self._conf, self.state, self._scheduler, self.api(request_id), spec)
+    def selection(
+        self, spec: NovaSpec, request_id: str | None = None, user_id: str | None = None
+    ) -> Selection:
+        """Prepares a request. `user_id` is the caller's, for a spec that has none."""
+        api = self.api(request_id)
+        return Selection(self._conf, self.caches, self._scheduler, api, spec, user_id)
 
-    def keep_fresh(self, stop: threading.Event) -> None:
+    def refresh(self) -> None:
+        """Rereads everything now."""
+        self.state.refresh(full=True)
+        self.providers.refresh(full=True)
+
+    def note_deletion(self, host: str) -> None:
+        """Has the use of a host reread, since one of its instances has gone."""
+        with self.state.lock:
+            nodes: list[Any] = self.state.cluster.nodes(host)
+            for node in nodes:
+                self.providers.note_freed(node.uuid)
+
+    def poll_hosts(self, stop: threading.Event) -> None:
         while not stop.wait(_REFRESH_SECONDS):
             self.state.refresh()
 
-
-class SchedulerEndpoint:
-    """The RPC methods of nova-scheduler."""
-
-    target = oslo_messaging.Target(version="4.5")
-
-    def __init__(
-        self,
-        scheduler: NovaScheduler,
-        store: Store,
-        on_answer: Callable[[str, float], None] = lambda outcome, seconds: None,
-    ) -> None:
-        self._scheduler, self._state, self._store = scheduler, scheduler.state, store
-        self._on_answer = on_answer
-
-    def select_destinations(
-        self,
-        context: Json,
-        spec_obj: Any = None,
-        instance_uuids: list[str] | None = None,
-        return_objects: bool = False,
-        return_alternates: bool = False,
-        **older_arguments: Any,
-    ) -> list[list[Json]]:
-        request_id = context.get("global_request_id") or context.get("request_id")
-        uuids, began = instance_uuids or [], time.monotonic()
-        try:
-            if not (return_objects and uuids):
-                raise InvalidRequest("moorage serves select_destinations as of scheduler RPC 4.5")
-            selection = self._scheduler.selection(read_spec(spec_obj), request_id)
-            alternates = self._scheduler.policy.max_attempts - 1 if return_alternates else 0
-            answer = selection.claim(uuids, alternates)
-        except Exception as error:
-            self._record_refusal(request_id, uuids, error)
-            self._on_answer("NoValidHost", time.monotonic() - began)
-            raise _for_tenants(error) from None
-        places = [{"host": c.host.host, "nodename": c.host.nodename} for c in selection.choices]
-        notes = {choice.instance_uuid: choice.why for choice in selection.choices}
-        self._record(request_id, "end", {"destinations": places}, notes)
-        self._on_answer("ok", time.monotonic() - began)
-        return answer
-
-    def update_aggregates(self, context: Json, aggregates: Any) -> None:
-        self._state.read_aggregates()
-
-    def delete_aggregate(self, context: Json, aggregate: Any) -> None:
-        self._state.read_aggregates()
-
-    def update_instance_info(self, context: Json, host_name: str, instance_info: Any) -> None:
-        instances = objects.unwrapped(instance_info).get("objects", ())
-        self._release_reservations(host_name, [each["uuid"] for each in instances])
-
-    def sync_instance_info(self, context: Json, host_name: str, instance_uuids: list[str]) -> None:
-        self._release_reservations(host_name, instance_uuids)
-
-    def delete_instance_info(self, context: Json, host_name: str, instance_uuid: str) -> None:
-        self._release_reservations(host_name, [instance_uuid])
-
-    def _release_reservations(self, host: str, uuids: Sequence[str]) -> None:
-        """Drops the reservations of instances that the host's own record now accounts for."""
-        with self._state.lock:
-            for claim in filter(None, map(self._state.cluster.instances.get, uuids)):
-                if claim.host == host:
-                    self._state.release(claim.id)
-
-    def _record_refusal(self, request_id: str | None, uuids: list[str], error: Exception) -> None:
-        if isinstance(error, MoorageError):
-            LOG.warning("%s select_destinations refused: %s", request_id, error)
-            reason = str(error)
-        else:
-            LOG.error("%s select_destinations failed", request_id, exc_info=error)
-            reason = mask_urls(f"moorage failed with {type(error).__name__}: {error}")
-        last_filter = error.last_filter if isinstance(error, FilteredOut) else None
-        why = {"reason": reason, "filter": last_filter}
-        self._record(request_id, "error", why, {str(uuid): why for uuid in uuids})
-
-    def _record(
-        self, request_id: str | None, outcome: str, payload: Json, notes: dict[str, Json]
-    ) -> None:
-        @retried_on_conflict
-        def write() -> None:
-            with self._store.writing() as tx:
-                tx.request_id = request_id
-                tx.notify(f"{EVENT}.{outcome}", {"instance_uuids": list(notes), **payload})
-                for uuid, why in notes.items():
-                    tx.note("instance", uuid, why)
-
-        # Placement already has the claim, so a failure of moorage's database must not stop a boot.
-        try:
-            write()
-        except DatabaseUnavailable as error:
-            LOG.warning("%s The decision is not recorded: %s", request_id, error)
-        except Exception:
-            LOG.exception("%s The decision is not recorded", request_id)
-
-
-def _for_tenants(error: Exception) -> Exception:
-    """Converts an error to Nova's refusal, with no cause or traceback: tenants can read it."""
-    is_filtered = isinstance(error, FilteredOut) and error.last_filter != PLACEMENT
-    expected = oslo_messaging.ExpectedException()
-    expected.exc_info = objects.NoValidHost, objects.NoValidHost(is_filtered), None
-    return cast(Exception, expected)
-
-
-class BaseEndpoint:
-    """The `ping` that every Nova service answers."""
-
-    target = oslo_messaging.Target(namespace="baseapi", version="1.1")
-
-    def ping(self, context: Json, arg: Any) -> Json:
-        return {"service": TOPIC, "arg": arg}
+    def poll_providers(self, stop: threading.Event) -> None:
+        while not stop.is_set():
+            self.providers.refresh()
+            stop.wait(self.providers.poll_seconds if self.providers.is_current else 0)

@@ -1,61 +1,38 @@
 """Answers one of Nova's `select_destinations` requests.
 
-Nova is slow because it asks Placement for every candidate. moorage ranks the hosts from its cache,
-and has Placement confirm only the winner. Before it refuses, it reloads the cache and does ask for
-every candidate. So a stale cache costs time, but never causes a wrong host or a false refusal.
+Nova is slow because it asks Placement for every candidate. moorage first tries its caches, and has
+the winner checked while it is claimed. In any doubt, and before any refusal, it does as Nova does:
+it rereads the hosts and asks Placement for all candidates.
 """
 
-import dataclasses
-from collections.abc import Iterator, Sequence
+import contextlib
+import time
+from collections.abc import Sequence
 
-import numpy as np
+from msgspec.structs import replace
 from oslo_config import cfg
 from oslo_log import log
 
 from moorage.openstack.nova import objects
-from moorage.openstack.nova.host_state import HostState, Node
-from moorage.openstack.nova.placement_api import MICROVERSION, PlacementApi
-from moorage.openstack.nova.query import build_query
-from moorage.openstack.nova.spec import NovaSpec
+from moorage.openstack.nova.caches import Caches
+from moorage.openstack.nova.candidates import Amounts, TooManyCombinations, amounts_of
+from moorage.openstack.nova.neighbours import Neighbours
+from moorage.openstack.nova.nodes import ComputeNode
+from moorage.openstack.nova.offers import PLACEMENT, Answer, Cached
+from moorage.openstack.nova.placement_api import MICROVERSION, ClaimFailed, PlacementApi
+from moorage.openstack.nova.query import Cloud, Query, build_query, reads_aggregates
+from moorage.openstack.nova.ranking import Choice, FilteredOut, Ranking
+from moorage.openstack.nova.sources import POOL
+from moorage.openstack.nova.spec import Destination, NovaSpec
 from moorage.placement.filters.aggregates import zones
-from moorage.placement.filters.named import Limit
-from moorage.placement.hosts import Hosts, Mask
-from moorage.placement.instance import Instance
-from moorage.placement.records import Host
-from moorage.placement.refusal import explain_refusal
-from moorage.placement.rules import Filter
 from moorage.placement.scheduler import Scheduler
-from moorage.placement.search import Search
+from moorage.placement.weighers import ImagePropertiesWeigher
 from moorage.records import Json
-from moorage_rpc.exceptions import CloudUnreachable, NoValidHost
+from moorage_rpc.exceptions import CloudRefused, CloudUnreachable, MoorageError, NoValidHost
 
 LOG = log.getLogger(__name__)
 
-PLACEMENT = "Placement"  # the name of the step that keeps only Placement's candidates
-
-_MAX_REJECTIONS = 3  # by Placement, before it is asked for all candidates
-_RUNNERS_UP_PER_ATTEMPT = 4  # the hosts that are tried as alternates
-
-
-@dataclasses.dataclass
-class Choice:
-    """The host chosen for one instance, and its claim in Placement."""
-
-    instance_uuid: str
-    host: Host
-    node: Node
-    why: Json
-    weights: dict[str, float]  # in a dry run, of the best candidates, by node uuid
-    allocation: Json | None = None
-    before: Json | None = None  # the instance's earlier allocations; set once it is claimed
-
-
-class FilteredOut(NoValidHost):
-    """A refusal that names the filter that removed the last host."""
-
-    def __init__(self, reason: str, last_filter: str | None) -> None:
-        super().__init__(reason)
-        self.last_filter = last_filter
+_MOST_FAILED_CLAIMS = 5  # then Placement is to blame, and not the hosts
 
 
 class Selection:
@@ -64,259 +41,252 @@ class Selection:
     def __init__(
         self,
         conf: cfg.ConfigOpts,
-        state: HostState,
+        caches: Caches,
         scheduler: Scheduler,
         api: PlacementApi,
         spec: NovaSpec,
+        user_id: str | None,
     ) -> None:
-        self._conf, self._state, self._scheduler = conf, state, scheduler
+        self._conf, self._caches, self._scheduler = conf, caches, scheduler
+        self._state, self._providers = caches.hosts, caches.providers
         self._api, self._spec = api, spec
-        self._owner = {"project_id": spec.project_id, "user_id": spec.user_id}
-        self._candidates: dict[str, Json] | None = None  # Placement's full answer, once asked
-        self._rejected: set[str] = set()
-        self._is_limited = False  # whether that answer may have left candidates out
-        self._is_any_cell = self._is_dry = False
-        self._runners_up: list[tuple[Host, Node]] = []
+        self._owner = {"project_id": spec.project_id, "user_id": spec.user_id or user_id}
         self.choices: list[Choice] = []
-        if self._may_need_a_new_aggregate():
-            state.read_aggregates()
-        self._read_cache()
+        self.used_cache = False
 
     def claim(self, uuids: Sequence[str], alternates: int) -> list[list[Json]]:
         """Claims hosts in Placement for all instances or for none, and returns the reply."""
         try:
-            for uuid in uuids:
-                self._place(uuid)
-            return self._answer(alternates)
+            self.used_cache = self._claim_by_cache(uuids, alternates)
+            if not self.used_cache:
+                self._take_back()
+                self._claim_as_nova(uuids, alternates)
+            with self._state.lock:
+                self._caches.recent.mark_claimed(uuids)
+                return [
+                    [self._selected(*each) for each in ((c.node, c.allocation), *c.alternates)]
+                    for c in self.choices
+                ]
         except BaseException:
-            self._clean_up(uuids)
+            self._take_back()
             raise
 
     def dry_run(self, uuids: Sequence[str]) -> None:
-        self._is_dry = True
-        try:
-            for uuid in uuids:
-                self._place(uuid)
-        finally:
-            self._clean_up(uuids)
+        """Fills in `choices` with their rivals, or refuses. It claims nothing."""
+        with contextlib.suppress(NoValidHost, TooManyCombinations):
+            if ranking := self._ranking_by_cache(uuids, is_dry=True):
+                with self._state.lock:
+                    self.choices, self.used_cache = ranking.choose(uuids, [], 0), True
+                return
+        ranking = self.ranking_as_nova(uuids, is_dry=True)
+        with self._state.lock:
+            self.choices = ranking.choose(uuids, [], 0)
 
-    def _answer(self, alternates: int) -> list[list[Json]]:
-        spares: dict[str, list[Json]] = {}
+    def ranking_as_nova(self, uuids: Sequence[str], is_dry: bool = False) -> Ranking:
+        """Rereads the hosts, and asks Placement for all candidates."""
+        self._state.refresh(full=True)
+        if (problem := self._state.api_source.problem) and reads_aggregates(self._spec, self._conf):
+            raise CloudUnreachable(problem)
+        ranking = self._ranking(uuids, is_dry)
+        if ranking.query:
+            try:
+                found = self._api.candidates(ranking.query.parameters())
+            except CloudRefused as error:
+                raise FilteredOut(str(error), PLACEMENT) from None
+            ranking.offers = Answer(found, self._state.nodes)
+            if not found["allocation_requests"]:
+                self._refresh_for_reasons()
+        return ranking
+
+    def _ranking_by_cache(self, uuids: Sequence[str], is_dry: bool = False) -> Ranking | None:
+        """Returns a ranking from the caches, unless they are in doubt or would save little."""
+        is_small = self._providers.count < self._conf.nova_scheduler.ask_placement_below * len(
+            uuids
+        )
+        is_current = self._state.is_current and self._providers.is_current
+        if is_small or not is_current or self._spec.is_rebuild:
+            return None
+        if self._may_need_a_new_aggregate():
+            self._state.read_aggregates()
+        ranking = self._ranking(uuids, is_dry)
+        if not (ranking.query and ranking.query.is_ordinary(self._providers.known_traits)):
+            return None
+        ranking.offers, ranking.explains = Cached(self._caches.candidates, ranking.query), False
+        return (
+            None if ranking.neighbours.unread_cells or self._state.api_source.problem else ranking
+        )
+
+    def _claim_by_cache(self, uuids: Sequence[str], alternates: int) -> bool:
+        """Makes one attempt. If it fails, `choices` has any claims that must be taken back."""
+        with contextlib.ExitStack() as held:
+            try:
+                if not (ranking := self._ranking_by_cache(uuids)):
+                    return False
+                amounts = self._choose(ranking, uuids, alternates, held)
+            except (NoValidHost, TooManyCombinations):
+                return False
+            assert ranking.query is not None
+            check = POOL.submit(self._is_as_cached, ranking.query, self.choices)
+            with contextlib.suppress(ClaimFailed):
+                if self._claim_together() and check.result():
+                    return True
+        self._providers.doubt({uuid for uuid, _ in amounts})
+        return False
+
+    def _claim_as_nova(self, uuids: Sequence[str], alternates: int) -> None:
+        ranking, refused, failures = self.ranking_as_nova(uuids), set[str](), 0
+        ranking.refused = refused
+        while True:
+            with contextlib.ExitStack() as held:
+                self._choose(ranking, uuids, alternates, held)
+                if self._spec.is_rebuild:
+                    return
+                with contextlib.suppress(ClaimFailed):
+                    if len(uuids) > 1 and not refused and self._claim_together():
+                        return
+                for choice in (each for each in self.choices if each.before is None):
+                    try:
+                        if self._claim_alone(choice):
+                            continue
+                    except ClaimFailed:
+                        if (failures := failures + 1) >= min(
+                            _MOST_FAILED_CLAIMS, choice.why["candidates"]
+                        ):
+                            raise
+                    refused.add(choice.node.uuid)
+                    break
+                else:
+                    return
+
+    def _choose(
+        self, ranking: Ranking, uuids: Sequence[str], alternates: int, held: contextlib.ExitStack
+    ) -> Amounts:
+        """Chooses hosts for the unclaimed instances, and lets other requests see that at once."""
+        claimed = [each for each in self.choices if each.before is not None]
+        with self._state.lock:
+            self.choices = ranking.choose(uuids, claimed, alternates)
+            amounts = Amounts()
+            for choice in self.choices[len(claimed) :]:
+                if choice.allocation:
+                    self._caches.recent.add(choice.instance_uuid, choice.node)
+                    amounts.update(amounts_of(choice.allocation))
+            held.enter_context(self._providers.holding(amounts))
+        return amounts
+
+    def _claim_together(self) -> bool:
+        if len(self.choices) == 1:
+            return self._claim_alone(self.choices[0])
+        requests = {each.instance_uuid: each.allocation or {} for each in self.choices}
+        sent_at, before = time.monotonic(), self._api.claim_all(requests, self._owner)
         for choice in self.choices:
-            if choice.node.cell not in spares:
-                spares[choice.node.cell] = self._alternates(choice, alternates)
-        return [
-            [self._selected(c.host, c.node, c.allocation), *spares[c.node.cell]]
-            for c in self.choices
-        ]
+            choice.before = before
+        if before is not None:
+            self._providers.note_claim(sum(map(amounts_of, requests.values()), Amounts()), sent_at)
+        return before is not None
+
+    def _claim_alone(self, choice: Choice) -> bool:
+        assert choice.allocation is not None
+        sent_at = time.monotonic()
+        choice.before = self._api.claim(choice.instance_uuid, choice.allocation, self._owner)
+        if choice.before is not None and not choice.before["allocations"]:
+            self._providers.note_claim(amounts_of(choice.allocation), sent_at)
+        elif choice.before is not None:  # its old allocations were merged in
+            self._providers.doubt(choice.allocation["allocations"])
+        return choice.before is not None
+
+    def _is_as_cached(self, query: Query, choices: Sequence[Choice]) -> bool:
+        """Checks what a claim does not: the chosen nodes' services, traits and aggregates."""
+        roots, groups = {each.node.uuid for each in choices}, query.groups.values()
+        givers = roots.union(
+            *(each.allocation["allocations"] for each in choices if each.allocation)
+        )
+        reads_traits = any(g.traits.required or g.traits.forbidden for g in groups)
+        reads_members = any(g.member_of or g.not_member_of for g in groups)
+        shares = not givers.isdisjoint(self._providers.sharing)
+        checks = [(uuid, "traits") for uuid in (givers if reads_traits or shares else roots)]
+        checks += [(uuid, "aggregates") for uuid in givers if reads_members or shares]
+        cached = [getattr(self._providers.by_uuid.get(uuid), part, None) for uuid, part in checks]
+        try:
+            return self._state.services_are_as_cached(each.node for each in choices) and all(
+                set(self._api.of_provider(*check) or ()) == value
+                for check, value in zip(checks, cached, strict=True)
+            )
+        except MoorageError:
+            return False
+
+    def _ranking(self, uuids: Sequence[str], is_dry: bool) -> Ranking:
+        policy, spec, state = self._scheduler.policy, self._spec, self._state
+        destination, node = self._named_node()
+        query = None
+        if not spec.is_rebuild:
+            metadata = {uuid: each.metadata for uuid, each in state.aggregates.items()}
+            cloud = Cloud(metadata, state.oldest_compute, state.api.ignores_case, node)
+            query = build_query(spec, self._conf, cloud)
+        neighbours = Neighbours(
+            *(state, self._caches.recent, self._api, spec, uuids),
+            needs_all=bool(policy.plugins(self._scheduler.filters)),
+            needs_images=any(isinstance(w, ImagePropertiesWeigher) for w in policy.active_weighers),
+        )
+        parts = self._scheduler, self._caches, spec, destination, neighbours, query
+        return Ranking(*parts, offers=None, keeps_rivals=is_dry)
+
+    def _named_node(self) -> tuple[Destination, str | None]:
+        """Looks up a requested or forced host as Nova does. Gives its node, if it has only one."""
+        spec, destination = self._spec, self._spec.destination
+        host = destination.host or next(iter(spec.force_hosts or ()), None)
+        name = destination.node or next(iter(spec.force_nodes or ()), None)
+        if spec.is_rebuild or not (host or name):
+            return destination, None
+        fold = str.lower if self._state.api.ignores_case else str
+        with self._state.lock:
+            nodes = [
+                node
+                for node in self._state.nodes.values()
+                if fold(host or node.host) == fold(node.host)
+                and fold(name or node.nodename) == fold(node.nodename)
+                and (destination.cell is None or destination.cell.uuid == node.cell_uuid)
+            ]
+        if not nodes:
+            where = " in the instance's cell" if destination.cell else ""
+            asked = "/".join(filter(None, [host, name]))
+            raise FilteredOut(f"No compute node{where} is called {asked}.", PLACEMENT)
+        if len(nodes) > 1:
+            return destination, None
+        return replace(destination, host=nodes[0].host, node=nodes[0].nodename), nodes[0].uuid
 
     def _may_need_a_new_aggregate(self) -> bool:
-        """Says whether a missing aggregate could lift the zone's limit or refuse the project."""
-        zone = self._spec.availability_zone
-        is_known = zone in (None, self._scheduler.policy.default_zone, *self._known_zones())
-        return not is_known or bool(self._conf.scheduler.limit_tenants_to_placement_aggregate)
+        """Says whether an aggregate that the cache lacks could limit the request."""
+        zone, options = self._spec.availability_zone, self._conf.scheduler
+        known = (each.metadata.get("availability_zone") for each in self._state.aggregates.values())
+        is_new = zone not in (None, self._scheduler.policy.default_zone) and zone not in known
+        isolates = options.limit_tenants_to_placement_aggregate
+        return bool(is_new or isolates or options.enable_isolated_aggregate_filtering)
 
-    def _known_zones(self) -> set[str]:
-        metadata = [each["metadata"] for each in self._state.aggregates.values()]
-        return {each["availability_zone"] for each in metadata if "availability_zone" in each}
+    def _refresh_for_reasons(self) -> None:
+        """Rereads a small cloud's providers, from which a refusal is explained."""
+        if self._providers.count < self._conf.nova_scheduler.ask_placement_below:
+            with contextlib.suppress(CloudUnreachable):
+                self._providers.refresh()
 
-    def _read_cache(self) -> None:
-        metadata = {uuid: each["metadata"] for uuid, each in self._state.aggregates.items()}
-        self._zones = self._known_zones()
-        self._query = build_query(self._spec, self._conf, metadata, self._state.oldest_compute)
-        self._drop_stale_reservations()
-        self._locations = self._state.locate(self._spec.neighbours())
-
-    def _drop_stale_reservations(self) -> None:
-        """Forgets neighbours whose build or move has failed, so they do not affect affinity."""
-        own = {choice.instance_uuid for choice in self.choices}
-        for uuid in self._spec.neighbours() - own:
-            claim = self._state.cluster.instances.get(uuid)
-            if claim and not self._state.is_in_flight(uuid):
-                node = self._state.node_at.get(claim.host_id)
-                if not node or node.uuid not in self._api.allocations(uuid)["allocations"]:
-                    self._state.release(uuid)
-
-    def _place(self, uuid: str) -> None:
-        self._state.release(uuid)
-        while True:
-            if self._candidates is None and len(self._rejected) >= _MAX_REJECTIONS:
-                self._fetch_all_candidates()
-            choice = self._choose(uuid)
-            if choice is None:
-                continue
-            if self._spec.is_rebuild:
-                self._state.release(uuid)  # it is on that host already
-                self.choices.append(choice)
-                return
-            for allocation in self._allocation_requests(choice.host, choice.node, not self._is_dry):
-                choice.allocation = allocation
-                if not self._is_dry:
-                    choice.before = self._api.claim(uuid, allocation, self._owner)
-                if self._is_dry or choice.before is not None:
-                    self.choices.append(choice)
-                    return
-            self._state.release(uuid)
-            self._rejected.add(choice.node.host_id)
-
-    def _choose(self, uuid: str) -> Choice | None:
-        """Reserves the best host. Returns None if the search was widened and must be repeated."""
-        siblings = {choice.instance_uuid: choice.host.host for choice in self.choices}
-        with self._state.lock:  # until the choice is reserved, so that the next request sees it
-            with self._state.with_locations(self._locations) as cluster:
-                request = self._spec.request(uuid, siblings)
-                search = self._scheduler.search(cluster, request, self._limits())
-                if not len(search.scores) and not self._can_widen():
-                    refusal = explain_refusal(search, 1)
-                    placed = f"Only {len(self.choices)} of the instances fit. " if siblings else ""
-                    raise FilteredOut(placed + refusal.details, refusal.filter)
-            if len(search.scores):
-                return self._reserve(uuid, search)
-        self._widen()
-        return None
-
-    def _can_widen(self) -> bool:
-        may_cross = self._spec.destination.allow_cross_cell_move and not self._is_any_cell
-        return self._candidates is None or self._is_limited or may_cross
-
-    def _widen(self) -> None:
-        if self._candidates is None:
-            self._fetch_all_candidates()
-        elif self._is_limited:
-            self._candidates = self._api.candidates(self._query.for_candidates())
-            self._is_limited = False
-        else:
-            self._is_any_cell = True
-
-    def _reserve(self, uuid: str, search: Search) -> Choice:
-        scores, table = search.scores, search.cluster.table
-
-        def at(index: int) -> tuple[Host, Node]:
-            return (host := table.host(scores.rows[index])), self._state.node_at[host.id]
-
-        index, reasons = self._scheduler.choose(search)
-        host, node = at(index)
-        wanted = _RUNNERS_UP_PER_ATTEMPT * self._scheduler.policy.max_attempts
-        best = scores.best(wanted + len(self.choices))
-        self._runners_up = [at(each) for each in best]
-        why = {"host": host.host, "nodename": host.nodename, "filters": search.view_steps()}
-        rivals = (*best, *scores.equal_best()) if self._is_dry else ()
-        weights = {at(each)[1].uuid: scores.weight(each) for each in rivals}
-        self._state.reserve(Instance.claim(uuid, host, search.request))
-        return Choice(uuid, host, node, why | reasons, weights)
-
-    def _limits(self) -> list[Filter]:
-        limits: list[Filter] = [self._cell_limit()]
-        if rejected := self._rejected:
-            reason = "was refused by Placement"
-            limits += [Limit("Placement's claim", reason, lambda hosts: ~hosts.with_ids(rejected))]
-        if self._spec.is_rebuild:
-            return limits
-        if self._candidates is None:
-            return [*limits, *self._limits_from_cache()]
-        ids = [node.host_id for node in filter(None, map(self._state.nodes.get, self._candidates))]
-        reason = "lacks the resources, traits or aggregates in Placement"
-        return [*limits, Limit(PLACEMENT, reason, lambda hosts: hosts.with_ids(ids))]
-
-    def _limits_from_cache(self) -> list[Filter]:
-        """Returns filters that approximate Placement's list of candidates from the cache."""
-
-        def fits(hosts: Hosts) -> Mask:
-            disk_gb = hosts.total_usable_disk_gb * hosts.disk_allocation_ratio
-            return (
-                (hosts.usable_vcpus >= self._query.amount("VCPU"))
-                & (hosts.usable_ram_mb >= self._query.amount("MEMORY_MB"))
-                & (disk_gb - hosts.disk_mb_used / 1024 >= self._query.amount("DISK_GB"))
-            )
-
-        # Nova sets no limit for a zone that no aggregate has, such as the default one.
-        zone = ["AvailabilityZoneFilter"] if self._spec.availability_zone in self._zones else []
-        return [Limit("cached room", "seems to be full", fits), *self._scheduler.policy.named(zone)]
-
-    def _cell_limit(self) -> Filter:
-        """Keeps to usable cells. A move leaves its cell only if it may, and nothing there fits."""
-        own = None if self._is_any_cell else self._spec.destination.cell
-        usable = [
-            hash(uuid)
-            for uuid, cell in self._state.cells.items()
-            if cell.failed_at is None and (uuid == own.uuid if own else not cell.mapping.disabled)
-        ]
-        node_at = self._state.node_at
-
-        def mask(hosts: Hosts) -> Mask:
-            cells = hosts.derived("cell", lambda host: hash(node_at[host.id].cell), np.int64)
-            return np.isin(cells, usable)
-
-        return Limit("cells", "is in a cell that is down, disabled or not the one asked for", mask)
-
-    def _fetch_all_candidates(self) -> None:
-        self._state.refresh(full=True)
-        self._read_cache()
-        self._rejected.clear()
-        if self._spec.is_rebuild:
-            self._candidates = {}
-            return
-        limit = ("limit", str(self._conf.scheduler.max_placement_results))
-        self._candidates = self._api.candidates([*self._query.for_candidates(), limit])
-        self._is_limited = bool(self._candidates)
-
-    def _allocation_requests(self, host: Host, node: Node, will_claim: bool) -> Iterator[Json]:
-        """Yields ways to allocate the instance on the node, the cheapest to find first."""
-        if self._candidates is None:
-            if not self._state.is_up_now(node, host.host):
-                return
-        elif all(choice.node.uuid != node.uuid for choice in self.choices):
-            # A sibling on this node could have taken the device that the full answer names.
-            yield from filter(None, [self._candidates.get(node.uuid)])
-            return
-        # Try a claim first: it checks the capacity, and Placement's searches grow with the cloud.
-        tried = None
-        if will_claim and self._query.is_flat and self._root_qualifies(node):
-            yield (tried := self._root_allocation(node))
-        found = self._api.candidates(self._query.for_candidates(tree=node.uuid)).get(node.uuid)
-        if found and found != tried:
-            yield found
-
-    def _root_qualifies(self, node: Node) -> bool:
-        is_narrowed = self._query.groups[""].member_of
-        aggregates = self._api.of_provider(node.uuid, "aggregates") if is_narrowed else set()
-        return self._query.admits(self._api.of_provider(node.uuid, "traits"), aggregates)
-
-    def _root_allocation(self, node: Node) -> Json:
-        resources = {"resources": self._query.groups[""].resources}
-        return {"allocations": {node.uuid: resources}, "mappings": {"": [node.uuid]}}
-
-    def _alternates(self, choice: Choice, count: int) -> list[Json]:
-        taken = {each.node.uuid for each in self.choices}
-        # The conductor's own claim checks the capacity, which is all that a plain request needs.
-        is_on_root = choice.allocation == self._root_allocation(choice.node)
-        is_plain = self._query.has_only_a_zone and is_on_root
-        found: list[Json] = []
-        for host, node in () if self._spec.is_rebuild else self._runners_up:
-            if len(found) < count and node.cell == choice.node.cell and node.uuid not in taken:
-                try:
-                    requests = self._allocation_requests(host, node, will_claim=False)
-                    allocation = self._root_allocation(node) if is_plain else next(requests, None)
-                except CloudUnreachable:  # alternates are optional
-                    break
-                found += [self._selected(host, node, allocation)] if allocation else []
-        return found
-
-    def _selected(self, host: Host, node: Node, allocation: Json | None) -> Json:
-        with self._state.lock:
-            metadata = self._state.cluster.metadata(host)
+    def _selected(self, node: ComputeNode, allocation: Json | None) -> Json:
+        metadata = self._state.cluster.metadata(node)
         zone = min(zones(metadata, self._scheduler.policy.default_zone))
-        fields = {"compute_node_uuid": node.uuid, "service_host": host.host}
-        fields |= {"nodename": host.nodename, "cell_uuid": node.cell, "availability_zone": zone}
+        fields = {
+            "compute_node_uuid": node.uuid,
+            "service_host": node.host,
+            "nodename": node.nodename,
+        }
+        fields |= {"cell_uuid": node.cell_uuid, "availability_zone": zone}
         return objects.selection(fields, allocation, MICROVERSION)
 
-    def _clean_up(self, uuids: Sequence[str]) -> None:
-        for uuid in uuids:
-            self._state.release(uuid)
-        for choice in self.choices:
+    def _take_back(self) -> None:
+        choices, self.choices = self.choices, []
+        for choice in (each for each in choices if each.before is not None):
             try:
-                if choice.before is not None:
-                    self._api.undo(choice.instance_uuid, choice.before, self._owner)
+                self._api.undo(choice.instance_uuid, choice.before or {}, self._owner)
             except CloudUnreachable as error:
                 uuid = choice.instance_uuid
                 LOG.error("The allocation of %s is left in Placement: %s", uuid, error)
+            self._providers.doubt((choice.allocation or {})["allocations"])
+        with self._state.lock:
+            self._caches.recent.forget(each.instance_uuid for each in choices)

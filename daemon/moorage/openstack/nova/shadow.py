@@ -1,13 +1,14 @@
 """Shadow mode: decides Nova's requests too, and compares. It never claims or replies."""
 
+import contextlib
 import dataclasses
 import time
 from collections.abc import Sequence
 
 from moorage.db.store import Store
 from moorage.openstack.nova.agreement import KIND
+from moorage.openstack.nova.ranking import Choice
 from moorage.openstack.nova.scheduler import NovaScheduler
-from moorage.openstack.nova.selection import Choice
 from moorage.openstack.nova.spec import read_spec
 from moorage.records import Json
 from moorage_rpc.exceptions import MoorageError
@@ -40,7 +41,7 @@ class Shadow:
         uuids, state = arguments.get("instance_uuids") or [], self._scheduler.state
         state.refresh()  # Nova reads its hosts anew for each request
         choices: Sequence[Choice | None] = [None] * len(uuids)
-        refusal, sources = None, state.locate(uuids)
+        refusal, sources = None, self._hosts_of(uuids)
         try:
             spec = read_spec(arguments.get("spec_obj"))
             if spec.is_rebuild:
@@ -54,6 +55,14 @@ class Shadow:
             times = [time.monotonic() + seconds for seconds in _CHECK_AFTER_SECONDS]
             source, later = sources.get(uuid), uuids[number:]
             self._pending.append(_Pending(uuid, request_id, choice, refusal, source, times, later))
+
+    def _hosts_of(self, uuids: list[str]) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for cell in self._scheduler.state.cells.values():
+            with contextlib.suppress(MoorageError):
+                rows = () if cell.problem else cell.database.instances(uuids)
+                found |= {row.uuid: row.host for row in rows}
+        return found
 
     def compare_next(self) -> None:
         """Compares at most one instance that is due, so that new requests never wait long."""
@@ -74,7 +83,7 @@ class Shadow:
         """Returns the node uuid and host that Nova claimed, preferring one it is not leaving."""
         allocated = self._scheduler.api().allocations(case.uuid)["allocations"]
         nodes = filter(None, map(self._scheduler.state.nodes.get, allocated))
-        places = [(node.uuid, node.host_id.partition("\t")[0]) for node in nodes]
+        places = [(node.uuid, node.host) for node in nodes]
         return min(places, key=lambda place: place[1] == case.source, default=None)
 
     def _record(self, case: _Pending, novas: tuple[str, str] | None) -> None:
@@ -91,15 +100,15 @@ class Shadow:
 
 def _compared(case: _Pending, novas: tuple[str, str] | None) -> Json:
     ours = case.choice
-    hosts = {"nova": novas[1] if novas else None, "moorage": ours.host.host if ours else None}
+    hosts = {"nova": novas[1] if novas else None, "moorage": ours.node.host if ours else None}
     if ours is None:
         difference = novas and f"moorage refuses: {case.refusal}"
     elif novas is None:
         difference = "Nova claimed nothing, or the instance was deleted at once"
-    elif (weight := ours.weights.get(novas[0])) is None:
+    elif (shares := ours.rivals and ours.rivals.shares_of(novas[0])) is None:
         count = ours.why["candidates"]
-        difference = f"{novas[1]} is not among moorage's best of {count} candidates"
-    elif abs(weight - ours.why["weight"]) > _EQUAL_WITHIN:
+        difference = f"{novas[1]} is not among moorage's {count} candidates"
+    elif abs((weight := sum(shares.values())) - ours.why["weight"]) > _EQUAL_WITHIN:
         difference = f"moorage weighs {novas[1]} {ours.why['weight'] - weight:.6f} below its choice"
     else:
         difference = None

@@ -1,6 +1,6 @@
 """The parts of Nova's RequestSpec that scheduling reads."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -36,10 +36,9 @@ class InstanceGroup(Record, frozen=True):
         if self.policies and not self.policy:
             force_setattr(self, "policy", self.policies[0])
 
-    def as_spec(self) -> own.GroupSpec | None:
-        limit = (self.rules or {}).get("max_server_per_host", 1)
-        where = self.members or (), self.hosts or ()
-        return own.GroupSpec(self.uuid, self.policy, limit, *where) if self.policy else None
+    @property
+    def max_per_host(self) -> int:
+        return (self.rules or {}).get("max_server_per_host", 1)
 
 
 class Cell(Record, frozen=True):
@@ -115,17 +114,24 @@ class NovaSpec(Record, frozen=True):
     def is_rebuild(self) -> bool:
         return self.hint("_nova_check_type") == ["rebuild"]
 
-    def neighbours(self) -> set[str]:
-        """Returns the instances whose hosts affect this request."""
-        members = self.instance_group.members if self.instance_group else None
-        return {*(members or ()), *self.hint("same_host"), *self.hint("different_host")}
+    @property
+    def operation(self) -> str:
+        """Names what Nova is doing, as far as the request shows it."""
+        if self.is_rebuild:
+            return "rebuild"
+        return "move" if self.destination.cell or self.ignore_hosts else "boot"
 
-    def request(self, instance_uuid: str, siblings: Mapping[str, str]) -> own.Request:
-        """Gives one instance's request. `siblings` has the hosts of the earlier instances."""
+    def request(
+        self,
+        uuids: Sequence[str],
+        group: own.GroupSpec | None = None,
+        destination: Destination | None = None,
+    ) -> own.Request:
+        """Gives the request that filters and weighers read."""
         # As Nova's filters would print them: True, not true.
         properties = {k: str(v) for k, v in self.image_properties.items() if v is not None}
         spec = own.RequestSpec(
-            [instance_uuid],
+            list(uuids),
             self.flavor,
             own.InstanceProperties(self.project_id, self.user_id, self.availability_zone),
             own.Image(self.image.id if self.image else None, properties),
@@ -133,24 +139,25 @@ class NovaSpec(Record, frozen=True):
             self.pci_requests,
         )
         named = self.ignore_hosts, self.force_hosts, self.force_nodes
-        group = self.instance_group.as_spec() if self.instance_group else None
+        destination = destination or self.destination
+        may_leave = destination.cell if destination.allow_cross_cell_move else None
         # The hint is only the API's way to name the group, which may have been deleted since.
         hints = {k: v for k, v in (self.scheduler_hints or {}).items() if group or k != "group"}
         return own.Request.of(
             spec,
             own.FilterProperties(hints, *named),
             Demand(self.flavor.size),  # Placement judges the resource classes and traits
-            requested_host=self.destination.host,
-            requested_node=self.destination.node,
+            requested_host=destination.host,
+            requested_node=destination.node,
+            home_cell=may_leave.uuid if may_leave else None,
             is_rebuild=self.is_rebuild,
             checks_forced_hosts=bool(self.hint("_nova_check_type")),
             group_spec=group,
-            siblings=siblings,
         )
 
 
 def read_spec(primitive: Any) -> NovaSpec:
     """Parses Nova's request, and raises `InvalidRequest` for what moorage cannot honour."""
     spec = parse(objects.unwrapped(primitive), NovaSpec, "spec_obj")
-    refuse_unsupported(spec.request(spec.instance_uuid, {}))
+    refuse_unsupported(spec.request([spec.instance_uuid]))
     return spec
