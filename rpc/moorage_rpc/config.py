@@ -6,7 +6,7 @@ import re
 import socket
 import sys
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 import oslo_messaging.opts
 from oslo_config import cfg
 from oslo_messaging._metrics import client as metrics
+from oslo_utils import netutils
 
 from moorage_rpc import config_files, inputs, targets
 from moorage_rpc.exceptions import InvalidConfiguration, InvalidRequest
@@ -53,6 +54,10 @@ MESSAGING_DEFAULTS = [
 
 MESSAGING_SECTIONS = ("oslo_messaging_rabbit", "oslo_messaging_notifications")
 
+_FILE_OPTIONS = {
+    ("DEFAULT", name) for name in ("config_file", "config_dir", "config_source", "shell_completion")
+}
+
 # Replacements for oslo.config's error messages, which quote the value and so perhaps a secret.
 _EXPECTED = {
     r"is not valid: Valid values are (\[.*?\]), but found": r"it must be one of \1",
@@ -69,11 +74,32 @@ class Configuration(cfg.ConfigOpts):
     def __init__(self) -> None:
         self.options: dict[tuple[str, str], cfg.Opt] = {}  # by section and name
         self.settings: list[config_files.Setting] = []  # later ones win
+        self.files: list[tuple[str, str]] = []  # the path and the text of each
+        self.ignored: set[tuple[str, str]] = set()  # the names that `ignore` took out
+        self.arguments: list[str] = []  # those that name no file
         super().__init__()
 
     def register_opt(self, opt: cfg.Opt, group: Any = None, *more: Any, **named: Any) -> bool:
         self.options.setdefault((getattr(group, "name", group) or "DEFAULT", opt.dest), opt)
         return bool(super().register_opt(opt, group, *more, **named))
+
+    class StrSubWrapper(cfg.ConfigOpts.StrSubWrapper):
+        """Resolves `$name`, also where it names another service's option in a shared file."""
+
+        def __getitem__(self, key: str) -> Any:
+            try:
+                return super().__getitem__(key)
+            except (cfg.NoSuchOptError, cfg.NoSuchGroupError):
+                section, _, name = key.rpartition(".")
+                local = getattr(self.group, "name", self.group)
+                for where in [section] if section else [local, "DEFAULT"]:
+                    for each in reversed(self.conf.settings):
+                        if (each.section, each.name) == (where, name):
+                            group = self.group if where == local else None
+                            return self.conf._substitute(each.value, group, self.namespace)
+                if key == "my_ip":  # Nova's default
+                    return netutils.get_my_ipv4()
+                raise
 
 
 def spellings(section: str, opt: cfg.Opt) -> set[tuple[str, str]]:
@@ -100,34 +126,62 @@ def read_config(conf: Configuration, argv: Sequence[str] = ()) -> Configuration:
     parser = argparse.ArgumentParser(add_help=False)
     parser.add_argument("--config-file", action="append")
     parser.add_argument("--config-dir", action="append")
-    named, other_arguments = parser.parse_known_args(argv)
-    paths = _paths(named.config_file, named.config_dir)
-    # oslo.config cannot be told an encoding and trips on a BOM, so it is given clean copies.
-    with tempfile.TemporaryDirectory() as folder:
-        copies = {f"{folder}/{number}.conf": path for number, path in enumerate(paths)}
-        for copy, path in copies.items():
-            try:
-                text = inputs.read_text(Path(path).expanduser())
-                conf.settings += config_files.settings_in(path, text)
-                Path(copy).write_text(text)
-            except InvalidRequest as error:
-                raise InvalidConfiguration(str(error)) from None
-            except UnicodeEncodeError:
-                raise InvalidConfiguration(f"{path}: its text needs a UTF-8 locale") from None
-        _check_flags(conf)
-        conf.settings += config_files.environment_settings()
+    named, conf.arguments = parser.parse_known_args(argv)
+    for path in _paths(named.config_file, named.config_dir):
         try:
-            arguments = [*(f"--config-file={copy}" for copy in copies), *other_arguments]
-            conf(arguments, project="moorage", default_config_files=[], default_config_dirs=[])
-        except cfg.Error as error:
+            conf.files.append((path, inputs.read_text(Path(path).expanduser())))
+        except InvalidRequest as error:
             raise InvalidConfiguration(str(error)) from None
-    conf.set_override("config_file", [path.replace("$", "$$") for path in paths])  # not the copies
+    _parse(conf)
     for section in MESSAGING_SECTIONS:
         values(conf, section, conf[section])
     values(conf, "DEFAULT", ["state_path", "control_exchange"])
     for section in ("DEFAULT", "oslo_messaging_notifications"):
         _check_transport_url(conf, section)
     return conf
+
+
+def copy_of(conf: Configuration) -> Configuration:
+    """Creates an independent configuration with the same options, files and overrides."""
+    copy = new_config()
+    # The options that name files are registered when the files are read.
+    options = {key: opt for key, opt in conf.options.items() if key not in _FILE_OPTIONS}
+    for (section, _), opt in options.items():
+        copy.register_opt(opt, None if section == "DEFAULT" else section)
+    copy.files = conf.files
+    _parse(copy)
+    for section, name in options:
+        group = None if section == "DEFAULT" else section
+        if "override" in (info := conf._get_opt_info(name, group)):
+            copy.set_override(name, info["override"], group)
+    return copy
+
+
+def ignore(conf: Configuration, names: Collection[tuple[str, str]]) -> None:
+    """Reads the files again, as if they did not set the options of these sections and names."""
+    conf.ignored.update(names)
+    conf.files = [(path, config_files.without(path, text, names)) for path, text in conf.files]
+    _parse(conf)
+
+
+def _parse(conf: Configuration) -> None:
+    conf.settings = [each for file in conf.files for each in config_files.settings_in(*file)]
+    _check_flags(conf)
+    conf.settings += config_files.environment_settings()
+    # oslo.config cannot be told an encoding and trips on a BOM, so it is given clean copies.
+    with tempfile.TemporaryDirectory() as folder:
+        copies = {f"{folder}/{number}.conf": file for number, file in enumerate(conf.files)}
+        for copy, (path, text) in copies.items():
+            try:
+                Path(copy).write_text(text)
+            except UnicodeEncodeError:
+                raise InvalidConfiguration(f"{path}: its text needs a UTF-8 locale") from None
+        try:
+            arguments = [*(f"--config-file={copy}" for copy in copies), *conf.arguments]
+            conf(arguments, project="moorage", default_config_files=[], default_config_dirs=[])
+        except cfg.Error as error:
+            raise InvalidConfiguration(str(error)) from None
+    conf.set_override("config_file", [path.replace("$", "$$") for path, _ in conf.files])
 
 
 def values(conf: cfg.ConfigOpts, section: str, names: Iterable[str]) -> dict[str, Any]:
@@ -139,6 +193,8 @@ def values(conf: cfg.ConfigOpts, section: str, names: Iterable[str]) -> dict[str
         except (cfg.NoSuchOptError, cfg.NoSuchGroupError, cfg.TemplateSubstitutionError):
             problem = "a $ in its value names no option; write a plain one as $$"
             raise _option_error(conf, section, name, problem) from None
+        except RecursionError:
+            raise _option_error(conf, section, name, "a $ in its value leads to itself") from None
         except (cfg.Error, ValueError) as error:
             raise _option_error(conf, section, name, _expected(str(error))) from None
     return found

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,6 +33,19 @@ def files_in(folder: str) -> list[str]:
 
 
 def settings_in(path: str, text: str) -> list[Setting]:
+    return _parsed(path, text).settings
+
+
+def without(path: str, text: str, names: Collection[tuple[str, str]]) -> str:
+    """Empties the lines that set the options of these sections and names."""
+    parser = _parsed(path, text)
+    for setting, indexes in zip(parser.settings, parser.spans, strict=True):
+        if (setting.section, setting.name) in names:
+            parser.lines[indexes] = [""] * len(parser.lines[indexes])
+    return "\n".join(parser.lines)
+
+
+def _parsed(path: str, text: str) -> "_Parser":
     parser = _Parser(path, [*text.split("\n"), ""])
     try:
         parser.parse(parser.lines)
@@ -40,7 +53,7 @@ def settings_in(path: str, text: str) -> list[Setting]:
         indent = len(error.line) - len(error.line.lstrip())
         place = f"{path}, line {error.lineno}, column {indent + 1}"
         raise InvalidConfiguration(f"{place}: {error.msg}") from None
-    return parser.settings
+    return parser
 
 
 def environment_settings() -> Iterator[Setting]:
@@ -60,6 +73,7 @@ class _Parser(iniparser.BaseParser):
     def __init__(self, path: str, lines: list[str]) -> None:
         self.lines, self._path, self._section = lines, path, ""
         self.settings: list[Setting] = []
+        self.spans: list[slice] = []  # the lines of each setting
 
     def new_section(self, section: str) -> None:
         self._section = _normalized(section)
@@ -70,6 +84,7 @@ class _Parser(iniparser.BaseParser):
         if not self._section:
             raise InvalidConfiguration(f"{place} 1: a [section] must come before any option")
         column = len(line) - len(re.split("[=:]", line, maxsplit=1)[1].lstrip()) + 1
+        self.spans.append(slice(index, index + len(value)))
         self.settings.append(
             Setting(self._section, key, "\n".join(value), f"{place} 1", f"{place} {column}")
         )

@@ -30,7 +30,8 @@ _FOREIGN = {
     "cells": "ram_weight_multiplier",
     "database": "backend",
     "filter_scheduler": "pci_weight_multiplier",
-    "placement_database": "connection",
+    "placement_database": "connection connection_parameters connection_recycle_time "
+    "mysql_wsrep_sync_wait",
     # Some releases of Kolla's templates put these two here.
     "service_providers": "transport_url",
     "spice": "ram_allocation_ratio",

@@ -26,17 +26,22 @@ def new() -> config.Configuration:
     return conf
 
 
-def load(
-    argv: Sequence[str] = (),
-    conf: config.Configuration | None = None,
+def load(argv: Sequence[str] = (), conf: config.Configuration | None = None) -> config.Configuration:
+    """Reads and checks the files that the arguments name."""
+    conf = config.read_config(new() if conf is None else conf, argv)
+    check(conf)
+    return conf
+
+
+def check(
+    conf: config.Configuration,
     register_plugins: Callable[[config.Configuration], None] = lambda conf: None,
-) -> config.Configuration:
-    """Reads the files that the arguments name, and refuses a misspelt option or a bad value.
+) -> None:
+    """Refuses a misspelt option or a bad value.
 
     `register_plugins` adds the plug-ins' options. It is slow, so it is called only if a setting
     may belong to a plug-in.
     """
-    conf = config.read_config(new() if conf is None else conf, argv)
     values(conf)
     conf.register_opts(agent.OPTS, agent.SECTION)  # the agent may share the files
     own = [*list_opts(), *agent.list_opts()]
@@ -45,7 +50,6 @@ def load(
     if "filter_scheduler" in unclear or option_names.mistakes(conf, own, credentials):
         register_plugins(conf)
     option_names.check(conf, own, credentials)
-    return conf
 
 
 def values(conf: cfg.ConfigOpts) -> dict[str, dict[str, Any]]:

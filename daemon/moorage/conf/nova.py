@@ -7,7 +7,49 @@ def _prefilter(name: str, text: str) -> cfg.Opt:
     return cfg.BoolOpt(name, default=False, help=f"For Nova's requests: {text}")
 
 
+def _initial_ratio(resource: str, default: float) -> cfg.Opt:
+    return cfg.FloatOpt(
+        f"initial_{resource}_allocation_ratio",
+        default=default,
+        min=0,
+        help=f"The ratio of a node of Nova's that has none, unless {resource}_allocation_ratio "
+        "is set.",
+    )
+
+
+def _database(purpose: str) -> list[cfg.Opt]:
+    return [
+        cfg.StrOpt("connection", secret=True, help=purpose),
+        cfg.StrOpt("connection_parameters", secret=True, help="More of the URL's query: a=1&b=2."),
+        cfg.IntOpt(
+            "connection_recycle_time",
+            default=3600,
+            help="Seconds after which a connection is replaced.",
+        ),
+        cfg.IntOpt(
+            "mysql_wsrep_sync_wait",
+            help="Galera's wsrep_sync_wait for each connection. Unset: the server's.",
+        ),
+    ]
+
+
 SECTIONS: dict[str, list[cfg.Opt]] = {
+    "DEFAULT": [
+        cfg.FloatOpt(
+            "report_interval",
+            default=10,
+            help="Seconds between the reports of Nova's services. If service_down_time is not "
+            "longer, Nova's hosts are dead after 2.5 intervals.",
+        ),
+        cfg.StrOpt(
+            "servicegroup_driver",
+            default="db",
+            help="Where Nova's services report that they are alive. moorage supports only db.",
+        ),
+        _initial_ratio("cpu", 4.0),
+        _initial_ratio("ram", 1.0),
+        _initial_ratio("disk", 1.0),
+    ],
     "nova_scheduler": [
         cfg.BoolOpt("enabled", default=False, help="Take part in Nova's scheduling."),
         cfg.StrOpt(
@@ -27,12 +69,11 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
             "cloud has fewer resource providers than this for each instance in the request.",
         ),
     ],
-    "api_database": [cfg.StrOpt("connection", secret=True, help="Nova's API database. Only read.")],
-    "database": [
-        cfg.StrOpt(
-            "connection", secret=True, help="Nova's database. Fills in cells' URL templates."
-        )
-    ],
+    "api_database": _database("Nova's API database."),
+    "database": _database(
+        "Nova's database. It fills in cells' URL templates, and this section's other options "
+        "apply to every cell."
+    ),
     "scheduler": [
         cfg.IntOpt(
             "discover_hosts_in_cells_interval",

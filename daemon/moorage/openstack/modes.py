@@ -1,6 +1,5 @@
 """Builds the modes that a configuration turns on. No other file asks which those are."""
 
-import contextlib
 from collections.abc import Iterator
 
 from oslo_config import cfg
@@ -9,8 +8,6 @@ from moorage.components import Components
 from moorage.openstack.l3_agents.mode import L3AgentsMode, LeftoverPortsMode
 from moorage.openstack.mode import Additions, Finding, Mode
 from moorage.openstack.neutron.ownership import refuse_other_owner
-from moorage_rpc.rabbit.broker import Broker
-from moorage_rpc.rabbit.link import ERRORS
 
 
 def build(conf: cfg.ConfigOpts) -> list[Mode]:
@@ -37,12 +34,6 @@ def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
     with_nova = conf.nova_scheduler.enabled or conf.api_database.connection or not is_for_neutron
     for kind in _kinds(conf, bool(with_nova)):
         yield from kind.examine(conf)
-    if conf.transport_url:
-        try:
-            with contextlib.closing(Broker(conf, conf.transport_url).connect()):
-                yield "broker", "ok", "It answers, and takes the credentials"
-        except ERRORS as error:
-            yield "broker", "unreachable", str(error)
 
 
 def _kinds(conf: cfg.ConfigOpts, with_nova: bool) -> Iterator[type[Mode]]:

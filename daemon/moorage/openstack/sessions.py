@@ -35,7 +35,7 @@ def adapter(conf: cfg.ConfigOpts, section: str, service_type: str) -> Any:
             section,
             session=session,
             auth=auth,
-            service_type=service_type,
+            service_type=options.service_type or service_type,
             interface=interface,
         )
     except (keystoneauth1.exceptions.ClientException, cfg.Error, TypeError) as error:

@@ -6,12 +6,46 @@ from collections.abc import Sequence
 from oslo_config import cfg
 
 import moorage.conf
+from moorage.conf import dropped
 from moorage.conf.plugins import Plugins
+from moorage_rpc import config
 from moorage_rpc.config import Configuration
+from moorage_rpc.exceptions import InvalidConfiguration
 
 
 def load(argv: Sequence[str], conf: Configuration | None = None) -> Configuration:
-    return moorage.conf.load(argv, conf, _register_plugins)
+    conf = config.read_config(moorage.conf.new() if conf is None else conf, argv)
+    if dropped.leftovers(conf) and _is_beside_nova(conf):
+        while unusable := _unusable_leftovers(conf):
+            config.ignore(conf, unusable)
+    moorage.conf.check(conf, _register_plugins)
+    return conf
+
+
+def _is_beside_nova(conf: Configuration) -> bool:
+    return bool(
+        config.values(conf, "nova_scheduler", ["enabled"])["enabled"]
+        or config.values(conf, "api_database", ["connection"])["connection"]
+    )
+
+
+def _unusable_leftovers(conf: Configuration) -> list[dropped.Name]:
+    """Finds a setting that would stop moorage, although Nova has dropped it and starts with it."""
+    from moorage.placement.policy import Policy  # slow to import
+
+    leftovers = dropped.leftovers(conf)
+    try:
+        for section, name in leftovers.values():
+            config.values(conf, section, [name])
+        moorage.conf.values(conf)
+        Policy(conf)
+    except InvalidConfiguration as error:
+        return [
+            old
+            for old, (section, name) in leftovers.items()
+            if f"[{section}] {name}: " in str(error) and old not in conf.ignored
+        ]
+    return []
 
 
 def _register_plugins(conf: Configuration) -> None:

@@ -78,6 +78,14 @@ class NovaCloud:
             conf.set_override(name, value, "placement")
         return conf
 
+    def nova_conf(self):
+        """Returns the text of a file that names this cloud."""
+        return (
+            "[DEFAULT]\ntransport_url = rabbit://127.0.0.1:1/\n[nova_scheduler]\nenabled = true\n"
+            f"[api_database]\nconnection = {self._url('api')}\n[placement]\n"
+            f"auth_type = admin_token\nendpoint = {self.placement.url}\ntoken = {PLACEMENT_TOKEN}\n"
+        )
+
     def _url(self, database):
         return f"sqlite:///{self.folder / database}"
 

@@ -13,8 +13,8 @@ commands = Commands()
 
 @commands.add("doctor", show=output.table("subject", "verdict", "detail"))
 def doctor(session: Session) -> Any:
-    """Look at the configured Nova, Neutron and broker; say what moorage supports and can reach."""
-    from moorage.openstack.modes import examine
+    """Say what moorage supports and can reach: Nova, Neutron, the broker and its database."""
+    from moorage.service.doctor import examine
 
     findings = list(examine(session.conf))
     session.status = int(any(verdict not in ("ok", "note") for _, verdict, _ in findings))

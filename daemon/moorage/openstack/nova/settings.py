@@ -1,0 +1,82 @@
+"""Gives nova.conf the meaning that it has to Nova, and refuses what moorage cannot honour."""
+
+import os
+from collections.abc import Iterator
+from typing import Any, cast
+
+from oslo_config import cfg
+
+from moorage.conf import dropped
+from moorage.conf.explicit import is_set
+from moorage_rpc import config
+from moorage_rpc.exceptions import InvalidConfiguration
+
+# The values of [upgrade_levels] scheduler that make Nova call with an RPC version before 4.5.
+_OLD_RPC = ("1.", "2.", "3.", "4.0", "4.1", "4.2", "4.3", "4.4")
+_OLD_RELEASES = (
+    *("grizzly", "havana", "icehouse", "juno", "kilo"),
+    *("liberty", "mitaka", "newton", "ocata", "pike"),
+)
+
+
+def as_nova_reads(conf: cfg.ConfigOpts) -> cfg.ConfigOpts:
+    """Returns the configuration for Nova's requests. moorage's own requests keep `conf`."""
+    own = cast(config.Configuration, conf)
+    leftovers, derived = dropped.leftovers(own), dict(_derived(own))
+    if not (leftovers or derived):
+        return conf
+    novas = config.copy_of(own)
+    config.ignore(novas, leftovers)
+    for name, value in derived.items():
+        novas.set_override(name, value)
+    return novas
+
+
+def _derived(conf: cfg.ConfigOpts) -> Iterator[tuple[str, Any]]:
+    """Yields the options of [DEFAULT] whose value Nova takes from another option."""
+    if conf.service_down_time <= conf.report_interval:
+        yield "service_down_time", int(2.5 * conf.report_interval)
+    for name in ("cpu_allocation_ratio", "ram_allocation_ratio", "disk_allocation_ratio"):
+        if not (is_set(conf, name) and conf[name]) and conf[name] != conf[f"initial_{name}"]:
+            yield name, conf[f"initial_{name}"]
+
+
+def ignored(conf: cfg.ConfigOpts) -> Iterator[str]:
+    """Describes the settings that moorage knows, but that Nova has dropped."""
+    own = cast(config.Configuration, conf)
+    for section, name in dropped.leftovers(own):
+        yield f"[{section}] {name} applies only to moorage's own requests, as Nova has dropped it"
+    for section, name in sorted(own.ignored):
+        yield f"[{section}] {name} is ignored: Nova has dropped it, and it is not valid"
+
+
+def refuse_unsupported(conf: cfg.ConfigOpts) -> None:
+    """Raises one error that names every option that moorage cannot honour."""
+    if found := list(unsupported(conf)):
+        raise InvalidConfiguration(" ".join(found))
+
+
+def unsupported(conf: cfg.ConfigOpts) -> Iterator[str]:
+    if not conf.transport_url:
+        yield "[nova_scheduler] needs Nova's transport_url."
+    if conf.servicegroup_driver != "db":
+        yield (
+            "[DEFAULT] servicegroup_driver: only db is supported. With another driver, Nova's "
+            "database does not say which hosts are alive."
+        )
+    if conf.scheduler.query_placement_for_routed_network_aggregates:
+        yield "[scheduler] query_placement_for_routed_network_aggregates is not supported."
+    pin = _written(conf, "upgrade_levels", "scheduler")
+    if pin.startswith(_OLD_RPC) or pin in _OLD_RELEASES:
+        yield f"[upgrade_levels] scheduler: {pin} is before RPC 4.5, the one that moorage serves."
+    for name in ("cafile", "certfile", "keyfile"):
+        path = _written(conf, "placement", name)
+        is_unused = name == "cafile" and _written(conf, "placement", "insecure").lower() == "true"
+        if path and "$" not in path and not is_unused and not os.access(path, os.R_OK):
+            yield f"[placement] {name}: {path} cannot be read."
+
+
+def _written(conf: cfg.ConfigOpts, section: str, name: str) -> str:
+    """Returns the text of an option that need not be registered."""
+    settings = cast(config.Configuration, conf).settings
+    return next((s.value for s in reversed(settings) if (s.section, s.name) == (section, name)), "")
