@@ -38,6 +38,7 @@ rabbit_qos_prefetch_count = 1
 [pci]
 alias = {"name": "gpu", "vendor_id": "10de"}
 """
+CALLER = "[oslo_messaging_rabbit]\nrabbit_quorum_queue = true\nrabbit_transient_quorum_queue = true"
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +97,8 @@ def test_the_doctor_wants_the_schema_of_a_shared_database(config):
 def test_the_daemon_serves_and_rereads_on_sighup(config, nova, url, tmp_path):
     log = tmp_path / "log"
     nova.sql(CELL, "UPDATE compute_nodes SET created_at = '2020-01-01 00:00:00.000000'")
-    (conf := cfg.ConfigOpts())([])
+    (path := tmp_path / "caller.conf").write_text(CALLER)
+    (conf := cfg.ConfigOpts())([f"--config-file={path}"])
     transport = oslo_messaging.get_rpc_transport(conf, url)
     target = oslo_messaging.Target("nova", "scheduler", version="4.5")
     client = oslo_messaging.get_rpc_client(transport, target, timeout=30)

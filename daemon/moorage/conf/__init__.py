@@ -26,7 +26,9 @@ def new() -> config.Configuration:
     return conf
 
 
-def load(argv: Sequence[str] = (), conf: config.Configuration | None = None) -> config.Configuration:
+def load(
+    argv: Sequence[str] = (), conf: config.Configuration | None = None
+) -> config.Configuration:
     """Reads and checks the files that the arguments name."""
     conf = config.read_config(new() if conf is None else conf, argv)
     check(conf)

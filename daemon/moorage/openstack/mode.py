@@ -11,10 +11,11 @@ from moorage.components import Components
 from moorage.db.leadership import Term
 from moorage.messaging.amqp.topology import OWN_QUEUE, QueueTopology
 from moorage.messaging.methods import Api
-from moorage.placement.policy import Policy
 
 # A row of `moorage doctor`: the subject, a verdict (`ok`, `note` or a fault), and an explanation.
 Finding = tuple[str, str, str]
+# A part of SIGHUP's work. It checks the new configuration, and returns a function that applies it.
+Reload = Callable[[cfg.ConfigOpts], Callable[[], None]]
 
 
 @dataclasses.dataclass
@@ -31,8 +32,7 @@ class Additions:
     checks: list[str] = dataclasses.field(default_factory=list)
     # Parts of the health report, each with a function that returns its problem or None.
     health: list[tuple[str, Callable[[], str | None]]] = dataclasses.field(default_factory=list)
-    # The policies whose weighers a reload replaces.
-    policies: list[Policy] = dataclasses.field(default_factory=list)
+    reloads: list[Reload] = dataclasses.field(default_factory=list)
     # Whether some requests can be served while another database's daemon holds moorage's queue.
     serves_without_own_queue: bool = False
     # The daemon sets this. It takes a request's method, its verdict and its seconds.

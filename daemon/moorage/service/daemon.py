@@ -28,7 +28,7 @@ from moorage.messaging.sender import Sender
 from moorage.messaging.socket.hub import Hub
 from moorage.messaging.transports import MessageSink, RequestSource
 from moorage.openstack import modes
-from moorage.placement.rules import Weigher
+from moorage.placement.policy import Policy
 from moorage.queues.worker import Worker
 from moorage.service import endpoints
 from moorage.service.leader import Leader
@@ -146,9 +146,11 @@ class Daemon:
                 # If it went on waiting, it would take over when the other daemon restarts.
                 raise InvalidConfiguration(str(OtherDatabase()))
 
-    def weigh_with(self, weighers: list[Weigher]) -> None:
-        for policy in (self._components.placement.scheduler.policy, *self._additions.policies):
-            policy.weigh_with(weighers)
+    def prepare_reload(self, conf: cfg.ConfigOpts) -> list[Callable[[], None]]:
+        """Checks a new configuration, and returns the steps that apply it."""
+        policy, weighers = self._components.placement.scheduler.policy, Policy(conf).weighers
+        of_modes = [prepare(conf) for prepare in self._additions.reloads]
+        return [lambda: policy.weigh_with(weighers), *of_modes]
 
     def stop(self) -> None:
         """Finishes the messages that it holds and sends what they caused, unless that hangs."""

@@ -13,7 +13,6 @@ from oslo_log import log
 from oslo_service import backend
 
 import moorage.conf
-from moorage.placement.policy import Policy
 from moorage.service import configuration
 from moorage.service.daemon import Daemon
 from moorage.service.monitoring import logs
@@ -74,7 +73,7 @@ class Service(service.ServiceBase):  # type: ignore[misc]
         """Reloads the weighers and log levels from the files. After an error, nothing changes."""
         try:
             conf = _read_configuration()
-            weighers = Policy(conf).weighers
+            steps = self._daemon.prepare_reload(conf)
             logs.set_up(conf, earlier=self._conf)
         except _SETUP_ERRORS as error:
             LOG.error("Nothing was reloaded: %s", error)
@@ -84,7 +83,8 @@ class Service(service.ServiceBase):  # type: ignore[misc]
             LOG.exception("Nothing was reloaded")
         else:
             self._conf = conf
-            self._daemon.weigh_with(weighers)
+            for step in steps:
+                step()
             LOG.info("Reloaded the weighers and the log levels; other options need a restart")
 
 

@@ -36,5 +36,5 @@ def test_an_awkward_password_matters_only_to_a_template_and_is_not_quoted(cloud)
     cloud.conf.set_override("connection", "mysql+pymysql://nova:se/cret@db/nova", "database")
     assert problems(cloud) == {}
     cloud.sql("api", "UPDATE cell_mappings SET database_connection = '{scheme}://{port}/cell'")
-    [words] = [words for subject, _, words in examine(cloud.conf) if subject == "databases"]
+    [words] = [words for subject, _, words in examine(cloud.conf) if subject == f"cell {CELL}"]
     assert words.startswith("A cell's URL cannot be filled in")

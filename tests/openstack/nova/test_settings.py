@@ -42,14 +42,15 @@ def test_a_value_may_name_an_option_that_only_nova_has(load, monkeypatch, text, 
 
 
 def test_a_value_that_leads_to_itself_is_refused(load):
-    with pytest.raises(InvalidConfiguration, match="connection: .* leads to itself"):
+    with pytest.raises(InvalidConfiguration, match=r"connection: .* leads to itself"):
         load("[DEFAULT]\na = $b\nb = $a\n[database]\nconnection = $a")
 
 
 def test_dropped_options_apply_only_to_own_requests(load):
     conf = load(
         "[filter_scheduler]\nram_weight_multiplier = 2\n[scheduler]\ndriver = chance\n"
-        "[DEFAULT]\nscheduler_default_filters = RamFilter,\n  CoreFilter\nscheduler_max_attempts = 7"
+        "[DEFAULT]\nscheduler_default_filters = RamFilter,\n  CoreFilter\n"
+        "scheduler_max_attempts = 7"
     )
     own, novas = Policy(conf), NovaScheduler(conf)
     assert names(own.enabled) == ["RamFilter", "CoreFilter"]

@@ -10,12 +10,11 @@ from urllib.parse import urlsplit
 import sqlalchemy as sa
 from oslo_config import cfg
 
-from moorage.db.engine import refuse_split_password
+from moorage.openstack.nova.engines import create_engine
 from moorage.records import Json
 from moorage_rpc.exceptions import CloudUnreachable, InvalidConfiguration
 
 _CELL_ZERO = "00000000-0000-0000-0000-000000000000"
-_TIMEOUT = 10  # seconds
 NODE_FIELDS = (
     *("host", "hypervisor_hostname", "vcpus", "vcpus_used", "memory_mb", "local_gb", "host_ip"),
     *("disk_available_least", "hypervisor_type", "hypervisor_version", "cpu_info"),
@@ -53,21 +52,8 @@ _SYSTEM_METADATA = _table("instance_system_metadata", "instance_uuid", "key", "v
 class NovaDatabase:
     """A read-only connection to one of Nova's databases."""
 
-    def __init__(self, name: str, url: str) -> None:
-        self.name = name
-        try:
-            refuse_split_password(sa.make_url(url), f"The database URL of {name}")
-            limits = {"connect_timeout": _TIMEOUT} if url.startswith(("mysql", "postgres")) else {}
-            limits |= {"read_timeout": _TIMEOUT} if url.startswith("mysql") else {}
-            self._engine = sa.create_engine(
-                url,
-                isolation_level="AUTOCOMMIT",
-                pool_recycle=600,
-                pool_pre_ping=True,
-                connect_args=limits,
-            )
-        except (sa.exc.ArgumentError, ValueError, ImportError):
-            raise InvalidConfiguration(f"The database URL of {name} cannot be used") from None
+    def __init__(self, name: str, url: str, options: Any) -> None:
+        self.name, self._engine = name, create_engine(name, url, options)
 
     @property
     def ignores_case(self) -> bool:
@@ -100,8 +86,8 @@ class ApiDatabase(NovaDatabase):
             raise InvalidConfiguration(
                 "[api_database] connection is not set; pass Nova's nova.conf"
             )
-        super().__init__("Nova's API", conf.api_database.connection)
-        self._base: str = conf.database.connection or ""
+        super().__init__("Nova's API", conf.api_database.connection, conf.api_database)
+        self._for_cells = conf.database
 
     def cells(self) -> list[CellMapping]:
         rows = self.rows("SELECT uuid, name, database_connection, disabled FROM cell_mappings")
@@ -113,8 +99,9 @@ class ApiDatabase(NovaDatabase):
 
     def open_cell(self, cell: CellMapping) -> "CellDatabase":
         """Prepares a cell's database. Its URL may be a template over [database] connection."""
-        url = _fill_template(cell.url, self._base) if "{" in cell.url else cell.url
-        return CellDatabase(f"the cell {cell.name}", url)
+        base = self._for_cells.connection or ""
+        url = _fill_template(cell.url, base) if "{" in cell.url else cell.url
+        return CellDatabase(f"the cell {cell.name}", url, self._for_cells)
 
     def aggregates(self) -> dict[str, Json]:
         """Returns each aggregate's `{name, hosts, metadata}`, by uuid."""

@@ -1,6 +1,7 @@
 """Connects to Nova's databases as the options of nova.conf say."""
 
 import os
+import ssl
 from typing import Any
 
 import sqlalchemy as sa
@@ -32,6 +33,14 @@ def create_engine(name: str, text: str, options: Any) -> sa.Engine:
         raise InvalidConfiguration(f"{subject} needs moorage's extra [{extra}]") from None
     except (sa.exc.ArgumentError, ValueError, TypeError):  # whose text may quote the password
         raise InvalidConfiguration(f"{subject} cannot be used") from None
+
+    @sa.event.listens_for(engine, "do_connect")
+    def connect(dialect: Any, record: Any, arguments: Any, named: Any) -> Any:
+        try:
+            return dialect.connect(*arguments, **named)
+        except (TypeError, ValueError, AttributeError, ssl.SSLError) as error:
+            raise InvalidConfiguration(f"{subject} has a parameter that fails: {error}") from None
+
     if engine.driver == "pymysql" and (wait := options.mysql_wsrep_sync_wait) is not None:
 
         @sa.event.listens_for(engine, "connect")

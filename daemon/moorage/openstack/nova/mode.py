@@ -5,6 +5,7 @@ import functools
 import threading
 import time
 import uuid
+from collections.abc import Callable
 
 import oslo_messaging
 from oslo_config import cfg
@@ -13,9 +14,11 @@ from oslo_log import log
 from moorage.components import Components
 from moorage.messaging import wire
 from moorage.openstack.mode import Additions, Mode
-from moorage.openstack.nova import doctor, endpoint, placement_api, scheduler
+from moorage.openstack.nova import doctor, endpoint, placement_api, scheduler, settings
 from moorage.openstack.nova.placement_api import PlacementApi
 from moorage.openstack.nova.shadow import Shadow
+from moorage.placement.policy import Policy
+from moorage_rpc.exceptions import CloudUnreachable
 from moorage_rpc.rabbit.broker import Broker
 from moorage_rpc.rabbit.settings import durable_queue
 from moorage_rpc.transport import get_rpc_transport
@@ -42,6 +45,8 @@ class NovaMode(Mode):
         self._has_hosts = False
 
     def attach(self, components: Components, additions: Additions) -> None:
+        for warning in settings.ignored(self._conf):
+            LOG.warning("%s", warning)
         self._store, self._additions = components.store, additions
         additions.threads |= {
             "Nova server": self.run,
@@ -53,8 +58,18 @@ class NovaMode(Mode):
             ("broker", self._cache_problem),
             ("placement", self._placement_problem),
         ]
-        additions.policies.append(self._scheduler.policy)
+        additions.reloads.append(self._prepare_reload)
         additions.serves_without_own_queue = True
+
+    def _prepare_reload(self, conf: cfg.ConfigOpts) -> Callable[[], None]:
+        weighers = Policy(settings.as_nova_reads(conf)).weighers
+
+        def apply() -> None:
+            self._scheduler.policy.weigh_with(weighers)
+            with contextlib.suppress(CloudUnreachable):  # the log and health already say so
+                self._scheduler.state.refresh(full=True)
+
+        return apply
 
     def _cache_problem(self) -> str | None:
         if self._has_hosts:

@@ -6,13 +6,12 @@ from typing import Any
 from oslo_config import cfg
 
 from moorage.conf.explicit import is_set
-from moorage.openstack.nova import placement_api
+from moorage.openstack.nova import placement_api, settings
 from moorage.openstack.nova.caches import Caches
 from moorage.openstack.nova.selection import Selection
 from moorage.openstack.nova.spec import NovaSpec
 from moorage.placement.policy import Policy
 from moorage.placement.scheduler import Scheduler
-from moorage_rpc.exceptions import InvalidConfiguration
 
 TOPIC = "scheduler"
 
@@ -35,11 +34,8 @@ class NovaScheduler:
     """Holds the cache, the policy and the Placement client, for serving and for shadow mode."""
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
-        if not conf.transport_url:
-            raise InvalidConfiguration("[nova_scheduler] needs Nova's transport_url")
-        if conf.scheduler.query_placement_for_routed_network_aggregates:
-            option = "[scheduler] query_placement_for_routed_network_aggregates"
-            raise InvalidConfiguration(f"{option} is not supported")
+        settings.refuse_unsupported(conf)
+        conf = settings.as_nova_reads(conf)
         self._conf, self._adapter = conf, placement_api.connect(conf)
         self.caches, self.policy = Caches(conf, self.api()), Policy(conf)
         self.state, self.providers = self.caches.hosts, self.caches.providers
