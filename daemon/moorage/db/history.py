@@ -51,6 +51,12 @@ def notes(connection: sa.Connection, kind: str, subject: str) -> list[Json]:
     return [msgspec.json.decode(text) for text in connection.scalars(query)]
 
 
+def has_row(connection: sa.Connection, row: Json) -> bool:
+    """Says whether a row that `Transaction.note` made has been committed."""
+    query = sa.select(_history.subject, _history.record).where(_history.sequence == row["sequence"])
+    return connection.execute(query).first() == (row["subject"], row["record"])
+
+
 def prune(connection: sa.Connection, tx: Transaction) -> None:
     """Deletes old replies, decisions and journal rows. One call does a bounded amount of work."""
     newest = sa.select(_history.sequence).order_by(_history.sequence.desc())

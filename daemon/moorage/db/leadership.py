@@ -3,7 +3,7 @@
 import contextlib
 import secrets
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from moorage.db import tables
 from moorage.db.store import Store
@@ -34,6 +34,7 @@ class DaemonRecord(Record, frozen=True):
     settled_at: float = 0.0  # it has committed every message that the broker gave it before this
     probes: tuple[int, ...] = ()  # the last few that it has applied
     round_trip: float = 0.0  # to the database, in seconds
+    troubles: tuple[tuple[str, str], ...] = ()  # what only this daemon knows of, and why
 
 
 class Membership:
@@ -47,6 +48,7 @@ class Membership:
         self.peer_lost_at: float | None = None  # when a daemon that has since gone was last seen
         self.records.observe(self._note_loss)
         self._round_trip, self._slow_since = 0.0, float("inf")
+        self.trouble_sources: list[Callable[[], Iterator[tuple[str, str]]]] = []
 
     @property
     def group(self) -> int | None:
@@ -102,7 +104,8 @@ class Membership:
         tx.after_commit(remember)
         fields = {"listening_since": since, "settled_at": max(settled_at, since or 0)}
         fields["round_trip"] = self._round_trip
-        return tx.update(self.records, me, seen_at=tx.now, probes=(), **fields)
+        troubles = tuple(each for source in self.trouble_sources for each in source())
+        return tx.update(self.records, me, seen_at=tx.now, probes=(), troubles=troubles, **fields)
 
     def renew(
         self, tx: Transaction, session: object, may_lead: bool = True, settled_at: float = 0.0

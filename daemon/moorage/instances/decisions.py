@@ -9,6 +9,7 @@ from moorage.records import Json
 from moorage_rpc.exceptions import DecisionNotFound
 
 EVENT = "scheduler.select_destinations"
+KIND = "instance"  # of the notes in the history
 
 
 def record_refusal(tx: Transaction, uuids: Sequence[str], why: Json) -> None:
@@ -18,12 +19,12 @@ def record_refusal(tx: Transaction, uuids: Sequence[str], why: Json) -> None:
         cause = {"reason": why["reason"], "filter": why.get("filter")}
         tx.notify(f"{EVENT}.error", {"instance_uuids": uuids, **cause})
         for uuid in uuids:
-            tx.note("instance", uuid, why)
+            tx.note(KIND, uuid, why)
 
     tx.even_if_refused(record)
 
 
 def about(store: Store, uuid: str) -> list[Json]:
-    if notes := history.notes(store.database.connection, "instance", uuid):
+    if notes := history.notes(store.database.connection, KIND, uuid):
         return notes
     raise DecisionNotFound(f"None of the last {history.DECISIONS_KEPT:,} decisions is about {uuid}")

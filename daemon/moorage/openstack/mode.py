@@ -28,13 +28,19 @@ class Additions:
     # By name, the work that only the leader runs, and the work that every daemon runs.
     duties: dict[str, Callable[[Term], None]] = dataclasses.field(default_factory=dict)
     threads: dict[str, Callable[[threading.Event], None]] = dataclasses.field(default_factory=dict)
+    # Threads that need neither moorage's database nor its queue, and so run even without them.
+    standalone: dict[str, Callable[[threading.Event], None]] = dataclasses.field(
+        default_factory=dict
+    )
+    # Functions that give rows for `moorage status`: what is stuck in this daemon, and why.
+    troubles: list[Callable[[], Iterator[tuple[str, str]]]] = dataclasses.field(
+        default_factory=list
+    )
     # The names of the periodic checks that health expects of the leader.
     checks: list[str] = dataclasses.field(default_factory=list)
     # Parts of the health report, each with a function that returns its problem or None.
     health: list[tuple[str, Callable[[], str | None]]] = dataclasses.field(default_factory=list)
     reloads: list[Reload] = dataclasses.field(default_factory=list)
-    # Whether some requests can be served while another database's daemon holds moorage's queue.
-    serves_without_own_queue: bool = False
     # The daemon sets this. It takes a request's method, its verdict and its seconds.
     count_request: Callable[[str, str, float], None] = lambda *_: None
 

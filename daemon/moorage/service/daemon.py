@@ -62,6 +62,7 @@ class Daemon:
         self._additions = additions = modes.attach(enabled_modes, components)
         topology = additions.topology
         membership = Membership(self.store, f"{conf.host}.{uuid.uuid4().hex[:8]}", conf.host)
+        membership.trouble_sources = additions.troubles
         components.reports.has_peers = lambda: len(membership.records.all()) > 1
         methods = endpoints.methods(components, membership)
         self._dispatcher = dispatcher = Dispatcher(self.store, methods, additions.apis)
@@ -100,30 +101,61 @@ class Daemon:
         self._stop_serving, self._stop_leading = threading.Event(), threading.Event()
         self._serving: list[threading.Thread] = []
         self._leading: threading.Thread | None = None
+        self._standalone: list[threading.Thread] = []
+        self._awaits_database = False
 
     def prepare_database(self) -> None:
-        """Checks the database, and waits while its server is down. A wrong schema raises."""
+        """Checks the database, and waits while its server is down. A wrong schema raises.
+
+        A daemon with standalone threads does not wait: it starts them, and the rest later.
+        """
         if self._http:  # first, so that a health check is answered during the wait
             self._http.start()
-        if self.store.database.is_shared:
-            self._await_schema()
-        else:
+        if not self.store.database.is_shared:
             self._locks.enter_context(engine.lock_file(Path(self._engine.url.database or "")))
+        while not self._stop_serving.is_set():
+            try:
+                return self._check_database()
+            except schema.Unreachable as error:
+                if self._additions.standalone:
+                    LOG.warning("%s; starting without it", error)
+                    self._awaits_database = True
+                    break
+                if not self.store.database.is_shared:
+                    raise
+                LOG.warning("%s; waiting", error)
+                self._stop_serving.wait(2)
+        return None
+
+    def _check_database(self) -> None:
+        if self.store.database.is_shared:
+            with schema.connect(self.store.database.engine) as connection:
+                schema.check(connection)
+        else:
             schema.sync(self._engine)
         with contextlib.suppress(DatabaseUnavailable), self.store.reading():
             modes.check_database(self._components)
 
-    def _await_schema(self) -> None:
-        while not self._stop_serving.is_set():
-            try:
-                with schema.connect(self.store.database.engine) as connection:
-                    schema.check(connection)
-                return
-            except schema.Unreachable as error:
-                LOG.warning("%s; waiting", error)
-                self._stop_serving.wait(2)
-
     def start(self) -> None:
+        stop, standalone = self._stop_serving, dict(self._additions.standalone)
+        if self._awaits_database:
+            standalone["wait for the database"] = self._start_with_database
+        self._standalone = [_start(name, work, stop) for name, work in standalone.items()]
+        if not self._awaits_database:
+            self._start_own_work()
+
+    def _start_with_database(self, stop: threading.Event) -> None:
+        while not stop.wait(2):
+            try:
+                self._check_database()
+            except InvalidConfiguration as error:  # even a wrong schema must not stop Nova now
+                LOG.warning("%s; waiting", error)
+            else:
+                LOG.info("The database can be used now")
+                self._start_own_work()
+                return
+
+    def _start_own_work(self) -> None:
         with contextlib.suppress(DatabaseUnavailable), self.store.reading():
             gc.freeze()  # what has just been loaded will stay, so no collection need visit it
         if self._hub:
@@ -138,11 +170,13 @@ class Daemon:
 
     def wait_until_serving(self) -> None:
         """Waits until it consumes. Raises if a daemon of another database holds the queue."""
+        began_at = time.monotonic()
         while self._source.session is None and not self._stop_serving.wait(0.05):
             since = self._source.excluded_since
-            if since and time.monotonic() - since > _EXCLUDED_SECONDS:
-                if self._additions.serves_without_own_queue:
+            if self._additions.standalone:  # health tells what is missing
+                if self._awaits_database or time.monotonic() - began_at > _EXCLUDED_SECONDS:
                     return
+            elif since and time.monotonic() - since > _EXCLUDED_SECONDS:
                 # If it went on waiting, it would take over when the other daemon restarts.
                 raise InvalidConfiguration(str(OtherDatabase()))
 
@@ -161,6 +195,8 @@ class Daemon:
 
     def _stop_in_order(self) -> None:
         self._stop_serving.set()
+        for each in self._standalone:  # first, since one of them may still start the others
+            each.join()
         for each in self._serving:
             each.join()
         self._stop_leading.set()

@@ -11,6 +11,7 @@ from oslo_messaging._drivers.common import serialize_remote_exception
 
 from moorage.db import history
 from moorage.openstack.nova.endpoint import SchedulerEndpoint
+from moorage.openstack.nova.recorder import Recorder
 from moorage.openstack.nova.scheduler import NovaScheduler
 from tests.harness import configuration
 from tests.openstack.nova.captures import CELL, DATA, NODES, ZONE_AGGREGATE
@@ -62,7 +63,8 @@ class NovaCloud:
             self.provider(host).aggregates.add(ZONE_AGGREGATE)
         self.conf = self._configuration()
         self.scheduler = NovaScheduler(self.conf)
-        self.endpoint = SchedulerEndpoint(self.scheduler, app.store)
+        self.recorder = Recorder(app.store)
+        self.endpoint = SchedulerEndpoint(self.scheduler, self.recorder)
         self.refresh()
 
     def _configuration(self):
@@ -142,5 +144,6 @@ class NovaCloud:
         return [[each[DATA]["service_host"] for each in found] for found in self.send(message)]
 
     def decisions(self, uuid):
+        self.recorder.backlog.flush()
         with self.app.store.reading():
             return history.notes(self.app.database.connection, "instance", uuid)

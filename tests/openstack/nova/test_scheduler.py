@@ -111,11 +111,6 @@ def test_a_tenant_gets_novas_plain_text_and_the_operator_the_cause(
     assert placement.held == {}
 
 
-def test_a_decision_that_cannot_be_recorded_still_gives_its_host(cloud, monkeypatch):
-    monkeypatch.setattr(cloud.app.store, "writing", fail)
-    assert cloud.hosts(boot())[0][0] == "compute-1"
-
-
 def versioned(version):
     message = boot()
     message["args"]["spec_obj"]["nova_object.version"] = version
@@ -307,7 +302,7 @@ def test_no_secret_reaches_a_log_a_decision_or_a_notification(cloud, placement, 
         cloud.send(message)
 
     decisions, sent = cloud.decisions(*message["args"]["instance_uuids"]), cloud.app.sent()
-    assert len(decisions) == len(sent) == 3
+    assert (len(decisions), len(sent)) == (3, 2)
     assert "refused" in caplog.text
     written = repr([reply, failed.value, malformed.value, decisions, sent, caplog.text])
     assert [secret for secret in secrets if secret in written] == []

@@ -10,7 +10,7 @@ HUGE = boot(flavor={"vcpus": 1000})
 CASES = {  # the request, Nova's choice, and words from the difference
     "the same host": (boot(), "compute-1", None),
     "a host of equal weight": (boot(), "compute-2", None),
-    "a lighter host": (boot(), "compute-3", "below its choice"),
+    "a lighter host": (boot(), "compute-3", "below its choice; RAMWeigher accounts"),
     "a host that was filtered out": (boot(availability_zone="az1"), "compute-3", "not among"),
     "both refuse": (HUGE, None, None),
     "only moorage refuses": (
@@ -34,7 +34,7 @@ def test_the_shadow_compares_and_claims_nothing(cloud, placement, clock, name):
     message, novas, words = CASES[name]
     cloud.sql(CELL, "UPDATE compute_nodes SET free_ram_mb = 8192 WHERE host = 'compute-2'")
     cloud.refresh()
-    watcher = shadow.Shadow(cloud.scheduler, cloud.app.store)
+    watcher = shadow.Shadow(cloud.scheduler, cloud.recorder, counts := agreement.Counts())
     watcher.add_request(message["args"], "req-1")
     if novas:
         placement.held["vm"] = {NODES[novas]: {"resources": {"VCPU": 1}}}
@@ -42,6 +42,9 @@ def test_the_shadow_compares_and_claims_nothing(cloud, placement, clock, name):
         clock.now += 60
         watcher.compare_next()
 
+    [decision] = cloud.decisions("vm")
+    assert (decision["shadow"], decision["nova"], decision["operation"]) == (True, novas, "boot")
+    assert (counts.agreed, counts.differed) == ((0, 1) if words else (1, 0))
     with cloud.app.store.reading():
         report = agreement.report(cloud.app.store)
     assert (report["compared"], report["agreement"]) == (1, 0 if words else 1)

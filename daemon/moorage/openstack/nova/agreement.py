@@ -1,10 +1,20 @@
 """Reports how often shadow mode has agreed with Nova."""
 
+import dataclasses
+
 from moorage.db import history
 from moorage.db.store import Store
 from moorage.records import Json
 
 KIND = "shadow"
+
+
+@dataclasses.dataclass
+class Counts:
+    """The instances that this daemon has compared since it started."""
+
+    agreed: int = 0
+    differed: int = 0
 
 
 def report(store: Store) -> Json:

@@ -7,13 +7,12 @@ from typing import Any, cast
 import oslo_messaging
 from oslo_log import log
 
-from moorage.db.store import DatabaseUnavailable, Store, retried_on_conflict
-from moorage.instances.decisions import EVENT
 from moorage.openstack.nova import objects
 from moorage.openstack.nova.offers import PLACEMENT
 from moorage.openstack.nova.ranking import FilteredOut
+from moorage.openstack.nova.recorder import Recorder, facts_of
 from moorage.openstack.nova.scheduler import TOPIC, NovaScheduler
-from moorage.openstack.nova.spec import read_spec
+from moorage.openstack.nova.spec import NovaSpec, parse_spec, refuse_if_unsupported
 from moorage.records import Json
 from moorage_rpc.exceptions import InvalidRequest, MoorageError
 from moorage_rpc.text import mask_urls
@@ -29,10 +28,10 @@ class SchedulerEndpoint:
     def __init__(
         self,
         scheduler: NovaScheduler,
-        store: Store,
+        recorder: Recorder,
         on_answer: Callable[[str, float], None] = lambda outcome, seconds: None,
     ) -> None:
-        self._scheduler, self._state, self._store = scheduler, scheduler.state, store
+        self._scheduler, self._state, self._recorder = scheduler, scheduler.state, recorder
         self._on_answer = on_answer
 
     def select_destinations(
@@ -44,23 +43,25 @@ class SchedulerEndpoint:
         return_alternates: bool = False,
         **older_arguments: Any,
     ) -> list[list[Json]]:
-        request_id = context.get("global_request_id") or context.get("request_id")
+        ids = context.get("request_id"), context.get("global_request_id")
         uuids, began = instance_uuids or [], time.monotonic()
+        spec: NovaSpec | None = None
         try:
             if not (return_objects and uuids):
                 raise InvalidRequest("moorage serves select_destinations as of scheduler RPC 4.5")
-            selection = self._scheduler.selection(
-                read_spec(spec_obj), request_id, context.get("user_id")
-            )
+            refuse_if_unsupported(spec := parse_spec(spec_obj))
+            selection = self._scheduler.selection(spec, ids[1] or ids[0], context.get("user_id"))
             alternates = self._scheduler.policy.max_attempts - 1 if return_alternates else 0
             answer = selection.claim(uuids, alternates)
         except Exception as error:
-            self._record_refusal(request_id, uuids, error)
+            self._note_refusal([*map(str, uuids)], facts_of(spec, *ids), error)
             self._on_answer("NoValidHost", time.monotonic() - began)
             raise _for_tenants(error) from None
-        places = [{"host": c.node.host, "nodename": c.node.nodename} for c in selection.choices]
-        notes = {choice.instance_uuid: choice.why for choice in selection.choices}
-        self._record(request_id, "end", {"destinations": places}, notes)
+        facts = facts_of(spec, *ids)
+        for choice in selection.choices:
+            self._recorder.note_decision(choice.instance_uuid, facts, choice.why)
+        places = [f"{each.instance_uuid} on {each.node.host}" for each in selection.choices]
+        LOG.info("%s Placed %s", ids[0], _described(places, facts))
         self._on_answer("ok", time.monotonic() - began)
         return answer
 
@@ -79,35 +80,24 @@ class SchedulerEndpoint:
     def delete_instance_info(self, context: Json, host_name: str, instance_uuid: str) -> None:
         self._scheduler.note_deletion(host_name)
 
-    def _record_refusal(self, request_id: str | None, uuids: list[str], error: Exception) -> None:
+    def _note_refusal(self, uuids: list[str], facts: Json, error: Exception) -> None:
+        servers = _described(uuids, facts)
         if isinstance(error, MoorageError):
-            LOG.warning("%s select_destinations refused: %s", request_id, error)
+            LOG.warning("%s Refused %s: %s", facts["request_id"], servers, error)
             reason = str(error)
         else:
-            LOG.error("%s select_destinations failed", request_id, exc_info=error)
+            LOG.error("%s Failed to place %s", facts["request_id"], servers, exc_info=error)
             reason = mask_urls(f"moorage failed with {type(error).__name__}: {error}")
-        last_filter = error.last_filter if isinstance(error, FilteredOut) else None
-        why = {"reason": reason, "filter": last_filter}
-        self._record(request_id, "error", why, {str(uuid): why for uuid in uuids})
+        why: Json = {"reason": reason, "filter": None}
+        if isinstance(error, FilteredOut):
+            why |= {"filter": error.last_filter, "filters": list(error.steps)}
+        self._recorder.note_refusal(uuids, facts, why)
 
-    def _record(
-        self, request_id: str | None, outcome: str, payload: Json, notes: dict[str, Json]
-    ) -> None:
-        @retried_on_conflict
-        def write() -> None:
-            with self._store.writing() as tx:
-                tx.request_id = request_id
-                tx.notify(f"{EVENT}.{outcome}", {"instance_uuids": list(notes), **payload})
-                for uuid, why in notes.items():
-                    tx.note("instance", uuid, why)
 
-        # Placement already has the claim, so a failure of moorage's database must not stop a boot.
-        try:
-            write()
-        except DatabaseUnavailable as error:
-            LOG.warning("%s The decision is not recorded: %s", request_id, error)
-        except Exception:
-            LOG.exception("%s The decision is not recorded", request_id)
+def _described(servers: list[str], facts: Json) -> str:
+    """Lists the servers for the log, with what is known of their request."""
+    details = " ({operation}, flavor {flavor}, project {project_id})" if "flavor" in facts else ""
+    return (", ".join(servers) or "a request") + details.format(**facts)
 
 
 def _for_tenants(error: Exception) -> Exception:

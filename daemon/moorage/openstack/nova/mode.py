@@ -15,7 +15,9 @@ from moorage.components import Components
 from moorage.messaging import wire
 from moorage.openstack.mode import Additions, Mode
 from moorage.openstack.nova import doctor, endpoint, placement_api, scheduler, settings
+from moorage.openstack.nova.agreement import Counts
 from moorage.openstack.nova.placement_api import PlacementApi
+from moorage.openstack.nova.recorder import Recorder
 from moorage.openstack.nova.shadow import Shadow
 from moorage.placement.policy import Policy
 from moorage_rpc.exceptions import CloudUnreachable
@@ -43,12 +45,15 @@ class NovaMode(Mode):
         self._placement = PlacementApi(placement_api.connect(conf))
         self._placement_answered_at = float("-inf")
         self._has_hosts = False
+        self.agreement = Counts()
 
     def attach(self, components: Components, additions: Additions) -> None:
         for warning in settings.ignored(self._conf):
             LOG.warning("%s", warning)
-        self._store, self._additions = components.store, additions
-        additions.threads |= {
+        self._recorder, self._additions = Recorder(components.store), additions
+        additions.threads["recorder"] = self._recorder.run
+        additions.troubles.append(self._recorder.backlog.troubles)
+        additions.standalone |= {
             "Nova server": self.run,
             "Nova cache": self._scheduler.poll_hosts,
             "Placement cache": self._scheduler.poll_providers,
@@ -59,7 +64,6 @@ class NovaMode(Mode):
             ("placement", self._placement_problem),
         ]
         additions.reloads.append(self._prepare_reload)
-        additions.serves_without_own_queue = True
 
     def _prepare_reload(self, conf: cfg.ConfigOpts) -> Callable[[], None]:
         weighers = Policy(settings.as_nova_reads(conf)).weighers
@@ -95,6 +99,7 @@ class NovaMode(Mode):
             self._shadow(stop)
         else:
             self._serve(stop)
+        self._recorder.finish()
 
     def _await_providers(self, stop: threading.Event) -> None:
         """Waits briefly for the cache of Placement. Without it, requests are slow."""
@@ -110,7 +115,7 @@ class NovaMode(Mode):
         target = oslo_messaging.Target(self._exchange, scheduler.TOPIC, server=self._conf.host)
         count = functools.partial(self._additions.count_request, "nova")
         endpoints = [
-            endpoint.SchedulerEndpoint(self._scheduler, self._store, count),
+            endpoint.SchedulerEndpoint(self._scheduler, self._recorder, count),
             endpoint.BaseEndpoint(),
         ]
         server = oslo_messaging.get_rpc_server(transport, target, endpoints, "threading")
@@ -122,7 +127,7 @@ class NovaMode(Mode):
         transport.cleanup()
 
     def _shadow(self, stop: threading.Event) -> None:
-        shadow = Shadow(self._scheduler, self._store)
+        shadow = Shadow(self._scheduler, self._recorder, self.agreement)
         with contextlib.closing(Broker(self._conf, self._conf.transport_url).connect()) as link:
             channel, seen = link.channel, list[wire.Incoming]()
             # While a classic queue's node is down, the broker refuses whatever is routed to it.

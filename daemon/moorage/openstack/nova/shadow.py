@@ -5,13 +5,17 @@ import dataclasses
 import time
 from collections.abc import Sequence
 
-from moorage.db.store import Store
-from moorage.openstack.nova.agreement import KIND
+from oslo_log import log
+
+from moorage.openstack.nova.agreement import KIND, Counts
 from moorage.openstack.nova.ranking import Choice
+from moorage.openstack.nova.recorder import Recorder, facts_of
 from moorage.openstack.nova.scheduler import NovaScheduler
-from moorage.openstack.nova.spec import read_spec
+from moorage.openstack.nova.spec import NovaSpec, parse_spec, refuse_if_unsupported
 from moorage.records import Json
 from moorage_rpc.exceptions import MoorageError
+
+LOG = log.getLogger(__name__)
 
 _CHECK_AFTER_SECONDS = (0.5, 1.5, 4.0, 10.0, 30.0)
 _EQUAL_WITHIN = 1e-6
@@ -22,7 +26,7 @@ class _Pending:
     """An instance for which Nova's own choice has not appeared in Placement yet."""
 
     uuid: str
-    request_id: str | None
+    facts: Json  # about its request
     choice: Choice | None
     refusal: str | None
     source: str | None  # the host that it is leaving, if it moves
@@ -33,8 +37,8 @@ class _Pending:
 class Shadow:
     """Decides each request in a dry run, and later compares the result with Nova's claim."""
 
-    def __init__(self, scheduler: NovaScheduler, store: Store) -> None:
-        self._scheduler, self._store = scheduler, store
+    def __init__(self, scheduler: NovaScheduler, recorder: Recorder, counts: Counts) -> None:
+        self._scheduler, self._recorder, self._counts = scheduler, recorder, counts
         self._pending: list[_Pending] = []
 
     def add_request(self, arguments: Json, request_id: str | None) -> None:
@@ -42,19 +46,22 @@ class Shadow:
         state.refresh()  # Nova reads its hosts anew for each request
         choices: Sequence[Choice | None] = [None] * len(uuids)
         refusal, sources = None, self._hosts_of(uuids)
+        spec: NovaSpec | None = None
         try:
-            spec = read_spec(arguments.get("spec_obj"))
+            spec = parse_spec(arguments.get("spec_obj"))
             if spec.is_rebuild:
                 return  # it leaves no trace in Placement to compare with
+            refuse_if_unsupported(spec)
             selection = self._scheduler.selection(spec, request_id)
             selection.dry_run(uuids)
             choices = selection.choices
         except MoorageError as error:
             refusal = str(error)
+        facts = facts_of(spec, request_id)
         for number, (uuid, choice) in enumerate(zip(uuids, choices, strict=True), 1):
             times = [time.monotonic() + seconds for seconds in _CHECK_AFTER_SECONDS]
             source, later = sources.get(uuid), uuids[number:]
-            self._pending.append(_Pending(uuid, request_id, choice, refusal, source, times, later))
+            self._pending.append(_Pending(uuid, facts, choice, refusal, source, times, later))
 
     def _hosts_of(self, uuids: list[str]) -> dict[str, str]:
         found: dict[str, str] = {}
@@ -92,15 +99,20 @@ class Shadow:
             # From here on the two were deciding on different clouds, even after a mere tie.
             self._pending = [each for each in self._pending if each.uuid not in case.later]
         why = case.choice.why if case.choice else {"reason": case.refusal}
-        with self._store.writing(must_win=True) as tx:
-            tx.request_id = case.request_id
-            tx.note(KIND, KIND, {"instance_uuid": case.uuid, **compared})
-            tx.note("instance", case.uuid, why)
+        mark = {"shadow": True, "nova": compared["nova"]}
+        self._recorder.note(KIND, KIND, case.facts | {"instance_uuid": case.uuid} | compared)
+        self._recorder.note_decision(case.uuid, case.facts, why | mark)
+        if difference := compared["difference"]:
+            self._counts.differed += 1
+            LOG.info("%s Differs on %s: %s", case.facts["request_id"], case.uuid, difference)
+        else:
+            self._counts.agreed += 1
 
 
 def _compared(case: _Pending, novas: tuple[str, str] | None) -> Json:
     ours = case.choice
     hosts = {"nova": novas[1] if novas else None, "moorage": ours.node.host if ours else None}
+    weigher = None
     if ours is None:
         difference = novas and f"moorage refuses: {case.refusal}"
     elif novas is None:
@@ -108,8 +120,14 @@ def _compared(case: _Pending, novas: tuple[str, str] | None) -> Json:
     elif (shares := ours.rivals and ours.rivals.shares_of(novas[0])) is None:
         count = ours.why["candidates"]
         difference = f"{novas[1]} is not among moorage's {count} candidates"
-    elif abs((weight := sum(shares.values())) - ours.why["weight"]) > _EQUAL_WITHIN:
-        difference = f"moorage weighs {novas[1]} {ours.why['weight'] - weight:.6f} below its choice"
+    elif abs(gap := ours.why["weight"] - sum(shares.values())) > _EQUAL_WITHIN:
+        # With `host_subset_size`, moorage's own choice may be the lighter one.
+        leads = {name: ours.why["weighers"].get(name, 0) - share for name, share in shares.items()}
+        weigher = max(leads, key=lambda name: leads[name] * gap)
+        difference = (
+            f"moorage weighs {novas[1]} {abs(gap):.6f} {'below' if gap > 0 else 'above'} its "
+            f"choice; {weigher} accounts for {abs(leads[weigher]):.6f}"
+        )
     else:
         difference = None
-    return hosts | {"difference": difference}
+    return hosts | {"difference": difference, "weigher": weigher}

@@ -156,8 +156,15 @@ class NovaSpec(Record, frozen=True):
         )
 
 
+def parse_spec(primitive: Any) -> NovaSpec:
+    return parse(objects.unwrapped(primitive), NovaSpec, "spec_obj")
+
+
+def refuse_if_unsupported(spec: NovaSpec) -> None:
+    refuse_unsupported(spec.request([spec.instance_uuid]))
+
+
 def read_spec(primitive: Any) -> NovaSpec:
     """Parses Nova's request, and raises `InvalidRequest` for what moorage cannot honour."""
-    spec = parse(objects.unwrapped(primitive), NovaSpec, "spec_obj")
-    refuse_unsupported(spec.request([spec.instance_uuid]))
+    refuse_if_unsupported(spec := parse_spec(primitive))
     return spec

@@ -52,6 +52,9 @@ def _stuck(components: Components, membership: Membership) -> Iterator[tuple[str
     now = components.store.now
     if not membership.leader():
         yield "queues and failover", "no daemon leads"
+    for daemon in membership.records.all():
+        for what, why in daemon.troubles:
+            yield f"{what}, on {daemon.host}", why
     for proof in components.agents.proofs.all():
         doubt = components.agents.obstacle(proof) or proof.doubt
         if (age := now - proof.checked_at) > _STUCK_SECONDS + proof.interval:
