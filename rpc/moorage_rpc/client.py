@@ -192,8 +192,19 @@ class Client:
     def list_decisions(self, instance_uuid: str) -> list[results.Decision]:
         return list(self.call("list_decisions", instance_uuid=instance_uuid))
 
-    def report_shadow(self) -> Json:
-        return dict(self.call("report_shadow"))
+    def find_decisions(
+        self,
+        instance_uuids: list[str] | None = None,
+        request_id: str | None = None,
+        only_refusals: bool = False,
+        since: float = 0,
+        limit: int = 1000,
+    ) -> list[results.Decision]:
+        which = {"instance_uuids": instance_uuids, "request_id": request_id, "since": since}
+        return list(self.call("find_decisions", **which, only_refusals=only_refusals, limit=limit))
+
+    def report_shadow(self, since: float = 0) -> Json:
+        return dict(self.call("report_shadow", since=since))
 
     # Instances and their moves
 

@@ -124,6 +124,14 @@ Decision = TypedDict(
         "weighers": NotRequired[dict[str, float]],
         "reason": NotRequired[str],
         "filter": NotRequired[str | None],
+        "instance_uuid": NotRequired[str],  # from `find_decisions`
+        # The rest is only about Nova's requests.
+        "global_request_id": NotRequired[str],
+        "operation": NotRequired[str],  # boot, move or rebuild
+        "flavor": NotRequired[str | None],
+        "project_id": NotRequired[str | None],
+        "shadow": NotRequired[bool],
+        "nova": NotRequired[str | None],  # the host that nova-scheduler chose, beside a shadow
     },
 )
 

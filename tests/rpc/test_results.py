@@ -36,6 +36,7 @@ CALLS = {
     "count_capacity": [request()],
     "report_capacity": [{"flavors": [SIZE], "hosts_lost": 1}],
     "list_decisions": [{"instance_uuid": name} for name in ("full", "moving", "refused")],
+    "find_decisions": [{}],
     "list_instances": [{}],
     "show_instance": INSTANCES,
     "move_instance": [{"instance_uuid": "full", "flavor": {"vcpus": 2}}],
@@ -75,8 +76,8 @@ def test_a_result_has_the_keys_and_types_that_are_declared(client, method):
 
 
 def test_every_optional_key_of_a_decision_occurs(client):
-    decisions = [d for each in CALLS["list_decisions"] for d in client.list_decisions(**each)]
-    assert set().union(*decisions) == set(results.Decision.__annotations__)
+    only_novas = {"global_request_id", "operation", "flavor", "project_id", "shadow", "nova"}
+    assert only_novas.union(*client.find_decisions()) == set(results.Decision.__annotations__)
 
 
 def test_every_typed_method_is_checked():

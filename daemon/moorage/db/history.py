@@ -1,7 +1,7 @@
 """Reads and prunes the rows that are kept only for a while: replies, decisions and the journal."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -16,6 +16,7 @@ REPLY_SECONDS = 24 * 3600
 DECISIONS_KEPT = 50_000
 JOURNAL_KEPT = 20_000
 _PRUNED_AT_ONCE = 20_000
+_PAGE = 1000
 
 _replies, _history = tables.replies.c, tables.history.c
 _DELETE_THROUGH = [
@@ -49,6 +50,20 @@ def notes(connection: sa.Connection, kind: str, subject: str) -> list[Json]:
         .order_by(_history.sequence)
     )
     return [msgspec.json.decode(text) for text in connection.scalars(query)]
+
+
+def newest_notes(
+    connection: sa.Connection, kind: str, subjects: Collection[str] | None, texts: Iterable[str]
+) -> Iterator[tuple[str, Json]]:
+    """Yields subjects with their notes, newest first. A note's JSON must have all the texts."""
+    query = sa.select(_history.sequence, _history.subject, _history.record).where(
+        _history.kind == kind, *(_history.record.contains(t, autoescape=True) for t in texts)
+    )
+    query = query if subjects is None else query.where(_history.subject.in_(subjects))
+    page = query = query.order_by(_history.sequence.desc()).limit(_PAGE)
+    while rows := connection.execute(page).all():
+        yield from ((row.subject, msgspec.json.decode(row.record)) for row in rows)
+        page = query.where(_history.sequence < rows[-1].sequence)
 
 
 def has_row(connection: sa.Connection, row: Json) -> bool:

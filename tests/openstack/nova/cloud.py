@@ -28,13 +28,15 @@ CREATE TABLE aggregate_metadata (aggregate_id, key, value);
 CREATE TABLE instance_groups (id, uuid, name);
 CREATE TABLE instance_group_policy (group_id, policy, rules);
 CREATE TABLE instance_group_member (group_id, instance_uuid);
+CREATE TABLE build_requests (instance_uuid, instance);
 CREATE TABLE flavors (id, name);
 CREATE TABLE flavor_extra_specs (flavor_id, key, value);
 """
 _CELL = f"""
-CREATE TABLE instances ({_ROW}, uuid, host, node);
+CREATE TABLE instances ({_ROW}, uuid, display_name, host, node);
 CREATE TABLE services ({_ROW}, host, binary DEFAULT 'nova-compute', disabled DEFAULT 0,
     forced_down DEFAULT 0, last_seen_up, version DEFAULT 74, disabled_reason);
+CREATE TABLE instance_actions (instance_uuid, request_id, action);
 CREATE TABLE instance_system_metadata (instance_uuid, key, value, deleted DEFAULT 0);
 CREATE TABLE compute_nodes ({_ROW}, uuid, host, hypervisor_hostname, vcpus DEFAULT 8,
     vcpus_used DEFAULT 0, memory_mb DEFAULT 8192, free_ram_mb, local_gb DEFAULT 100,

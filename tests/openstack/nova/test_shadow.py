@@ -46,7 +46,7 @@ def test_the_shadow_compares_and_claims_nothing(cloud, placement, clock, name):
     assert (decision["shadow"], decision["nova"], decision["operation"]) == (True, novas, "boot")
     assert (counts.agreed, counts.differed) == ((0, 1) if words else (1, 0))
     with cloud.app.store.reading():
-        report = agreement.report(cloud.app.store)
+        report = agreement.report(cloud.app.database.connection)
     assert (report["compared"], report["agreement"]) == (1, 0 if words else 1)
     assert all(words in each["difference"] for each in report["differences"])
     assert {method for method, *_ in placement.calls} == {"GET"}

@@ -1,11 +1,9 @@
 """Commands for failover and maintenance."""
 
-import argparse
-import re
 import time
 from typing import Any
 
-from moorage.cli import output
+from moorage.cli import output, times
 from moorage.cli.command import Commands, Session, arg
 from moorage.cli.commands.routers import HOST
 from moorage_rpc.exceptions import InvalidRequest
@@ -15,7 +13,6 @@ commands = Commands()
 _RATE = arg("--rate", type=float, help="At most this many routers a second.")
 _DRY_RUN = arg("--dry-run", action="store_true", help="Only show the moves.")
 _WAIT = arg("--wait", action="store_true", help="Show the progress, and return at the end.")
-_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 _show_moves = output.table("router_id", "from", "to")
 
@@ -85,18 +82,12 @@ def router_rebalance(session: Session, rate: float | None, dry_run: bool, wait: 
     return moves
 
 
-def _duration(text: str) -> float:
-    if not re.fullmatch(r"(\d+(\.\d+)?[smhd])*(\d+(\.\d+)?[smhd]?)", text):
-        raise argparse.ArgumentTypeError(f"{text} is not a time such as 90s, 30m or 1h30m")
-    return sum(float(count) * _UNITS[unit] for count, unit in re.findall(r"([\d.]+)(\w?)", text))
-
-
 @commands.add(
     "failover pause",
     arg(
         "--for",
         dest="seconds",
-        type=_duration,
+        type=times.duration,
         metavar="TIME",
         help="Such as 30m. Default: until resumed.",
     ),

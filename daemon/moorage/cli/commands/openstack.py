@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from moorage.cli import output
+from moorage.cli import output, times
 from moorage.cli.command import Commands, Session, arg
 from moorage_rpc import private_files
 from moorage_rpc.text import mask_urls
@@ -54,9 +54,14 @@ def _show_report(report: dict[str, Any]) -> None:
     print("moorage agrees with Nova on {agreement:.1%} of {compared} instances.".format(**report))
     if report["differences"]:
         output.table("instance_uuid", "nova", "moorage", "difference")(report["differences"])
+    if report["weighers"]:
+        print()
+        output.print_table(["weigher", "differences"], report["weighers"].items())
 
 
-@commands.add("shadow report", show=_show_report)
-def shadow_report(session: Session) -> Any:
+@commands.add("shadow report", times.SINCE, show=_show_report)
+def shadow_report(session: Session, since: float) -> Any:
     """Show how far moorage agrees with nova-scheduler, and the reason for each difference."""
-    return session.client.report_shadow()
+    from moorage.cli import history
+
+    return history.source(session).report_shadow(since)

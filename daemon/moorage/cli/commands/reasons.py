@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from moorage.cli import files, output
+from moorage.cli import files, output, times
 from moorage.cli.command import Commands, Session, arg
-from moorage.cli.commands.instances import INSTANCE
 from moorage.cli.request_options import (
     INVENTORY,
     REQUEST,
@@ -20,9 +19,11 @@ commands = Commands()
 def _show_decisions(decisions: list[dict[str, Any]]) -> None:
     for each in decisions:
         print(f"{output.moment(each['at'])}  {output.text(each['request_id'])}")
+        _show_request(each)
         if "reason" in each:
             move = f" to move from {output.text(each['from'])}" if "from" in each else ""
-            print(f"Refused{move}: {output.text(each['reason'])}")
+            verb = "Would have refused" if each.get("shadow") else "Refused"
+            print(f"{verb}{move}: {output.text(each['reason'])}")
         else:
             count = each["candidates"]
             print(f"{_choice(each)}, of {count} candidate{'' if count == 1 else 's'}.")
@@ -30,8 +31,24 @@ def _show_decisions(decisions: list[dict[str, Any]]) -> None:
         _show_reasons(each)
 
 
+def _show_request(decision: dict[str, Any]) -> None:
+    if uuid := decision.get("instance_uuid"):
+        name = f" ({output.text(decision['name'])})" if "name" in decision else ""
+        print(f"Instance {output.text(uuid)}{name}")
+    if "flavor" in decision:
+        operation, flavor, project = (
+            output.text(decision[key]) for key in ("operation", "flavor", "project_id")
+        )
+        print(f"{operation.capitalize()}, with the flavor {flavor}, in the project {project}")
+    if decision.get("shadow"):
+        novas = f"chose {output.text(decision['nova'])}" if decision["nova"] else "claimed nothing"
+        print(f"A shadow's decision, which had no effect. nova-scheduler {novas}.")
+
+
 def _choice(decision: dict[str, Any]) -> str:
     host = output.text(decision["host"])
+    if decision.get("shadow"):
+        return f"Would have chosen {host}"
     if "from" not in decision:
         return f"Placed on {host}"
     if decision["from"] == decision["host"]:
@@ -56,10 +73,44 @@ def _show_reasons(decision: dict[str, Any]) -> None:
     print()
 
 
-@commands.add("why", INSTANCE, show=_show_decisions)
+@commands.add(
+    "why",
+    arg("instance", help="An instance's id, a request's id, or the name of a server in Nova."),
+    show=_show_decisions,
+)
 def why(session: Session, instance: str) -> Any:
-    """Show the recent decisions about an instance, and their reasons."""
-    return session.client.list_decisions(instance)
+    """Show the recent decisions about an instance, and their reasons. Needs no daemon."""
+    from moorage.cli import history
+
+    return history.about(session, instance)
+
+
+def _operation(decision: output.Row) -> str:
+    operation = decision.get("operation", "move" if "from" in decision else None)
+    return output.text(operation) + (" (shadow)" if decision.get("shadow") else "")
+
+
+@commands.add(
+    "refusal list",
+    times.SINCE,
+    arg("--limit", type=int, default=50, metavar="N", help="Only the newest N. Default: 50."),
+    show=output.table(
+        time=lambda each: output.moment(each["at"]),
+        instance=lambda each: each["instance_uuid"],
+        name=lambda each: each.get("name"),
+        operation=_operation,
+        flavor=lambda each: each.get("flavor"),
+        reason=lambda each: each["reason"],
+    ),
+)
+def refusal_list(session: Session, since: float, limit: int) -> Any:
+    """List the instances that were refused lately, with the reasons. Needs no daemon."""
+    from moorage.cli import history
+    from moorage.instances.decisions import MOST_FOUND
+
+    if not 1 <= limit <= MOST_FOUND:
+        raise InvalidRequest(f"--limit must be from 1 to {MOST_FOUND}")
+    return history.refusals(session, since, limit)
 
 
 def _show_explanations(answers: list[dict[str, Any]]) -> None:

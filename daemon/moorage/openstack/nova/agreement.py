@@ -1,9 +1,11 @@
 """Reports how often shadow mode has agreed with Nova."""
 
+import collections
 import dataclasses
 
+import sqlalchemy as sa
+
 from moorage.db import history
-from moorage.db.store import Store
 from moorage.records import Json
 
 KIND = "shadow"
@@ -17,9 +19,14 @@ class Counts:
     differed: int = 0
 
 
-def report(store: Store) -> Json:
-    """Sums up the stored comparisons. The caller must hold the store."""
-    cases = history.notes(store.database.connection, KIND, KIND)
+def report(connection: sa.Connection, since: float = 0) -> Json:
+    """Sums up the stored comparisons of the requests that came since a time."""
+    cases = [case for case in history.notes(connection, KIND, KIND) if case["at"] >= since]
     differences = [case for case in cases if case["difference"]]
-    agreement = 1 - len(differences) / len(cases) if cases else None
-    return {"compared": len(cases), "agreement": agreement, "differences": differences}
+    weighers = collections.Counter(filter(None, (case.get("weigher") for case in differences)))
+    return {
+        "compared": len(cases),
+        "agreement": 1 - len(differences) / len(cases) if cases else None,
+        "differences": differences,
+        "weighers": dict(weighers.most_common()),
+    }

@@ -89,12 +89,12 @@ class ApiDatabase(NovaDatabase):
         super().__init__("Nova's API", conf.api_database.connection, conf.api_database)
         self._for_cells = conf.database
 
-    def cells(self) -> list[CellMapping]:
+    def cells(self, with_cell_zero: bool = False) -> list[CellMapping]:
         rows = self.rows("SELECT uuid, name, database_connection, disabled FROM cell_mappings")
         return [
             CellMapping(uuid, name or uuid, url, bool(disabled))
             for uuid, name, url, disabled in rows
-            if uuid != _CELL_ZERO
+            if with_cell_zero or uuid != _CELL_ZERO
         ]
 
     def open_cell(self, cell: CellMapping) -> "CellDatabase":

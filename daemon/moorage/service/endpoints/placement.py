@@ -67,8 +67,20 @@ class PlacementEndpoint:
 
     def list_decisions(self, instance_uuid: Name) -> list[Json]:
         """Lists the recent decisions about an instance with their reasons, oldest first."""
-        return decisions.about(self._store, instance_uuid)
+        return decisions.about(self._store.database.connection, instance_uuid)
 
-    def report_shadow(self) -> Json:
-        """Compares shadow mode with Nova. Returns `{compared, agreement, differences}`."""
-        return agreement.report(self._store)
+    def find_decisions(
+        self,
+        instance_uuids: Annotated[list[Name], msgspec.Meta(max_length=10_000)] | None = None,
+        request_id: Name | None = None,
+        only_refusals: bool = False,
+        since: float = 0,
+        limit: Annotated[int, msgspec.Meta(ge=1, le=decisions.MOST_FOUND)] = decisions.MOST_FOUND,
+    ) -> list[Json]:
+        """Lists the newest decisions that match, oldest first, each with its `instance_uuid`."""
+        conditions = instance_uuids, request_id, only_refusals, since, limit
+        return decisions.find(self._store.database.connection, *conditions)
+
+    def report_shadow(self, since: float = 0) -> Json:
+        """Sums up shadow mode. Returns `{compared, agreement, differences, weighers}`."""
+        return agreement.report(self._store.database.connection, since)
