@@ -16,6 +16,7 @@ from moorage.db import engine, schema
 from moorage.db.database import Database
 from moorage.db.leadership import Membership
 from moorage.db.store import Store
+from moorage.openstack.nova.view import monitor, recent_agreement
 from moorage.service import endpoints
 from moorage.service.monitoring.health import Health
 from moorage.service.monitoring.metrics import Metrics
@@ -126,7 +127,9 @@ def metric_families():
     with empty_daemon() as (components, membership):
         health = Health(membership, components.agents, [], [])
         health.note_renewal()
-        served = Metrics(components, membership, health)
+        cells = [monitor.CellReport("cell1", None, False, 0, 0, 0)]
+        of_nova = [*monitor.gauges(cells, True), *recent_agreement.gauges([])]
+        served = Metrics(components, membership, health, [lambda: of_nova])
         served.count_request("ping", "ok", 0)
         served.count_refusal("RamFilter")
         families = [each for each in served.registry.collect() if each.name.startswith("moorage")]

@@ -82,9 +82,11 @@ class App:
         if self.conf.l3.serve_neutron_agents:  # that mode insists on a broker, which is never used
             self.conf.set_default("transport_url", "rabbit://unused.invalid/")
         self.modes = modes.build(self.conf)
-        apis = modes.attach(self.modes, self.components).apis
-        methods = endpoints.methods(self.components, self.membership)
-        self.dispatcher = Dispatcher(self.store, methods, apis)
+        self.serve(modes.attach(self.modes, self.components))
+
+    def serve(self, additions):
+        methods = endpoints.methods(self.components, self.membership) | additions.methods
+        self.dispatcher = Dispatcher(self.store, methods, additions.apis)
 
     def deliver(self, *bodies):
         """Applies messages as one batch, and gives their outcomes."""

@@ -1,6 +1,7 @@
 """Builds the daemon's components on one store, and joins them to each other."""
 
 import functools
+from collections.abc import Callable
 
 from oslo_config import cfg
 
@@ -13,6 +14,7 @@ from moorage.failover.pause import Pause
 from moorage.instances.claims import Claims
 from moorage.instances.migration import Migrations
 from moorage.instances.moves import Moves
+from moorage.instances.overview import Overview, own_overview
 from moorage.instances.registry import Instances
 from moorage.instances.reports import Reports
 from moorage.modules.contexts import Watched
@@ -47,6 +49,10 @@ class Components:
         owner = Ownership(records, ports, queues)
         compute = compute or ComputeAgents(conf)
         self.instances = instances = Instances(store, placement, owner)
+        # A mode that shows another service's hosts replaces this.
+        self.overview: Callable[[], Overview] = functools.partial(
+            own_overview, store, instances, conf.default_availability_zone
+        )
         self.moves = moves = Moves(instances, placement.scheduler, agents, queues)
         self.migrations = Migrations(instances, moves, agents, queues, compute)
         self.claims = claims = Claims(instances, placement.scheduler, moves)

@@ -189,6 +189,9 @@ class Client:
     ) -> list[results.Capacity]:
         return list(self.call("report_capacity", flavors=flavors, hosts_lost=hosts_lost))
 
+    def show_flavor(self, name: str) -> Json:
+        return dict(self.call("show_flavor", name=name))
+
     def list_decisions(self, instance_uuid: str) -> list[results.Decision]:
         return list(self.call("list_decisions", instance_uuid=instance_uuid))
 

@@ -69,6 +69,10 @@ class DecisionNotFound(NotFound):
     """No recent placement decision is about that instance."""
 
 
+class FlavorNotFound(NotFound):
+    """No flavor has that name or id."""
+
+
 class FloatingIpNotFound(NotFound):
     """No floating IP has that id."""
 

@@ -51,6 +51,7 @@ class HostDetails(Host):
     availability_zone: str
     limits: Limits
     closed: str | None
+    cell: NotRequired[str]  # only for Nova's hosts
 
 
 class Aggregate(TypedDict):
@@ -170,6 +171,10 @@ class Instance(TypedDict):
     target: str | None  # the host that it is moving to
     move_id: str | None
     server: str | None  # its name, if it is one of moorage's servers
+    # Only Nova's servers have these.
+    name: NotRequired[str | None]
+    vm_state: NotRequired[str | None]
+    cell: NotRequired[str]
 
 
 class StoredRequest(TypedDict):
@@ -186,7 +191,7 @@ class StoredRequest(TypedDict):
 
 
 class InstanceDetails(Instance):
-    """An instance as `show_instance` gives it. A claim of the first release has no request."""
+    """An instance as `show_instance` gives it. `request` is None if it is not known."""
 
     request: StoredRequest | None
 

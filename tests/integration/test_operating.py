@@ -102,7 +102,7 @@ def test_health_fails_while_novas_requests_are_not_taken(start, bind, tmp_path):
         api_database={"connection": f"sqlite:///{tmp_path}/missing/nova_api"},
         placement={"auth_type": "none", "endpoint_override": f"http://{bind}"},
     )
-    wait(lambda: failing_parts(bind) == {"broker", "placement"}, seconds=10)
+    wait(lambda: failing_parts(bind) == {"broker", "placement", "nova_api_database"}, seconds=10)
 
 
 def test_metrics_and_status_tell_of_refusals_and_a_held_failover(start, bind):

@@ -11,6 +11,7 @@ from moorage.placement.policy import Policy
 from moorage.placement.request import Flavor, Query, Request
 from moorage.placement.scheduler import Scheduler
 from moorage.records import Count, Json, parse
+from moorage_rpc.exceptions import FlavorNotFound
 
 
 class OfflinePlacement:
@@ -19,6 +20,9 @@ class OfflinePlacement:
     def __init__(self, conf: cfg.ConfigOpts, inventory_file: str) -> None:
         self._scheduler = Scheduler(Policy(conf))
         self._cluster = cluster_of(conf, read_inventory(inventory_file))
+
+    def show_flavor(self, name: str) -> Json:
+        raise FlavorNotFound(f"No flavor is called {name}, since an inventory file has none")
 
     def explain(self, **arguments: Any) -> Json:
         return explain.explain(self._scheduler, self._cluster, _request(arguments))

@@ -39,6 +39,7 @@ REQUEST = (
     arg("--group", help="A server group's uuid."),
     arg("--project", help="The id of the project that owns the instances."),
 )
+FLAVOR = arg("--flavor", metavar="NAME", help="One of Nova's flavors, in place of the sizes.")
 REQUEST_FILE = arg("--file", help="The request as JSON or YAML, in place of the options below.")
 INVENTORY = arg("--inventory", metavar="FILE", help="Use this inventory file, with no daemon.")
 
@@ -71,6 +72,10 @@ def extra_specs(
     return specs
 
 
+def with_specs(flavor: dict[str, Any], specs: dict[str, str | None]) -> dict[str, Any]:
+    return flavor | {"extra_specs": flavor.get("extra_specs", {}) | specs}
+
+
 def given(options: dict[str, Any]) -> dict[str, Any]:
     """Picks the options that the command line has."""
     return {name: value for name, value in options.items() if value not in (None, [])}
@@ -83,22 +88,28 @@ def refuse_beside_file(file: str, options: dict[str, Any]) -> None:
 
 
 def build_request(
-    uuids: Sequence[str] = (), file: str | None = None, **options: Any
+    uuids: Sequence[str] = (), file: str | None = None, asked: Any = None, **options: Any
 ) -> dict[str, Any]:
-    """Builds the arguments of `select_destinations` from a file or the options of `REQUEST`."""
+    """Builds the arguments of `select_destinations` from a file or the options of `REQUEST`.
+
+    `asked` is the client that looks up a `FLAVOR`.
+    """
     if file:
         from moorage.placement.request import Query
 
         refuse_beside_file(file, options)
         return dict(files.read_data(file, Query))
-    size = _DEFAULT_SIZE | given({name: options[name] for name in _DEFAULT_SIZE})
+    sizes, name = given({key: options[key] for key in _DEFAULT_SIZE}), options.get("flavor")
+    if sizes and name is not None:
+        raise InvalidRequest("Give either --flavor or sizes")
+    flavor = _DEFAULT_SIZE | sizes if name is None else asked.show_flavor(name)
     specs = extra_specs(options["resource"], options["trait"], options["forbid_trait"])
     owner = {"availability_zone": options["zone"], "project_id": options["project"]}
     hints = {"group": options["group"]} if options["group"] else {}
     return {
         "request_spec": {
             "instance_uuids": uuids or [str(uuid.uuid4())],
-            "instance_type": size | {"extra_specs": specs},
+            "instance_type": with_specs(flavor, specs),
             "instance_properties": owner,
         },
         "filter_properties": {"scheduler_hints": hints},

@@ -61,6 +61,14 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
             ],
             help="What to do with Nova's requests.",
         ),
+        cfg.FloatOpt(
+            "least_agreement",
+            default=0.9,
+            min=0,
+            max=1,
+            help="A shadow's health check fails if a smaller share of its recent decisions agree "
+            "with Nova's.",
+        ),
         cfg.IntOpt(
             "ask_placement_below",
             default=50,

@@ -10,6 +10,7 @@ import msgspec
 from moorage.db.store import Store
 from moorage.db.transaction import Transaction
 from moorage.records import parse
+from moorage_rpc.exceptions import InvalidRequest
 
 Function = typing.TypeVar("Function", bound=Callable[..., Any])
 
@@ -53,7 +54,7 @@ def asks_for_small_page(arguments: Mapping[str, Any]) -> bool:
 
 
 def own_snapshot(function: Function) -> Function:
-    """Marks a long read that takes its snapshots itself. It runs without the store held."""
+    """Marks a long read that takes any snapshot itself. It runs without the store held."""
     function.takes_snapshot = True  # type: ignore[attr-defined]
     return long_read(function)
 
@@ -99,6 +100,17 @@ class Method:
 
     def __call__(self, tx: Transaction | None, arguments: tuple[Any, ...]) -> Any:
         return self.function(tx, *arguments) if self.writes else self.function(*arguments)
+
+
+class Refused(Method):
+    """A method that this daemon does not serve, whatever the arguments."""
+
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(lambda: None)
+        self.name, self._reason = name, reason
+
+    def validate(self, arguments: Any) -> tuple[Any, ...]:
+        raise InvalidRequest(self._reason)
 
 
 class Api(typing.NamedTuple):

@@ -2,15 +2,15 @@
 
 import dataclasses
 import threading
-from collections.abc import Callable, Iterator
-from typing import Protocol
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 from oslo_config import cfg
 
 from moorage.components import Components
 from moorage.db.leadership import Term
 from moorage.messaging.amqp.topology import OWN_QUEUE, QueueTopology
-from moorage.messaging.methods import Api
+from moorage.messaging.methods import Api, Method
 
 # A row of `moorage doctor`: the subject, a verdict (`ok`, `note` or a fault), and an explanation.
 Finding = tuple[str, str, str]
@@ -18,11 +18,22 @@ Finding = tuple[str, str, str]
 Reload = Callable[[cfg.ConfigOpts], Callable[[], None]]
 
 
+class Gauge(NamedTuple):
+    """A mode's metric. Its name is given without `moorage_`."""
+
+    name: str
+    description: str
+    labels: Sequence[str]
+    values: Mapping[tuple[str, ...], float]  # by the values of the labels
+
+
 @dataclasses.dataclass
 class Additions:
     """What the modes add to a daemon. Each mode fills in the fields that it needs."""
 
     topology: QueueTopology = OWN_QUEUE
+    # The RPC methods that replace the daemon's own of the same names.
+    methods: dict[str, Method] = dataclasses.field(default_factory=dict)
     # The RPC methods of each borrowed queue.
     apis: dict[str, Api] = dataclasses.field(default_factory=dict)
     # By name, the work that only the leader runs, and the work that every daemon runs.
@@ -38,6 +49,8 @@ class Additions:
     )
     # The names of the periodic checks that health expects of the leader.
     checks: list[str] = dataclasses.field(default_factory=list)
+    # Functions that give further metrics, without waiting for anything.
+    gauges: list[Callable[[], Iterable[Gauge]]] = dataclasses.field(default_factory=list)
     # Parts of the health report, each with a function that returns its problem or None.
     health: list[tuple[str, Callable[[], str | None]]] = dataclasses.field(default_factory=list)
     reloads: list[Reload] = dataclasses.field(default_factory=list)

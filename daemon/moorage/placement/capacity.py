@@ -3,10 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from typing import Annotated
 
+import msgspec
 import numpy as np
 
 from moorage.placement.cluster import Cluster
+from moorage.placement.drivers import Driver
 from moorage.placement.facts import Metadata
 from moorage.placement.filters.aggregates import zones
 from moorage.placement.hosts import Floats, Hosts, Mask
@@ -14,65 +17,100 @@ from moorage.placement.request import MAX_INSTANCES, Flavor, Request, RequestSpe
 from moorage.placement.rules import Filter
 from moorage.placement.scheduler import Scheduler
 from moorage.placement.search import Search
-from moorage.placement.size import Size
+from moorage.placement.size import BASIC_CLASSES, Size
 from moorage.placement.table import Rows
 from moorage.records import Json
 
+Flavors = Annotated[list[Flavor], msgspec.Meta(max_length=100)]
+
+# The name that each basic class has in a zone's sums.
+ZONE_FIELDS = dict(zip(BASIC_CLASSES, ("vcpus", "memory_mb", "disk_gb"), strict=True))
+
 _MAX_PER_HOST = MAX_INSTANCES  # the count for a host that nothing limits, such as a forced one
+
+
+class Room:
+    """The room that a search's candidates have for more of its instances."""
+
+    def __init__(self, search: Search) -> None:
+        self.search, self.size = search, search.request.demand.size
+        self._hosts = Hosts(search.cluster)
+        self._most = np.zeros(len(self._hosts))  # by row, as far as the filters go
+        self._most[search.candidates] = _count_per_host(search)
+
+    def fit(self, most: Floats) -> Floats:
+        """Lowers each row's count to what fits. Here the filters have judged that already."""
+        return most
+
+    def used(self, rows: Rows) -> Counter[str]:
+        """Adds up what is taken of some hosts, by resource class."""
+        sizes = map(self.search.cluster.used, rows.tolist())
+        return sum((Counter(size.amounts()) for size in sizes), Counter[str]())
+
+    def count(self, driver: Driver) -> int:
+        """Counts the instances that would be placed one after another."""
+        search, most, group = self.search, self._most, self.search.request.group
+        is_enforced = group and any(each.enforces == group.policy for each in search.repeated)
+        if not (group and is_enforced and len(rows := search.candidates)):
+            return int(self.fit(most).sum())
+
+        # A hard policy counts by host, which may have several nodes, or by domain.
+        hosts = Hosts(search.cluster, rows)
+        names = (
+            hosts.fact("host").map(object, str) if group.domains is None else group.domains[rows]
+        )
+        most = most.copy()
+        if group.policy == "affinity":
+            if not group.is_placed:
+                most[rows[names != names[driver.choose(search.scores)]]] = 0
+            return int(self.fit(most).sum())
+        _, first, host_of = np.unique(names, return_index=True, return_inverse=True)
+        allowed = group.max_per_host - group.members[rows[first]]
+        most[rows] = np.minimum(most[rows], allowed[host_of])
+        return int(np.minimum(np.bincount(host_of, self.fit(most)[rows]), allowed).sum())
+
+    def by_zone(self, default_zone: str, hosts_lost: int) -> list[Json]:
+        """Counts what fits in each zone: now, and once its largest hosts are lost."""
+        hosts, flavor, report = self._hosts, self.search.request.flavor, []
+        present = hosts.pick(hosts.cluster.table.present)
+        zone_of = hosts.metadata.map(object, _zone, default_zone)
+        for zone in sorted(set(zone_of[present])):
+            inside = present & (zone_of == zone)
+            most, lost = self._most * inside, _largest(hosts, inside & hosts.up, hosts_lost)
+            count = int(self.fit(most).sum())
+            most[lost] = 0
+            left = int(self.fit(most).sum()) if len(lost) else count
+            report.append(
+                {
+                    "flavor": flavor.name or f"{flavor.vcpus}x{flavor.memory_mb}x{flavor.root_gb}",
+                    "zone": zone,
+                    "hosts": int(inside.sum()),
+                    "count": count,
+                    "count_after_loss": left,
+                    "count_after_evacuation": left - _load(self.used(lost), self.size),
+                }
+            )
+        return report
 
 
 def count_capacity(scheduler: Scheduler, cluster: Cluster, request: Request) -> int:
     search = scheduler.search(cluster, request)
     if (retry := request.properties.retry) and retry.num_attempts > scheduler.policy.max_attempts:
         return 0
-    rows, counts = search.candidates, _count_per_host(search)
-    group = search.request.group
-    is_enforced = group and any(each.enforces == group.policy for each in search.repeated)
-    if not (group and is_enforced and len(rows)):
-        return int(counts.sum())
-
-    # A hard policy counts by host, which may have several nodes, or by domain.
-    hosts = Hosts(cluster, rows)
-    names = hosts.fact("host").map(object, str) if group.domains is None else group.domains[rows]
-    if group.policy == "affinity":
-        if not group.is_placed:
-            counts = counts[names == names[scheduler.policy.driver.choose(search.scores)]]
-        return int(counts.sum())
-    _, first, host_of = np.unique(names, return_index=True, return_inverse=True)
-    allowed = group.max_per_host - group.members[rows[first]]
-    return int(np.minimum(np.bincount(host_of, counts), allowed).sum())
+    return Room(search).count(scheduler.policy.driver)
 
 
 def report_capacity(
     scheduler: Scheduler, cluster: Cluster, flavors: Sequence[Flavor], hosts_lost: int
 ) -> list[Json]:
-    """Counts what fits by flavor and zone: now, and once the zone's largest hosts are lost."""
+    """Counts what fits by flavor and zone."""
     if not len(cluster):
         return []
-    hosts, default_zone = Hosts(cluster), scheduler.policy.default_zone
-    present = hosts.pick(cluster.table.present)
-    zone_of = hosts.metadata.map(object, _zone, default_zone)
-    report = []
-    for flavor in flavors:
-        search = scheduler.search(cluster, Request.of(RequestSpec(["capacity"], flavor)))
-        counts = np.zeros(len(hosts))
-        counts[search.candidates] = _count_per_host(search)
-        for zone in sorted(set(zone_of[present])):
-            inside = present & (zone_of == zone)
-            lost = _largest(hosts, inside & hosts.up, hosts_lost)
-            left = int(counts[inside].sum() - counts[lost].sum())
-            report.append(
-                {
-                    "flavor": flavor.name or f"{flavor.vcpus}x{flavor.memory_mb}x{flavor.root_gb}",
-                    "zone": zone,
-                    "hosts": int(inside.sum()),
-                    "count": int(counts[inside].sum()),
-                    "count_after_loss": left,
-                    "count_after_evacuation": left
-                    - _load(cluster, lost, search.request.demand.size),
-                }
-            )
-    return report
+    requests = (Request.of(RequestSpec(["capacity"], flavor)) for flavor in flavors)
+    rooms = (Room(scheduler.search(cluster, request)) for request in requests)
+    return [
+        row for room in rooms for row in room.by_zone(scheduler.policy.default_zone, hosts_lost)
+    ]
 
 
 def use_by_zone(cluster: Cluster, default_zone: str) -> list[Json]:
@@ -128,9 +166,8 @@ def _largest(hosts: Hosts, among: Mask, count: int) -> Rows:
     return rows[order[:count]]
 
 
-def _load(cluster: Cluster, rows: Rows, size: Size) -> int:
-    """Expresses the hosts' usage in instances of the size, by the class that gives most."""
-    used = sum((Counter(cluster.used(row).amounts()) for row in rows.tolist()), Counter[str]())
+def _load(used: Counter[str], size: Size) -> int:
+    """Expresses a usage in instances of the size, by the class that gives most."""
     # Plain instances would go to other hosts first, so only the further classes count for these.
     amounts = size.resources or size.amounts().items()
     return max((math.ceil(used[name] / n) for name, n in amounts if n), default=0)

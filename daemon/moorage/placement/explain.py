@@ -1,36 +1,47 @@
 """Answers `explain`: a dry run of a request, with the reasons for its outcome."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from moorage.placement.cluster import Cluster
 from moorage.placement.request import Request
 from moorage.placement.scheduler import Scheduler
 from moorage.placement.scores import Scores
+from moorage.placement.search import Search
 from moorage.records import Json
 from moorage_rpc.exceptions import NoValidHost
 
 
 def explain(scheduler: Scheduler, cluster: Cluster, request: Request) -> Json:
-    answer: Json = {"ranking": [], "destinations": None, "filters": [], "weighers": {}}
-    answer |= {"ignored": scheduler.requirements.ignored(cluster, request), "chosen_last": 0}
+    ignored = scheduler.requirements.ignored(cluster, request)
     try:
         search = scheduler.search(cluster, request)
         plan = scheduler.plan(cluster, request)
     except NoValidHost as error:  # from a weigher that cannot weigh
-        return answer | {"reason": str(error), "nearest_misses": []}
+        return explanation(None, ignored, None, str(error))
+    if refusal := plan.refusal:
+        return explanation(search, ignored, None, refusal.reason, refusal.nearest_misses)
+    return explanation(search, ignored, [[each.host, each.nodename] for each in plan.claims])
 
-    answer["filters"] = search.view_steps()
-    answer["chosen_last"] = len(search.reserve)
-    if len(search.scores):
+
+def explanation(
+    search: Search | None,
+    ignored: Sequence[str],
+    destinations: list[list[str]] | None,
+    reason: str | None = None,
+    nearest_misses: Sequence[str] = (),
+) -> Json:
+    """Builds the answer from the outcome, and from a search that has placed no instance."""
+    answer: Json = {"ranking": [], "destinations": destinations, "filters": [], "weighers": {}}
+    answer |= {"ignored": list(ignored), "chosen_last": 0}
+    if search:
+        answer |= {"filters": search.view_steps(), "chosen_last": len(search.reserve)}
+    if search and len(search.scores):
         answer["weighers"] = search.scores.shares(search.scores.best(1)[0])
         answer["ranking"] = [
-            *_ranked(cluster, search.scores),
-            *_ranked(cluster, search.reserve_scores()),
+            *_ranked(search.cluster, search.scores),
+            *_ranked(search.cluster, search.reserve_scores()),
         ]
-    if refusal := plan.refusal:
-        return answer | {"reason": refusal.reason, "nearest_misses": list(refusal.nearest_misses)}
-    destinations = [[claim.host, claim.nodename] for claim in plan.claims]
-    return answer | {"destinations": destinations, "reason": None, "nearest_misses": []}
+    return answer | {"reason": reason, "nearest_misses": list(nearest_misses)}
 
 
 def _ranked(cluster: Cluster, scores: Scores) -> Iterator[list[str | float]]:

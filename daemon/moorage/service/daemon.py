@@ -64,7 +64,7 @@ class Daemon:
         membership = Membership(self.store, f"{conf.host}.{uuid.uuid4().hex[:8]}", conf.host)
         membership.trouble_sources = additions.troubles
         components.reports.has_peers = lambda: len(membership.records.all()) > 1
-        methods = endpoints.methods(components, membership)
+        methods = endpoints.methods(components, membership) | additions.methods
         self._dispatcher = dispatcher = Dispatcher(self.store, methods, additions.apis)
 
         self._hub: Hub | None = None
@@ -95,7 +95,7 @@ class Daemon:
         self._leader = Leader(membership, self._source, duties, check_outbox, health.note_renewal)
         self._http: HttpServer | None = None
         if conf.http.bind:
-            metrics = Metrics(components, membership, health)
+            metrics = Metrics(components, membership, health, additions.gauges)
             self._http = HttpServer(conf.http.bind, health, metrics)
             dispatcher.on_answer = additions.count_request = metrics.count_request
         self._stop_serving, self._stop_leading = threading.Event(), threading.Event()

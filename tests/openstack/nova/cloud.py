@@ -29,11 +29,17 @@ CREATE TABLE instance_groups (id, uuid, name);
 CREATE TABLE instance_group_policy (group_id, policy, rules);
 CREATE TABLE instance_group_member (group_id, instance_uuid);
 CREATE TABLE build_requests (instance_uuid, instance);
-CREATE TABLE flavors (id, name);
+CREATE TABLE flavors (id, name, flavorid, vcpus DEFAULT 1, memory_mb DEFAULT 512, root_gb DEFAULT 1,
+    ephemeral_gb, swap DEFAULT 0);
+CREATE TABLE request_specs (instance_uuid, spec);
 CREATE TABLE flavor_extra_specs (flavor_id, key, value);
 """
 _CELL = f"""
-CREATE TABLE instances ({_ROW}, uuid, display_name, host, node);
+CREATE TABLE instances ({_ROW}, uuid, host, node, display_name, project_id, availability_zone,
+    vm_state DEFAULT 'active', task_state, vcpus DEFAULT 1, memory_mb DEFAULT 512,
+    root_gb DEFAULT 1, launched_at, hidden);
+CREATE TABLE instance_extra (instance_uuid, flavor);
+CREATE TABLE migrations ({_ROW}, uuid, instance_uuid, status, dest_compute);
 CREATE TABLE services ({_ROW}, host, binary DEFAULT 'nova-compute', disabled DEFAULT 0,
     forced_down DEFAULT 0, last_seen_up, version DEFAULT 74, disabled_reason);
 CREATE TABLE instance_actions (instance_uuid, request_id, action);

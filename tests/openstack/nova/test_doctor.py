@@ -1,7 +1,4 @@
-import pytest
-
-from moorage.openstack.nova.doctor import examine, export_inventory
-from moorage_rpc.exceptions import CloudUnreachable
+from moorage.openstack.nova.doctor import examine
 from tests.openstack.nova.captures import CELL
 
 
@@ -15,21 +12,6 @@ def test_the_doctor_names_what_stands_in_the_way(cloud):
     cloud.insert("api", "flavor_extra_specs", flavor_id=1, key="hw:cpu_policy", value="dedicated")
     cloud.sql(CELL, "DROP TABLE services")
     assert problems(cloud) == {"flavor pinned": "unsupported", f"cell {CELL}": "unreachable"}
-
-
-def test_an_exported_cloud_is_an_inventory(cloud, app):
-    cloud.run_instance("vm", "compute-2")
-    cloud.sql(CELL, "UPDATE services SET disabled = host = 'compute-1'")
-    inventory = export_inventory(cloud.conf)
-    assert [host["instances"] for host in inventory["hosts"]] == [[], ["vm"], []]
-    app.call("update_inventory", **inventory)
-    assert app.place() == ["compute-2"]
-
-
-def test_a_cloud_is_not_exported_without_a_cell_that_is_down(cloud):
-    cloud.sql(CELL, "DROP TABLE compute_nodes")
-    with pytest.raises(CloudUnreachable, match=CELL):
-        export_inventory(cloud.conf)
 
 
 def test_an_awkward_password_matters_only_to_a_template_and_is_not_quoted(cloud):

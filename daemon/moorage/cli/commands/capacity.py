@@ -1,11 +1,13 @@
 """Commands that count how many more instances would fit."""
 
 import argparse
+import re
 from typing import Any
 
 from moorage.cli import files, output
 from moorage.cli.command import Commands, Session, arg
 from moorage.cli.request_options import (
+    FLAVOR,
     INVENTORY,
     NEEDS,
     REQUEST,
@@ -13,6 +15,7 @@ from moorage.cli.request_options import (
     build_request,
     extra_specs,
     scheduler,
+    with_specs,
 )
 
 commands = Commands()
@@ -21,15 +24,23 @@ _USUAL_FLAVORS = ["small=1x2048x20", "medium=2x4096x40", "large=4x8192x80", "xla
 
 
 @commands.add(
-    "instance count", REQUEST_FILE, *REQUEST, INVENTORY, show=lambda found: print(found["count"])
+    "instance count",
+    REQUEST_FILE,
+    FLAVOR,
+    *REQUEST,
+    INVENTORY,
+    show=lambda found: print(found["count"]),
 )
 def instance_count(session: Session, inventory: str | None, **options: Any) -> Any:
     """Count how many more such instances would fit."""
-    request = build_request(**options)
-    return scheduler(session, inventory).count_capacity(**request)
+    asked = scheduler(session, inventory)
+    return asked.count_capacity(**build_request(asked=asked, **options))
 
 
-def _flavor(text: str) -> dict[str, Any]:
+def _flavor(text: str) -> dict[str, Any] | str:
+    """Reads a size. A word that is not written like one is the name of a flavor."""
+    if not re.fullmatch(r".*=.*|\d+x[\dx]*", text, re.IGNORECASE):
+        return text
     name, _, size = text.rpartition("=")
     try:
         vcpus, memory_mb, root_gb = map(int, size.lower().split("x"))
@@ -51,7 +62,8 @@ def _show_capacity(rows: list[output.Row]) -> None:
         nargs="*",
         type=_flavor,
         metavar="FLAVOR",
-        help=f"[NAME=]VCPUSxMBxGB. Default: {' '.join(_USUAL_FLAVORS)}.",
+        help=f"[NAME=]VCPUSxMBxGB, or the name of one of Nova's flavors. "
+        f"Default: {' '.join(_USUAL_FLAVORS)}.",
     ),
     arg("--flavors", dest="flavors_file", metavar="FILE", help="JSON or YAML: flavors by name."),
     *NEEDS,
@@ -72,12 +84,12 @@ def capacity(
     """Count what fits by flavor and zone: now, after losing hosts, and after evacuating them."""
     if flavors_file:
         flavors += files.read_flavors(flavors_file).values()
-    added = extra_specs(**needs)
+    added, asked = extra_specs(**needs), scheduler(session, inventory)
     chosen = [
-        flavor | {"extra_specs": flavor.get("extra_specs", {}) | added}
-        for flavor in flavors or map(_flavor, _USUAL_FLAVORS)
+        with_specs(asked.show_flavor(each) if isinstance(each, str) else each, added)
+        for each in flavors or map(_flavor, _USUAL_FLAVORS)
     ]
-    rows = scheduler(session, inventory).report_capacity(chosen, lose)
+    rows = asked.report_capacity(chosen, lose)
     zones = len(rows) // len(chosen)  # each flavor in turn has a row for every zone
     for index, row in enumerate(rows):
         if specs := chosen[index // zones]["extra_specs"]:

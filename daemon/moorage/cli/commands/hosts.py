@@ -29,7 +29,7 @@ def _use_by_class(host: output.Row) -> dict[str, str]:
         disk_gb=lambda host: _use(host, "local_gb"),
         instances=lambda host: len(host["instances"]),
         enabled=lambda host: not (host["disabled"] or host["forced_down"]),
-        reason=lambda host: host["disabled_reason"],
+        reason=lambda host: host["disabled_reason"] or host.get("closed"),
         resources=_use_by_class,
         traits=lambda host: host["traits"],
     ),

@@ -40,6 +40,23 @@ def instance_place(session: Session, uuids: list[str], count: int, **options: An
     return [{"instance_uuid": i, **each} for i, each in zip(ids, destinations, strict=True)]
 
 
+def _show_instances(instances: list[output.Row]) -> None:
+    of_nova = [name for name in ("name", "vm_state") if instances and name in instances[0]]
+    output.table(
+        "uuid",
+        *of_nova,
+        "state",
+        "host",
+        "target",
+        "vcpus",
+        ram_mb=lambda instance: instance["memory_mb"],
+        disk_gb=lambda instance: instance["root_gb"],
+        resources=lambda instance: instance["resources"],
+        project=lambda instance: instance["project_id"],
+        group=lambda instance: instance["group"],
+    )(instances)
+
+
 @commands.add(
     "instance list",
     arg("--host", help="Only those on this host."),
@@ -50,18 +67,7 @@ def instance_place(session: Session, uuids: list[str], count: int, **options: An
         choices=typing.get_args(InstanceState),
         help="Only those in this state. Default: all but missing.",
     ),
-    show=output.table(
-        "uuid",
-        "state",
-        "host",
-        "target",
-        "vcpus",
-        ram_mb=lambda instance: instance["memory_mb"],
-        disk_gb=lambda instance: instance["root_gb"],
-        resources=lambda instance: instance["resources"],
-        project=lambda instance: instance["project_id"],
-        group=lambda instance: instance["group"],
-    ),
+    show=_show_instances,
 )
 def instance_list(session: Session, **filters: Any) -> Any:
     """List the instances, and where they are."""
@@ -77,7 +83,7 @@ def _show_instance(instance: dict[str, Any]) -> None:
         flavor = {f"flavor.{name}": value for name, value in request["flavor"].items()}
         output.print_table(["request", "value"], (flavor | rest).items())
     else:
-        print("Its request is unknown, because an earlier release placed it.")
+        print("Its request is unknown.")
 
 
 @commands.add("instance show", INSTANCE, show=_show_instance)

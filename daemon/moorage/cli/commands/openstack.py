@@ -32,12 +32,12 @@ def _show_inventory(inventory: Any) -> None:
 @commands.add(
     "inventory export",
     arg("file", nargs="?", help="Where to write it. Default: standard output."),
-    arg("--from-nova", action="store_true", required=True, help="Read Nova's databases."),
+    arg("--from-nova", action="store_true", required=True, help="Read Nova and Placement."),
     show=_show_inventory,
 )
 def inventory_export(session: Session, file: str | None, from_nova: bool) -> Any:
     """Write a real cloud as an inventory, for explain, capacity and simulate. Needs no daemon."""
-    from moorage.openstack.nova.doctor import export_inventory
+    from moorage.openstack.nova.view.export import export_inventory
 
     inventory = export_inventory(session.conf)
     if file is None:

@@ -5,6 +5,7 @@ from typing import Any
 from moorage.cli import files, output, times
 from moorage.cli.command import Commands, Session, arg
 from moorage.cli.request_options import (
+    FLAVOR,
     INVENTORY,
     REQUEST,
     build_request,
@@ -132,6 +133,7 @@ def _show_explanations(answers: list[dict[str, Any]]) -> None:
         help="JSON Lines: the arguments of select_destinations on each line. "
         "Default: one request, made from the options.",
     ),
+    FLAVOR,
     *REQUEST,
     INVENTORY,
     show=_show_explanations,
@@ -142,8 +144,8 @@ def explain(session: Session, requests: str | None, inventory: str | None, **opt
     from moorage.records import parse
 
     if requests is None:
-        request = build_request(**options)
-        return [scheduler(session, inventory).explain(**request)]
+        asked = scheduler(session, inventory)
+        return [asked.explain(**build_request(asked=asked, **options))]
     refuse_beside_file(requests, options)
     asked, answers = scheduler(session, inventory), []
     for place, request in files.read_lines(requests):

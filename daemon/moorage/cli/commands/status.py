@@ -39,11 +39,26 @@ def _show_zones(zones: list[output.Row]) -> None:
     output.print_table(["zone", "hosts up", "vcpus", "ram mb", "disk gb", *classes], rows)
 
 
+def _cell_state(cell: output.Row) -> str:
+    return ("DOWN" if cell["problem"] else "up") + (", disabled" if cell["disabled"] else "")
+
+
+_show_cells = output.table(
+    cell=lambda cell: cell["name"],
+    state=_cell_state,
+    hosts_up=lambda cell: f"{cell['hosts_up']}/{cell['hosts']}",
+    instances=lambda cell: cell["instances"],
+)
+
+
 def _show_status(status: dict[str, Any]) -> None:
     output.table("id", "leader", "consuming")(status["daemons"])
     if status["zones"]:
         print()
         _show_zones(status["zones"])
+    if status["cells"]:
+        print()
+        _show_cells(status["cells"])
     if counts := [f"{count} {state}" for state, count in status["instances"].items() if count]:
         print(f"\nInstances: {', '.join(counts)}.")
     if agents := status["agents"]:

@@ -23,6 +23,7 @@ class Inventory(NamedTuple):
     min_unit: int
     max_unit: int
     step_size: int
+    ratio: float = 1.0
 
 
 class Provider(msgspec.Struct, frozen=True, gc=False):

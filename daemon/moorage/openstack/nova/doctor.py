@@ -2,51 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 from oslo_config import cfg
 
 from moorage.openstack.mode import Finding
 from moorage.openstack.nova.databases import NovaDatabase
-from moorage.openstack.nova.host_state import HostState
 from moorage.openstack.nova.scheduler import NovaScheduler
-from moorage.placement.records import Host
 from moorage.placement.request import Flavor, Request, RequestSpec
 from moorage.placement.unsupported import refuse_unsupported
-from moorage.records import Json, plain
-from moorage_rpc.exceptions import CloudUnreachable, InvalidRequest, MoorageError
+from moorage.records import Json
+from moorage_rpc.exceptions import InvalidRequest, MoorageError
 
 _NEWEST_COMPUTE = 74  # the service version of Nova 34
-
-
-def export_inventory(conf: cfg.ConfigOpts) -> Json:
-    state = HostState(conf)
-    state.refresh(full=True)
-    running, services = defaultdict(list), dict[str, Any]()
-    for uuid, cell in state.cells.items():
-        if cell.problem:
-            raise CloudUnreachable(f"The cell {uuid} cannot be read, so hosts would be missing")
-        services |= {row.host: row for row in cell.database.services()}
-        for row in cell.database.instances():
-            running[row.host, row.node].append(row.uuid)
-    hosts = []
-    for row in state.cluster.table.by_name()[1]:
-        host = state.cluster.table.host(row)
-        is_disabled = host.host in services and bool(services[host.host].disabled)
-        is_down = not (is_disabled or state.cluster.table.up[row])
-        service = {"disabled": is_disabled, "forced_down": is_down}
-        fields = {
-            name: value for name, value in plain(host).items() if name in Host.__struct_fields__
-        }
-        fields |= {
-            name: max(0, fields[name]) for name in ("vcpus_used", "memory_mb_used", "local_gb_used")
-        }
-        hosts.append(fields | service | {"instances": running[host.host, host.nodename]})
-    return {
-        "hosts": hosts,
-        "aggregates": list(state.api.aggregates().values()),
-        "server_groups": state.api.server_groups(),
-    }
 
 
 def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:

@@ -19,6 +19,7 @@ from moorage.openstack.nova.agreement import Counts
 from moorage.openstack.nova.placement_api import PlacementApi
 from moorage.openstack.nova.recorder import Recorder
 from moorage.openstack.nova.shadow import Shadow
+from moorage.openstack.nova.view.attachment import attach_view
 from moorage.placement.policy import Policy
 from moorage_rpc.exceptions import CloudUnreachable
 from moorage_rpc.rabbit.broker import Broker
@@ -64,6 +65,7 @@ class NovaMode(Mode):
             ("placement", self._placement_problem),
         ]
         additions.reloads.append(self._prepare_reload)
+        attach_view(self._conf, self._scheduler, components, additions)
 
     def _prepare_reload(self, conf: cfg.ConfigOpts) -> Callable[[], None]:
         weighers = Policy(settings.as_nova_reads(conf)).weighers

@@ -197,5 +197,6 @@ def _differs(listed: Provider, old: Provider | None) -> bool:
 
 
 def _inventory(fields: Json) -> Inventory:
-    capacity = (fields["total"] - fields["reserved"]) * fields["allocation_ratio"]
-    return Inventory(capacity, fields["min_unit"], fields["max_unit"], fields["step_size"])
+    ratio, units = fields["allocation_ratio"], (fields["min_unit"], fields["max_unit"])
+    capacity = (fields["total"] - fields["reserved"]) * ratio
+    return Inventory(capacity, *units, fields["step_size"], ratio)

@@ -82,6 +82,10 @@ class Selection:
         with self._state.lock:
             self.choices = ranking.choose(uuids, [], 0)
 
+    def dry_ranking(self, uuids: Sequence[str]) -> Ranking:
+        """Returns a ranking from the caches or, if they are in doubt, from Placement."""
+        return self._ranking_by_cache(uuids, True) or self.ranking_as_nova(uuids, True)
+
     def ranking_as_nova(self, uuids: Sequence[str], is_dry: bool = False) -> Ranking:
         """Rereads the hosts, and asks Placement for all candidates."""
         self._state.refresh(full=True)

@@ -25,7 +25,10 @@ class DaemonEndpoint:
         return status.daemons(self._membership)
 
     def show_status(self) -> Json:
-        """Sums up the cloud. Returns `{daemons, zones, agents, tasks, stuck: [{what, why}]}`."""
+        """Sums up the cloud.
+
+        Returns `{daemons, zones, cells, instances, agents, tasks, stuck: [{what, why}]}`.
+        """
         return status.status(self._components, self._membership)
 
     @own_snapshot

@@ -10,8 +10,9 @@ from moorage.instances import decisions
 from moorage.messaging.methods import long_read
 from moorage.openstack.nova import agreement
 from moorage.placement import capacity, explain
-from moorage.placement.request import FilterProperties, Flavor, Request, RequestSpec
-from moorage.records import Count, Json, Name
+from moorage.placement.request import FilterProperties, Request, RequestSpec
+from moorage.records import Count, Json, Label, Name
+from moorage_rpc.exceptions import FlavorNotFound
 
 
 class PlacementEndpoint:
@@ -56,14 +57,18 @@ class PlacementEndpoint:
         return {"count": capacity.count_capacity(self._scheduler, self._cluster, request)}
 
     @long_read
-    def report_capacity(
-        self, flavors: Annotated[list[Flavor], msgspec.Meta(max_length=100)], hosts_lost: Count = 0
-    ) -> list[Json]:
+    def report_capacity(self, flavors: capacity.Flavors, hosts_lost: Count = 0) -> list[Json]:
         """Counts the instances that would fit, now and without each zone's largest hosts.
 
         Returns `[{flavor, zone, hosts, count, count_after_loss, count_after_evacuation}]`.
         """
         return capacity.report_capacity(self._scheduler, self._cluster, flavors, hosts_lost)
+
+    def show_flavor(self, name: Label) -> Json:
+        """Gives one of Nova's flavors, by name or id. It needs `[nova_scheduler] enabled`."""
+        raise FlavorNotFound(
+            f"No flavor is called {name}. Only a daemon with [nova_scheduler] knows flavors by name"
+        )
 
     def list_decisions(self, instance_uuid: Name) -> list[Json]:
         """Lists the recent decisions about an instance with their reasons, oldest first."""

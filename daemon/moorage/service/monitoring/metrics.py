@@ -2,7 +2,7 @@
 
 import collections
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import prometheus_client
 from prometheus_client.core import GaugeMetricFamily
@@ -16,9 +16,8 @@ from moorage.db.leadership import Membership
 from moorage.db.store import DatabaseUnavailable
 from moorage.db.transaction import Transaction
 from moorage.failover.holds import Cause
-from moorage.placement.capacity import use_by_zone
-from moorage.placement.instance import STATES
-from moorage.placement.size import BASIC_CLASSES
+from moorage.openstack.mode import Gauge
+from moorage.placement.capacity import ZONE_FIELDS
 from moorage.queues.records import Task
 from moorage.records import Json
 from moorage.service.monitoring.health import Health
@@ -29,7 +28,14 @@ _REFUSED = "scheduler.select_destinations.error"
 
 
 class Metrics(Collector):
-    def __init__(self, components: Components, membership: Membership, health: Health) -> None:
+    def __init__(
+        self,
+        components: Components,
+        membership: Membership,
+        health: Health,
+        of_modes: Sequence[Callable[[], Iterable[Gauge]]] = (),
+    ) -> None:
+        self._of_modes = of_modes
         self._components, self._membership, self._health = components, membership, health
         self.registry = registry = prometheus_client.CollectorRegistry()
         prometheus_client.ProcessCollector(registry=registry)
@@ -73,6 +79,7 @@ class Metrics(Collector):
             {part: problem is None for part, problem in problems.items()},
             "part",
         )
+        yield from (_family(gauge) for read in self._of_modes for gauge in read())
         gauges = []
         # A scrape that hung would lose the counters too.
         if not (problems["database"] or self._components.store.stalled_for() > 1):
@@ -113,15 +120,12 @@ class Metrics(Collector):
         yield _number("unbound_routers", "Routers that wait for an agent.", unbound)
 
     def _of_instances(self) -> Iterator[GaugeMetricFamily]:
-        instances, placement = self._components.instances, self._components.placement
-        counts = {str(state): instances.counts[state] for state in STATES}
+        overview = self._components.overview()
+        counts = {str(state): count for state, count in overview.instances.items()}
         yield _gauge("instances", "Instances, by state.", counts, "state")
-        began = (each.since for each in instances.moving.values())
-        age = self._components.store.now - min(began, default=self._components.store.now)
+        age = overview.oldest_move_seconds
         yield _number("oldest_move_seconds", "The age of the oldest move that has not ended.", age)
-        yield from _of_resources(
-            use_by_zone(placement.cluster, placement.scheduler.policy.default_zone)
-        )
+        yield from _of_resources(overview.zones)
 
     def _of_work(self) -> Iterator[GaugeMetricFamily]:
         store, proofs = self._components.store, self._components.agents.proofs.all()
@@ -168,7 +172,7 @@ def _of_resources(zones: list[Json]) -> Iterator[GaugeMetricFamily]:
     )
     uses = GaugeMetricFamily("moorage_resource_used", "What is taken of that.", labels=labels)
     for zone in zones:
-        basic = zip(BASIC_CLASSES, ("vcpus", "memory_mb", "disk_gb"), strict=True)
+        basic = ZONE_FIELDS.items()
         classes = {name: {"total": zone[key], "used": zone[f"{key}_used"]} for name, key in basic}
         for name, amounts in (classes | zone["resources"]).items():
             totals.add_metric([zone["zone"], name], amounts["total"])
@@ -183,7 +187,11 @@ def _number(name: str, description: str, value: float) -> GaugeMetricFamily:
 def _gauge(
     name: str, description: str, values: Mapping[str, float], label: str
 ) -> GaugeMetricFamily:
-    family = GaugeMetricFamily(f"moorage_{name}", description, labels=[label])
-    for key, value in values.items():
-        family.add_metric([key], value)
+    return _family(Gauge(name, description, [label], {(key,): n for key, n in values.items()}))
+
+
+def _family(gauge: Gauge) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(f"moorage_{gauge.name}", gauge.description, labels=gauge.labels)
+    for key, value in gauge.values.items():
+        family.add_metric(key, value)
     return family

@@ -10,14 +10,11 @@ from moorage.db import outbox
 from moorage.db.leadership import Membership
 from moorage.failover.holds import Cause
 from moorage.messaging.amqp.notification_queue import describe_backlog
-from moorage.placement import capacity
-from moorage.placement.instance import STATES
 from moorage.queues.records import Task
 from moorage.records import Json
 from moorage.routers.origins import HELD
 
 _STUCK_SECONDS = 10  # a wait that is shorter is work in progress
-_LONG_MOVE_SECONDS = 3600
 _LISTED = 20  # of each kind of trouble
 _TASKLESS = (Cause.OFF, Cause.SKIPPED, Cause.SLOW)  # any other hold shows as a task that waits
 
@@ -32,19 +29,21 @@ def daemons(membership: Membership) -> list[Json]:
 
 
 def status(components: Components, membership: Membership) -> Json:
-    placement, bindings = components.placement, components.routers.bindings
+    overview, bindings = components.overview(), components.routers.bindings
     agents = [
         {"host": agent.host, "alive": agent.alive, "open": agent.admin_state_up}
         | {"routers": len(bindings.on_host[agent.host])}
         for agent in sorted(components.agents.of_type(L3), key=lambda agent: agent.host)
     ]
+    stuck = [*_stuck(components, membership), *overview.stuck]
     return {
         "daemons": daemons(membership),
-        "zones": capacity.use_by_zone(placement.cluster, placement.scheduler.policy.default_zone),
-        "instances": {state: components.instances.counts[state] for state in STATES},
+        "zones": overview.zones,
+        "cells": overview.cells,
+        "instances": overview.instances,
         "agents": agents,
         "tasks": len(components.queues.records.all()),
-        "stuck": [{"what": what, "why": why} for what, why in _stuck(components, membership)],
+        "stuck": [{"what": what, "why": why} for what, why in stuck],
     }
 
 
@@ -84,7 +83,6 @@ def _stuck(components: Components, membership: Membership) -> Iterator[tuple[str
     if len(tasks) > _LISTED:
         yield f"{len(tasks) - _LISTED} more tasks", "see `moorage queue list`"
 
-    yield from itertools.islice(_stuck_moves(components), _LISTED)
     yield from itertools.islice(components.modules.left_behind(), _LISTED)
 
     # Neutron binds a router only once it has a port, so there this is no trouble.
@@ -93,21 +91,6 @@ def _stuck(components: Components, membership: Membership) -> Iterator[tuple[str
     if failed := [each for each in components.servers.records.all() if each.status == "ERROR"]:
         first = min(failed, key=lambda server: server.id)
         yield f"{len(failed)} servers in ERROR", f"{first.id}: {first.fault}"
-
-
-def _stuck_moves(components: Components) -> Iterator[tuple[str, str]]:
-    for instance in components.instances.moving.values():
-        move, age = instance.move, components.store.now - instance.since
-        assert move is not None
-        what = f"the move of {instance.id}"
-        if move.calls > 1:
-            ends = " or ".join(dict.fromkeys([instance.host, move.host]))
-            yield what, f"the call to the agent was repeated; the instance may be on {ends}"
-        elif age > _LONG_MOVE_SECONDS:
-            yield (
-                what,
-                f"it began {age / 3600:.0f} h ago; `moorage instance confirm` or `revert` ends it",
-            )
 
 
 def _is_stuck(task: Task, now: float) -> bool:

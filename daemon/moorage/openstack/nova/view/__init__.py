@@ -1,0 +1,1 @@
+"""Shows Nova's hosts and servers through moorage's commands, health and metrics."""
