@@ -16,7 +16,8 @@ from moorage.db import engine, schema
 from moorage.db.database import Database
 from moorage.db.leadership import Membership
 from moorage.db.store import Store
-from moorage.openstack.nova.view import monitor, recent_agreement
+from moorage.openstack.nova import agreement
+from moorage.openstack.nova.view import monitor
 from moorage.service import endpoints
 from moorage.service.monitoring.health import Health
 from moorage.service.monitoring.metrics import Metrics
@@ -48,8 +49,9 @@ METRICS = """\
 # Metrics
 
 [Monitoring](../operations/monitoring.md) says how to use them. The counters, the histogram,
-`moorage_healthy` and `moorage_leader` describe the daemon that serves them. The other gauges
-describe the whole cloud.
+`moorage_healthy`, `moorage_leader` and `moorage_shadow_*` describe the daemon that serves them. The
+other gauges describe the whole cloud. `moorage_nova_*` need `[nova_scheduler] enabled`, and
+`moorage_shadow_*` its shadow mode.
 
 | Metric | Type | Labels | Meaning |
 |---|---|---|---|"""
@@ -128,7 +130,7 @@ def metric_families():
         health = Health(membership, components.agents, [], [])
         health.note_renewal()
         cells = [monitor.CellReport("cell1", None, False, 0, 0, 0)]
-        of_nova = [*monitor.gauges(cells, True), *recent_agreement.gauges([])]
+        of_nova = [*monitor.gauges(cells, True), *agreement.Recent(0).gauges()]
         served = Metrics(components, membership, health, [lambda: of_nova])
         served.count_request("ping", "ok", 0)
         served.count_refusal("RamFilter")

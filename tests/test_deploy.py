@@ -14,6 +14,17 @@ from tests.integration.programs import BIN
 from tests.integration.services import unavailable
 
 DEPLOY = ROOT / "etc/deploy"
+CELLS = {
+    f'moorage_nova_cell_{name}{{cell="{cell}"}}': value
+    for cell, values in {
+        "well": (0, 0, 3, 3),
+        "down": (1, 0, 3, 0),
+        "disabled": (1, 1, 3, 0),
+        "dead": (0, 0, 3, 0),
+        "empty": (0, 0, 0, 0),
+    }.items()
+    for name, value in zip(("down", "disabled", "hosts", "hosts_up"), values, strict=True)
+}
 
 
 def said_by(program, *words):
@@ -60,6 +71,46 @@ def test_promtool_accepts_the_alerts():
             {"severity": "ticket", "instance": "b", "part": "broker"},
             "The broker fails for b. Its /healthcheck says why.",
             id="one-daemon-cut-off",
+        ),
+        pytest.param(
+            "MoorageUnhealthy",
+            {f'moorage_healthy{{part="{name}"}}': 0 for name in ("placement", "cells", "shadow")},
+            2,
+            {"severity": "page", "part": "placement"},
+            "The placement fails for every daemon. /healthcheck says why.",
+            id="placement",
+        ),
+        pytest.param(
+            "MoorageNovaCellDown",
+            CELLS,
+            2,
+            {"severity": "page", "cell": "down"},
+            "A daemon cannot read the cell down, and so uses none of its hosts.",
+            id="cell-down",
+        ),
+        pytest.param(
+            "MoorageNovaCellHasNoHosts",
+            CELLS,
+            5,
+            {"severity": "page", "cell": "dead"},
+            "No host of the cell dead takes servers. `moorage host list` says why.",
+            id="cell-without-hosts",
+        ),
+        pytest.param(
+            "MooragePlacementCacheStale",
+            {f'moorage_nova_placement_stale{{instance="{n}"}}': int(n == "a") for n in "ab"},
+            8,
+            {"severity": "ticket", "instance": "a"},
+            "a cannot keep up with Placement, so its requests are slow.",
+            id="stale-cache",
+        ),
+        pytest.param(
+            "MoorageShadowDisagrees",
+            {f'moorage_healthy{{instance="{n}",part="shadow"}}': int(n == "a") for n in "ab"},
+            5,
+            {"severity": "ticket"},
+            "The shadow often decides otherwise than Nova. See `moorage shadow report`.",
+            id="shadow",
         ),
     ],
 )

@@ -17,15 +17,16 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer."
 
+      # The cells and the shadow have rules of their own, below.
       - alert: MoorageUnhealthy
-        expr: max by (part) (moorage_healthy) == 0
+        expr: max by (part) (moorage_healthy{part!~"cells|shadow"}) == 0
         for: 2m
         labels: {severity: page}
         annotations:
           summary: "The {{ $labels.part }} fails for every daemon. /healthcheck says why."
 
       - alert: MoorageDaemonUnhealthy
-        expr: moorage_healthy == 0 and on (part) max by (part) (moorage_healthy) == 1
+        expr: moorage_healthy{part!~"cells|shadow"} == 0 and on (part) max by (part) (moorage_healthy) == 1
         for: 5m
         labels: {severity: ticket}
         annotations:
@@ -106,6 +107,38 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: An instance has held two hosts for an hour. See `moorage status`.
+
+      - alert: MoorageNovaCellDown
+        expr: max by (cell) (moorage_nova_cell_down unless moorage_nova_cell_disabled > 0) > 0
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "A daemon cannot read the cell {{ $labels.cell }}, and so uses none of its hosts."
+
+      - alert: MoorageNovaCellHasNoHosts
+        expr: >-
+          max by (cell) (moorage_nova_cell_hosts_up) == 0
+          and max by (cell) (moorage_nova_cell_hosts) > 0
+          unless max by (cell) (moorage_nova_cell_down + moorage_nova_cell_disabled) > 0
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "No host of the cell {{ $labels.cell }} takes servers. `moorage host list` says why."
+
+      # After a start, the cache takes about 10 s for each 1,000 providers.
+      - alert: MooragePlacementCacheStale
+        expr: moorage_nova_placement_stale > 0
+        for: 8m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.instance }} cannot keep up with Placement, so its requests are slow."
+
+      - alert: MoorageShadowDisagrees
+        expr: min(moorage_healthy{part="shadow"}) == 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: The shadow often decides otherwise than Nova. See `moorage shadow report`.
 
       - alert: MoorageSlow
         expr: histogram_quantile(0.99, sum by (le) (rate(moorage_request_seconds_bucket[5m]))) > 1

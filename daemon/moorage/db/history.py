@@ -42,17 +42,14 @@ def remember_reply(tx: Transaction, unique_id: str, reply: str) -> None:
     tx.append(tables.replies, unique_id=unique_id, stored_at=tx.now, reply=reply)
 
 
-def notes(
-    connection: sa.Connection, kind: str, subject: str, newest: int | None = None
-) -> list[Json]:
+def notes(connection: sa.Connection, kind: str, subject: str) -> list[Json]:
     """Returns what `Transaction.note` has kept about a subject, oldest first."""
     query = (
         sa.select(_history.record)
         .where(_history.kind == kind, _history.subject == subject)
-        .order_by(_history.sequence.desc())
-        .limit(newest)
+        .order_by(_history.sequence)
     )
-    return [msgspec.json.decode(text) for text in reversed(connection.scalars(query).all())]
+    return [msgspec.json.decode(text) for text in connection.scalars(query)]
 
 
 def newest_notes(

@@ -34,7 +34,7 @@ def test_the_shadow_compares_and_claims_nothing(cloud, placement, clock, name):
     message, novas, words = CASES[name]
     cloud.sql(CELL, "UPDATE compute_nodes SET free_ram_mb = 8192 WHERE host = 'compute-2'")
     cloud.refresh()
-    watcher = shadow.Shadow(cloud.scheduler, cloud.recorder, counts := agreement.Counts())
+    watcher = shadow.Shadow(cloud.scheduler, cloud.recorder, recent := agreement.Recent(0.9))
     watcher.add_request(message["args"], "req-1")
     if novas:
         placement.held["vm"] = {NODES[novas]: {"resources": {"VCPU": 1}}}
@@ -44,7 +44,7 @@ def test_the_shadow_compares_and_claims_nothing(cloud, placement, clock, name):
 
     [decision] = cloud.decisions("vm")
     assert (decision["shadow"], decision["nova"], decision["operation"]) == (True, novas, "boot")
-    assert (counts.agreed, counts.differed) == ((0, 1) if words else (1, 0))
+    assert recent.counts() == (0 if words else 1, 1)
     with cloud.app.store.reading():
         report = agreement.report(cloud.app.database.connection)
     assert (report["compared"], report["agreement"]) == (1, 0 if words else 1)

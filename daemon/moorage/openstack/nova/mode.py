@@ -15,7 +15,7 @@ from moorage.components import Components
 from moorage.messaging import wire
 from moorage.openstack.mode import Additions, Mode
 from moorage.openstack.nova import doctor, endpoint, placement_api, scheduler, settings
-from moorage.openstack.nova.agreement import Counts
+from moorage.openstack.nova.agreement import Recent
 from moorage.openstack.nova.placement_api import PlacementApi
 from moorage.openstack.nova.recorder import Recorder
 from moorage.openstack.nova.shadow import Shadow
@@ -46,7 +46,7 @@ class NovaMode(Mode):
         self._placement = PlacementApi(placement_api.connect(conf))
         self._placement_answered_at = float("-inf")
         self._has_hosts = False
-        self.agreement = Counts()
+        self.agreement = Recent(conf.nova_scheduler.least_agreement)
 
     def attach(self, components: Components, additions: Additions) -> None:
         for warning in settings.ignored(self._conf):
@@ -65,7 +65,7 @@ class NovaMode(Mode):
             ("placement", self._placement_problem),
         ]
         additions.reloads.append(self._prepare_reload)
-        attach_view(self._conf, self._scheduler, components, additions)
+        attach_view(self._conf, self._scheduler, self.agreement, components, additions)
 
     def _prepare_reload(self, conf: cfg.ConfigOpts) -> Callable[[], None]:
         weighers = Policy(settings.as_nova_reads(conf)).weighers

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from oslo_log import log
 
-from moorage.openstack.nova.agreement import KIND, Counts
+from moorage.openstack.nova.agreement import KIND, Recent
 from moorage.openstack.nova.ranking import Choice
 from moorage.openstack.nova.recorder import Recorder, facts_of
 from moorage.openstack.nova.scheduler import NovaScheduler
@@ -37,8 +37,8 @@ class _Pending:
 class Shadow:
     """Decides each request in a dry run, and later compares the result with Nova's claim."""
 
-    def __init__(self, scheduler: NovaScheduler, recorder: Recorder, counts: Counts) -> None:
-        self._scheduler, self._recorder, self._counts = scheduler, recorder, counts
+    def __init__(self, scheduler: NovaScheduler, recorder: Recorder, recent: Recent) -> None:
+        self._scheduler, self._recorder, self._recent = scheduler, recorder, recent
         self._pending: list[_Pending] = []
 
     def add_request(self, arguments: Json, request_id: str | None) -> None:
@@ -102,11 +102,9 @@ class Shadow:
         mark = {"shadow": True, "nova": compared["nova"]}
         self._recorder.note(KIND, KIND, case.facts | {"instance_uuid": case.uuid} | compared)
         self._recorder.note_decision(case.uuid, case.facts, why | mark)
+        self._recent.add(agrees=not compared["difference"])
         if difference := compared["difference"]:
-            self._counts.differed += 1
             LOG.info("%s Differs on %s: %s", case.facts["request_id"], case.uuid, difference)
-        else:
-            self._counts.agreed += 1
 
 
 def _compared(case: _Pending, novas: tuple[str, str] | None) -> Json:

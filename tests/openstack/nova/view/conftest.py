@@ -4,6 +4,7 @@ import pytest
 
 from moorage.cli.command import Session
 from moorage.openstack.mode import Additions
+from moorage.openstack.nova.agreement import Recent
 from moorage.openstack.nova.view.attachment import attach_view
 from tests.cli.conftest import Runner
 from tests.harness import AppClient
@@ -14,9 +15,9 @@ class View:
     """A daemon's methods with the view of the fake cloud attached."""
 
     def __init__(self, cloud):
-        self.cloud, self.additions = cloud, Additions()
+        self.cloud, self.additions, self.recent = cloud, Additions(), Recent(0.9)
         self.monitor = attach_view(
-            cloud.conf, cloud.scheduler, cloud.app.components, self.additions
+            cloud.conf, cloud.scheduler, self.recent, cloud.app.components, self.additions
         )
         cloud.app.serve(self.additions)
         self.client = AppClient(cloud.app)

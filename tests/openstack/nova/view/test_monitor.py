@@ -1,7 +1,8 @@
+import types
+
 import pytest
 
-from moorage.openstack.nova.agreement import KIND
-from moorage.openstack.nova.view.recent_agreement import RecentAgreement
+from moorage.openstack.nova import agreement
 from moorage.service.monitoring.metrics import Metrics
 from tests.openstack.nova.captures import CELL, boot
 from tests.openstack.nova.view.conftest import View
@@ -63,28 +64,22 @@ def test_a_long_move_is_stuck_unless_it_waits_for_its_owner(view, cloud, columns
     assert ("--state moving" in str(view.client.show_status()["stuck"])) == is_stuck
 
 
-def test_only_a_shadow_reports_its_agreement(view, cloud):
+def test_a_shadow_is_judged_by_enough_recent_comparisons(view, cloud, monkeypatch):
     assert ("moorage_shadow_compared",) not in scrape(view)
+    clock = types.SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(agreement, "time", clock)
     cloud.conf.set_override("mode", "shadow", "nova_scheduler")
     shadow = View(cloud)
-    assert scrape(shadow)["moorage_shadow_compared",] == 0
-    assert "shadow" in dict(shadow.additions.health)
 
+    def after(count, agrees):
+        for _ in range(count):
+            shadow.recent.add(agrees)
+        return shadow.problems().get("shadow")
 
-def test_the_agreement_is_that_of_enough_recent_comparisons(app):
-    agreement = RecentAgreement(app.store, 0.9)
-
-    def after(count, difference):
-        with app.store.writing() as tx:
-            for _ in range(count):
-                tx.note(KIND, KIND, {"difference": difference})
-        agreement.refresh()
-        return agreement.problem()
-
-    assert after(19, "another host") is None
-    assert "only 1 of the last 20" in after(1, None)
-    assert after(89, None) is None
-    assert [gauge.values[()] for gauge in agreement.gauges()] == [100, 90]
-    assert after(50, "another host")
-    app.database.now += 3601
-    assert after(0, None) is None
+    assert after(19, agrees=False) is None
+    assert "only 1 of the last 20" in after(1, agrees=True)
+    assert after(89, agrees=True) is None
+    assert [scrape(shadow)[f"moorage_shadow_{n}",] for n in ("agreed", "compared")] == [90, 100]
+    assert after(50, agrees=False)
+    clock.now += 3601
+    assert after(0, agrees=True) is None

@@ -4,27 +4,30 @@ from oslo_config import cfg
 
 from moorage.components import Components
 from moorage.openstack.mode import Additions
+from moorage.openstack.nova.agreement import Recent
 from moorage.openstack.nova.scheduler import NovaScheduler
 from moorage.openstack.nova.view import endpoint
 from moorage.openstack.nova.view.monitor import Monitor
-from moorage.openstack.nova.view.recent_agreement import RecentAgreement
 
 
 def attach_view(
-    conf: cfg.ConfigOpts, scheduler: NovaScheduler, components: Components, additions: Additions
+    conf: cfg.ConfigOpts,
+    scheduler: NovaScheduler,
+    agreement: Recent,
+    components: Components,
+    additions: Additions,
 ) -> Monitor:
     monitor = Monitor(scheduler.caches, scheduler.policy.default_zone)
     components.overview = monitor.overview
     additions.methods |= endpoint.methods(conf, scheduler)
-    additions.threads["Nova monitor"] = monitor.poll
+    additions.standalone["Nova monitor"] = monitor.poll
     additions.health += [
         ("nova_api_database", monitor.api_problem),
         ("cells", monitor.cells_problem),
     ]
     additions.gauges.append(monitor.gauges)
     if conf.nova_scheduler.mode == "shadow":
-        agreement = RecentAgreement(components.store, conf.nova_scheduler.least_agreement)
-        additions.threads["shadow monitor"] = agreement.poll
+        additions.troubles.append(agreement.troubles)
         additions.health.append(("shadow", agreement.problem))
         additions.gauges.append(agreement.gauges)
     return monitor

@@ -124,9 +124,9 @@ def gauges(cells: Sequence[CellReport], has_placement: bool) -> list[Gauge]:
         by_cell(
             "down", "1 if the cell's database cannot be read.", (bool(c.problem) for c in cells)
         ),
-        by_cell("disabled", "1 if an operator has disabled it.", (c.disabled for c in cells)),
-        by_cell("hosts", "Its compute nodes.", (c.hosts for c in cells)),
-        by_cell("hosts_up", "Those that take new servers.", (c.hosts_up for c in cells)),
+        by_cell("disabled", "1 if an operator has disabled the cell.", (c.disabled for c in cells)),
+        by_cell("hosts", "The cell's compute nodes.", (c.hosts for c in cells)),
+        by_cell("hosts_up", "The cell's nodes that take new servers.", (c.hosts_up for c in cells)),
         Gauge(
             "nova_placement_stale",
             "1 while the cache of Placement's providers is out of date.",
