@@ -8,29 +8,15 @@ Usage: python -m benchmarks.nova
 
 import json
 import tempfile
-import uuid
 from pathlib import Path
 
 from benchmarks import rig
 from tests.real.nova.cloud import real_nova
-from tests.real.nova.stack.contents import PROJECT, USER
 
 
-def bench(nova, requests, callers=1):
-    return json.loads(nova.command("bench", "--requests", requests, "--concurrency", callers))
-
-
-def bare_claim_ms(nova):
-    """The floor for any scheduler that keeps Placement."""
-    resources = {"resources": {"VCPU": 1, "MEMORY_MB": 512, "DISK_GB": 1}}
-    owner = {"project_id": PROJECT, "user_id": USER, "consumer_generation": None}
-    samples = []
-    for number in range(40):
-        path = f"/allocations/{uuid.uuid4()}"
-        claim = {"allocations": {nova.provider(f"seed-{number}"): resources}, **owner}
-        samples.append(rig.seconds(nova.placement, "PUT", path, claim))
-        nova.placement("DELETE", path)
-    return rig.p50_ms(samples)
+def bench(nova, requests, *words, callers=1):
+    words = "--requests", requests, "--concurrency", callers, *words
+    return json.loads(nova.command("bench", *words))
 
 
 def show(name, run):
@@ -50,14 +36,16 @@ def compare(nova, folder):
         their_one = show("nova-scheduler", bench(nova, 12))
         their_four = show("nova-scheduler", bench(nova, 16, callers=4))
     with nova.moorage(folder):
-        one = show("moorage", bench(nova, 80))
-        claim_ms = bare_claim_ms(nova)
+        one = show("moorage", bench(nova, 80, "--beside-claim"))
+        many = bench(nova, 3, "--beside-claim", "--instances", 100, "--warmup", 0)
         four = show("moorage", bench(nova, 160, callers=4))
     nova.command("seed", "--hosts", 10_000)
     with nova.moorage(folder):
         large = show("moorage", bench(nova, 80))
-    print(f"One caller: {their_one['p50_ms'] / one['p50_ms']:.1f} times faster (target 10)")
-    print(f"  and {one['p50_ms'] / claim_ms:.2f} times the bare claim, {claim_ms:.0f} ms (aim 1.5)")
+    print(f"One caller: {their_one['p50_ms'] / one['p50_ms']:.1f} times faster (target 20)")
+    for name, run, target in (("One instance", one, 1.4), ("100 instances", many, 1.3)):
+        ours, bare = run["p50_ms"], run["claim_ms"]
+        print(f"{name}: {ours} ms, {ours / bare:.2f} times the claim, {bare} ms (at most {target})")
     print(f"Four: {four['per_second'] / their_four['per_second']:.1f} times as many (target 8)")
     print(f"10,000 hosts: {large['p50_ms'] / one['p50_ms']:.2f} times 1,000 (at most 1.5)")
     times = (run["p50_ms"] / 1000 for run in (their_one, one))

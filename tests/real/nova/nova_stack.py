@@ -147,6 +147,8 @@ def main():
     option = command(bench, "time select_destinations against whoever serves the topic")
     option("--requests", type=int, default=20)
     option("--concurrency", type=int, default=1)
+    option("--instances", type=int, default=1, help="in each request")
+    option("--beside-claim", action="store_true", help="take turns with the same claim alone")
     option("--warmup", type=int, default=4)
     option(
         "--announce", action="store_true", help="first cast update_instance_info per seeded host"

@@ -1,6 +1,7 @@
 """Calls whatever serves the `scheduler` topic, through Nova's own RPC client."""
 
 import concurrent.futures
+import itertools
 import json
 import os
 import statistics
@@ -73,12 +74,29 @@ def ask(stack, args):
         print(spec.instance_uuid, "NoValidHost")
 
 
+def _seconds(action, *arguments, **named):
+    began = time.perf_counter()
+    action(*arguments, **named)
+    return time.perf_counter() - began
+
+
+def _bare_claim(stack, consumers, providers):
+    """Times the one call to Placement that no scheduler can spare."""
+    room = {"resources": {"VCPU": 1, "MEMORY_MB": 512, "DISK_GB": 1}}
+    owner = {"project_id": PROJECT, "user_id": USER, "consumer_generation": None}
+    claims = {each: {"allocations": {next(providers): room}, **owner} for each in consumers}
+    call = "POST", "/allocations", claims
+    if len(consumers) == 1:
+        call = "PUT", f"/allocations/{consumers[0]}", claims[consumers[0]]
+    return _seconds(stack.call, *call, service="placement")
+
+
 def bench(stack, args):
     """Time select_destinations with Nova's own RPC client, as the conductor calls it."""
     objects, context = load_nova(stack)
     from nova.scheduler import rpcapi
 
-    scheduler, claimed = rpcapi.SchedulerAPI(), []
+    scheduler, claimed, bare_claims = rpcapi.SchedulerAPI(), [], []
     watched = stack.running() | {f"pid {p}": psutil.Process(p) for p in args.pid}
     watched = {
         name: [p, *p.children(recursive=True)]
@@ -96,13 +114,21 @@ def bench(stack, args):
             time.sleep(20)
             heartbeat(stack)
 
+    def new_ids():
+        ids = [str(uuid.uuid4()) for _ in range(args.instances)]
+        claimed.extend(ids)
+        return ids
+
     def select(_):
-        spec, start = plain_spec(objects, context), time.perf_counter()
-        claimed.append(spec.instance_uuid)
-        scheduler.select_destinations(context, spec, [spec.instance_uuid], True, True)
-        return time.perf_counter() - start
+        spec, ids = plain_spec(objects, context), new_ids()
+        spec.instance_uuid, spec.num_instances = ids[0], len(ids)
+        took = _seconds(scheduler.select_destinations, context, spec, ids, True, True)
+        if args.beside_claim:
+            bare_claims.append(_bare_claim(stack, new_ids(), providers))
+        return took
 
     hosts = heartbeat(stack)
+    providers = itertools.cycle(str(uuid.uuid5(uuid.NAMESPACE_DNS, host)) for host in hosts)
     threading.Thread(target=keep_alive, daemon=True).start()
     for host in hosts if args.announce else []:
         scheduler.update_instance_info(
@@ -135,6 +161,7 @@ def bench(stack, args):
                 "requests": args.requests,
                 "concurrency": args.concurrency,
                 "p50_ms": round(statistics.median(times) * 1000),
+                "claim_ms": round(statistics.median(bare_claims or [0]) * 1000),
                 "max_ms": round(max(times) * 1000),
                 "per_second": round(args.requests / wall, 2),
                 "unclaimed": unclaimed,
