@@ -18,6 +18,7 @@ from moorage.db.leadership import Membership
 from moorage.db.store import Store
 from moorage.openstack.nova import agreement
 from moorage.openstack.nova.view import monitor
+from moorage.placement.capacity import ZONE_FIELDS
 from moorage.service import endpoints
 from moorage.service.monitoring.health import Health
 from moorage.service.monitoring.metrics import Metrics
@@ -129,6 +130,10 @@ def metric_families():
     with empty_daemon() as (components, membership):
         health = Health(membership, components.agents, [], [])
         health.note_renewal()
+        zone = {"zone": "nova", "resources": {}}
+        zone |= {name + end: 0 for name in ZONE_FIELDS.values() for end in ("", "_used")}
+        overview = components.overview()._replace(zones=[zone])  # for the labels of its metrics
+        components.overview = lambda: overview
         cells = [monitor.CellReport("cell1", None, False, 0, 0, 0)]
         of_nova = [*monitor.gauges(cells, True), *agreement.Recent(0).gauges()]
         served = Metrics(components, membership, health, [lambda: of_nova])

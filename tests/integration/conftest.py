@@ -1,6 +1,7 @@
 import contextlib
 import fcntl
 import os
+import socket
 
 import pytest
 
@@ -22,6 +23,12 @@ def broker(vhost, tmp_path_factory):
         if os.environ.get(services.BROKER_VARIABLE):  # then all workers have the same one
             fcntl.flock(lock, fcntl.LOCK_EX)
         yield vhost
+
+
+@pytest.fixture
+def bind():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return f"127.0.0.1:{free.getsockname()[1]}"
 
 
 @pytest.fixture

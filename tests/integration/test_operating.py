@@ -7,19 +7,12 @@ import socket
 import sqlite3
 import subprocess
 
-import pytest
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.harness import host, request
 from tests.integration.programs import BIN, Daemon, cli, cli_json, run, write_config
 from tests.integration.rig import refused, wait
-
-
-@pytest.fixture
-def bind():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return f"127.0.0.1:{free.getsockname()[1]}"
 
 
 def failing_parts(bind):

@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 def start(compute: Callable[[], T], seconds: float) -> Callable[[], T]:
-    """Forks, and returns a function that waits for the result. The store must be held.
+    """Forks, and returns a function that waits for the result. The cache's lock must be held.
 
     `compute` may only read the cache: it has no database connection and no log.
     """
