@@ -43,6 +43,7 @@ RELEASED := 87ad51150b95da286d4743e4e30da6f72b4069aa
 # The peers that the benchmarks run beside moorage, each in an environment of its own.
 .venv-nova/installed: PEER = nova==34.0.0 openstack-placement pymysql
 .venv-keystone/installed: PEER = keystone==30.0.0 pymysql
+.venv-nova29/installed: PEER = --requirement tests/real/nova/requirements-29.txt
 .venv-neutron/installed: PEER = neutron==29.0.0 eventlet pymysql psutil
 .venv-released/installed: PEER = 'git+file://$(CURDIR)@$(RELEASED)'
 .venv-oslo14/installed: PEER = -r tests/real/oslo14/requirements.txt --editable rpc
