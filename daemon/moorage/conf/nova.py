@@ -92,6 +92,12 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
         _prefilter("placement_aggregate_required_for_tenants", "refuse a project that has none."),
         _prefilter("enable_isolated_aggregate_filtering", "honour `trait:` keys of aggregates."),
         _prefilter("query_placement_for_image_type_support", "ask for the image's disk format."),
+        cfg.BoolOpt(
+            "query_placement_for_availability_zone",
+            default=True,
+            help="For Nova 27's requests: keep a request to its zone's aggregates in Placement. "
+            "Without it, enable AvailabilityZoneFilter. Later releases always do so.",
+        ),
         _prefilter("image_metadata_prefilter", "ask for the image's buses and models."),
         _prefilter(
             "query_placement_for_routed_network_aggregates", "not supported; start-up fails."

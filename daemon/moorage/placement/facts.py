@@ -88,6 +88,7 @@ FIELDS = frozenset(
     {"host", "nodename", "host_ip", "cpu_info", "supported_instances", "stats", "service"}
     | {"hypervisor_hostname", "hypervisor_type", "hypervisor_version"}
 )
+NOVA_FIELDS = frozenset({"uuid", "cell_uuid"})  # only Nova's nodes have these
 
 
 def lookup(host: Host, path: tuple[str, ...]) -> Any:
@@ -96,7 +97,7 @@ def lookup(host: Host, path: tuple[str, ...]) -> Any:
     If the path does not begin with a field of the host, it is looked up in `stats`.
     """
     first, *rest = path
-    value: Any = getattr(host, first) if first in FIELDS else None
+    value: Any = getattr(host, first, None) if first in FIELDS or first in NOVA_FIELDS else None
     if value is None:
         value = host.stats.get(first)
     for name in rest:

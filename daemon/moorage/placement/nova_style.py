@@ -14,7 +14,7 @@ from moorage.placement.cluster import NUMBER_FIELDS
 from moorage.placement.hosts import Floats, Hosts, Mask
 from moorage.placement.request import Request
 from moorage.placement.rules import Filter, Weigher
-from moorage.records import plain
+from moorage.records import Json, plain
 
 
 class NovaFilter(Filter):
@@ -32,7 +32,7 @@ class NovaFilter(Filter):
         self.runs_on_rebuild = getattr(wrapped, "RUN_ON_REBUILD", False)
 
     def __call__(self, hosts: Hosts, request: Request) -> Mask:
-        spec, states = _Spec(hosts, request), _states(hosts, request.siblings)
+        spec, states = _Spec(hosts, request), _states(hosts, _listed_siblings(request))
         if filter_all := _own_method(self._wrapped, "filter_all"):
             passed = {id(state) for state in filter_all(list(states), spec) or ()}
             return np.array([id(state) in passed for state in states], bool)
@@ -51,7 +51,7 @@ class NovaWeigher(Weigher):
         self.maxval = getattr(wrapped, "maxval", None)
 
     def __call__(self, hosts: Hosts, request: Request) -> Floats:
-        spec, states = _Spec(hosts, request), _states(hosts, request.siblings)
+        spec, states = _Spec(hosts, request), _states(hosts, _listed_siblings(request))
         if weigh_objects := _own_method(self._wrapped, "weigh_objects"):
             weighed = [SimpleNamespace(obj=state, weight=0.0) for state in states]
             return np.array(list(weigh_objects(weighed, spec)), float)
@@ -70,6 +70,11 @@ def _own_method(plugin: Any, name: str) -> Any:
     return None if getattr(method, "__module__", "").startswith("nova.") else method
 
 
+def _listed_siblings(request: Request) -> Mapping[str, str]:
+    """Nova lists a request's earlier instances on their hosts only if they are in a group."""
+    return request.siblings if request.group or request.nova_spec is None else {}
+
+
 class _Fields(dict[str, Any]):
     """A dictionary that can also be read by attribute, as Nova's objects can."""
 
@@ -78,6 +83,9 @@ class _Fields(dict[str, Any]):
             return self[name]
         except KeyError:
             raise AttributeError(name) from None
+
+    def obj_attr_is_set(self, name: str) -> bool:
+        return name in self
 
 
 class _Spec(_Fields):
@@ -99,6 +107,8 @@ class _Spec(_Fields):
             request_spec=plain(request.spec) | {"instance_properties": owner, "image": image},
             instance_group=None,
         )
+        if sent := request.nova_spec:
+            self._add_novas_fields(sent)
         if group := request.group:
             cluster = hosts.cluster
             self["instance_group"] = _Fields(
@@ -110,9 +120,20 @@ class _Spec(_Fields):
                 hosts=sorted({cluster.table.host(int(r)).host for r in group.members.nonzero()[0]}),
             )
 
+    def _add_novas_fields(self, sent: Json) -> None:
+        self.update(_as_object({name: sent[name] for name in sent.keys() - self.keys()}))
+        self["flavor"].update(sent["flavor"])
+        self["image"].update(_as_object(sent.get("image") or {}))
+
     def get_scheduler_hint(self, name: str, default: Any = None) -> Any:
         hint = self["scheduler_hints"].get(name, default)
         return hint[0] if isinstance(hint, list) and len(hint) == 1 else hint
+
+
+def _as_object(value: Any) -> Any:
+    if isinstance(value, dict):
+        return _Fields({name: _as_object(each) for name, each in value.items()})
+    return list(map(_as_object, value)) if isinstance(value, list) else value
 
 
 def _states(hosts: Hosts, siblings: Mapping[str, str]) -> list[SimpleNamespace]:

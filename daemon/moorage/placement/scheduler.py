@@ -114,13 +114,17 @@ class Scheduler:
         request: Request,
         limits: Sequence[Filter] = (),
         vacated: Placed | None = None,
+        without: Collection[str] = (),
     ) -> Search:
-        """Finds the candidates for the request's first instance, as if it had no claim."""
+        """Finds the candidates for the request's first instance, as if it had no claim.
+
+        `without` names weighers to leave out.
+        """
         refuse_unsupported(request)
         group, of_groups = self.requirements.groups_for(cluster, request)
         filters = self.requirements.filters_for(cluster, request, [*limits, *of_groups])
-        uuids, weighers = request.spec.instance_uuids, self.policy.active_weighers
-        return Search(cluster, request, filters, weighers, uuids, group, vacated)
+        weighers = [each for each in self.policy.active_weighers if each.name not in without]
+        return Search(cluster, request, filters, weighers, request.spec.instance_uuids, group, vacated)
 
     def choose(self, search: Search) -> tuple[int, Json]:
         """Returns the index of the winning candidate, and the reasons why it won."""

@@ -10,6 +10,8 @@ from moorage.placement.request import Request
 from moorage.placement.rules import Weigher, weighted_names
 from moorage_rpc.exceptions import NoValidHost
 
+_MOST_PCI_DEVICES = 99  # as in Nova, more make no difference
+
 
 class RAMWeigher(Weigher):
     """Prefers hosts with more free RAM."""
@@ -145,9 +147,15 @@ class ImagePropertiesWeigher(Weigher):
 
 
 class PCIWeigher(Weigher):
-    """Does nothing. It exists so that a real nova.conf loads."""
+    """Avoids the nodes of Nova's that have free PCI devices, which other instances may need."""
 
-    does_nothing = is_idle = True
+    multiplier_name = "pci_weight_multiplier"
+
+    def __call__(self, hosts: Hosts, request: Request) -> Floats | None:
+        if request.nova_spec is None:
+            return None
+        free = hosts.derived("PCI devices", lambda h: getattr(h, "free_pci_devices", 0), float)
+        return -np.minimum(free, _MOST_PCI_DEVICES)
 
 
 class CrossCellWeigher(Weigher):

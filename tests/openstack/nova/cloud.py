@@ -22,6 +22,7 @@ PLACEMENT_TOKEN = "the-service-token"
 _ROW = "id INTEGER PRIMARY KEY, deleted DEFAULT 0, created_at, updated_at, deleted_at"
 _API = """
 CREATE TABLE cell_mappings (uuid, name, database_connection, disabled DEFAULT 0);
+CREATE TABLE request_specs (id INTEGER PRIMARY KEY, spec);
 CREATE TABLE aggregates (id, uuid, name);
 CREATE TABLE aggregate_hosts (aggregate_id, host);
 CREATE TABLE aggregate_metadata (aggregate_id, key, value);
@@ -48,7 +49,7 @@ CREATE TABLE compute_nodes ({_ROW}, uuid, host, hypervisor_hostname, vcpus DEFAU
     vcpus_used DEFAULT 0, memory_mb DEFAULT 8192, free_ram_mb, local_gb DEFAULT 100,
     free_disk_gb DEFAULT 100, disk_available_least, host_ip, hypervisor_type DEFAULT 'fake',
     hypervisor_version DEFAULT 1000, cpu_info DEFAULT '{{}}', cpu_allocation_ratio DEFAULT 1.0,
-    ram_allocation_ratio DEFAULT 1.0, disk_allocation_ratio DEFAULT 1.0, stats, metrics,
+    ram_allocation_ratio DEFAULT 1.0, disk_allocation_ratio DEFAULT 1.0, stats, metrics, pci_stats,
     supported_instances DEFAULT '[["x86_64", "fake", "hvm"]]');
 """
 

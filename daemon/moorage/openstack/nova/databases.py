@@ -1,5 +1,6 @@
 """Reads Nova's API and cell databases, and never writes to them."""
 
+import contextlib
 import datetime
 import json
 from collections import defaultdict
@@ -31,7 +32,7 @@ _COMMON = ("id", "deleted", "created_at", "updated_at", "deleted_at")
 _NODES = _table(
     "compute_nodes",
     *(*_COMMON, *NODE_FIELDS, "uuid", "free_ram_mb", "free_disk_gb"),
-    *("supported_instances", "stats", "metrics"),
+    *("supported_instances", "stats", "metrics", "pci_stats"),
 )
 _SERVICES = _table(
     "services",
@@ -67,6 +68,9 @@ class NovaDatabase:
         except sa.exc.DBAPIError as error:
             message = f"The database of {self.name} cannot be read: {error.orig}"
             raise CloudUnreachable(message) from None
+
+    def has_column(self, table: str, name: str) -> bool:
+        return any(each["name"] == name for each in sa.inspect(self._engine).get_columns(table))
 
 
 class CellMapping(NamedTuple):
@@ -110,11 +114,21 @@ class ApiDatabase(NovaDatabase):
         for number, host in members:
             hosts[number].append(host)
         for number, key, value in self.rows(sa.select(_AGGREGATE_METADATA)):
-            metadata[number][key] = value
+            metadata[number][key] = value or ""
         return {
             uuid: {"name": name, "hosts": hosts[number], "metadata": metadata[number]}
             for number, uuid, name in self.rows("SELECT id, uuid, name FROM aggregates")
         }
+
+    def image_properties_version(self) -> tuple[int, ...]:
+        """Returns the version of `ImageMetaProps` with which Nova's API stored its last boots."""
+        versions: list[tuple[int, ...]] = [()]
+        for (text,) in self.rows("SELECT spec FROM request_specs ORDER BY id DESC LIMIT 5"):
+            with contextlib.suppress(ValueError, LookupError, TypeError):  # it has no image
+                image = json.loads(text)["nova_object.data"]["image"]["nova_object.data"]
+                version = image["properties"]["nova_object.version"]
+                versions.append(tuple(map(int, version.split("."))))
+        return max(versions)
 
     def server_groups(self) -> list[Json]:
         members = defaultdict(list)
@@ -150,6 +164,13 @@ class CellDatabase(NovaDatabase):
         ).where(columns.binary == "nova-compute", _changed(_SERVICES, since))
         query = query.where(_SERVICES.c.host.in_(hosts)) if hosts else query
         return self.rows(query.order_by(_SERVICES.c.id))
+
+    def newest_service_version(self) -> int:
+        columns = _SERVICES.c
+        query = sa.select(sa.func.max(columns.version)).where(
+            columns.deleted == 0, columns.binary.in_(["nova-conductor", "nova-compute"])
+        )
+        return int(self.rows(query)[0][0] or 0)
 
     def instances(self, uuids: Collection[str] | None = None) -> Sequence[Any]:
         """Returns the uuid, host and node of the instances that have a host."""

@@ -10,6 +10,7 @@ from typing import Any
 from oslo_config import cfg
 from oslo_log import log
 
+from moorage.openstack.nova import releases
 from moorage.openstack.nova.databases import ApiDatabase, CellDatabase, CellMapping
 from moorage.openstack.nova.nodes import ComputeNode, NovaAggregate, node_of
 from moorage.openstack.nova.sources import Source, read_all
@@ -20,6 +21,7 @@ LOG = log.getLogger(__name__)
 
 _FULL_READ_SECONDS = 60.0  # a read by timestamp can miss a row whose writer's clock is wrong
 _AGGREGATES_SECONDS = 10.0  # a cast tells of a change sooner, but a shadow gets no casts
+_RELEASE_SECONDS = 10.0
 _OVERLAP = datetime.timedelta(seconds=3)
 _STALE_SECONDS = 5.0
 
@@ -54,7 +56,9 @@ class HostState:
         self.cells: dict[str, Cell] = {}
         self.nodes: dict[str, ComputeNode] = {}  # by uuid
         self.aggregates: dict[str, NovaAggregate] = {}  # by uuid
-        self.oldest_compute = 0
+        self.oldest_compute, self.release = 0, releases.NEWEST
+        self._release_source = Source("Nova's release", self._read_release)
+        self._release_at = float("-inf")
         self.on_freed: Callable[[str], None] = lambda uuid: None  # a node now has more free RAM
         self._down_time = datetime.timedelta(seconds=conf.service_down_time)
         self._dead: set[str] = set()
@@ -74,6 +78,8 @@ class HostState:
         if not self.cells and (problem := self.api_source.problem):
             raise CloudUnreachable(problem)
         read_all([cell.source for cell in self.cells.values()], full)
+        if began_at - self._release_at > _RELEASE_SECONDS:
+            read_all([self._release_source], full)
         self._update_liveness()
         self._refreshed_at = time.monotonic()
 
@@ -135,6 +141,12 @@ class HostState:
             found = self.api.aggregates()
             self._set_aggregates({u: NovaAggregate(**each, uuid=u) for u, each in found.items()})
 
+    def _read_release(self, full: bool) -> None:
+        if cells := [cell.database for cell in self.cells.values() if not cell.problem]:
+            if (release := releases.learn(self.api, cells)) != self.release:
+                LOG.info("Deciding as Nova %d does", release)
+            self.release, self._release_at = release, time.monotonic()
+
     def _set_aggregates(self, found: dict[str, NovaAggregate]) -> None:
         with self.lock:
             # All the old ones go first, since two aggregates can swap their names between reads.
@@ -161,12 +173,20 @@ class HostState:
             self.cluster.set_host(old, None)
         row_in_table = self.cluster.table.row_of.get(node.id)
         replaced: Any = None if row_in_table is None else self.cluster.table.host(row_in_table)
+        if replaced and self._reported_later(replaced, cell, service):
+            return
         if replaced:  # itself, or a node of the same name that has another uuid
             del self.nodes[replaced.uuid]
         self.nodes[node.uuid] = node
         self.cluster.set_host(replaced, node)
         if old and node.memory_mb_used < old.memory_mb_used:
             self.on_freed(node.uuid)
+
+    def _reported_later(self, node: ComputeNode, cell: Cell, service: Any) -> bool:
+        """Says whether a host has left the cell, since another has heard from it more recently."""
+        other = self.cells.get(node.cell_uuid, cell)
+        rival = None if other is cell else other.services.get(node.host)
+        return rival is not None and _seen_at(rival) > _seen_at(service)
 
     def _drop(self, cell: Cell, uuid: str) -> None:
         cell.skipped.pop(uuid, None)
@@ -175,9 +195,11 @@ class HostState:
 
     def _update_liveness(self) -> None:
         with self.lock:
-            services = {h: r for cell in self.cells.values() for h, r in cell.services.items()}
+            rows = [row for cell in self.cells.values() for row in cell.services.values()]
+            if len(services := {row.host: row for row in rows}) < len(rows):
+                services = {row.host: row for row in sorted(rows, key=_seen_at)}
             self._set_dead(services, services)
-            versions = (row.version for row in services.values() if not row.forced_down)
+            versions = (row.version for row in rows if not row.forced_down)
             self.oldest_compute = min(filter(None, versions), default=0)
 
     def _set_dead(self, names: Collection[str], services: dict[str, Any]) -> None:
@@ -202,6 +224,10 @@ def _merged(old: dict[str, Any], rows: Collection[Any], key: str) -> dict[str, A
 
 def _switches(service: Any) -> Any:
     return service and (service.disabled, service.disabled_reason, service.forced_down)
+
+
+def _seen_at(service: Any) -> datetime.datetime:
+    return service.seen_at or datetime.datetime.min
 
 
 def _now() -> datetime.datetime:

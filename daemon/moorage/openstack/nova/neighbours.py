@@ -6,6 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
+from oslo_utils import strutils
+
 from moorage.openstack.nova.host_state import Cell, HostState
 from moorage.openstack.nova.nodes import ComputeNode
 from moorage.openstack.nova.placement_api import PlacementApi
@@ -101,6 +103,9 @@ class Neighbours:
         """Counts the instances on each node's host that have each of the image's properties."""
         counts = defaultdict[tuple[str, str], Counter[str]](Counter)
         for host, name, value, count in self._images:
+            # An instance keeps the image's own spelling, such as "yes" for True.
+            is_switch = isinstance(self._spec.image_properties.get(name), bool)
+            value = str(strutils.bool_from_string(value)) if is_switch else value
             counts[name, value].update({node.id: count for node in self._state.cluster.nodes(host)})
         return counts
 

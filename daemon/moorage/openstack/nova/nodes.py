@@ -6,6 +6,7 @@ import json
 from typing import Any
 
 from moorage.openstack.nova.databases import NODE_FIELDS
+from moorage.openstack.nova.objects import unwrapped
 from moorage.placement.records import COUNTED_STATS, Aggregate, Host
 
 
@@ -14,6 +15,7 @@ class ComputeNode(Host, frozen=True):
 
     uuid: str = ""  # also that of its root provider
     cell_uuid: str = ""
+    free_pci_devices: int = 0
 
     def __post_init__(self) -> None:
         self.share_common_values()
@@ -29,6 +31,8 @@ def node_of(row: Any, service: Any, cell_uuid: str) -> ComputeNode:
     """Converts a row. Raises `ValueError` or `TypeError` for one that Nova could not use either."""
     if row.free_disk_gb is None or row.free_ram_mb is None:
         raise ValueError("its nova-compute has not reported its resources yet")
+    if not (row.uuid and row.hypervisor_hostname):
+        raise ValueError("it has no uuid or no name")
     stats = json.loads(row.stats or "{}") or {}
     for name in COUNTED_STATS:
         int(stats.get(name, 0))
@@ -46,7 +50,18 @@ def node_of(row: Any, service: Any, cell_uuid: str) -> ComputeNode:
         forced_down=bool(service.forced_down),
         uuid=row.uuid,
         cell_uuid=cell_uuid,
+        free_pci_devices=_free_pci_devices(row.pci_stats),
     )
+
+
+def _free_pci_devices(text: str | None) -> int:
+    """Sums the pools, which are a versioned object or, in old rows, one or more dictionaries."""
+    try:
+        stored = unwrapped(json.loads(text or "[]")) or []
+    except ValueError:  # Nova ignores such text too
+        return 0
+    pools = stored.get("objects", [stored]) if isinstance(stored, dict) else stored
+    return sum(int(pool["count"]) for pool in pools)
 
 
 def _address(text: Any) -> str | None:
@@ -56,5 +71,5 @@ def _address(text: Any) -> str | None:
 
 
 def _metric(name: str, value: float) -> float:
-    """Converts a percentage, which Nova stores as a fraction but weighs as a whole number."""
-    return int(value * 100) if name.endswith(".percent") else value
+    """Gives the whole number that Nova weighs. It stores a percentage as a fraction."""
+    return int(value * 100 if name.endswith(".percent") else value)

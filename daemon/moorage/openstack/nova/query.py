@@ -14,7 +14,7 @@ import os_resource_classes
 from oslo_config import cfg
 from oslo_log import log
 
-from moorage.openstack.nova import traits
+from moorage.openstack.nova import releases, traits
 from moorage.openstack.nova.spec import LevelParams, NovaSpec
 from moorage_rpc.exceptions import InvalidRequest, NoValidHost
 
@@ -33,8 +33,9 @@ class Cloud(NamedTuple):
 
     aggregates: Mapping[str, Mapping[str, Any]]  # the metadata of each, by uuid
     oldest_compute: int
-    ignores_case: bool = False  # as its API database does in the names of zones
+    ignores_case: bool = False  # as its API database does in aggregates' metadata
     only_node: str | None = None  # the uuid of the one node that the request names
+    release: int = releases.NEWEST
 
 
 @dataclasses.dataclass
@@ -136,14 +137,14 @@ def build_query(spec: NovaSpec, conf: cfg.ConfigOpts, cloud: Cloud) -> Query:
     groups, level = _groups_of_the_flavor(spec), spec.request_level_params or LevelParams()
     numbered_by_flavor, main = len(groups) - 1, groups[""]
     _add_requested_groups(spec, groups)
-    main.traits.add(traits.of_any_provider(spec))
+    main.traits.add(traits.of_any_provider(spec, cloud.release))
     main.member_of = _memberships(spec, conf, cloud)
     main.not_member_of = _forbidden_aggregates(spec, conf, cloud, groups.values())
     main.in_tree = cloud.only_node
     groups = {suffix: group for suffix, group in groups.items() if group != Group()}
 
     root = Traits({*level.root_required}, {*level.root_forbidden, DISABLED_TRAIT})
-    root.add(traits.of_the_root(spec))
+    root.add(traits.of_the_root(spec, cloud.release))
     if cloud.oldest_compute >= _OWNER_TRAIT_SINCE:
         root.add(["OWNER_NOVA"])
     if conf.scheduler.query_placement_for_image_type_support:
@@ -229,7 +230,9 @@ def _memberships(spec: NovaSpec, conf: cfg.ConfigOpts, cloud: Cloud) -> list[fro
         if not own and conf.scheduler.placement_aggregate_required_for_tenants:
             raise NoValidHost("No aggregate is for this project.")
         member_of += [own] if own else []
-    if zone := spec.availability_zone:
+    asks_for_zone = conf.scheduler.query_placement_for_availability_zone
+    asks_for_zone |= cloud.release >= releases.ZONES_ALWAYS_IN_PLACEMENT
+    if asks_for_zone and (zone := spec.availability_zone):
         fold = str.lower if cloud.ignores_case else str
         in_zone = _having(cloud, lambda k, v: k == "availability_zone" and fold(v) == fold(zone))
         # Nova sets no limit for a zone that no aggregate has, such as the default one.
@@ -243,10 +246,14 @@ def _forbidden_aggregates(
     forbidden = frozenset(spec.destination.forbidden_aggregates or ())
     if not conf.scheduler.enable_isolated_aggregate_filtering:
         return forbidden
-    asked = {f"trait:{trait}" for group in groups for trait in group.traits.required}
-    return forbidden | _having(
-        cloud, lambda k, v: k.startswith("trait:") and v == "required" and k not in asked
-    )
+    fold = str.lower if cloud.ignores_case else str
+    asked = {fold(f"trait:{trait}") for group in groups for trait in group.traits.required}
+
+    def isolates(key: str, value: str) -> bool:
+        is_trait = fold(key).startswith("trait:") and fold(value) == "required"
+        return is_trait and fold(key) not in asked
+
+    return forbidden | _having(cloud, isolates)
 
 
 def _having(cloud: Cloud, test: Callable[[str, str], bool]) -> frozenset[str]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from moorage.openstack.nova import releases
 from moorage.openstack.nova.caches import Caches
 from moorage.openstack.nova.candidates import Amounts, amounts_of
 from moorage.openstack.nova.neighbours import Neighbours
@@ -144,10 +145,11 @@ class Ranking:
                 lambda: {uuid: each.name for uuid, each in state.aggregates.items()},
             )
             limits.insert(0, self._placement)
-        request = self.spec.request(uuids, self.neighbours.group(hosts), self.destination)
+        group, absent = self.neighbours.group(hosts), releases.absent_weighers(state.release)
+        request = self.spec.request(uuids, group, self.destination, state.release)
         state.cluster.images = self.neighbours.images()
         with state.cluster.knowing(hosts):
-            yield self.scheduler.search(state.cluster, request, limits)
+            yield self.scheduler.search(state.cluster, request, limits, without=absent)
 
     def _best_with_room(self, search: Search, wanted: int) -> tuple[int, Json | None]:
         """Takes the best host that has room. As in Nova, a full one is still weighed."""
@@ -158,14 +160,14 @@ class Ranking:
         if self.offers is None:
             return first, None
         for index in itertools.chain([first], _by_weight(search)):
-            if allocation := self._allocation(_node(search, index)):
+            if allocation := self._allocation(_node(search, index), self._taken):
                 return index, allocation
         raise FilteredOut(self._no_room(search, wanted).details, CLAIM, search.view_steps())
 
-    def _allocation(self, node: ComputeNode) -> Json | None:
+    def _allocation(self, node: ComputeNode, taken: Amounts) -> Json | None:
         if self.offers is None or node.uuid in self.refused:
             return None
-        return self.offers.allocation(node.uuid, self._taken)
+        return self.offers.allocation(node.uuid, taken)
 
     def _no_room(self, search: Search, wanted: int) -> Refusal:
         self._placement.taken, misses = self._taken, []
@@ -205,7 +207,8 @@ class Ranking:
             node = _node(search, index)
             found = by_cell.get(node.cell_uuid)
             if found is not None and len(found) < count and node.uuid not in chosen:
-                if (allocation := self._allocation(node)) or self.offers is None:
+                # An instance frees its share of a sharing provider before it tries an alternate.
+                if (allocation := self._allocation(node, Amounts())) or self.offers is None:
                     found.append((node, allocation))
                 if all(len(each) == count for each in by_cell.values()):
                     break

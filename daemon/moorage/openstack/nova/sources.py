@@ -18,7 +18,7 @@ POOL = concurrent.futures.ThreadPoolExecutor(256, "Nova reader")
 
 
 class Source:
-    """One database. `read(full)` brings a cache up to date, or raises a `MoorageError`."""
+    """One database. `read(full)` brings a cache up to date, or raises an error."""
 
     def __init__(self, name: str, read: Callable[[bool], None]) -> None:
         self.name, self._read = name, read
@@ -40,6 +40,10 @@ class Source:
             self._full_began_at = began_at if full else self._full_began_at
         except MoorageError as error:
             self.fail(str(error))
+        except Exception as error:  # such as a value that its column's type cannot hold
+            if not self.has_failed:
+                LOG.exception("%s cannot be read", self.name)
+            self.fail(f"{self.name} cannot be read: {type(error).__name__}")
         finally:
             self._lock.release()
 

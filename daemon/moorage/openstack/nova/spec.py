@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
-from moorage.openstack.nova import objects
+from moorage.openstack.nova import objects, releases
 from moorage.placement import request as own
 from moorage.placement.demand import Demand
 from moorage.placement.records import GroupPolicy
@@ -98,6 +98,7 @@ class NovaSpec(Record, frozen=True):
     request_level_params: LevelParams | None = None
     numa_topology: Any = None
     pci_requests: Any = None
+    as_sent: Json = {}  # all its fields, for plug-ins
 
     @property
     def destination(self) -> Destination:
@@ -126,13 +127,18 @@ class NovaSpec(Record, frozen=True):
         uuids: Sequence[str],
         group: own.GroupSpec | None = None,
         destination: Destination | None = None,
+        release: int = releases.NEWEST,
     ) -> own.Request:
         """Gives the request that filters and weighers read."""
         # As Nova's filters would print them: True, not true.
         properties = {k: str(v) for k, v in self.image_properties.items() if v is not None}
+        flavor = self.flavor
+        if release < releases.ADDRESS_WIDTH:
+            known = {k: v for k, v in flavor.extra_specs.items() if k != "hw:maxphysaddr_bits"}
+            flavor = replace(flavor, extra_specs=known)
         spec = own.RequestSpec(
             list(uuids),
-            self.flavor,
+            flavor,
             own.InstanceProperties(self.project_id, self.user_id, self.availability_zone),
             own.Image(self.image.id if self.image else None, properties),
             self.numa_topology,
@@ -153,11 +159,15 @@ class NovaSpec(Record, frozen=True):
             is_rebuild=self.is_rebuild,
             checks_forced_hosts=bool(self.hint("_nova_check_type")),
             group_spec=group,
+            false_properties=frozenset(k for k, v in self.image_properties.items() if not v),
+            has_one_tenant_key=release < releases.SEVERAL_TENANT_KEYS,
+            nova_spec=self.as_sent,
         )
 
 
 def parse_spec(primitive: Any) -> NovaSpec:
-    return parse(objects.unwrapped(primitive), NovaSpec, "spec_obj")
+    fields = objects.unwrapped(primitive)
+    return replace(parse(fields, NovaSpec, "spec_obj"), as_sent=fields)
 
 
 def refuse_if_unsupported(spec: NovaSpec) -> None:

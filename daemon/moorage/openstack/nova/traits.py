@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import os_traits
 from oslo_utils import strutils
 
+from moorage.openstack.nova import releases
 from moorage.openstack.nova.spec import NovaSpec
 from moorage_rpc.exceptions import InvalidRequest
 
@@ -22,12 +23,11 @@ _STANDARD = frozenset(os_traits.get_traits())
 # A setting, its value, and the trait that some provider of the instance must then have.
 _IMPLIED = {
     ("os:secure_boot", "required"): "COMPUTE_SECURITY_UEFI_SECURE_BOOT",
-    ("hw:maxphysaddr_mode", "passthrough"): "COMPUTE_ADDRESS_SPACE_PASSTHROUGH",
-    ("hw:maxphysaddr_mode", "emulate"): "COMPUTE_ADDRESS_SPACE_EMULATED",
     ("hw:pci_numa_affinity_policy", "socket"): "COMPUTE_SOCKET_PCI_NUMA_AFFINITY",
     ("hw:cpu_thread_policy", "require"): "HW_CPU_HYPERTHREADING",
     ("hw:cpu_thread_policy", "isolate"): "!HW_CPU_HYPERTHREADING",
 }
+_ADDRESS_MODES = {"passthrough": "PASSTHROUGH", "emulate": "EMULATED"}
 
 
 def _setting(spec: NovaSpec, key: str) -> str:
@@ -40,32 +40,37 @@ def _is_on(spec: NovaSpec, key: str) -> bool:
     return bool(strutils.bool_from_string(_setting(spec, key)))
 
 
-def of_any_provider(spec: NovaSpec) -> Iterator[str]:
+def of_any_provider(spec: NovaSpec, release: int) -> Iterator[str]:
     """Yields the traits that some provider must have. A forbidden one begins with `!`."""
     image = spec.image_properties
     yield from image.get("traits_required") or ()
     yield from (trait for (key, value), trait in _IMPLIED.items() if _setting(spec, key) == value)
-    if image.get("hw_firmware_stateless") and image.get("hw_firmware_type") == "uefi":
+    mode = _ADDRESS_MODES.get(_setting(spec, "hw:maxphysaddr_mode"))
+    if mode and release >= releases.ADDRESS_WIDTH:
+        yield f"COMPUTE_ADDRESS_SPACE_{mode}"
+    is_stateless = image.get("hw_firmware_stateless") and image.get("hw_firmware_type") == "uefi"
+    if is_stateless and release >= releases.STATELESS_FIRMWARE:
         yield "COMPUTE_SECURITY_STATELESS_FIRMWARE"
     if version := _setting(spec, "hw:tpm_version"):
         yield f"COMPUTE_SECURITY_TPM_{version.replace('.', '_')}"
+    if version and release >= releases.TPM_MODELS:
         model = "CRB" if _setting(spec, "hw:tpm_model") == "tpm-crb" else "TIS"
         yield f"COMPUTE_SECURITY_TPM_{model}"
 
 
-def of_the_root(spec: NovaSpec) -> Iterator[str]:
+def of_the_root(spec: NovaSpec, release: int) -> Iterator[str]:
     """Yields the traits that Nova's mandatory pre-filters require of the compute node."""
     if spec.flavor.extra_specs.get("accel:device_profile"):
         yield "COMPUTE_ACCELERATORS"
-    if _is_on(spec, "hw:virtio_packed_ring"):
+    if _is_on(spec, "hw:virtio_packed_ring") and release >= releases.PACKED_RING:
         yield "COMPUTE_NET_VIRTIO_PACKED"
     if _is_on(spec, "hw:ephemeral_encryption"):
         yield "COMPUTE_EPHEMERAL_ENCRYPTION"
         if form := _setting(spec, "hw:ephemeral_encryption_format"):
             yield f"COMPUTE_EPHEMERAL_ENCRYPTION_{form.upper()}"
-    if _setting(spec, "hw:sound_model") == "virtio":
+    if _setting(spec, "hw:sound_model") == "virtio" and release >= releases.SOUND_MODELS:
         yield "COMPUTE_SOUND_MODEL_VIRTIO"
-    if _setting(spec, "hw:tpm_version"):
+    if _setting(spec, "hw:tpm_version") and release >= releases.TPM_SECRET_SECURITY:
         security = str(spec.flavor.extra_specs.get("hw:tpm_secret_security") or "user")
         if security not in ("user", "host", "deployment"):
             raise InvalidRequest(f"hw:tpm_secret_security={security} is unknown")

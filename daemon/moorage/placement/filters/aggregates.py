@@ -98,6 +98,7 @@ class AggregateImagePropertiesIsolation(Filter):
             (key, value)
             for key, value in request.image.properties.items()
             if value and key.startswith(self._prefix) and key in hosts.cluster.metadata_keys
+            if key not in request.false_properties
         )
         return hosts.metadata.test(_admits, stated) if stated else None
 
@@ -124,6 +125,8 @@ class AggregateMultiTenancyIsolation(Filter):
     once_per_request = True
 
     def __call__(self, hosts: Hosts, request: Request) -> Mask:
+        if request.has_one_tenant_key:
+            return hosts.metadata.test(_admits, (("filter_tenant_id", request.owner.project_id),))
         return hosts.metadata.test(_admits_project, request.owner.project_id)
 
 

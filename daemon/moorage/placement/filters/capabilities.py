@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from moorage.placement import facts
 from moorage.placement.cluster import NUMBER_FIELDS, Cluster
 from moorage.placement.filters.operators import matches, numbers_match
 from moorage.placement.hosts import Hosts, Mask
+from moorage.placement.records import Host
 from moorage.placement.request import Request
 from moorage.placement.rules import Filter
 
@@ -45,7 +45,8 @@ def _verdicts(hosts: Hosts, request: Request) -> Iterator[tuple[str, Mask]]:
         elif key in NUMBER_FIELDS or key in facts.FIELDS:
             yield key, _meets(hosts, [key], requirement)
         elif not path:  # meant for another filter, unless the host has a stat of that name
-            yield key, hosts.fact(key).test(_absent_or_matching, requirement)
+            has_it = hosts.derived(("has stat", key), functools.partial(_has_stat, key), bool)
+            yield key, ~has_it | hosts.fact(key).test(matches, requirement)
 
 
 def _meets(hosts: Hosts, path: list[str], requirement: str) -> Mask:
@@ -56,5 +57,5 @@ def _meets(hosts: Hosts, path: list[str], requirement: str) -> Mask:
     return hosts.fact(*path).test(matches, requirement)
 
 
-def _absent_or_matching(value: Any, requirement: str) -> bool:
-    return value is None or matches(value, requirement)
+def _has_stat(name: str, host: Host) -> bool:
+    return name in host.stats

@@ -79,7 +79,7 @@ def _variables(query: list[Any], depth: int) -> Iterator[str]:
 
 def _column(hosts: Hosts, variable: str) -> NDArray[Any]:
     path = variable[1:].split(".")
-    if path[0] in facts.FIELDS:
+    if path[0] in facts.FIELDS or path[0] in facts.NOVA_FIELDS:
         return hosts.fact(*path).map(object, _itself)
     if variable[1:] in NUMBER_FIELDS:
         return np.asarray(getattr(hosts, path[0]))

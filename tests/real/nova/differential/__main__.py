@@ -1,6 +1,7 @@
 """Usage, with Nova's python: -m tests.real.nova.differential --python MOORAGE_PYTHON"""
 
 import argparse
+import gc
 import json
 import logging
 import os
@@ -27,6 +28,7 @@ def main():
         tempfile.TemporaryDirectory(dir=_IN_MEMORY) as folder,
         Comparison(Path(folder), arguments.python) as comparison,
     ):
+        gc.freeze()  # so that no collection walks through all of Nova's classes
         counts = comparison.run(arguments.seed, arguments.requests)
     print(json.dumps(counts, sort_keys=True))
     return bool(counts["differences"])

@@ -2,14 +2,17 @@
 
 import dataclasses
 import datetime
+import importlib.metadata
 import json
 
 import os_traits
 import sqlalchemy as sa
+from nova import objects
 from nova.db.api import models as api_models
 from nova.db.main import models as cell_models
 from nova.objects import service
 
+RELEASE = int(importlib.metadata.version("nova").split(".")[0])
 CELL_ZERO = "00000000-0000-0000-0000-000000000000"
 CELLS = [f"{digit * 8}-0000-4000-8000-000000000000" for digit in "123"]
 IMAGES = [f"{digit * 8}-0000-4000-8000-000000000000" for digit in "ab"]
@@ -21,8 +24,22 @@ MULTIPLIERS = [
     f"{name}_weight_multiplier"
     for name in (
         *("ram", "cpu", "disk", "io_ops", "soft_affinity", "soft_anti_affinity"),
-        *("build_failure", "cross_cell_move", "hypervisor_version", "num_instances"),
+        *("build_failure", "cross_cell_move", "hypervisor_version", "num_instances", "pci"),
     )
+]
+# Each entry is a set of properties that belong together.
+IMAGE_PROPERTIES = [
+    {"hw_architecture": "x86_64"},
+    {"hw_architecture": "aarch64"},
+    {"img_hv_type": "kvm"},
+    {"hw_vm_mode": "hvm", "img_hv_requested_version": ">=7.0"},
+    {"hw_disk_bus": "scsi"},
+    {"hw_vif_model": "e1000"},
+    {"os_distro": "fedora"},
+    {"hw_qemu_guest_agent": "yes"},
+    {"hw_qemu_guest_agent": "false"},
+    {"trait:HW_CPU_X86_AVX2": "required"},
+    {"hw_firmware_type": "uefi", "hw_firmware_stateless": "true"},
 ]
 BANDWIDTH = "NET_BW_EGR_KILOBIT_PER_SEC"
 
@@ -46,6 +63,7 @@ _METADATA = {
     "instance_type": ["small", "small, large"],
     "os_distro": ["ubuntu", "ubuntu,fedora"],
     "hw_disk_bus": ["scsi", "virtio"],
+    "hw_qemu_guest_agent": ["True", "False"],
     "trait:CUSTOM_GOLD": ["required"],
     "max_io_ops_per_host": ["1", "5", "many"],
     "max_instances_per_host": ["2", "8", "2.5"],
@@ -62,6 +80,7 @@ _ODD_COLUMNS = {
     "hypervisor_version": [0],
     "supported_instances": ["[]"],
     "cpu_info": ["", "not JSON"],
+    "pci_stats": ["null", "not JSON", '[{"vendor_id": "1", "product_id": "2", "count": 3}]'],
     "stats": ["{}", '{"io_workload": "-1", "num_instances": "-1"}', '{"cpu_arch": null}'],
 }
 
@@ -94,6 +113,9 @@ class Databases:
         for uuid in (CELL_ZERO, *CELLS):
             mapping = {"database_connection": self.urls[uuid], "transport_url": "fake:/"}
             self.insert("api", "cell_mappings", uuid=uuid, name=uuid[0], **mapping)
+        # As after any boot. Only this tells Nova 30 from 29.
+        spec = json.dumps(objects.RequestSpec(image=objects.ImageMeta.from_dict({})).obj_to_primitive())
+        self.insert("api", "request_specs", instance_uuid=CELL_ZERO, spec=spec)
         self._written.clear()
 
     def insert(self, database, table, /, **row):
@@ -134,9 +156,9 @@ class Cloud:
         self._cells = CELLS[: dice.choice([1, 2, 2, 3])]
         self._is_upgrading = dice.chance(0.2)
         self._is_uniform = dice.chance(0.15)  # so that weights are equal
-        self.has_devices, self.has_ironic = dice.chance(0.4), dice.chance(0.25)
+        self.has_devices, self.has_ironic = dice.chance(0.35), dice.chance(0.25)
         self._add_cells()
-        hosts = [f"h{number}" for number in range(dice.randint(2, 9))]
+        hosts = [f"h{number}" for number in range(dice.randint(3, 9))]
         member_of = self._add_aggregates([*hosts, "ironic"])
         storage = self._add_shared_storage() if dice.chance(0.3) else []
         for host in hosts:
@@ -156,6 +178,9 @@ class Cloud:
         self.instances[uuid] = node
         row = {"uuid": uuid, "host": node.host, "node": node.name, "vm_state": "active"}
         self._db.insert(node.cell, "instances", **row)
+        for name, value in merged(self._dice.some(IMAGE_PROPERTIES, 0.3)).items():
+            row = {"instance_uuid": uuid, "key": f"image_{name}", "value": value}
+            self._db.insert(node.cell, "instance_system_metadata", **row)
         for each in self.groups:
             if group and each.uuid == group and uuid not in each.members:
                 each.members.append(uuid)
@@ -172,7 +197,7 @@ class Cloud:
         elif kind == 1:
             trait = dice.choice([*TRAITS, "COMPUTE_STATUS_DISABLED"])
             self._set(provider, traits=sorted({*has["traits"]} ^ {trait}))
-        elif kind == 2:
+        elif kind == 2 and has["inventories"]:
             name = dice.choice(list(has["inventories"]))
             changed = has["inventories"][name] | {"allocation_ratio": dice.choice([0.1, 1.0, 8.0])}
             self._set(provider, inventories=has["inventories"] | {name: changed})
@@ -188,8 +213,11 @@ class Cloud:
 
     def _add_cells(self):
         for cell in CELLS:
-            is_disabled = cell != CELLS[0] and self._dice.chance(0.15)
-            self._db.update("api", "cell_mappings", {"uuid": cell}, disabled=is_disabled)
+            is_disabled = cell != CELLS[0] and self._dice.chance(0.1)
+            is_down = cell != CELLS[0] and self._dice.chance(0.08)
+            url = self._db.urls[cell] + ".without-tables" * is_down
+            mapping = {"disabled": is_disabled, "database_connection": url}
+            self._db.update("api", "cell_mappings", {"uuid": cell}, **mapping)
             row = {"host": "controller", "binary": "nova-conductor", "topic": "conductor"}
             self._db.insert(cell, "services", version=service.SERVICE_VERSION, **row)
 
@@ -237,11 +265,11 @@ class Cloud:
             inventories["DISK_GB"] = self._inventory(disk)
         cell = dice.choice(self._cells)
         traits = self._add_service(host, cell)
-        traits += dice.some(TRAITS, 0.6) + dice.some(_CAPABILITIES, 0.75)
+        traits += dice.some(TRAITS, 0.6) + dice.some(_CAPABILITIES, 0.85)
         root = self._add_provider(host, inventories, traits, aggregates + storage)
         if self.has_devices:
             self._add_devices(host, root)
-        architecture = dice.choice(["x86_64", "x86_64", "x86_64", "aarch64"])
+        architecture = dice.choice(["x86_64"] * 6 + ["aarch64"])
         cpu = {"arch": architecture, "features": dice.some(["aes", "avx"], 0.7)}
         cpu["maxphysaddr"] = {"bits": dice.choice([39, 46])}
         metrics = {"cpu.percent": dice.randint(0, 99) / 100, "cpu.frequency": dice.randint(8, 40)}
@@ -254,22 +282,33 @@ class Cloud:
             hypervisor_type="QEMU",
             hypervisor_version=8002000 if self._is_uniform else dice.choice([6002000, 8002000]),
             cpu_info=json.dumps(cpu),
+            pci_stats=self._pci_pools(),
             supported_instances=json.dumps([[architecture, dice.choice(["kvm", "qemu"]), "hvm"]]),
             metrics=json.dumps(
                 [{"name": n, "value": metrics[n], **measured} for n in dice.some(metrics, 0.9)]
             ),
         )
 
+    def _pci_pools(self):
+        counts = self._dice.some([1, 8, 120], 0.3) if self.has_devices else []
+        pools = [
+            objects.PciDevicePool(vendor_id="8086", product_id="1520", numa_node=0, tags={}, count=n)
+            for n in counts
+        ]
+        return json.dumps(objects.PciDevicePoolList(objects=pools).obj_to_primitive())
+
     def _add_devices(self, host, root):
         dice = self._dice
-        for number in range(dice.choice([0, 1, 2])):
+        for number in range(dice.choice([0, 1, 2, 2])):
             inventories = {"VGPU": {"total": dice.choice([1, 2, 4])}}
             traits = dice.some(["CUSTOM_GOLD"], 0.4)
-            self._add_provider(f"{host}-gpu{number}", inventories, traits, [], root)
-        for number in range(dice.choice([0, 1, 2])):
+            aggregates = dice.some(self.aggregates, 0.15)
+            self._add_provider(f"{host}-gpu{number}", inventories, traits, aggregates, root)
+        agent = self._add_provider(f"{host}-agent", {}, [], [], root) if dice.chance(0.3) else root
+        for number in range(dice.choice([0, 1, 2, 2])):
             inventories = {BANDWIDTH: {"total": dice.choice([1000, 5000])}}
             traits = [dice.choice(["CUSTOM_PHYSNET_A", "CUSTOM_PHYSNET_A", "CUSTOM_PHYSNET_B"])]
-            self._add_provider(f"{host}-nic{number}", inventories, traits, [], root)
+            self._add_provider(f"{host}-nic{number}", inventories, traits, [], agent)
 
     def _add_ironic(self, host, aggregates):
         dice, cell = self._dice, self._dice.choice(self._cells)
@@ -388,6 +427,12 @@ class Cloud:
         # Another uuid frees the unique key, since the instance may come back to this cell.
         gone = {"deleted": 1, "deleted_at": _now(), "uuid": self._dice.uuid()}
         self._db.update(self.instances[uuid].cell, "instances", {"uuid": uuid}, **gone)
+        where = {"instance_uuid": uuid}
+        self._db.update(self.instances[uuid].cell, "instance_system_metadata", where, deleted=1)
+
+
+def merged(dictionaries):
+    return {key: value for each in dictionaries for key, value in each.items()}
 
 
 def _now():

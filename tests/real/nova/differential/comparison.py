@@ -3,6 +3,7 @@
 import collections
 import json
 import subprocess
+import sys
 
 import nova.conf
 from nova import config, context
@@ -15,8 +16,8 @@ from tests.real.nova.differential.options import as_text, random_options
 from tests.real.nova.differential.placement_server import Placement
 from tests.real.nova.differential.specs import HANDS_OVER, random_request
 
-_REQUESTS_PER_CLOUD = 40
-_PATHS = {"asking Placement": 10**9, "the cache": 0}  # the value of ask_placement_below for each
+_REQUESTS_PER_CLOUD = 50
+_PATHS = {"the cache": 0, "asking Placement": 10**9}  # the value of ask_placement_below for each
 
 
 class Comparison:
@@ -51,6 +52,8 @@ class Comparison:
     def run(self, first_seed, requests):
         for seed, done in enumerate(range(0, requests, _REQUESTS_PER_CLOUD), first_seed):
             self._run_in_one_cloud(seed, min(_REQUESTS_PER_CLOUD, requests - done))
+            so_far = "{requests} requests, {placed} placed, {differences} differences"
+            print(f"Seed {seed}:", so_far.format_map(self._counts), file=sys.stderr, flush=True)
         return self._counts
 
     def _run_in_one_cloud(self, seed, requests):
@@ -59,10 +62,14 @@ class Comparison:
         self._placement.save()
         self._config_file.write_text(as_text(self._connections, options))
         nova.conf.CONF.reload_config_files()
+        context.CELL_CACHE.clear()
         self._judge = Judge()
         self._tell_moorage("start", str(self._config_file))
-        # After a full host, Nova's pick among several best hosts cannot be made to match.
-        may_be_several = nova.conf.CONF.filter_scheduler.host_subset_size == 1
+        # After a full host, Nova's pick among several best hosts cannot be made to match. And its
+        # ImagePropertiesWeigher crashes at a group's second instance.
+        stated = options["filter_scheduler"]
+        weighs_images = "image_props_weight_multiplier" in stated
+        may_be_several = stated.get("host_subset_size", 1) == 1 and not weighs_images
         for number in range(requests):
             request = random_request(dice, cloud, self._context, may_be_several)
             self._run_one(dice, cloud, request, f"--seed {seed} --requests {number + 1}")
@@ -85,9 +92,11 @@ class Comparison:
         if changes:
             cloud.change()
             self._placement.save()
-            self._judge.reset()  # as SIGHUP does, for Nova to notice a disabled cell
         if keeps or changes:
+            self._judge.reset()
             self._tell_moorage("refresh")
+        elif "reply" in novas or len(request.uuids) > 1:
+            self._tell_moorage("poll")
 
     def _compare(self, request, title):
         """Returns Nova's outcome. Placement is left with Nova's claims."""
@@ -109,6 +118,7 @@ class Comparison:
             self._counts["decided from the cache"] += ours.get("cached", False)
         verdict = "placed" if "reply" in novas else "refused"
         self._counts.update(["requests", verdict, f"{request.kind} {verdict}"])
+        self._counts.update([f"refused by {ours['step']}"] if "step" in ours else [])
         self._counts["differences"] += differs
         return novas
 

@@ -5,14 +5,17 @@ Nova is free in three things: the order of hosts of equal weight, the pick among
 one that Nova could have made, this Nova makes it too. The two replies must then be equal.
 """
 
+import functools
 import json
 import types
 from unittest import mock
 
 from nova import exception
+from nova.objects import service
 from nova.scheduler import manager
 
 _ROUNDING = 1e-7  # weights that differ by less are equal
+_read_oldest_version = service.get_minimum_version_all_cells
 
 
 class Judge(manager.SchedulerManager):
@@ -20,13 +23,34 @@ class Judge(manager.SchedulerManager):
         super().__init__()
         self._weigh = self.host_manager.get_weighed_hosts
         self.host_manager.get_weighed_hosts = self._weigh_and_settle_ties
+        # These reads take most of Nova's time, and give the same until the cloud changes.
+        self._reads, hosts = {}, self.host_manager
+        hosts._get_instances_by_host = self._once(hosts._get_instances_by_host, dict)
+        self._oldest_version = self._once(_read_oldest_version, int)
+
+    def reset(self):
+        """Notices a change in the cloud. SIGHUP does this, for Nova to see a disabled cell."""
+        super().reset()
+        self._reads.clear()
+
+    def _once(self, read, copy):
+        @functools.wraps(read)
+        def remembered(context, *arguments):
+            if (key := repr(arguments)) not in self._reads:
+                self._reads[key] = read(context, *arguments)
+            return copy(self._reads[key])
+
+        return remembered
 
     def decide(self, context, request, theirs):
         """Returns the reply or the refusal. `theirs` is moorage's outcome."""
         self._theirs, self._rounds, self.weights = theirs.get("reply", []), 0, []
         chance = types.SimpleNamespace(choice=self._pick, shuffle=lambda hosts: None)
         try:
-            with mock.patch.object(manager, "random", chance):
+            with (
+                mock.patch.object(manager, "random", chance),
+                mock.patch.object(service, "get_minimum_version_all_cells", self._oldest_version),
+            ):
                 reply = self.select_destinations(
                     context,
                     spec_obj=request.spec.obj_clone(),

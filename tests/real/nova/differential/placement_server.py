@@ -1,9 +1,15 @@
-"""A real Placement on SQLite, whose database can be put back to a saved state."""
+"""A real Placement on SQLite, whose database can be put back to a saved state.
 
+Both schedulers mostly make the same calls from the same state. To save time, Placement computes
+each answer once, and the answer and the database that it leaves are then reused.
+"""
+
+import dataclasses
 import http.server
 import json
 import sqlite3
 import threading
+import urllib.parse
 
 import webob
 from oslo_config import cfg
@@ -14,15 +20,21 @@ from placement.db.sqlalchemy import migration
 _HEADERS = {"X-Auth-Token": "admin", "OpenStack-API-Version": "placement 1.36"}
 
 
+@dataclasses.dataclass
+class _State:
+    """The database's content, and the answer and next state for each call made from it."""
+
+    content: sqlite3.Connection
+    calls: dict = dataclasses.field(default_factory=dict)
+
+
 class Placement:
     def __init__(self, path):
         self._app = _load_app(path)
         self._lock = threading.Lock()
-        self._database = sqlite3.connect(path)
+        self._database = sqlite3.connect(path, check_same_thread=False)
         self._database.execute("PRAGMA synchronous = OFF")
-        self._empty, self._saved = sqlite3.connect(":memory:"), sqlite3.connect(":memory:")
-        self._database.backup(self._empty)
-        self.save()
+        self._empty = self._saved = self._state = self._snapshot()
         server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         server.answer = self._answer
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -35,17 +47,14 @@ class Placement:
         return answer.json if answer.body else None
 
     def save(self):
-        self._database.backup(self._saved)
-        self._answers, self._is_saved = {}, True
+        self._saved = self._state
 
     def restore(self):
-        if not self._is_saved:
-            self._saved.backup(self._database)
-            self._is_saved = True
+        self._go_to(self._saved)
 
     def clear(self):
-        self._empty.backup(self._database)
-        self.save()
+        self._go_to(self._empty)
+        self._saved = self._state = self._snapshot()
 
     def hand_over(self, old, new):
         """Gives a consumer's allocations to another, in the saved state. No provider changes."""
@@ -53,8 +62,9 @@ class Placement:
             for table, column in (("consumers", "uuid"), ("allocations", "consumer_id")):
                 change = f"UPDATE {table} SET {column} = ? WHERE {column} = ?"
                 self._database.execute(change, (new, old))
-        self._database.backup(self._saved)
-        self._answers = {k: v for k, v in self._answers.items() if "/allocations" not in k[0]}
+        reads = {key: answer for key, (answer, after) in self._state.calls.items() if not after}
+        self._saved = self._state = self._snapshot()
+        self._state.calls = {k: (a, None) for k, a in reads.items() if "/allocations" not in k[1]}
 
     def allocations(self):
         """Every allocation with its owner, in an order that can be compared."""
@@ -67,18 +77,32 @@ class Placement:
         ).fetchall()
 
     def _answer(self, method, path, headers, body):
-        """Calls Placement. A read of the saved state is computed only once, to save time."""
+        address = urllib.parse.urlsplit(path)
+        # No cloud here has as many candidates as Nova's limit.
+        query = sorted(each for each in urllib.parse.parse_qsl(address.query, True) if each[0] != "limit")
+        content = json.dumps(json.loads(body or "null"), sort_keys=True)
+        key = method, address.path, str(query), content, headers.get("OpenStack-API-Version")
         with self._lock:
-            self._is_saved &= method == "GET"
-            key = path, headers.get("OpenStack-API-Version")
-            if self._is_saved and key in self._answers:
-                return self._answers[key]
-            request = webob.Request.blank(path, method=method, headers=dict(headers))
-            request.body = body
-            answer = request.get_response(self._app)
-            if self._is_saved:
-                self._answers[key] = answer
-            return answer
+            state = self._state
+            if key in state.calls:
+                self._go_to(state.calls[key][1] or state)
+            else:
+                request = webob.Request.blank(path, method=method, headers=dict(headers))
+                request.body = body
+                answer = request.get_response(self._app)
+                after = None if method == "GET" else self._snapshot()
+                state.calls[key], self._state = (answer, after), after or state
+            return state.calls[key][0]
+
+    def _snapshot(self):
+        content = sqlite3.connect(":memory:", check_same_thread=False)
+        self._database.backup(content)
+        return _State(content)
+
+    def _go_to(self, state):
+        if state is not self._state:
+            state.content.backup(self._database)
+            self._state = state
 
 
 def _load_app(path):

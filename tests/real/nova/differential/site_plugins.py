@@ -18,7 +18,8 @@ class SiteFilter(BaseHostFilter):
     def host_passes(self, host, spec):
         names = sorted(aggregate.name for aggregate in host.aggregates)
         facts = host.uuid, host.cell_uuid, names, sorted(host.instances), spec.flavor.name
-        return _number(*facts, spec.project_id) % 6 > 0
+        more = spec.project_id, spec.is_bfv, spec.flavor.flavorid, spec.image.disk_format
+        return _number(*facts, *more, spec.image.properties.get("hw_qemu_guest_agent")) % 6 > 0
 
 
 class SiteOnceFilter(BaseHostFilter):

@@ -5,7 +5,7 @@ import json
 
 from nova import objects
 
-from tests.real.nova.differential.clouds import BANDWIDTH, IMAGES, PROJECTS, TRAITS, ZONES
+from tests.real.nova.differential.clouds import BANDWIDTH, CELLS, IMAGE_PROPERTIES, IMAGES, PROJECTS, TRAITS, ZONES, merged
 
 # Each entry is a set of extra specs that belong together.
 _EXTRA_SPECS = [
@@ -15,6 +15,10 @@ _EXTRA_SPECS = [
     {"resources:DISK_GB": "0"},
     {"resources1:VCPU": "1", "resources2:VCPU": "1", "group_policy": "none"},
     {"resources_DISK:DISK_GB": "20", "trait_DISK:STORAGE_DISK_SSD": "required"},
+    {"resources1:VCPU": "1", "resources1:MEMORY_MB": "512", "resources:DISK_GB": "0"},
+    {"trait7:CUSTOM_GOLD": "required"},
+    {"cpu_arch": "x86_64"},
+    {"capabilities:cell_uuid": "s!= " + CELLS[1]},
     {"ssd": "true"},
     {"aggregate_instance_extra_specs:ssd": "<or> true <or> maybe"},
     {"capabilities:cpu_info:features": "<in> aes"},
@@ -47,17 +51,6 @@ _DEVICE_SPECS = [
 _BARE_METAL = {"resources:CUSTOM_METAL": "1"} | {
     f"resources:{name}": "0" for name in ("VCPU", "MEMORY_MB", "DISK_GB")
 }
-_IMAGE_PROPERTIES = [
-    {"hw_architecture": "x86_64"},
-    {"hw_architecture": "aarch64"},
-    {"img_hv_type": "kvm"},
-    {"hw_vm_mode": "hvm", "img_hv_requested_version": ">=7.0"},
-    {"hw_disk_bus": "scsi"},
-    {"hw_vif_model": "e1000"},
-    {"os_distro": "fedora"},
-    {"trait:HW_CPU_X86_AVX2": "required"},
-    {"hw_firmware_type": "uefi", "hw_firmware_stateless": "true"},
-]
 _QUERIES = [[">=", "$free_ram_mb", 6000], ["or", ["=", "$host", "h1"], ["<", "$num_io_ops", 2]]]
 
 
@@ -89,7 +82,7 @@ def _spec(dice, cloud, context):
         is_bfv=dice.chance(0.15),
         project_id=dice.choice(PROJECTS),
         user_id="user" if dice.chance(0.9) else None,
-        availability_zone=dice.choice([*ZONES, "nova"]) if dice.chance(0.25) else None,
+        availability_zone=dice.choice([*ZONES, "nova"]) if dice.chance(0.2) else None,
         scheduler_hints=_hints(dice, cloud),
         requested_resources=[],
         request_level_params=objects.RequestLevelParams(),
@@ -104,8 +97,8 @@ def _spec(dice, cloud, context):
 
 
 def _flavor(dice, cloud):
-    extra_specs = _merged(dice.some(_EXTRA_SPECS, 0.02))
-    if cloud.has_ironic and dice.chance(0.25):
+    extra_specs = merged(dice.some(_EXTRA_SPECS, 0.012))
+    if cloud.has_ironic and dice.chance(0.2):
         extra_specs |= _BARE_METAL
     elif cloud.has_devices and dice.chance(0.3):
         extra_specs |= dice.choice(_DEVICE_SPECS)
@@ -113,8 +106,8 @@ def _flavor(dice, cloud):
         id=1,
         flavorid="1",
         name=dice.choice(["small", "large", "other"]),
-        vcpus=dice.choice([1, 2, 2, 4, 12]),
-        memory_mb=dice.choice([512, 2048, 2048, 4096, 16384]),
+        vcpus=dice.choice([1, 1, 2, 2, 2, 4, 4, 12]),
+        memory_mb=dice.choice([512, 512, 2048, 2048, 2048, 4096, 16384]),
         root_gb=dice.choice([0, 10, 20, 50]),
         ephemeral_gb=dice.choice([0, 0, 10]),
         swap=dice.choice([0, 0, 1500]),
@@ -127,13 +120,9 @@ def _image(dice):
         {
             "id": dice.choice(IMAGES),
             "disk_format": dice.choice(["qcow2", "qcow2", "raw"]),
-            "properties": _merged(dice.some(_IMAGE_PROPERTIES, 0.04)),
+            "properties": merged(dice.some(IMAGE_PROPERTIES, 0.06)),
         }
     )
-
-
-def _merged(dictionaries):
-    return {key: value for each in dictionaries for key, value in each.items()}
 
 
 def _hints(dice, cloud):
@@ -145,7 +134,7 @@ def _hints(dice, cloud):
         "cidr": [["/16"], ["/30"]],
         "query": [[json.dumps(query)] for query in _QUERIES],
     }
-    return dice.settings(choices, 0.06)
+    return dice.settings(choices, 0.04)
 
 
 def _add_ports(dice, spec):
@@ -197,10 +186,10 @@ def _names(dice, cloud):
 
 def _boot_on_requested_host(dice, cloud, request):
     _boot(dice, cloud, request)
-    names = dict(zip(("host", "node"), _names(dice, cloud), strict=True))
-    request.spec.requested_destination = objects.Destination(
-        **{key: name for key, name in names.items() if name}
-    )
+    host, node = _names(dice, cloud)
+    request.spec.requested_destination = objects.Destination(node=node)
+    if host:
+        request.spec.requested_destination.host = host
 
 
 def _boot_on_forced_host(dice, cloud, request):

@@ -13,25 +13,26 @@ from moorage_rpc.exceptions import MoorageError
 
 class StandIn:
     def start(self, config_file):
-        self._conf = moorage.conf.load(["--config-file", config_file])
-        self._scheduler = NovaScheduler(self._conf)
+        self._scheduler = NovaScheduler(moorage.conf.load(["--config-file", config_file]))
+        self._options = self._scheduler._conf  # which may be a copy, with Nova's meanings
         self.refresh()
 
     def refresh(self):
         self._scheduler.refresh()
 
     def decide(self, primitive, uuids, wants_alternates, user_id, ask_placement_below):
-        self._conf.set_override("ask_placement_below", ask_placement_below, "nova_scheduler")
+        self._options.set_override("ask_placement_below", ask_placement_below, "nova_scheduler")
         alternates = self._scheduler.policy.max_attempts - 1 if wants_alternates else 0
         try:
             selection = self._scheduler.selection(read_spec(primitive), user_id=user_id)
             return {"reply": selection.claim(uuids, alternates), "cached": selection.used_cache}
         except MoorageError as error:
-            return {"refusal": str(error)}
+            return {"refusal": str(error), "step": getattr(error, "last_filter", None)}
 
     def forget(self, uuids):
-        """Learns that the last request's claims are gone from Placement."""
         self._scheduler.caches.recent.forget(uuids)
+
+    def poll(self):
         self._scheduler.providers.refresh()
 
 
