@@ -124,7 +124,9 @@ class Scheduler:
         group, of_groups = self.requirements.groups_for(cluster, request)
         filters = self.requirements.filters_for(cluster, request, [*limits, *of_groups])
         weighers = [each for each in self.policy.active_weighers if each.name not in without]
-        return Search(cluster, request, filters, weighers, request.spec.instance_uuids, group, vacated)
+        return Search(
+            cluster, request, filters, weighers, request.spec.instance_uuids, group, vacated
+        )
 
     def choose(self, search: Search) -> tuple[int, Json]:
         """Returns the index of the winning candidate, and the reasons why it won."""

@@ -155,7 +155,7 @@ class PCIWeigher(Weigher):
         if request.nova_spec is None:
             return None
         free = hosts.derived("PCI devices", lambda h: getattr(h, "free_pci_devices", 0), float)
-        return -np.minimum(free, _MOST_PCI_DEVICES)
+        return np.asarray(-np.minimum(free, _MOST_PCI_DEVICES))
 
 
 class CrossCellWeigher(Weigher):

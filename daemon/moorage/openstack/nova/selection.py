@@ -224,7 +224,9 @@ class Selection:
         query = None
         if not spec.is_rebuild:
             metadata = {uuid: each.metadata for uuid, each in state.aggregates.items()}
-            cloud = Cloud(metadata, state.oldest_compute, state.api.ignores_case, node, state.release)
+            cloud = Cloud(
+                metadata, state.oldest_compute, state.api.ignores_case, node, state.release
+            )
             query = build_query(spec, self._conf, cloud)
         neighbours = Neighbours(
             *(state, self._caches.recent, self._api, spec, uuids),

@@ -114,7 +114,9 @@ class Databases:
             mapping = {"database_connection": self.urls[uuid], "transport_url": "fake:/"}
             self.insert("api", "cell_mappings", uuid=uuid, name=uuid[0], **mapping)
         # As after any boot. Only this tells Nova 30 from 29.
-        spec = json.dumps(objects.RequestSpec(image=objects.ImageMeta.from_dict({})).obj_to_primitive())
+        spec = json.dumps(
+            objects.RequestSpec(image=objects.ImageMeta.from_dict({})).obj_to_primitive()
+        )
         self.insert("api", "request_specs", instance_uuid=CELL_ZERO, spec=spec)
         self._written.clear()
 
@@ -292,7 +294,9 @@ class Cloud:
     def _pci_pools(self):
         counts = self._dice.some([1, 8, 120], 0.3) if self.has_devices else []
         pools = [
-            objects.PciDevicePool(vendor_id="8086", product_id="1520", numa_node=0, tags={}, count=n)
+            objects.PciDevicePool(
+                vendor_id="8086", product_id="1520", numa_node=0, tags={}, count=n
+            )
             for n in counts
         ]
         return json.dumps(objects.PciDevicePoolList(objects=pools).obj_to_primitive())
@@ -388,7 +392,9 @@ class Cloud:
             "max_unit": [total // 4, total],
         }
         rare = {"min_unit": [2], "step_size": [2]}
-        return {"total": total} | self._dice.settings(choices, 0.3) | self._dice.settings(rare, 0.04)
+        return (
+            {"total": total} | self._dice.settings(choices, 0.3) | self._dice.settings(rare, 0.04)
+        )
 
     def _add_provider(self, name, inventories, traits, aggregates, parent=None):
         uuid = self._dice.uuid()

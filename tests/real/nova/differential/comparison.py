@@ -62,7 +62,7 @@ class Comparison:
         self._placement.save()
         self._config_file.write_text(as_text(self._connections, options))
         nova.conf.CONF.reload_config_files()
-        context.CELL_CACHE.clear()
+        context.CELL_CACHE, context.CELLS = {}, []
         self._judge = Judge()
         self._tell_moorage("start", str(self._config_file))
         # After a full host, Nova's pick among several best hosts cannot be made to match. And its

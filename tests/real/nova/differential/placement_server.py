@@ -79,7 +79,9 @@ class Placement:
     def _answer(self, method, path, headers, body):
         address = urllib.parse.urlsplit(path)
         # No cloud here has as many candidates as Nova's limit.
-        query = sorted(each for each in urllib.parse.parse_qsl(address.query, True) if each[0] != "limit")
+        query = sorted(
+            each for each in urllib.parse.parse_qsl(address.query, True) if each[0] != "limit"
+        )
         content = json.dumps(json.loads(body or "null"), sort_keys=True)
         key = method, address.path, str(query), content, headers.get("OpenStack-API-Version")
         with self._lock:

@@ -5,7 +5,16 @@ import json
 
 from nova import objects
 
-from tests.real.nova.differential.clouds import BANDWIDTH, CELLS, IMAGE_PROPERTIES, IMAGES, PROJECTS, TRAITS, ZONES, merged
+from tests.real.nova.differential.clouds import (
+    BANDWIDTH,
+    CELLS,
+    IMAGE_PROPERTIES,
+    IMAGES,
+    PROJECTS,
+    TRAITS,
+    ZONES,
+    merged,
+)
 
 # Each entry is a set of extra specs that belong together.
 _EXTRA_SPECS = [
