@@ -29,7 +29,6 @@ _FOREIGN = {
     "audit_middleware_notifications": "transport_url",
     "cells": "ram_weight_multiplier",
     "database": "backend",
-    "filter_scheduler": "pci_weight_multiplier",
     "placement_database": "connection connection_parameters connection_recycle_time "
     "mysql_wsrep_sync_wait",
     # Some releases of Kolla's templates put these two here.

@@ -88,6 +88,12 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
             default=-1,
             help="Not supported: moorage discovers no hosts. `moorage doctor` warns if it is set.",
         ),
+        cfg.IntOpt(
+            "max_placement_results",
+            min=1,
+            help="For Nova's requests: the most candidates that the full query asks Placement for. "
+            "Unset: all of them.",
+        ),
         _prefilter("limit_tenants_to_placement_aggregate", "keep a project to its aggregates."),
         _prefilter("placement_aggregate_required_for_tenants", "refuse a project that has none."),
         _prefilter("enable_isolated_aggregate_filtering", "honour `trait:` keys of aggregates."),

@@ -306,3 +306,18 @@ def test_no_secret_reaches_a_log_a_decision_or_a_notification(cloud, placement, 
     assert "refused" in caplog.text
     written = repr([reply, failed.value, malformed.value, decisions, sent, caplog.text])
     assert [secret for secret in secrets if secret in written] == []
+
+
+@pytest.mark.parametrize(
+    ("option", "name", "limit"),
+    [(None, "single", None), (2, "single", "2"), (2, "requested-host", None)],
+)
+def test_the_full_query_is_limited_only_if_the_operator_says_so(
+    cloud, placement, option, name, limit
+):
+    cloud.conf.set_override("ask_placement_below", 50, "nova_scheduler")
+    cloud.conf.set_override("max_placement_results", option, "scheduler")
+    placement.calls.clear()
+    cloud.send(selecting(name))
+    [asked] = [dict(call[2]) for call in placement.calls if call[1] == "/allocation_candidates"]
+    assert asked.get("limit") == limit

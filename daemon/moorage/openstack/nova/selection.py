@@ -93,8 +93,15 @@ class Selection:
             raise CloudUnreachable(problem)
         ranking = self._ranking(uuids, is_dry)
         if ranking.query:
+            limit, parameters = (
+                self._conf.scheduler.max_placement_results,
+                ranking.query.parameters(),
+            )
+            # As in Nova: the limit could otherwise leave out the very host that is asked for.
+            if limit and not self._spec.names_hosts:
+                parameters.append(("limit", str(limit)))
             try:
-                found = self._api.candidates(ranking.query.parameters())
+                found = self._api.candidates(parameters)
             except CloudRefused as error:
                 raise FilteredOut(str(error), PLACEMENT) from None
             ranking.offers = Answer(found, self._state.nodes)

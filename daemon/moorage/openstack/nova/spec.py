@@ -112,6 +112,12 @@ class NovaSpec(Record, frozen=True):
         return (self.scheduler_hints or {}).get(name, [])
 
     @property
+    def names_hosts(self) -> bool:
+        """Whether it names hosts, or instances whose hosts matter."""
+        hints = (self.hint(name) for name in ("group", "same_host", "different_host"))
+        return any([self.force_hosts, self.force_nodes, self.destination.host, *hints])
+
+    @property
     def is_rebuild(self) -> bool:
         return self.hint("_nova_check_type") == ["rebuild"]
 
