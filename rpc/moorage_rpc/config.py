@@ -52,6 +52,10 @@ MESSAGING_DEFAULTS = [
 ]
 
 
+# Not the copies that `list_opts` makes. Reading a deprecated option changes it, and oslo.config
+# then refuses to register another copy.
+MESSAGING_OPTS = oslo_messaging.opts._opts
+
 MESSAGING_SECTIONS = ("oslo_messaging_rabbit", "oslo_messaging_notifications")
 
 _FILE_OPTIONS = {
@@ -112,7 +116,7 @@ def new_config() -> Configuration:
     """Creates a configuration with the shared and messaging options, and no file read."""
     conf = Configuration()
     conf.register_opts(OPTS)
-    for group, opts in oslo_messaging.opts.list_opts():
+    for group, opts in MESSAGING_OPTS:
         conf.register_opts(opts, group)
     # oslo.messaging 14 reads these options, but does not list them.
     conf.register_opts(metrics.oslo_messaging_metrics, "oslo_messaging_metrics")

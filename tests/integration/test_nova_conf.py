@@ -31,6 +31,8 @@ driver = noop
 topics =
 [oslo_messaging_rabbit]
 use_queue_manager = true
+heartbeat_in_pthread = false
+ssl_version = TLSv1_2
 rabbit_quorum_queue = true
 rabbit_transient_quorum_queue = true
 rabbit_stream_fanout = true
@@ -72,6 +74,7 @@ def test_the_doctor_sends_a_message(config):
     status, found = doctor(config())
     assert status == 0, found
     assert found["broker"]["detail"] == "A message went through it"
+    assert found["schedulers"]["verdict"] == "note"
 
 
 @pytest.mark.parametrize(
@@ -110,6 +113,7 @@ def test_the_daemon_serves_and_rereads_on_sighup(config, nova, url, tmp_path):
     with log.open("w") as out, Daemon(config(), stdout=out, stderr=subprocess.STDOUT) as daemon:
         wait(lambda: "Serving as nova-scheduler" in log.read_text(), 60)
         assert host_for("first") == "compute-1"
+        assert doctor(config())[1]["schedulers"]["detail"].endswith(": 1")
         # No timestamp changes, so only a full read finds it.
         nova.sql(CELL, "UPDATE compute_nodes SET free_ram_mb = 4096 WHERE id = 2")
         config("[filter_scheduler]\nram_weight_multiplier = -100")

@@ -13,10 +13,10 @@ from typing import Any
 
 import amqp
 import oslo_messaging
-import oslo_messaging.opts
 from oslo_config import cfg
 from oslo_utils import netutils
 
+from moorage_rpc.config import MESSAGING_OPTS
 from moorage_rpc.exceptions import InvalidConfiguration
 from moorage_rpc.rabbit.connection import Connection
 from moorage_rpc.rabbit.link import Link, is_transient_refusal
@@ -48,7 +48,7 @@ class Broker:
     def __init__(self, conf: cfg.ConfigOpts, url: str) -> None:
         if not is_rabbit(url):
             raise InvalidConfiguration("transport_url does not begin with rabbit://")
-        opts = [o for g, each in oslo_messaging.opts.list_opts() if g == _SECTION for o in each]
+        opts = [o for g, each in MESSAGING_OPTS if g == _SECTION for o in each]
         conf.register_opts(opts, _SECTION)
         try:
             self.url = oslo_messaging.TransportURL.parse(conf, url)

@@ -21,8 +21,10 @@ PLACEMENT_TOKEN = "the-service-token"
 
 _ROW = "id INTEGER PRIMARY KEY, deleted DEFAULT 0, created_at, updated_at, deleted_at"
 _API = """
-CREATE TABLE cell_mappings (uuid, name, database_connection, disabled DEFAULT 0);
-CREATE TABLE request_specs (id INTEGER PRIMARY KEY, spec);
+CREATE TABLE cell_mappings (id INTEGER PRIMARY KEY, uuid, name, database_connection,
+    disabled DEFAULT 0);
+CREATE TABLE instance_mappings (instance_uuid, cell_id, queued_for_delete DEFAULT 0);
+CREATE TABLE request_specs (id INTEGER PRIMARY KEY, instance_uuid, spec);
 CREATE TABLE aggregates (id, uuid, name);
 CREATE TABLE aggregate_hosts (aggregate_id, host);
 CREATE TABLE aggregate_metadata (aggregate_id, key, value);

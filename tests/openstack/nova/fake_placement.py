@@ -129,6 +129,11 @@ class FakePlacement(HTTPServer):
         asked = dict(parameters)
         if "in_tree" in asked and "resources" not in asked:
             return error(400, "A group without resources must be in a same_subtree")
+        known = {name for each in self.providers.values() for name in each.inventory}
+        if any(
+            n.startswith("CUSTOM_") for n in _amounts(asked.get("resources", "")).keys() - known
+        ):
+            return error(400, "No such resource class")
         # A numbered group comes from one provider; the unnumbered one may take each class apart.
         parts = [("", dict([each])) for each in _amounts(asked.get("resources", "")).items()]
         numbered = [key.removeprefix("resources") for key in asked if key.startswith("resources")]

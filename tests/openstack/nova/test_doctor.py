@@ -1,5 +1,10 @@
+import json
+
+import pytest
+
 from moorage.openstack.nova.doctor import examine
-from tests.openstack.nova.captures import CELL
+from moorage_rpc.exceptions import CloudUnreachable
+from tests.openstack.nova.captures import CELL, boot
 
 
 def problems(cloud):
@@ -12,11 +17,69 @@ def test_the_doctor_names_what_stands_in_the_way(cloud):
     cloud.insert("api", "flavor_extra_specs", flavor_id=1, key="hw:cpu_policy", value="dedicated")
     cloud.sql(CELL, "DROP TABLE services")
     assert problems(cloud) == {"flavor pinned": "unsupported", f"cell {CELL}": "unreachable"}
+    cloud.sql("api", "UPDATE flavor_extra_specs SET key = 'resources:PCPU', value = '2'")
+    assert "resources:PCPU needs" in details(cloud, "flavor pinned")[0]
+
+
+def details(cloud, subject):
+    return [detail for each, _, detail in examine(cloud.conf) if each == subject]
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "words"),
+    [
+        ("resources:CUSTOM_GOLD", "1", "has no resource class CUSTOM_GOLD"),
+        ("resources1:VGPU", "1", "No provider has 1 VGPU free"),
+        ("trait:CUSTOM_FAST", "forbidden", "has no trait CUSTOM_FAST"),
+    ],
+)
+def test_a_flavor_that_asks_for_what_placement_lacks_is_noted(cloud, key, value, words):
+    cloud.insert("api", "flavors", id=1, name="odd")
+    cloud.insert("api", "flavor_extra_specs", flavor_id=1, key="resources:CUSTOM_NONE", value="0")
+    cloud.insert("api", "flavor_extra_specs", flavor_id=1, key=key, value=value)
+    [found] = details(cloud, "flavor odd")
+    assert words in found
+    assert problems(cloud) == {"flavor odd": "note"}
+    cloud.provider("compute-1").inventory |= {"CUSTOM_GOLD": 1, "VGPU": 1}
+    cloud.provider("compute-1").traits.add("CUSTOM_FAST")
+    assert problems(cloud) == {}
+
+
+def test_servers_that_could_not_be_moved_are_named_by_cause(cloud, monkeypatch):
+    def add(uuid, spec, cell_id=1, **mapping):
+        cloud.insert("api", "request_specs", instance_uuid=uuid, spec=spec)
+        cloud.insert("api", "instance_mappings", instance_uuid=uuid, cell_id=cell_id, **mapping)
+
+    monkeypatch.setattr("moorage.openstack.nova.databases._PAGE", 2)
+    plain = json.dumps(boot()["args"]["spec_obj"])
+    paged = json.dumps(boot(image={"hw_mem_page_size": "large"})["args"]["spec_obj"])
+    cloud.insert("api", "cell_mappings", id=9, uuid="00000000-0000-0000-0000-000000000000")
+    add("plain", plain)
+    add("deleted", paged, queued_for_delete=1)
+    add("never-built", paged, cell_id=9)
+    assert problems(cloud) == {}
+    add("old", paged, queued_for_delete=None)
+    add("damaged", "{")
+    add("new", paged)
+    by_image, damaged = details(cloud, "servers")
+    assert by_image.startswith("2 of 4")
+    assert "(old, new): hw_mem_page_size=large" in by_image
+    assert "(damaged)" in damaged
+    assert problems(cloud) == {"servers": "unsupported"}
+
+
+def test_a_skipped_node_is_named_and_not_counted(cloud):
+    cloud.sql(CELL, "DELETE FROM services WHERE host = 'compute-3'")
+    count, skipped = details(cloud, f"cell {CELL}")
+    assert count == "2 compute nodes"
+    assert "compute-3 is skipped" in skipped
 
 
 def test_an_awkward_password_matters_only_to_a_template_and_is_not_quoted(cloud):
     cloud.conf.set_override("connection", "mysql+pymysql://nova:se/cret@db/nova", "database")
     assert problems(cloud) == {}
     cloud.sql("api", "UPDATE cell_mappings SET database_connection = '{scheme}://{port}/cell'")
-    [words] = [words for subject, _, words in examine(cloud.conf) if subject == f"cell {CELL}"]
+    [words] = details(cloud, f"cell {CELL}")
     assert words.startswith("A cell's URL cannot be filled in")
+    assert "cret" not in words
+    assert problems(cloud) == {f"cell {CELL}": "unsupported"}

@@ -6,6 +6,7 @@ import pytest
 import sqlalchemy as sa
 
 from moorage.openstack.nova import engines, settings
+from moorage.openstack.nova.databases import ApiDatabase, CellMapping
 from moorage.openstack.nova.scheduler import NovaScheduler
 from moorage.placement.policy import Policy
 from moorage.service import config_check, configuration
@@ -82,6 +83,8 @@ def test_a_leftover_that_is_not_valid_stops_nothing(load):
         "[DEFAULT]\nservicegroup_driver = mc",
         "[upgrade_levels]\nscheduler = pike",
         "[scheduler]\nquery_placement_for_routed_network_aggregates = true",
+        "[filter_scheduler]\nweight_classes = site.weights.all_weighers",
+        "[filter_scheduler]\navailable_filters = site.filters.all_filters",
         "[placement]\ncafile = /missing/ca.pem",
         "[DEFAULT]\nscheduler_default_filters = RamFilter\n[filter_scheduler]\nenabled_filters = X",
     ],
@@ -107,6 +110,27 @@ def test_the_initial_ratio_applies_unless_a_ratio_is_set(load, stated, ratio):
     line = f"cpu_allocation_ratio = {stated}" if stated else ""
     conf = load(f"[DEFAULT]\ninitial_cpu_allocation_ratio = 16\n{line}")
     assert settings.as_nova_reads(conf).cpu_allocation_ratio == ratio
+
+
+def test_zones_that_nova_27_keeps_from_placement_get_a_warning(load):
+    [warning] = settings.ignored(load("[scheduler]\nquery_placement_for_availability_zone = False"))
+    assert "sync_aggregates" in warning
+
+
+@pytest.mark.parametrize(
+    ("written", "base", "password"),
+    [("{password}", "mysql://a:b@db/c", "b"), ("x{y", "mysql://a:b@db/c", "x{y"), ("{x}", "", "{x}")],
+)
+def test_a_brace_in_a_cell_s_password_need_not_be_a_placeholder(load, written, base, password):
+    api = ApiDatabase(load(f"[database]\nconnection = {base}"))
+    cell = CellMapping("uuid", "name", f"mysql://nova:{written}@127.0.0.1:1/cell", False)
+    assert api.open_cell(cell)._engine.url.password == password
+
+
+def test_a_template_needs_the_url_that_fills_it_in(load):
+    cell = CellMapping("uuid", "name", "mysql://nova:{password}@127.0.0.1:1/cell", False)
+    with pytest.raises(InvalidConfiguration, match=r"\[database\] connection"):
+        ApiDatabase(load("")).open_cell(cell)
 
 
 def test_the_options_of_a_connection_reach_the_server(load):

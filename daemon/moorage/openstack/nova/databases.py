@@ -3,8 +3,9 @@
 import contextlib
 import datetime
 import json
+import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -16,6 +17,8 @@ from moorage.records import Json
 from moorage_rpc.exceptions import CloudUnreachable, InvalidConfiguration
 
 _CELL_ZERO = "00000000-0000-0000-0000-000000000000"
+_BRACE_IN_PASSWORD = re.compile(r"[^{@]+://[^{:@]*:(?!\{password\}@)[^@]*@[^{]*")
+_PAGE = 1000  # rows
 NODE_FIELDS = (
     *("host", "hypervisor_hostname", "vcpus", "vcpus_used", "memory_mb", "local_gb", "host_ip"),
     *("disk_available_least", "hypervisor_type", "hypervisor_version", "cpu_info"),
@@ -103,8 +106,7 @@ class ApiDatabase(NovaDatabase):
 
     def open_cell(self, cell: CellMapping) -> "CellDatabase":
         """Prepares a cell's database. Its URL may be a template over [database] connection."""
-        base = self._for_cells.connection or ""
-        url = _fill_template(cell.url, base) if "{" in cell.url else cell.url
+        url = _fill_template(cell.url, self._for_cells.connection) if "{" in cell.url else cell.url
         return CellDatabase(f"the cell {cell.name}", url, self._for_cells)
 
     def aggregates(self) -> dict[str, Json]:
@@ -129,6 +131,30 @@ class ApiDatabase(NovaDatabase):
                 version = image["properties"]["nova_object.version"]
                 versions.append(tuple(map(int, version.split("."))))
         return max(versions)
+
+    def extra_specs(self) -> dict[str, Json]:
+        """Returns the extra specs of the flavors that have any, by the flavor's name."""
+        found = defaultdict[str, Json](dict)
+        for name, key, value in self.rows(
+            "SELECT f.name, e.key, e.value FROM flavors f "
+            "JOIN flavor_extra_specs e ON e.flavor_id = f.id"
+        ):
+            found[name][key] = value
+        return found
+
+    def request_specs(self) -> Iterator[tuple[str, str]]:
+        """Yields the uuid and stored RequestSpec of each server that a cell has taken."""
+        query = sa.text(
+            "SELECT s.id, s.instance_uuid, s.spec FROM request_specs s "
+            "JOIN instance_mappings m ON m.instance_uuid = s.instance_uuid "
+            "JOIN cell_mappings c ON c.id = m.cell_id "
+            "WHERE s.id > :after AND c.uuid != :zero AND m.queued_for_delete IS NOT TRUE "
+            "ORDER BY s.id LIMIT :page"
+        ).bindparams(zero=_CELL_ZERO, page=_PAGE)
+        after = 0
+        while rows := self.rows(query.bindparams(after=after)):
+            yield from ((row.instance_uuid, row.spec) for row in rows)
+            after = rows[-1].id
 
     def server_groups(self) -> list[Json]:
         members = defaultdict(list)
@@ -199,13 +225,18 @@ def _changed(table: Any, since: datetime.datetime | None) -> Any:
     return sa.or_(*(column >= since for column in table.c if isinstance(column.type, sa.DateTime)))
 
 
-def _fill_template(template: str, base_url: str) -> str:
+def _fill_template(template: str, base_url: str | None) -> str:
+    """Fills in a cell's URL. As in Nova, a password may have a brace that is no placeholder."""
     try:
+        if not base_url:
+            raise LookupError
         base = urlsplit(base_url)
         names = ("scheme", "username", "password", "hostname", "port", "query", "fragment")
         return template.format(path=base.path.lstrip("/"), **{n: getattr(base, n) for n in names})
     except (ValueError, LookupError, AttributeError):  # whose text may quote the password
+        if _BRACE_IN_PASSWORD.fullmatch(template):
+            return template
         raise InvalidConfiguration(
-            "A cell's URL cannot be filled in from [database] connection; percent-encode any "
-            "/ # ? or [ in its password"
+            "A cell's URL cannot be filled in from [database] connection. Set that, and "
+            "percent-encode any / # ? or [ in its password"
         ) from None

@@ -1,72 +1,106 @@
 """Reads a Nova cloud without serving it, for `moorage doctor` and `inventory export`."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterator
 
 from oslo_config import cfg
 
 from moorage.openstack.mode import Finding
-from moorage.openstack.nova.databases import NovaDatabase
-from moorage.openstack.nova.scheduler import NovaScheduler
-from moorage.placement.request import Flavor, Request, RequestSpec
-from moorage.placement.unsupported import refuse_unsupported
-from moorage.records import Json
-from moorage_rpc.exceptions import InvalidRequest, MoorageError
+from moorage.openstack.nova import settings, workloads
+from moorage.openstack.nova.host_state import Cell, HostState
+from moorage.openstack.nova.placement_api import PlacementApi
+from moorage.openstack.nova.scheduler import TOPIC, NovaScheduler
+from moorage.placement.records import Host
+from moorage.records import Json, plain
+from moorage_rpc.exceptions import CloudUnreachable, InvalidConfiguration, MoorageError
+from moorage_rpc.rabbit.broker import Broker
+from moorage_rpc.rabbit.link import ERRORS
 
 _NEWEST_COMPUTE = 74  # the service version of Nova 34
+_DROPPED_FILTERS = {
+    *("RetryFilter", "AvailabilityZoneFilter", "RamFilter", "CoreFilter", "DiskFilter"),
+    *("AggregateRamFilter", "AggregateCoreFilter", "AggregateDiskFilter"),
+}
 
 
 def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
+    yield from (("configuration", "note", each) for each in settings.ignored(conf))
     try:
         scheduler = NovaScheduler(conf)
     except MoorageError as error:
         yield "configuration", "unsupported", str(error)
         return
+    yield from _filters(scheduler)
+    if conf.scheduler.discover_hosts_in_cells_interval > 0:
+        advice = "Run `nova-manage cell_v2 discover_hosts` from cron instead"
+        yield "discovery", "unsupported", advice
+    yield from _queue(conf)
+    api, placement = scheduler.state.api, scheduler.api()
+    about_placement = list(_guarded("Placement", _placement(placement)))
+    yield from about_placement
+    yield from _guarded("databases", _cells(scheduler.state))
+    if not scheduler.state.api_source.problem:
+        is_answering = about_placement[0][1] == "ok"
+        yield from _guarded("flavors", workloads.flavors(api, placement if is_answering else None))
+        yield from _guarded("servers", workloads.servers(api))
+
+
+def _guarded(subject: str, findings: Iterator[Finding]) -> Iterator[Finding]:
+    """Makes a check's error its last finding."""
+    try:
+        yield from findings
+    except InvalidConfiguration as error:
+        yield subject, "unsupported", str(error)
+    except MoorageError as error:
+        yield subject, "unreachable", str(error)
+
+
+def _filters(scheduler: NovaScheduler) -> Iterator[Finding]:
     yield "filters", "ok", ", ".join(each.name for each in scheduler.filters)
     for rule in scheduler.filters:
         if getattr(rule, "does_nothing", False):
             yield "filters", "note", f"{rule.name} does nothing; a request that needs it is refused"
-    if conf.scheduler.discover_hosts_in_cells_interval > 0:
-        advice = "Run `nova-manage cell_v2 discover_hosts` from cron instead"
-        yield "discovery", "unsupported", advice
-    for subject, check in (("Placement", _placement), ("databases", _databases)):
-        try:
-            yield from check(scheduler)
-        except MoorageError as error:
-            yield subject, "unreachable", str(error)
+        if rule.name in _DROPPED_FILTERS:
+            warning = f"Nova 28 and later lack {rule.name}, so their scheduler would not start"
+            yield "filters", "note", warning
 
 
-def _placement(scheduler: NovaScheduler) -> Iterator[Finding]:
-    scheduler.api().candidates([("resources", "MEMORY_MB:1"), ("limit", "1")])
+def _queue(conf: cfg.ConfigOpts) -> Iterator[Finding]:
+    """Looks for Nova's schedulers, since a cell's nova.conf can name a vhost that has none."""
+    with (
+        contextlib.suppress(InvalidConfiguration, *ERRORS),  # the broker's own row tells of these
+        contextlib.closing(Broker(conf, conf.transport_url).connect()) as link,
+    ):
+        queue = link.find_queue(TOPIC)
+        link.close_gracefully()
+        if queue and queue.consumers:
+            yield "schedulers", "ok", f"Consumers of the queue {TOPIC}: {queue.consumers}"
+        else:
+            advice = "Check that transport_url is nova-scheduler's, and not a cell's"
+            yield "schedulers", "note", f"None consumes the queue {TOPIC}. {advice}"
+
+
+def _placement(placement: PlacementApi) -> Iterator[Finding]:
+    placement.candidates([("resources", "MEMORY_MB:1"), ("limit", "1")])
     yield "Placement", "ok", "It answers, and takes the credentials"
 
 
-def _databases(scheduler: NovaScheduler) -> Iterator[Finding]:
-    state = scheduler.state
+def _cells(state: HostState) -> Iterator[Finding]:
     state.refresh(full=True)
     for uuid, cell in state.cells.items():
-        try:
-            versions = [row.version for row in cell.database.services()]
-        except MoorageError as error:
-            yield f"cell {uuid}", "unreachable", str(error)
-            continue
-        yield f"cell {uuid}", "ok", f"{len(cell.rows)} compute nodes"
-        if max(versions, default=0) > _NEWEST_COMPUTE:
-            warning = "Newer than Nova 34: its requests may be refused by version"
-            yield f"cell {uuid}", "note", warning
-    yield from _flavors(state.api)
+        yield from _guarded(f"cell {uuid}", _cell(f"cell {uuid}", cell))
 
 
-def _flavors(api: NovaDatabase) -> Iterator[Finding]:
-    specs: dict[str, Json] = defaultdict(dict)
-    for name, key, value in api.rows(
-        "SELECT f.name, e.key, e.value FROM flavors f "
-        "JOIN flavor_extra_specs e ON e.flavor_id = f.id"
-    ):
-        specs[name][key] = value
-    for name, extra_specs in sorted(specs.items()):
-        try:
-            flavor = Flavor(1, 1, 1, extra_specs=extra_specs)
-            refuse_unsupported(Request.of(RequestSpec(["any"], flavor)))
-        except InvalidRequest as error:
-            yield f"flavor {name}", "unsupported", str(error)
+def _cell(subject: str, cell: Cell) -> Iterator[Finding]:
+    if cell.problem:
+        cell.database.node_count()  # raises `InvalidConfiguration` if the URL is to blame
+        raise CloudUnreachable(cell.problem)
+    yield subject, "ok", f"{len(cell.rows) - len(cell.skipped)} compute nodes"
+    if cell.mapping.disabled:
+        yield subject, "note", "It is disabled, so it takes no new servers"
+    for uuid, cause in cell.skipped.items():
+        name = cell.rows[uuid].hypervisor_hostname
+        yield subject, "note", f"The compute node {name} is skipped: {cause}"
+    if any((row.version or 0) > _NEWEST_COMPUTE for row in cell.services.values()):
+        yield subject, "note", "Newer than Nova 34: its requests may be refused by version"

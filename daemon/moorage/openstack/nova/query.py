@@ -134,7 +134,7 @@ class Query:
 
 
 def build_query(spec: NovaSpec, conf: cfg.ConfigOpts, cloud: Cloud) -> Query:
-    groups, level = _groups_of_the_flavor(spec), spec.request_level_params or LevelParams()
+    groups, level = groups_of_the_flavor(spec), spec.request_level_params or LevelParams()
     numbered_by_flavor, main = len(groups) - 1, groups[""]
     _add_requested_groups(spec, groups)
     main.traits.add(traits.of_any_provider(spec, cloud.release))
@@ -187,7 +187,7 @@ def _add_requested_groups(spec: NovaSpec, groups: dict[str, Group]) -> None:
         group.resources = {name: amount for name, amount in group.resources.items() if amount}
 
 
-def _groups_of_the_flavor(spec: NovaSpec) -> dict[str, Group]:
+def groups_of_the_flavor(spec: NovaSpec) -> dict[str, Group]:
     """Reads groups from extra specs. Values that Nova ignores are ignored, so the flavor boots."""
     groups = defaultdict(Group, {"": Group()})
     for key, value in spec.flavor.extra_specs.items():

@@ -17,6 +17,8 @@ _OLD_RELEASES = (
     *("grizzly", "havana", "icehouse", "juno", "kilo"),
     *("liberty", "mitaka", "newton", "ocata", "pike"),
 )
+_LISTS = (".all_filters", ".all_weighers", ".all")  # moorage would take them for Nova's lists
+_FALSE = ("false", "no", "off", "0")
 
 
 def as_nova_reads(conf: cfg.ConfigOpts) -> cfg.ConfigOpts:
@@ -48,6 +50,11 @@ def ignored(conf: cfg.ConfigOpts) -> Iterator[str]:
         yield f"[{section}] {name} applies only to moorage's own requests, as Nova has dropped it"
     for section, name in sorted(own.ignored):
         yield f"[{section}] {name} is ignored: Nova has dropped it, and it is not valid"
+    if _written(conf, "scheduler", "query_placement_for_availability_zone").lower() in _FALSE:
+        yield (
+            "[scheduler] query_placement_for_availability_zone is ignored, as in Nova 28 and "
+            "later. Placement must know the zones: run `nova-manage placement sync_aggregates`"
+        )
 
 
 def refuse_unsupported(conf: cfg.ConfigOpts) -> None:
@@ -66,6 +73,10 @@ def unsupported(conf: cfg.ConfigOpts) -> Iterator[str]:
         )
     if conf.scheduler.query_placement_for_routed_network_aggregates:
         yield "[scheduler] query_placement_for_routed_network_aggregates is not supported."
+    for name in ("available_filters", "weight_classes"):
+        for path in conf.filter_scheduler[name]:
+            if path.endswith(_LISTS) and not path.startswith(("nova.scheduler.", "moorage.")):
+                yield f"[filter_scheduler] {name}: name each class, in place of {path}."
     pin = _written(conf, "upgrade_levels", "scheduler")
     if pin.startswith(_OLD_RPC) or pin in _OLD_RELEASES:
         yield f"[upgrade_levels] scheduler: {pin} is before RPC 4.5, the one that moorage serves."
