@@ -34,7 +34,6 @@ CREATE TABLE instance_group_member (group_id, instance_uuid);
 CREATE TABLE build_requests (instance_uuid, instance);
 CREATE TABLE flavors (id, name, flavorid, vcpus DEFAULT 1, memory_mb DEFAULT 512, root_gb DEFAULT 1,
     ephemeral_gb, swap DEFAULT 0);
-CREATE TABLE request_specs (instance_uuid, spec);
 CREATE TABLE flavor_extra_specs (flavor_id, key, value);
 """
 _CELL = f"""

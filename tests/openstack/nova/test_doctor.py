@@ -3,7 +3,6 @@ import json
 import pytest
 
 from moorage.openstack.nova.doctor import examine
-from moorage_rpc.exceptions import CloudUnreachable
 from tests.openstack.nova.captures import CELL, boot
 
 

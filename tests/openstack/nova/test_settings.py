@@ -119,7 +119,11 @@ def test_zones_that_nova_27_keeps_from_placement_get_a_warning(load):
 
 @pytest.mark.parametrize(
     ("written", "base", "password"),
-    [("{password}", "mysql://a:b@db/c", "b"), ("x{y", "mysql://a:b@db/c", "x{y"), ("{x}", "", "{x}")],
+    [
+        ("{password}", "mysql://a:b@db/c", "b"),
+        ("x{y", "mysql://a:b@db/c", "x{y"),
+        ("{x}", "", "{x}"),
+    ],
 )
 def test_a_brace_in_a_cell_s_password_need_not_be_a_placeholder(load, written, base, password):
     api = ApiDatabase(load(f"[database]\nconnection = {base}"))

@@ -139,7 +139,7 @@ class ApiDatabase(NovaDatabase):
             "SELECT f.name, e.key, e.value FROM flavors f "
             "JOIN flavor_extra_specs e ON e.flavor_id = f.id"
         ):
-            found[name][key] = value
+            found[name][key] = value or ""
         return found
 
     def request_specs(self) -> Iterator[tuple[str, str]]:

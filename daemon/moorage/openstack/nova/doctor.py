@@ -1,7 +1,6 @@
 """Reads a Nova cloud without serving it, for `moorage doctor` and `inventory export`."""
 
 import contextlib
-from collections import defaultdict
 from collections.abc import Iterator
 
 from oslo_config import cfg
@@ -11,8 +10,6 @@ from moorage.openstack.nova import settings, workloads
 from moorage.openstack.nova.host_state import Cell, HostState
 from moorage.openstack.nova.placement_api import PlacementApi
 from moorage.openstack.nova.scheduler import TOPIC, NovaScheduler
-from moorage.placement.records import Host
-from moorage.records import Json, plain
 from moorage_rpc.exceptions import CloudUnreachable, InvalidConfiguration, MoorageError
 from moorage_rpc.rabbit.broker import Broker
 from moorage_rpc.rabbit.link import ERRORS
