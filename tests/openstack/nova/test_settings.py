@@ -112,11 +112,6 @@ def test_the_initial_ratio_applies_unless_a_ratio_is_set(load, stated, ratio):
     assert settings.as_nova_reads(conf).cpu_allocation_ratio == ratio
 
 
-def test_zones_that_nova_27_keeps_from_placement_get_a_warning(load):
-    [warning] = settings.ignored(load("[scheduler]\nquery_placement_for_availability_zone = False"))
-    assert "sync_aggregates" in warning
-
-
 @pytest.mark.parametrize(
     ("written", "base", "password"),
     [

@@ -18,7 +18,6 @@ _OLD_RELEASES = (
     *("liberty", "mitaka", "newton", "ocata", "pike"),
 )
 _LISTS = (".all_filters", ".all_weighers", ".all")  # moorage would take them for Nova's lists
-_FALSE = ("false", "no", "off", "0")
 
 
 def as_nova_reads(conf: cfg.ConfigOpts) -> cfg.ConfigOpts:
@@ -50,11 +49,6 @@ def ignored(conf: cfg.ConfigOpts) -> Iterator[str]:
         yield f"[{section}] {name} applies only to moorage's own requests, as Nova has dropped it"
     for section, name in sorted(own.ignored):
         yield f"[{section}] {name} is ignored: Nova has dropped it, and it is not valid"
-    if _written(conf, "scheduler", "query_placement_for_availability_zone").lower() in _FALSE:
-        yield (
-            "[scheduler] query_placement_for_availability_zone is ignored, as in Nova 28 and "
-            "later. Placement must know the zones: run `nova-manage placement sync_aggregates`"
-        )
 
 
 def refuse_unsupported(conf: cfg.ConfigOpts) -> None:
