@@ -30,9 +30,9 @@ def get_rpc_transport(conf: cfg.ConfigOpts, on_gap: Callable[[], None] = lambda:
     return oslo_messaging.get_rpc_transport(conf, url, allowed_remote_exmods=modules)
 
 
-def get_notification_transport(conf: cfg.ConfigOpts) -> Any:
-    """Creates a transport for stock notification listeners."""
+def get_notification_transport(conf: cfg.ConfigOpts, exchange: str | None = None) -> Any:
+    """Creates a transport for stock notifiers and listeners, by default on `control_exchange`."""
     url = conf.oslo_messaging_notifications.transport_url or transport_url(conf)
     if is_rabbit(url):
-        return NotificationTransport(RabbitDriver(conf, url))
+        return NotificationTransport(RabbitDriver(conf, url, exchange=exchange))
     return oslo_messaging.get_notification_transport(conf, url)

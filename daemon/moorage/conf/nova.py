@@ -69,6 +69,12 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
             help="A shadow's health check fails if a smaller share of its recent decisions agree "
             "with Nova's.",
         ),
+        cfg.BoolOpt(
+            "write_to_nova",
+            default=False,
+            help="While serving, write to Nova's databases as nova-scheduler does: keep its row in "
+            "`services` up, and discover hosts if nova.conf asks for that.",
+        ),
         cfg.IntOpt(
             "ask_placement_below",
             default=50,
@@ -82,11 +88,25 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
         "Nova's database. It fills in cells' URL templates, and this section's other options "
         "apply to every cell."
     ),
+    "notifications": [
+        cfg.StrOpt(
+            "notification_format",
+            default="unversioned",
+            choices=["unversioned", "versioned", "both"],
+            help="Which of nova-scheduler's notifications to send.",
+        ),
+        cfg.ListOpt(
+            "versioned_notifications_topics",
+            default=["versioned_notifications"],
+            help="The topics of Nova's versioned notifications.",
+        ),
+    ],
     "scheduler": [
         cfg.IntOpt(
             "discover_hosts_in_cells_interval",
             default=-1,
-            help="Not supported: moorage discovers no hosts. `moorage doctor` warns if it is set.",
+            help="Seconds between searches for new hosts of Nova's; 0 means 60, and -1 never. "
+            "It needs [nova_scheduler] write_to_nova.",
         ),
         cfg.IntOpt(
             "max_placement_results",

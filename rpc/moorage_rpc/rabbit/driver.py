@@ -30,11 +30,13 @@ class RabbitDriver(base.BaseDriver):  # type: ignore[misc]
         url: str,
         allowed_remote_exmods: Sequence[str] = (),
         on_gap: Callable[[], None] = lambda: None,
+        exchange: str | None = None,
     ) -> None:
         """Calls `on_gap` whenever a server or listener may have missed a message."""
         self._broker, self._on_gap = Broker(conf, url), on_gap
         self._sender = Sender(self._broker)
-        super().__init__(conf, self._broker.url, conf.control_exchange, list(allowed_remote_exmods))
+        exchange = exchange or conf.control_exchange
+        super().__init__(conf, self._broker.url, exchange, list(allowed_remote_exmods))
 
     def require_features(self, requeue: bool = False) -> None:
         """Requeueing, the only optional feature, is supported."""

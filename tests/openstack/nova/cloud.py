@@ -11,6 +11,7 @@ from oslo_messaging._drivers.common import serialize_remote_exception
 
 from moorage.db import history
 from moorage.openstack.nova.endpoint import SchedulerEndpoint
+from moorage.openstack.nova.notifications import Notifications
 from moorage.openstack.nova.recorder import Recorder
 from moorage.openstack.nova.scheduler import NovaScheduler
 from tests.harness import configuration
@@ -24,6 +25,7 @@ _API = """
 CREATE TABLE cell_mappings (id INTEGER PRIMARY KEY, uuid, name, database_connection,
     disabled DEFAULT 0);
 CREATE TABLE instance_mappings (instance_uuid, cell_id, queued_for_delete DEFAULT 0);
+CREATE TABLE host_mappings (host UNIQUE, cell_id NOT NULL, created_at);
 CREATE TABLE request_specs (id INTEGER PRIMARY KEY, instance_uuid, spec);
 CREATE TABLE aggregates (id, uuid, name);
 CREATE TABLE aggregate_hosts (aggregate_id, host);
@@ -43,7 +45,8 @@ CREATE TABLE instances ({_ROW}, uuid, host, node, display_name, project_id, avai
 CREATE TABLE instance_extra (instance_uuid, flavor);
 CREATE TABLE migrations ({_ROW}, uuid, instance_uuid, status, dest_compute);
 CREATE TABLE services ({_ROW}, host, binary DEFAULT 'nova-compute', disabled DEFAULT 0,
-    forced_down DEFAULT 0, last_seen_up, version DEFAULT 74, disabled_reason);
+    forced_down DEFAULT 0, last_seen_up, version DEFAULT 74, disabled_reason, uuid, topic,
+    report_count);
 CREATE TABLE instance_actions (instance_uuid, request_id, action);
 CREATE TABLE instance_system_metadata (instance_uuid, key, value, deleted DEFAULT 0);
 CREATE TABLE compute_nodes ({_ROW}, uuid, host, hypervisor_hostname, vcpus DEFAULT 8,
@@ -51,6 +54,7 @@ CREATE TABLE compute_nodes ({_ROW}, uuid, host, hypervisor_hostname, vcpus DEFAU
     free_disk_gb DEFAULT 100, disk_available_least, host_ip, hypervisor_type DEFAULT 'fake',
     hypervisor_version DEFAULT 1000, cpu_info DEFAULT '{{}}', cpu_allocation_ratio DEFAULT 1.0,
     ram_allocation_ratio DEFAULT 1.0, disk_allocation_ratio DEFAULT 1.0, stats, metrics, pci_stats,
+    mapped DEFAULT 0,
     supported_instances DEFAULT '[["x86_64", "fake", "hvm"]]');
 """
 
@@ -74,7 +78,7 @@ class NovaCloud:
         self.conf = self._configuration()
         self.scheduler = NovaScheduler(self.conf)
         self.recorder = Recorder(app.store)
-        self.endpoint = SchedulerEndpoint(self.scheduler, self.recorder)
+        self.endpoint = SchedulerEndpoint(self.scheduler, self.recorder, Notifications(self.conf))
         self.refresh()
 
     def _configuration(self):

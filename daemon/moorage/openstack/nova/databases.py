@@ -1,4 +1,4 @@
-"""Reads Nova's API and cell databases, and never writes to them."""
+"""Reads Nova's API and cell databases. Only `upkeep.py` writes to them."""
 
 import contextlib
 import datetime
@@ -26,18 +26,18 @@ NODE_FIELDS = (
 )
 
 
-def _table(name: str, *columns: str) -> Any:
+def table(name: str, *columns: str) -> Any:
     times = ("created_at", "updated_at", "deleted_at", "last_seen_up")
     return sa.table(name, *(sa.column(c, sa.DateTime if c in times else None) for c in columns))
 
 
 _COMMON = ("id", "deleted", "created_at", "updated_at", "deleted_at")
-_NODES = _table(
+_NODES = table(
     "compute_nodes",
     *(*_COMMON, *NODE_FIELDS, "uuid", "free_ram_mb", "free_disk_gb"),
     *("supported_instances", "stats", "metrics", "pci_stats"),
 )
-_SERVICES = _table(
+_SERVICES = table(
     "services",
     *_COMMON,
     "host",
@@ -48,13 +48,13 @@ _SERVICES = _table(
     "version",
     "disabled_reason",
 )
-_AGGREGATE_METADATA = _table("aggregate_metadata", "aggregate_id", "key", "value")
-_INSTANCES = _table("instances", "uuid", "host", "node", "deleted")
-_SYSTEM_METADATA = _table("instance_system_metadata", "instance_uuid", "key", "value", "deleted")
+_AGGREGATE_METADATA = table("aggregate_metadata", "aggregate_id", "key", "value")
+_INSTANCES = table("instances", "uuid", "host", "node", "deleted")
+_SYSTEM_METADATA = table("instance_system_metadata", "instance_uuid", "key", "value", "deleted")
 
 
 class NovaDatabase:
-    """A read-only connection to one of Nova's databases."""
+    """A connection to one of Nova's databases."""
 
     def __init__(self, name: str, url: str, options: Any) -> None:
         self.name, self._engine = name, create_engine(name, url, options)
@@ -74,6 +74,17 @@ class NovaDatabase:
 
     def has_column(self, table: str, name: str) -> bool:
         return any(each["name"] == name for each in sa.inspect(self._engine).get_columns(table))
+
+    def write(self, statement: Any) -> int:
+        """Returns how many rows changed: none, if another writer has made the same row first."""
+        try:
+            with self._engine.connect() as connection:
+                return int(connection.execute(statement).rowcount)
+        except sa.exc.IntegrityError:
+            return 0
+        except sa.exc.DBAPIError as error:
+            message = f"The database of {self.name} cannot be written: {error.orig}"
+            raise CloudUnreachable(message) from None
 
 
 class CellMapping(NamedTuple):
@@ -218,11 +229,11 @@ class CellDatabase(NovaDatabase):
         return [(host, key.removeprefix("image_"), value, n) for host, key, value, n in rows]
 
 
-def _changed(table: Any, since: datetime.datetime | None) -> Any:
+def _changed(rows: Any, since: datetime.datetime | None) -> Any:
     """Selects the rows changed or deleted since a time or, without one, all that exist."""
     if since is None:
-        return table.c.deleted == 0
-    return sa.or_(*(column >= since for column in table.c if isinstance(column.type, sa.DateTime)))
+        return rows.c.deleted == 0
+    return sa.or_(*(column >= since for column in rows.c if isinstance(column.type, sa.DateTime)))
 
 
 def _fill_template(template: str, base_url: str | None) -> str:

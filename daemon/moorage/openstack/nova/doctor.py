@@ -10,6 +10,7 @@ from moorage.openstack.nova import settings, workloads
 from moorage.openstack.nova.host_state import Cell, HostState
 from moorage.openstack.nova.placement_api import PlacementApi
 from moorage.openstack.nova.scheduler import TOPIC, NovaScheduler
+from moorage.openstack.nova.upkeep import why_undiscovered
 from moorage_rpc.exceptions import CloudUnreachable, InvalidConfiguration, MoorageError
 from moorage_rpc.rabbit.broker import Broker
 from moorage_rpc.rabbit.link import ERRORS
@@ -29,9 +30,8 @@ def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
         yield "configuration", "unsupported", str(error)
         return
     yield from _filters(scheduler)
-    if conf.scheduler.discover_hosts_in_cells_interval > 0:
-        advice = "Run `nova-manage cell_v2 discover_hosts` from cron instead"
-        yield "discovery", "unsupported", advice
+    if reason := why_undiscovered(conf):
+        yield "discovery", "unsupported", reason
     yield from _queue(conf)
     api, placement = scheduler.state.api, scheduler.api()
     about_placement = list(_guarded("Placement", _placement(placement)))

@@ -8,6 +8,7 @@ import oslo_messaging
 from oslo_log import log
 
 from moorage.openstack.nova import objects
+from moorage.openstack.nova.notifications import Notifications
 from moorage.openstack.nova.offers import PLACEMENT
 from moorage.openstack.nova.ranking import FilteredOut
 from moorage.openstack.nova.recorder import Recorder, facts_of
@@ -29,10 +30,11 @@ class SchedulerEndpoint:
         self,
         scheduler: NovaScheduler,
         recorder: Recorder,
+        notifications: Notifications,
         on_answer: Callable[[str, float], None] = lambda outcome, seconds: None,
     ) -> None:
         self._scheduler, self._state, self._recorder = scheduler, scheduler.state, recorder
-        self._on_answer = on_answer
+        self._notifications, self._on_answer = notifications, on_answer
 
     def select_destinations(
         self,
@@ -55,6 +57,8 @@ class SchedulerEndpoint:
             answer = selection.claim(uuids, alternates)
         except Exception as error:
             self._note_refusal([*map(str, uuids)], facts_of(spec, *ids), error)
+            if _had_candidates(error):
+                self._notifications.note(context, spec_obj, selection)
             self._on_answer("NoValidHost", time.monotonic() - began)
             raise _for_tenants(error) from None
         facts = facts_of(spec, *ids)
@@ -62,6 +66,7 @@ class SchedulerEndpoint:
             self._recorder.note_decision(choice.instance_uuid, facts, choice.why)
         places = [f"{each.instance_uuid} on {each.node.host}" for each in selection.choices]
         LOG.info("%s Placed %s", ids[0], _described(places, facts))
+        self._notifications.note(context, spec_obj, selection)
         self._on_answer("ok", time.monotonic() - began)
         return answer
 
@@ -100,11 +105,15 @@ def _described(servers: list[str], facts: Json) -> str:
     return (", ".join(servers) or "a request") + details.format(**facts)
 
 
+def _had_candidates(error: Exception) -> bool:
+    """Says whether Placement offered hosts for a request that was then refused."""
+    return isinstance(error, FilteredOut) and error.last_filter != PLACEMENT
+
+
 def _for_tenants(error: Exception) -> Exception:
     """Converts an error to Nova's refusal, with no cause or traceback: tenants can read it."""
-    is_filtered = isinstance(error, FilteredOut) and error.last_filter != PLACEMENT
     expected = oslo_messaging.ExpectedException()
-    expected.exc_info = objects.NoValidHost, objects.NoValidHost(is_filtered), None
+    expected.exc_info = objects.NoValidHost, objects.NoValidHost(_had_candidates(error)), None
     return cast(Exception, expected)
 
 

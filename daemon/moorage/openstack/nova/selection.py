@@ -53,6 +53,8 @@ class Selection:
         self._owner = {"project_id": spec.project_id, "user_id": spec.user_id or user_id}
         self.choices: list[Choice] = []
         self.used_cache = False
+        self.query: Query | None = None
+        self.named_node: tuple[str, str] | None = None  # its host and name, if only one matches
 
     def claim(self, uuids: Sequence[str], alternates: int) -> list[list[Json]]:
         """Claims hosts in Placement for all instances or for none, and returns the reply."""
@@ -234,7 +236,7 @@ class Selection:
             cloud = Cloud(
                 metadata, state.oldest_compute, state.api.ignores_case, node, state.release
             )
-            query = build_query(spec, self._conf, cloud)
+            self.query = query = build_query(spec, self._conf, cloud)
         neighbours = Neighbours(
             *(state, self._caches.recent, self._api, spec, uuids),
             needs_all=bool(policy.plugins(self._scheduler.filters)),
@@ -265,6 +267,7 @@ class Selection:
             raise FilteredOut(f"No compute node{where} is called {asked}.", PLACEMENT)
         if len(nodes) > 1:
             return destination, None
+        self.named_node = nodes[0].host, nodes[0].nodename
         return replace(destination, host=nodes[0].host, node=nodes[0].nodename), nodes[0].uuid
 
     def _may_need_a_new_aggregate(self) -> bool:

@@ -71,6 +71,8 @@ def unsupported(conf: cfg.ConfigOpts) -> Iterator[str]:
         for path in conf.filter_scheduler[name]:
             if path.endswith(_LISTS) and not path.startswith(("nova.scheduler.", "moorage.")):
                 yield f"[filter_scheduler] {name}: name each class, in place of {path}."
+    if conf.nova_scheduler.write_to_nova and not conf.database.connection:
+        yield "[nova_scheduler] write_to_nova needs Nova's [database] connection."
     pin = _written(conf, "upgrade_levels", "scheduler")
     if pin.startswith(_OLD_RPC) or pin in _OLD_RELEASES:
         yield f"[upgrade_levels] scheduler: {pin} is before RPC 4.5, the one that moorage serves."
