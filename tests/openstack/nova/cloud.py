@@ -75,17 +75,22 @@ class NovaCloud:
         for host in ("compute-1", "compute-2"):
             self.insert("api", "aggregate_hosts", aggregate_id=1, host=host)
             self.provider(host).aggregates.add(ZONE_AGGREGATE)
-        self.conf = self._configuration()
-        self.scheduler = NovaScheduler(self.conf)
         self.recorder = Recorder(app.store)
+        self.restart()
+
+    def restart(self, **sections):
+        """Starts a new scheduler, with further options."""
+        self.conf = self._configuration(sections)
+        self.scheduler = NovaScheduler(self.conf)
         self.endpoint = SchedulerEndpoint(self.scheduler, self.recorder, Notifications(self.conf))
         self.refresh()
 
-    def _configuration(self):
+    def _configuration(self, sections):
         conf = configuration(
             DEFAULT={"transport_url": "fake://"},
             api_database={"connection": self._url("api")},
             nova_scheduler={"ask_placement_below": 0},
+            **sections,
         )
         loading.register_auth_conf_options(conf, "placement")
         conf.register_opts(loading.get_auth_plugin_conf_options("admin_token"), "placement")
@@ -137,6 +142,11 @@ class NovaCloud:
 
     def run_instance(self, uuid, host):
         self.insert(CELL, "instances", uuid=uuid, host=host, node=host)
+
+    def set_metadata(self, **metadata):
+        """Adds to the metadata of the zone's aggregate."""
+        for key, value in metadata.items():
+            self.insert("api", "aggregate_metadata", aggregate_id=1, key=key, value=value)
 
     def provider(self, host):
         return self.placement.providers[NODES[host]]

@@ -58,7 +58,7 @@ class HostState:
         self.aggregates: dict[str, NovaAggregate] = {}  # by uuid
         self.oldest_compute, self.release = 0, releases.NEWEST
         self._release_source = Source("Nova's release", self._read_release)
-        self._release_at = float("-inf")
+        self._release_at = self._aggregates_changed_at = float("-inf")
         self.on_freed: Callable[[str], None] = lambda uuid: None  # a node now has more free RAM
         self._down_time = datetime.timedelta(seconds=conf.service_down_time)
         self._dead: set[str] = set()
@@ -83,7 +83,14 @@ class HostState:
         self._update_liveness()
         self._refreshed_at = time.monotonic()
 
-    def read_aggregates(self) -> None:
+    @property
+    def lacks_aggregates(self) -> bool:
+        """Whether the aggregates have never been read, or not since they were said to change."""
+        return self._aggregates_at <= self._aggregates_changed_at
+
+    def read_aggregates(self, have_changed: bool = True) -> None:
+        if have_changed:
+            self._aggregates_changed_at = time.monotonic()
         read_all([self.api_source], full=True)
 
     def services_are_as_cached(self, nodes: Iterable[ComputeNode]) -> bool:
@@ -137,9 +144,9 @@ class HostState:
             for uuid, cell in self.cells.items():
                 cell.mapping = mappings[uuid]
         if full or time.monotonic() - self._aggregates_at > _AGGREGATES_SECONDS:
-            self._aggregates_at = time.monotonic()
-            found = self.api.aggregates()
+            began_at, found = time.monotonic(), self.api.aggregates()
             self._set_aggregates({u: NovaAggregate(**each, uuid=u) for u, each in found.items()})
+            self._aggregates_at = began_at
 
     def _read_release(self, full: bool) -> None:
         if cells := [cell.database for cell in self.cells.values() if not cell.problem]:

@@ -91,7 +91,8 @@ class Selection:
     def ranking_as_nova(self, uuids: Sequence[str], is_dry: bool = False) -> Ranking:
         """Rereads the hosts, and asks Placement for all candidates."""
         self._state.refresh(full=True)
-        if (problem := self._state.api_source.problem) and reads_aggregates(self._spec, self._conf):
+        needs_api = self._state.lacks_aggregates or reads_aggregates(self._spec, self._conf)
+        if needs_api and (problem := self._state.api_source.problem):
             raise CloudUnreachable(problem)
         ranking = self._ranking(uuids, is_dry)
         if ranking.query:
@@ -120,7 +121,7 @@ class Selection:
         if is_small or not is_current or self._spec.is_rebuild:
             return None
         if self._may_need_a_new_aggregate():
-            self._state.read_aggregates()
+            self._state.read_aggregates(have_changed=False)
         ranking = self._ranking(uuids, is_dry)
         if not (ranking.query and ranking.query.is_ordinary(self._providers.known_traits)):
             return None

@@ -54,6 +54,6 @@ def follow_requests(
                 shadow.compare_next()
             elif (request := seen.pop(0)).method == "select_destinations" and not request.error:
                 # Only real schedulers get the casts about aggregates.
-                scheduler.state.read_aggregates()
+                scheduler.state.read_aggregates(have_changed=False)
                 shadow.add_request(request.arguments, request.request_id)
     recorder.finish()
