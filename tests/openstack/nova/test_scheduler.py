@@ -303,7 +303,7 @@ def test_no_secret_reaches_a_log_a_decision_or_a_notification(cloud, placement, 
 
     decisions, sent = cloud.decisions(*message["args"]["instance_uuids"]), cloud.app.sent()
     assert (len(decisions), len(sent)) == (3, 2)
-    assert "refused" in caplog.text
+    assert "Refused" in caplog.text
     written = repr([reply, failed.value, malformed.value, decisions, sent, caplog.text])
     assert [secret for secret in secrets if secret in written] == []
 
