@@ -158,7 +158,7 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
         _multiplier("io_ops", -1.0, "Favours builds and moves under way.", **_moved()),
         _multiplier("num_instances", 0.0, "Favours hosts with many instances."),
         _multiplier("cross_cell_move", 1e6, "Positive values keep a move of Nova's in its cell."),
-        _multiplier("pci", 1.0, "Avoids the nodes of Nova's that have free PCI devices."),
+        _multiplier("pci", 1.0, "Avoids the nodes of Nova's that have free PCI devices.", min=0),
         _multiplier("hypervisor_version", 1.0, "Favours newer hypervisors."),
         _multiplier(
             "soft_affinity", 1.0, "Draws a soft-affinity group together.", min=0, **_moved()

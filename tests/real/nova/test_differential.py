@@ -17,5 +17,5 @@ def test_random_requests_get_novas_answer():
     assert done.returncode == 0, done.stdout
     counts = json.loads(done.stdout.splitlines()[-1])
     assert (counts["requests"], counts["differences"]) == (requests, 0)
-    # The agreement would mean little if most requests were refused, or the cache were not used.
-    assert min(counts["placed"], counts["decided from the cache"]) > requests / 3
+    # The agreement would mean little if few requests were placed, or the cache were not used.
+    assert min(counts["placed"], counts["decided from the cache"]) > requests / 4

@@ -39,6 +39,7 @@ _CHOICES = {
         "image_properties_default_architecture": ["x86_64"],
         "image_props_weight_setting": ["os_distro=3,hw_disk_bus=-1"],
         **{name: [0, 0.5, 3] if "affinity" in name else [-2, 0, 0.5, 3] for name in MULTIPLIERS},
+        "pci_weight_multiplier": [2, 0, 0.5, 3],  # Nova allows no negative value here either
     },
     "metrics": {
         "weight_setting": ["cpu.percent=-1", "cpu.frequency=0.5,cpu.percent=2"],
