@@ -18,4 +18,4 @@ def test_random_requests_get_novas_answer():
     counts = json.loads(done.stdout.splitlines()[-1])
     assert (counts["requests"], counts["differences"]) == (requests, 0)
     # The agreement would mean little if few requests were placed, or the cache were not used.
-    assert min(counts["placed"], counts["decided from the cache"]) > requests / 4
+    assert min(counts["placed"], counts["decided from the cache"]) > requests / 3

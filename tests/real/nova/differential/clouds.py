@@ -155,12 +155,12 @@ class Cloud:
         for name in ("CUSTOM_GOLD", "CUSTOM_PHYSNET_A", "CUSTOM_PHYSNET_B"):
             placement.call("PUT", f"/traits/{name}")
         placement.call("PUT", "/resource_classes/CUSTOM_METAL")
-        self._cells = CELLS[: dice.choice([1, 2, 2, 3])]
+        self._cells = CELLS[: dice.choice([1, 1, 2, 2, 3])]
         self._is_upgrading = dice.chance(0.2)
         self._is_uniform = dice.chance(0.15)  # so that weights are equal
         self.has_devices, self.has_ironic = dice.chance(0.35), dice.chance(0.25)
         self._add_cells()
-        hosts = [f"h{number}" for number in range(dice.randint(3, 9))]
+        hosts = [f"h{number}" for number in range(dice.randint(4, 9))]
         member_of = self._add_aggregates([*hosts, "ironic"])
         storage = self._add_shared_storage() if dice.chance(0.3) else []
         for host in hosts:
@@ -216,7 +216,7 @@ class Cloud:
     def _add_cells(self):
         for cell in CELLS:
             is_disabled = cell != CELLS[0] and self._dice.chance(0.1)
-            is_down = cell != CELLS[0] and self._dice.chance(0.08)
+            is_down = cell != CELLS[0] and self._dice.chance(0.06)
             url = self._db.urls[cell] + ".without-tables" * is_down
             mapping = {"disabled": is_disabled, "database_connection": url}
             self._db.update("api", "cell_mappings", {"uuid": cell}, **mapping)
@@ -232,7 +232,7 @@ class Cloud:
             for zone in dice.some(ZONES, 0.8)
         ]
         for _ in range(dice.randint(0, 4)):
-            metadata = dice.settings(_METADATA, 0.15)
+            metadata = dice.settings(_METADATA, 0.12)
             wanted.append((metadata, dice.some(hosts, 0.5)))
         member_of = {host: [] for host in hosts}
         for number, (metadata, members) in enumerate(wanted):
@@ -267,7 +267,7 @@ class Cloud:
             inventories["DISK_GB"] = self._inventory(disk)
         cell = dice.choice(self._cells)
         traits = self._add_service(host, cell)
-        traits += dice.some(TRAITS, 0.6) + dice.some(_CAPABILITIES, 0.85)
+        traits += dice.some(TRAITS, 0.6) + dice.some(_CAPABILITIES, 0.9)
         root = self._add_provider(host, inventories, traits, aggregates + storage)
         if self.has_devices:
             self._add_devices(host, root)
@@ -338,20 +338,20 @@ class Cloud:
         row = {"host": host, "binary": "nova-compute", "topic": "compute", "version": version}
         if dice.chance(0.1):
             self._db.insert(cell, "services", uuid=dice.uuid(), deleted=1, disabled=True, **row)
-        if dice.chance(0.96):
+        if dice.chance(0.98):
             self._db.insert(cell, "services", uuid=dice.uuid(), **row, **state)
         self._db.insert("api", "host_mappings", host=host, cell_id=CELLS.index(cell) + 2)
-        traits = dice.some(["COMPUTE_STATUS_DISABLED"], 0.7 if state["disabled"] else 0.03)
-        return traits + dice.some(["OWNER_NOVA"], 0.97 if version >= 73 else 0)
+        traits = dice.some(["COMPUTE_STATUS_DISABLED"], 0.7 if state["disabled"] else 0.02)
+        return traits + dice.some(["OWNER_NOVA"], 0.98 if version >= 73 else 0)
 
     def _service_state(self):
         dice, now = self._dice, _now()
         day = datetime.timedelta(days=1)
         return {
-            "disabled": dice.chance(0.07),
-            "forced_down": dice.chance(0.05),
+            "disabled": dice.chance(0.05),
+            "forced_down": dice.chance(0.03),
             "created_at": dice.choice([now, now - day]),
-            "last_seen_up": dice.choice([None, now - day, now + day]) if dice.chance(0.1) else now,
+            "last_seen_up": dice.choice([None, now - day, now + day]) if dice.chance(0.06) else now,
         }
 
     def _add_node(self, node, **columns):
@@ -393,7 +393,7 @@ class Cloud:
         }
         rare = {"min_unit": [2], "step_size": [2]}
         return (
-            {"total": total} | self._dice.settings(choices, 0.3) | self._dice.settings(rare, 0.04)
+            {"total": total} | self._dice.settings(choices, 0.2) | self._dice.settings(rare, 0.03)
         )
 
     def _add_provider(self, name, inventories, traits, aggregates, parent=None):

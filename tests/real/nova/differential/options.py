@@ -23,7 +23,7 @@ _CHOICES = {
         "max_attempts": [1, 2, 5],
         "enable_isolated_aggregate_filtering": [True],
         "limit_tenants_to_placement_aggregate": [True],
-        "placement_aggregate_required_for_tenants": [True, False],
+        "placement_aggregate_required_for_tenants": [True, False, False],
         "query_placement_for_availability_zone": [False],
         "query_placement_for_image_type_support": [True],
         "image_metadata_prefilter": [True],
@@ -63,7 +63,7 @@ def random_options(dice):
         *(f"{_SITE}.{name}" for name in ("SiteFilter", "SiteOnceFilter")),
     ]
     if dice.chance(0.8):
-        names = dice.some(_USUAL_FILTERS.split(), 0.9) + dice.some(_OTHER_FILTERS.split(), 0.15)
+        names = dice.some(_USUAL_FILTERS.split(), 0.9) + dice.some(_OTHER_FILTERS.split(), 0.13)
         dice.shuffle(names)
         own["enabled_filters"] = ",".join(names)
     if dice.chance(0.4):

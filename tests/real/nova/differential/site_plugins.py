@@ -19,14 +19,14 @@ class SiteFilter(BaseHostFilter):
         names = sorted(aggregate.name for aggregate in host.aggregates)
         facts = host.uuid, host.cell_uuid, names, sorted(host.instances), spec.flavor.name
         more = spec.project_id, spec.is_bfv, spec.flavor.flavorid, spec.image.disk_format
-        return _number(*facts, *more, spec.image.properties.get("hw_qemu_guest_agent")) % 6 > 0
+        return _number(*facts, *more, spec.image.properties.get("hw_qemu_guest_agent")) % 8 > 0
 
 
 class SiteOnceFilter(BaseHostFilter):
     run_filter_once_per_request = RUN_ON_REBUILD = True
 
     def host_passes(self, host, spec):
-        return _number(host.nodename, host.num_instances, spec.instance_uuid) % 6 > 0
+        return _number(host.nodename, host.num_instances, spec.instance_uuid) % 8 > 0
 
 
 class SiteWeigher(BaseHostWeigher):

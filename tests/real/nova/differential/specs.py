@@ -91,7 +91,7 @@ def _spec(dice, cloud, context):
         is_bfv=dice.chance(0.15),
         project_id=dice.choice(PROJECTS),
         user_id="user" if dice.chance(0.9) else None,
-        availability_zone=dice.choice([*ZONES, "nova"]) if dice.chance(0.2) else None,
+        availability_zone=dice.choice([*ZONES, "nova"]) if dice.chance(0.15) else None,
         scheduler_hints=_hints(dice, cloud),
         requested_resources=[],
         request_level_params=objects.RequestLevelParams(),
@@ -100,16 +100,16 @@ def _spec(dice, cloud, context):
         **dict.fromkeys(("ignore_hosts", "force_hosts", "force_nodes", "requested_destination")),
         **dict.fromkeys(("instance_group", "numa_topology", "pci_requests", "retry")),
     )
-    if cloud.has_devices and dice.chance(0.25):
+    if cloud.has_devices and dice.chance(0.2):
         _add_ports(dice, spec)
     return spec
 
 
 def _flavor(dice, cloud):
-    extra_specs = merged(dice.some(_EXTRA_SPECS, 0.012))
-    if cloud.has_ironic and dice.chance(0.2):
+    extra_specs = merged(dice.some(_EXTRA_SPECS, 0.008))
+    if cloud.has_ironic and dice.chance(0.15):
         extra_specs |= _BARE_METAL
-    elif cloud.has_devices and dice.chance(0.3):
+    elif cloud.has_devices and dice.chance(0.25):
         extra_specs |= dice.choice(_DEVICE_SPECS)
     return objects.Flavor(
         id=1,
@@ -129,7 +129,7 @@ def _image(dice):
         {
             "id": dice.choice(IMAGES),
             "disk_format": dice.choice(["qcow2", "qcow2", "raw"]),
-            "properties": merged(dice.some(IMAGE_PROPERTIES, 0.06)),
+            "properties": merged(dice.some(IMAGE_PROPERTIES, 0.05)),
         }
     )
 
@@ -143,7 +143,7 @@ def _hints(dice, cloud):
         "cidr": [["/16"], ["/30"]],
         "query": [[json.dumps(query)] for query in _QUERIES],
     }
-    return dice.settings(choices, 0.04)
+    return dice.settings(choices, 0.03)
 
 
 def _add_ports(dice, spec):
@@ -268,8 +268,8 @@ def _rebuild(dice, cloud, request):
 _KINDS = {
     "boot": (30, _boot),
     "multi-create": (14, _multi_create),
-    "requested host": (6, _boot_on_requested_host),
-    "forced host": (6, _boot_on_forced_host),
+    "requested host": (5, _boot_on_requested_host),
+    "forced host": (5, _boot_on_forced_host),
     "resize": (10, _resize),
     "cross-cell resize": (9, _cross_cell_resize),
     "live migration": (7, _live_migration),
