@@ -45,7 +45,7 @@ RELEASED := 87ad51150b95da286d4743e4e30da6f72b4069aa
 .venv-keystone/installed: PEER = keystone==30.0.0 pymysql
 .venv-nova29/installed: PEER = --requirement tests/real/nova/requirements-29.txt
 .venv-neutron/installed: PEER = neutron==29.0.0 eventlet pymysql psutil
-.venv-released/installed: PEER = 'moorage[all] @ git+file://$(CURDIR)@$(RELEASED)'
+.venv-released/installed: PEER = 'git+file://$(CURDIR)@$(RELEASED)' pymysql psycopg2-binary
 .venv-oslo14/installed: PEER = -r tests/real/oslo14/requirements.txt --editable rpc
 .venv-%/installed:
 	$(PYTHON) -m venv .venv-$*
