@@ -41,7 +41,7 @@ def _once(stack, name, step):
 
 
 def _create_databases(stack):
-    url = sa.make_url(stack.settings["mysql"])
+    url = sa.engine.make_url(stack.settings["mysql"])
     with sa.create_engine(url.set(database="")).begin() as db:
         for name in stack.databases:
             db.exec_driver_sql(f"DROP DATABASE IF EXISTS `{url.database}_{name}`")
