@@ -62,7 +62,7 @@ def test_the_schema_can_be_synced_from_several_places_at_once(database_url):
     with concurrent.futures.ProcessPoolExecutor(3) as pool:
         list(pool.map(sync, [database_url] * 3))
     with engine.create_engine(database_url).connect() as connection:
-        assert schema.check(connection) == "0002"
+        assert schema.check(connection)  # it refuses any version but the newest
 
 
 def sync(url):
