@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import sqlalchemy as sa
 
 from moorage.openstack.nova.databases import NovaDatabase
 from moorage.openstack.nova.objects import NoValidHost
@@ -165,3 +166,23 @@ def test_no_host_is_given_while_a_changed_aggregate_cannot_be_read(cloud):
     cloud.send(capture("update_aggregates"))
     with pytest.raises(NoValidHost):
         cloud.send(boot())
+
+
+def test_the_caches_are_not_used_while_a_changed_aggregate_is_being_read(cloud, monkeypatch):
+    cloud.restart(filter_scheduler=ISOLATION)
+    cloud.set_metadata(filter_tenant_id="other")
+    with monkeypatch.context() as patch:  # as if the cast's thread were still waiting
+        patch.setattr("moorage.openstack.nova.host_state.read_all", lambda *_, **__: None)
+        cloud.send(capture("update_aggregates"))
+    assert cloud.hosts(boot()) == [["compute-3"]]
+
+
+def test_a_cell_whose_connections_are_all_busy_harms_no_other(cloud, monkeypatch):
+    def connect():
+        raise sa.exc.TimeoutError
+
+    cloud.add_cell("busy")
+    cloud.refresh()
+    monkeypatch.setattr(cloud.scheduler.state.cells["busy"].database._engine, "connect", connect)
+    group = {"policy": "anti-affinity", "members": ["vm", "other"], "hosts": []}
+    assert cloud.hosts(boot(instance_group=group))[0][0] == "compute-1"

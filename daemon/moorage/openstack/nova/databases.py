@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 import sqlalchemy as sa
 from oslo_config import cfg
 
+from moorage.openstack.nova import releases
 from moorage.openstack.nova.engines import create_engine
 from moorage.records import Json
 from moorage_rpc.exceptions import CloudUnreachable, InvalidConfiguration
@@ -69,8 +70,10 @@ class NovaDatabase:
             with self._engine.connect() as connection:
                 return connection.execute(sa.text(query) if isinstance(query, str) else query).all()
         except sa.exc.DBAPIError as error:
-            message = f"The database of {self.name} cannot be read: {error.orig}"
-            raise CloudUnreachable(message) from None
+            cause = str(error.orig)
+        except sa.exc.TimeoutError:
+            cause = "all connections to it are busy"
+        raise CloudUnreachable(f"The database of {self.name} cannot be read: {cause}")
 
     def has_column(self, table: str, name: str) -> bool:
         return any(each["name"] == name for each in sa.inspect(self._engine).get_columns(table))
@@ -133,7 +136,18 @@ class ApiDatabase(NovaDatabase):
             for number, uuid, name in self.rows("SELECT id, uuid, name FROM aggregates")
         }
 
-    def image_properties_version(self) -> tuple[int, ...]:
+    def release(self, cells: Sequence["CellDatabase"]) -> int:
+        """Returns the release of the conductors, which are upgraded with the scheduler."""
+        if not (version := max((cell.newest_service_version() for cell in cells), default=0)):
+            return releases.NEWEST
+        release = releases.of_service_version(version)
+        if release == 27 and any(cell.has_column("instances", "compute_id") for cell in cells):
+            return 28
+        if release == 29 and self._image_properties_version() >= releases.IMAGE_PROPERTIES_OF_30:
+            return 30
+        return release
+
+    def _image_properties_version(self) -> tuple[int, ...]:
         """Returns the version of `ImageMetaProps` with which Nova's API stored its last boots."""
         versions: list[tuple[int, ...]] = [()]
         for (text,) in self.rows("SELECT spec FROM request_specs ORDER BY id DESC LIMIT 5"):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from oslo_config import cfg
 
 from moorage.openstack.mode import Finding
-from moorage.openstack.nova import settings, workloads
+from moorage.openstack.nova import releases, settings, workloads
 from moorage.openstack.nova.host_state import Cell, HostState
 from moorage.openstack.nova.placement_api import PlacementApi
 from moorage.openstack.nova.scheduler import TOPIC, NovaScheduler
@@ -15,7 +15,6 @@ from moorage_rpc.exceptions import CloudUnreachable, InvalidConfiguration, Moora
 from moorage_rpc.rabbit.broker import Broker
 from moorage_rpc.rabbit.link import ERRORS
 
-_NEWEST_COMPUTE = 74  # the service version of Nova 34
 _DROPPED_FILTERS = {
     *("RetryFilter", "AvailabilityZoneFilter", "RamFilter", "CoreFilter", "DiskFilter"),
     *("AggregateRamFilter", "AggregateCoreFilter", "AggregateDiskFilter"),
@@ -99,5 +98,6 @@ def _cell(subject: str, cell: Cell) -> Iterator[Finding]:
     for uuid, cause in cell.skipped.items():
         name = cell.rows[uuid].hypervisor_hostname
         yield subject, "note", f"The compute node {name} is skipped: {cause}"
-    if any((row.version or 0) > _NEWEST_COMPUTE for row in cell.services.values()):
-        yield subject, "note", "Newer than Nova 34: its requests may be refused by version"
+    if any((row.version or 0) > releases.NEWEST_SERVICE_VERSION for row in cell.services.values()):
+        warning = f"It is newer than Nova {releases.NEWEST}, so its requests may be refused"
+        yield subject, "note", warning

@@ -67,7 +67,7 @@ class HostState:
     @property
     def is_current(self) -> bool:
         is_recent = time.monotonic() - self._refreshed_at < _STALE_SECONDS
-        return is_recent and self.api_source.problem is None
+        return is_recent and self.api_source.problem is None and not self.lacks_aggregates
 
     def refresh(self, full: bool = False) -> None:
         """Rereads what has changed. A database that fails gets a `problem`, and stops no other."""
@@ -150,7 +150,7 @@ class HostState:
 
     def _read_release(self, full: bool) -> None:
         if cells := [cell.database for cell in self.cells.values() if not cell.problem]:
-            if (release := releases.learn(self.api, cells)) != self.release:
+            if (release := self.api.release(cells)) != self.release:
                 LOG.info("Deciding as Nova %d does", release)
             self.release, self._release_at = release, time.monotonic()
 

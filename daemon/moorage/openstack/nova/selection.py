@@ -114,11 +114,9 @@ class Selection:
 
     def _ranking_by_cache(self, uuids: Sequence[str], is_dry: bool = False) -> Ranking | None:
         """Returns a ranking from the caches, unless they are in doubt or would save little."""
-        is_small = self._providers.count < self._conf.nova_scheduler.ask_placement_below * len(
-            uuids
-        )
+        least = self._conf.nova_scheduler.ask_placement_below * len(uuids)
         is_current = self._state.is_current and self._providers.is_current
-        if is_small or not is_current or self._spec.is_rebuild:
+        if self._providers.count < least or not is_current or self._spec.is_rebuild:
             return None
         if self._may_need_a_new_aggregate():
             self._state.read_aggregates(have_changed=False)
