@@ -168,6 +168,22 @@ def ignore(conf: Configuration, names: Collection[tuple[str, str]]) -> None:
     _parse(conf)
 
 
+def keep_own_value(conf: Configuration, name: str, paths: Collection[str]) -> None:
+    """Makes `$name` in these files mean the value that they give it, whatever other files set."""
+    pattern = re.compile(rf"\$\$|\\\$|(\${name}\b|\$\{{(?:DEFAULT\.)?{name}\}})")
+    own = [file for file in conf.files if file[0] in paths]
+    settings = (each for file in own for each in config_files.settings_in(*file))
+    stated = [each.value for each in settings if (each.section, each.name) == ("DEFAULT", name)]
+    if not (stated and any(pattern.search(text) for _, text in own)):
+        return
+    filled = {
+        path: pattern.sub(lambda found: stated[-1] if found[1] else found[0], text)
+        for path, text in own
+    }
+    conf.files = [(path, filled.get(path, text)) for path, text in conf.files]
+    _parse(conf)
+
+
 def _parse(conf: Configuration) -> None:
     conf.settings = [each for file in conf.files for each in config_files.settings_in(*file)]
     _check_flags(conf)

@@ -12,8 +12,8 @@ from moorage_rpc.exceptions import InvalidConfiguration
 _TIMEOUT_SECONDS = 60
 
 
-def adapter(conf: cfg.ConfigOpts, section: str, service_type: str) -> Any:
-    """A keystoneauth adapter, which connects on first use."""
+def adapter(conf: cfg.ConfigOpts, section: str, service_type: str, **fixed: Any) -> Any:
+    """A keystoneauth adapter, which connects on first use. `fixed` overrides its options."""
     loading.register_auth_conf_options(conf, section)
     loading.register_session_conf_options(conf, section)
     loading.register_adapter_conf_options(conf, section, include_deprecated=False)
@@ -37,6 +37,7 @@ def adapter(conf: cfg.ConfigOpts, section: str, service_type: str) -> Any:
             auth=auth,
             service_type=options.service_type or service_type,
             interface=interface,
+            **fixed,
         )
     except (keystoneauth1.exceptions.ClientException, cfg.Error, TypeError) as error:
         raise InvalidConfiguration(f"[{section}]: {error}") from None

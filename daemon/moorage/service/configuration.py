@@ -8,18 +8,29 @@ from oslo_config import cfg
 import moorage.conf
 from moorage.conf import dropped
 from moorage.conf.plugins import Plugins
-from moorage_rpc import config
+from moorage_rpc import config, config_files
 from moorage_rpc.config import Configuration
 from moorage_rpc.exceptions import InvalidConfiguration
 
 
 def load(argv: Sequence[str], conf: Configuration | None = None) -> Configuration:
     conf = config.read_config(moorage.conf.new() if conf is None else conf, argv)
+    config.keep_own_value(conf, "state_path", _files_of_nova(conf))
     if dropped.leftovers(conf) and _is_beside_nova(conf):
         while unusable := _unusable_leftovers(conf):
             config.ignore(conf, unusable)
     moorage.conf.check(conf, _register_plugins)
     return conf
+
+
+def _files_of_nova(conf: Configuration) -> list[str]:
+    """Lists the files that name Nova's API database, and not moorage's own database."""
+    found = []
+    for path, text in conf.files:
+        sections = {each.section for each in config_files.settings_in(path, text)}
+        if "api_database" in sections and "moorage_database" not in sections:
+            found.append(path)
+    return found
 
 
 def _is_beside_nova(conf: Configuration) -> bool:

@@ -321,3 +321,27 @@ def test_the_full_query_is_limited_only_if_the_operator_says_so(
     cloud.send(selecting(name))
     [asked] = [dict(call[2]) for call in placement.calls if call[1] == "/allocation_candidates"]
     assert asked.get("limit") == limit
+
+
+def test_a_claim_that_lands_after_it_has_failed_is_replaced(cloud, placement, monkeypatch):
+    cloud.conf.clear_override("ask_placement_below", "nova_scheduler")
+    placement.claim_answers.append(error(504, "Gateway timeout"))
+    claim = placement._claim
+
+    def after_the_late_one(consumer, body):
+        if not placement.held:
+            claim(consumer, body | {"allocations": {NODES["compute-1"]: SMALL}})
+        return claim(consumer, body)
+
+    monkeypatch.setattr(placement, "_claim", after_the_late_one)
+    assert cloud.hosts(boot())[0][0] == "compute-2"
+    assert placement.held == {"vm": {NODES["compute-2"]: SMALL}}
+
+
+def test_the_log_names_a_claim_that_cannot_be_checked(cloud, placement, monkeypatch, caplog):
+    placement.lost_answers, answer = 1, placement.answer
+    broken = error(500, "Out of order")
+    monkeypatch.setattr(placement, "answer", lambda *c: broken if placement.held else answer(*c))
+    with pytest.raises(NoValidHost):
+        cloud.send(boot())
+    assert "Allocations of vm may be left in Placement" in caplog.text

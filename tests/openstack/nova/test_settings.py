@@ -5,7 +5,7 @@ import datetime
 import pytest
 import sqlalchemy as sa
 
-from moorage.openstack.nova import engines, settings
+from moorage.openstack.nova import engines, placement_api, settings
 from moorage.openstack.nova.databases import ApiDatabase, CellMapping
 from moorage.openstack.nova.scheduler import NovaScheduler
 from moorage.placement.policy import Policy
@@ -151,3 +151,21 @@ def test_a_parameter_that_cannot_be_used_is_named(load, query):
     with pytest.raises(InvalidConfiguration, match=query.partition("=")[0]) as caught:
         engines.create_engine("a cell", url, load("").database).connect()
     assert "SECRET" not in str(caught.value)
+
+
+def test_the_versions_of_placement_are_ignored(load):
+    adapter = placement_api.connect(load("version = 7\nmin_version = 8\nmax_version = 9"))
+    assert (adapter.version, adapter.min_version, adapter.max_version) == (None, None, None)
+
+
+def test_each_file_means_its_own_state_path(load, tmp_path):
+    load(
+        "[DEFAULT]\nstate_path = /nova\n"
+        "[database]\nconnection = $state_path ${state_path} $$state_path"
+    )
+    (later := tmp_path / "later.conf").write_text(
+        "[DEFAULT]\nstate_path = /own\n[moorage_database]\nconnection = sqlite:///$state_path/db"
+    )
+    conf = configuration.load([f"--config-file={tmp_path}/nova.conf", f"--config-file={later}"])
+    assert conf.database.connection == "/nova /nova $state_path"
+    assert (conf.state_path, conf.moorage_database.connection) == ("/own", "sqlite:////own/db")

@@ -6,12 +6,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from oslo_config import cfg
+from oslo_log import log
 
 from moorage.openstack import sessions
 from moorage.openstack.http import Answer, Service
 from moorage.openstack.nova.query import Parameters
 from moorage.records import Json
 from moorage_rpc.exceptions import CloudRefused, CloudUnreachable
+
+LOG = log.getLogger(__name__)
 
 MICROVERSION = "1.36"
 
@@ -22,12 +25,13 @@ _NOTHING_HELD: Json = {"allocations": {}, "consumer_generation": None}
 
 
 class ClaimFailed(CloudUnreachable):
-    """Placement failed at a claim, which has left nothing behind. Another host may work."""
+    """Placement failed at a claim, and does not hold it now. Another host may work."""
 
 
 def connect(conf: cfg.ConfigOpts) -> Any:
     """A keystoneauth adapter for Nova's own [placement] section. It connects on first use."""
-    return sessions.adapter(conf, "placement", "placement")
+    ignored_by_nova = dict.fromkeys(["version", "min_version", "max_version"])
+    return sessions.adapter(conf, "placement", "placement", **ignored_by_nova)
 
 
 class PlacementApi:
@@ -40,6 +44,8 @@ class PlacementApi:
             return adapter.request(*call, headers=headers, **options)
 
         self._service = Service("Placement", request, global_request_id=request_id)
+        # What a consumer had before a failed claim, by the providers that it has if that lands.
+        self._before_failure: dict[tuple[str, frozenset[str]], Json] = {}
 
     def candidates(self, parameters: Parameters) -> Json:
         """Returns `{allocation_requests, provider_summaries}`."""
@@ -84,7 +90,7 @@ class PlacementApi:
             if answer.error_type != _RACE:
                 return None
             if "consumer generation" in answer.error:
-                before = self.allocations(consumer)
+                before = self._held_before(consumer)
             else:
                 time.sleep(random.uniform(0, _RACE_PAUSE_SECONDS * 2**number))
         return None
@@ -107,6 +113,12 @@ class PlacementApi:
         }
         self._service.expect("PUT", f"/allocations/{consumer}", json=body | owner)
 
+    def _held_before(self, consumer: str) -> Json:
+        """Reads a consumer's allocations, without a failed claim that has landed after all."""
+        held = self.allocations(consumer)
+        before = self._before_failure.get((consumer, frozenset(held["allocations"])), held)
+        return held | {"allocations": before["allocations"]}
+
     def _get(self, path: str) -> Json:
         return self._service.expect("GET", path) or {}
 
@@ -126,14 +138,19 @@ class PlacementApi:
             failure = answer.error or f"Placement answered {answer.status}"
         except CloudUnreachable as error:
             failure = str(error)
-        # The claim may have landed, and only its answer been lost.
+        # The claim may have landed, and only its answer been lost. Or it may still be running.
+        expected = {
+            consumer: frozenset([*request["allocations"], *before["allocations"]])
+            for consumer, request in claims.items()
+        }
+        self._before_failure |= dict.fromkeys(expected.items(), before)
         try:
-            for consumer, request in claims.items():
-                held = self.allocations(consumer)["allocations"]
-                if held.keys() != request["allocations"].keys() | before["allocations"].keys():
+            for consumer, providers in expected.items():
+                if self.allocations(consumer)["allocations"].keys() != providers:
                     break  # one call makes all its claims or none
                 self.undo(consumer, before, owner)
         except CloudUnreachable:
+            LOG.error("Allocations of %s may be left in Placement: %s", ", ".join(claims), failure)
             raise CloudUnreachable(failure) from None
         raise ClaimFailed(failure)
 
