@@ -1,5 +1,6 @@
 """oslo.messaging transports that reach moorage, through a broker or without one."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
@@ -19,20 +20,30 @@ def transport_url(conf: cfg.ConfigOpts) -> str:
     return str(conf.transport_url or f"moorage:///{quote(str(state_path(conf)))}")
 
 
-def get_rpc_transport(conf: cfg.ConfigOpts, on_gap: Callable[[], None] = lambda: None) -> Any:
+def get_rpc_transport(
+    conf: cfg.ConfigOpts,
+    on_gap: Callable[[], None] = lambda: None,
+    is_consuming: threading.Event | None = None,
+) -> Any:
     """Creates a transport for stock RPC clients and servers that raises moorage's errors.
 
     `on_gap` is called when a server has reconnected to the broker, and may have missed casts.
+    `is_consuming` is set while the transport's one server consumes from RabbitMQ.
     """
     url, modules = transport_url(conf), [exceptions.__name__]
     if is_rabbit(url):
-        return RPCTransport(RabbitDriver(conf, url, modules, on_gap))
+        return RPCTransport(RabbitDriver(conf, url, modules, on_gap, is_consuming=is_consuming))
     return oslo_messaging.get_rpc_transport(conf, url, allowed_remote_exmods=modules)
 
 
-def get_notification_transport(conf: cfg.ConfigOpts, exchange: str | None = None) -> Any:
-    """Creates a transport for stock notifiers and listeners, by default on `control_exchange`."""
+def get_notification_transport(
+    conf: cfg.ConfigOpts, exchange: str | None = None, on_loss: Callable[[], None] = lambda: None
+) -> Any:
+    """Creates a transport for stock notifiers and listeners, by default on `control_exchange`.
+
+    `on_loss` is called for each notification that RabbitMQ has not taken in time.
+    """
     url = conf.oslo_messaging_notifications.transport_url or transport_url(conf)
     if is_rabbit(url):
-        return NotificationTransport(RabbitDriver(conf, url, exchange=exchange))
+        return NotificationTransport(RabbitDriver(conf, url, exchange=exchange, on_loss=on_loss))
     return oslo_messaging.get_notification_transport(conf, url)

@@ -5,6 +5,7 @@ transient queues, which RabbitMQ 4.3 refuses.
 """
 
 import logging
+import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -31,8 +32,11 @@ class RabbitDriver(base.BaseDriver):  # type: ignore[misc]
         allowed_remote_exmods: Sequence[str] = (),
         on_gap: Callable[[], None] = lambda: None,
         exchange: str | None = None,
+        on_loss: Callable[[], None] = lambda: None,
+        is_consuming: threading.Event | None = None,
     ) -> None:
-        """Calls `on_gap` whenever a server or listener may have missed a message."""
+        """The functions of `moorage_rpc.transport` describe the last four arguments."""
+        self._on_loss, self._is_consuming = on_loss, is_consuming
         self._broker, self._on_gap = Broker(conf, url), on_gap
         self._sender = Sender(self._broker)
         exchange = exchange or conf.control_exchange
@@ -74,15 +78,20 @@ class RabbitDriver(base.BaseDriver):  # type: ignore[misc]
     ) -> None:
         text, deadline = request_payload(ctxt, message, False), time.monotonic() + _SEND_SECONDS
         exchange = self._exchange_of(target)
-        self._sender.send(
-            Outgoing(exchange, target.topic, text, deadline, declares_queue=True), retry
-        )
+        outgoing = Outgoing(exchange, target.topic, text, deadline, declares_queue=True)
+        try:
+            self._sender.send(outgoing, retry)
+        except Exception:  # oslo.messaging's notifier only logs it
+            self._on_loss()
+            raise
 
     def listen(self, target: Any, batch_size: int, batch_timeout: float | None) -> Any:
         routes = [target.topic, route_of(target.topic, target.server)]
         bindings = [Binding(route, self._exchange_of(target), route) for route in routes]
         fanout = route_of(target.topic, fanout=True)
-        listener = Listener(self._broker, bindings, fanout, self._reply, self._on_gap)
+        listener = Listener(
+            self._broker, bindings, fanout, self._reply, self._on_gap, self._is_consuming
+        )
         return base.PollStyleListenerAdapter(listener, batch_size, batch_timeout)
 
     def listen_for_notifications(

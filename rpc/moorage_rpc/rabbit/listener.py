@@ -39,19 +39,22 @@ class Listener(Inbox):
         fanout: str | None,
         send_reply: Callable[[str, Payload], None],
         on_gap: Callable[[], None],
+        is_consuming: threading.Event | None = None,
     ) -> None:
         """Starts listening, and waits until it does, however long the broker is away.
 
         `on_gap` is called when it listens again after a fault, in which it may have missed casts.
+        `is_consuming` is set while it listens.
         """
         super().__init__()
         self._broker, self._bindings, self._fanout = broker, bindings, fanout
         self._send_reply, self._on_gap = send_reply, on_gap
+        self._is_consuming = is_consuming or threading.Event()
         self._unsettled = 0
-        self._is_listening, self._closed = threading.Event(), threading.Event()
+        self._has_listened, self._closed = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="listener", daemon=True)
         self._thread.start()
-        self._is_listening.wait()
+        self._has_listened.wait()
 
     def cleanup(self) -> None:
         self._closed.set()
@@ -61,7 +64,10 @@ class Listener(Inbox):
         while not self._closed.is_set():
             try:
                 with contextlib.closing(self._broker.connect(_HEARTBEAT_SECONDS)) as link:
-                    self._listen(link)
+                    try:
+                        self._listen(link)
+                    finally:
+                        self._is_consuming.clear()
             except ERRORS as error:
                 LOG.warning("Cannot listen on the broker, and will try again: %s", error)
                 self._closed.wait(_RECONNECT_SECONDS)
@@ -80,9 +86,10 @@ class Listener(Inbox):
         self._bind(link, queues[-1])
         link.channel.basic_qos(0, self._broker.options["rabbit_qos_prefetch_count"], False)
         tags = [link.channel.basic_consume(each, callback=take) for each in queues]
-        if self._is_listening.is_set():
+        if self._has_listened.is_set():
             self._on_gap()
-        self._is_listening.set()
+        self._is_consuming.set()
+        self._has_listened.set()
         rebind_at, is_last_round = time.monotonic() + _REBIND_SECONDS, False
         while not is_last_round:
             is_last_round = self._closed.is_set()

@@ -1,6 +1,7 @@
 """The notifications, beside those that Nova's own code makes of the same requests."""
 
 import json
+import socket
 
 import pytest
 from oslo_messaging.notify import _impl_test
@@ -101,3 +102,24 @@ def test_a_refusal_has_a_start_only_if_placement_had_candidates(cloud, sent):
     cloud.sql(CELL, "UPDATE services SET forced_down = 1")
     [(_, message)] = sent(boot(), "unversioned")
     assert message["event_type"] == "scheduler.select_destinations.start"
+
+
+def test_a_payload_that_cannot_be_built_fails_no_request(cloud, sent, monkeypatch):
+    monkeypatch.setattr(Spec, "placed", lambda *_: 1 / 0)
+    [(_, message)] = sent(boot(), "unversioned")
+    assert message["event_type"] == "scheduler.select_destinations.start"
+    assert cloud.decisions("vm")[0]["host"] == "compute-1"
+
+
+def test_status_counts_what_the_broker_has_not_taken(cloud):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"rabbit://127.0.0.1:{deaf.getsockname()[1]}/"
+        for name, value in {"driver": ["messagingv2"], "transport_url": url, "retry": 0}.items():
+            cloud.conf.set_override(name, value, "oslo_messaging_notifications")
+        notifications = Notifications(cloud.conf)
+        cloud.endpoint = SchedulerEndpoint(cloud.scheduler, cloud.recorder, notifications)
+        cloud.send(boot())
+        notifications.backlog.flush()
+    [(_, why)] = notifications.backlog.troubles()
+    assert why.startswith("2 dropped")

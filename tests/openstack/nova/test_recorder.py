@@ -50,11 +50,12 @@ def test_the_oldest_records_are_dropped_and_status_counts_them(cloud, app, monke
     assert stuck["why"].startswith("3 dropped")
 
 
-def test_a_record_that_cannot_be_stored_blocks_no_later_one(cloud):
+def test_a_record_that_cannot_be_stored_harms_no_other(cloud):
+    cloud.send(boot("earlier"))
     cloud.recorder.note_decision("odd", {"request_id": None}, {"weight": object()})
-    cloud.recorder.backlog.flush()
-    cloud.send(boot())
-    assert (len(cloud.decisions("vm")), cloud.recorder.backlog.dropped) == (1, 1)
+    cloud.send(boot("later"))
+    assert [len(cloud.decisions(uuid)) for uuid in ("earlier", "odd", "later")] == [1, 0, 1]
+    assert cloud.recorder.backlog.dropped == 1
 
 
 def test_the_log_names_each_server(cloud, caplog):

@@ -51,3 +51,14 @@ def test_the_shadow_compares_and_claims_nothing(cloud, placement, clock, name):
     assert all(words in each["difference"] for each in report["differences"])
     assert {method for method, *_ in placement.calls} == {"GET"}
     assert cloud.app.sent() == []
+
+
+def test_a_fault_in_moorage_is_a_difference(cloud, placement, clock, monkeypatch):
+    monkeypatch.setattr("moorage.openstack.nova.selection.build_query", lambda *_: 1 / 0)
+    watcher = shadow.Shadow(cloud.scheduler, cloud.recorder, recent := agreement.Recent(0.9))
+    watcher.add_request(boot()["args"], "req-1")
+    placement.held["vm"] = {NODES["compute-1"]: {"resources": {"VCPU": 1}}}
+    clock.now += 60
+    watcher.compare_next()
+    assert recent.counts() == (0, 1)
+    assert "ZeroDivisionError" in cloud.decisions("vm")[0]["reason"]

@@ -11,12 +11,11 @@ from moorage.openstack.nova import objects
 from moorage.openstack.nova.notifications import Notifications
 from moorage.openstack.nova.offers import PLACEMENT
 from moorage.openstack.nova.ranking import FilteredOut
-from moorage.openstack.nova.recorder import Recorder, facts_of
+from moorage.openstack.nova.recorder import Recorder, facts_of, reason_of
 from moorage.openstack.nova.scheduler import TOPIC, NovaScheduler
 from moorage.openstack.nova.spec import NovaSpec, parse_spec, refuse_if_unsupported
 from moorage.records import Json
 from moorage_rpc.exceptions import InvalidRequest, MoorageError
-from moorage_rpc.text import mask_urls
 
 LOG = log.getLogger(__name__)
 
@@ -89,11 +88,9 @@ class SchedulerEndpoint:
         servers = _described(uuids, facts)
         if isinstance(error, MoorageError):
             LOG.warning("%s Refused %s: %s", facts["request_id"], servers, error)
-            reason = str(error)
         else:
             LOG.error("%s Failed to place %s", facts["request_id"], servers, exc_info=error)
-            reason = mask_urls(f"moorage failed with {type(error).__name__}: {error}")
-        why: Json = {"reason": reason, "filter": None}
+        why: Json = {"reason": reason_of(error), "filter": None}
         if isinstance(error, FilteredOut):
             why |= {"filter": error.last_filter, "filters": list(error.steps)}
         self._recorder.note_refusal(uuids, facts, why)

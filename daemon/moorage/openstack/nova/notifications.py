@@ -1,6 +1,6 @@
 """Sends nova-scheduler's notifications, after the request has been answered."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import oslo_messaging
@@ -32,18 +32,19 @@ class _Context(dict[str, Any]):
 class _Event(NamedTuple):
     phase: str
     context: _Context
-    spec: Spec
+    spec: Callable[[], Spec]  # built in the backlog's thread, where a fault fails no request
 
 
 class Notifications:
     """Sends `.start` and `.end` in the formats, and with the drivers, that nova.conf names."""
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
-        self.backlog = Backlog("Nova's notifications", _MOST_WAITING, self._send)
+        self.backlog = Backlog("scheduler notifications", _MOST_WAITING, self._send, batch_size=1)
         self._legacy = self._versioned = None
         if not set(conf.oslo_messaging_notifications.driver) - {"", "noop"}:
             return
-        transport, options = get_notification_transport(conf, exchange_of(conf)), conf.notifications
+        transport = get_notification_transport(conf, exchange_of(conf), self.backlog.note_loss)
+        options = conf.notifications
         if options.notification_format != "versioned":
             self._legacy = oslo_messaging.Notifier(transport, f"scheduler.{conf.host}")
         if options.notification_format != "unversioned":
@@ -58,15 +59,20 @@ class Notifications:
         if not (self._legacy or self._versioned):
             return
         safe = _Context({key: context[key] for key in _HARMLESS if key in context})
-        spec = Spec.of(primitive).narrowed(selection.query, selection.named_node)
-        self.backlog.add(_Event("start", safe, spec))
-        if choices := selection.choices:
-            placed = spec.placed(choices[-1].instance_uuid, [each.node.host for each in choices])
-            self.backlog.add(_Event("end", safe, placed))
+        query, named, choices = selection.query, selection.named_node, selection.choices
+        last_uuid = choices[-1].instance_uuid if choices else None
+        hosts = [each.node.host for each in choices]
+
+        def asked() -> Spec:
+            return Spec.of(primitive).narrowed(query, named)
+
+        self.backlog.add(_Event("start", safe, asked))
+        if last_uuid:
+            self.backlog.add(_Event("end", safe, lambda: asked().placed(last_uuid, hosts)))
 
     def _send(self, events: Sequence[_Event]) -> None:
         for phase, context, spec in events:
             if self._legacy:
-                self._legacy.info(context, f"{EVENT}.{phase}", spec.legacy())
+                self._legacy.info(context, f"{EVENT}.{phase}", spec().legacy())
             if self._versioned:
-                self._versioned.info(context, f"{EVENT}.{phase}", spec.versioned())
+                self._versioned.info(context, f"{EVENT}.{phase}", spec().versioned())

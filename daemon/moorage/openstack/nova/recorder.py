@@ -14,10 +14,13 @@ from moorage.instances.decisions import EVENT, KIND
 from moorage.openstack.nova.backlog import Backlog
 from moorage.openstack.nova.spec import NovaSpec
 from moorage.records import Json
+from moorage_rpc.exceptions import MoorageError
+from moorage_rpc.text import mask_urls
 
 LOG = log.getLogger(__name__)
 
 _MOST_WAITING = 10_000
+_BATCH_SIZE = 200
 
 
 class _Note(NamedTuple):
@@ -40,12 +43,21 @@ def facts_of(
     return facts
 
 
+def reason_of(error: Exception) -> str:
+    """Says why an error has left a request without a host."""
+    if isinstance(error, MoorageError):
+        return str(error)
+    return mask_urls(f"moorage failed with {type(error).__name__}: {error}")
+
+
 class Recorder:
     """Takes notes at once, and stores them from a thread. Claims are safe in Placement anyway."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self.backlog = Backlog("records of Nova's requests", _MOST_WAITING, self._write)
+        self.backlog = Backlog(
+            "records of Nova's requests", _MOST_WAITING, self._write, _BATCH_SIZE
+        )
         self._has_database = False
         self._tried: tuple[_Note, Json] | None = None  # the last note and row of the last try
 

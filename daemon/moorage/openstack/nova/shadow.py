@@ -9,7 +9,7 @@ from oslo_log import log
 
 from moorage.openstack.nova.agreement import KIND, Recent
 from moorage.openstack.nova.ranking import Choice
-from moorage.openstack.nova.recorder import Recorder, facts_of
+from moorage.openstack.nova.recorder import Recorder, facts_of, reason_of
 from moorage.openstack.nova.scheduler import NovaScheduler
 from moorage.openstack.nova.spec import NovaSpec, parse_spec, refuse_if_unsupported
 from moorage.records import Json
@@ -55,8 +55,10 @@ class Shadow:
             selection = self._scheduler.selection(spec, request_id)
             selection.dry_run(uuids)
             choices = selection.choices
-        except MoorageError as error:
-            refusal = str(error)
+        except Exception as error:  # a serving daemon would refuse the request too
+            if not isinstance(error, MoorageError):
+                LOG.exception("%s Failed to decide on %s", request_id, ", ".join(uuids))
+            refusal = reason_of(error)
         facts = facts_of(spec, request_id)
         for number, (uuid, choice) in enumerate(zip(uuids, choices, strict=True), 1):
             times = [time.monotonic() + seconds for seconds in _CHECK_AFTER_SECONDS]
