@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 
 from moorage.openstack.nova import doctor, settings
@@ -11,7 +13,7 @@ def upkeep(cloud):
     cloud.conf.set_override("write_to_nova", True, "nova_scheduler")
     cloud.conf.set_override("connection", f"sqlite:///{cloud.folder / CELL}", "database")
     cloud.conf.set_override("host", "controller")
-    return Upkeep(cloud.conf, cloud.scheduler.state)
+    return Upkeep(cloud.conf, cloud.scheduler.state, threading.Event())
 
 
 def rows(cloud, query):
@@ -47,9 +49,9 @@ def test_new_hosts_are_mapped_although_another_cell_is_down(cloud, upkeep):
 
 
 def test_without_the_option_nothing_runs_and_status_and_doctor_say_so(cloud):
-    assert list(Upkeep(cloud.conf, cloud.scheduler.state).troubles()) == []
+    assert list(Upkeep(cloud.conf, cloud.scheduler.state, threading.Event()).troubles()) == []
     cloud.conf.set_override("discover_hosts_in_cells_interval", 0, "scheduler")
-    upkeep = Upkeep(cloud.conf, cloud.scheduler.state)
+    upkeep = Upkeep(cloud.conf, cloud.scheduler.state, threading.Event())
     [(job, why)] = upkeep.troubles()
     assert (upkeep.threads, job) == ({}, "host discovery")
     assert ("discovery", "unsupported", why) in doctor.examine(cloud.conf)

@@ -37,7 +37,7 @@ class NovaMode(Mode):
         self._scheduler = scheduler.NovaScheduler(conf)
         self._placement = PlacementApi(placement_api.connect(conf))
         self._placement_answered_at = float("-inf")
-        self._has_hosts = False
+        self._has_hosts, self._is_consuming = False, threading.Event()
         self.agreement = Recent(conf.nova_scheduler.least_agreement)
 
     def attach(self, components: Components, additions: Additions) -> None:
@@ -46,7 +46,7 @@ class NovaMode(Mode):
         recorder = Recorder(components.store)
         additions.threads["recorder"] = recorder.run
         additions.troubles.append(recorder.backlog.troubles)
-        parts = self._conf, self._scheduler, recorder
+        parts = self._conf, self._scheduler, recorder, self._is_consuming
         self._take_requests: Callable[[threading.Event], None]
         if self._conf.nova_scheduler.mode == "shadow":
             self._take_requests = functools.partial(follow_requests, *parts, self.agreement)
@@ -59,7 +59,7 @@ class NovaMode(Mode):
             "Placement check": self._check_placement,
         }
         additions.health += [
-            ("broker", self._cache_problem),
+            ("broker", self._queue_problem),
             ("placement", self._placement_problem),
         ]
         additions.reloads.append(self._prepare_reload)
@@ -75,10 +75,10 @@ class NovaMode(Mode):
 
         return apply
 
-    def _cache_problem(self) -> str | None:
-        if self._has_hosts:
-            return None
-        return "the daemon takes no request of Nova's until it has read Nova's databases"
+    def _queue_problem(self) -> str | None:
+        if not self._has_hosts:
+            return "the daemon takes no request of Nova's until it has read Nova's databases"
+        return None if self._is_consuming.is_set() else "the daemon is not taking Nova's requests"
 
     def _check_placement(self, stop: threading.Event) -> None:
         while not stop.is_set():

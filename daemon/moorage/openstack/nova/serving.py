@@ -26,25 +26,26 @@ class Server:
         conf: cfg.ConfigOpts,
         scheduler: NovaScheduler,
         recorder: Recorder,
+        is_consuming: threading.Event,
         additions: Additions,
     ) -> None:
-        self._conf, self._scheduler = conf, scheduler
+        self._conf, self._scheduler, self._is_consuming = conf, scheduler, is_consuming
         self._recorder, self._additions = recorder, additions
-        self._notifications, self._upkeep = Notifications(conf), Upkeep(conf, scheduler.state)
-        additions.standalone |= self._upkeep.threads
+        self._notifications = Notifications(conf)
+        upkeep = Upkeep(conf, scheduler.state, is_consuming)
+        additions.standalone |= upkeep.threads
         additions.standalone["Nova notifier"] = self._notifications.backlog.run
-        additions.troubles += [self._notifications.backlog.troubles, self._upkeep.troubles]
+        additions.troubles += [self._notifications.backlog.troubles, upkeep.troubles]
 
     def run(self, stop: threading.Event) -> None:
         # It acknowledges first, which is safe: each caller waits, and Placement holds the claims.
-        transport = get_rpc_transport(self._conf)
+        transport = get_rpc_transport(self._conf, is_consuming=self._is_consuming)
         target = oslo_messaging.Target(exchange_of(self._conf), TOPIC, server=self._conf.host)
         count = functools.partial(self._additions.count_request, "nova")
         endpoint = SchedulerEndpoint(self._scheduler, self._recorder, self._notifications, count)
         endpoints = [endpoint, BaseEndpoint()]
         server = oslo_messaging.get_rpc_server(transport, target, endpoints, "threading")
         server.start()
-        self._upkeep.is_serving.set()
         LOG.info("Serving as nova-scheduler for %d nodes", len(self._scheduler.state.nodes))
         stop.wait()
         server.stop()

@@ -3,6 +3,7 @@
 import contextlib
 import threading
 import time
+from typing import Any
 
 from oslo_config import cfg
 from oslo_log import log
@@ -27,12 +28,14 @@ def follow_requests(
     conf: cfg.ConfigOpts,
     scheduler: NovaScheduler,
     recorder: Recorder,
+    is_consuming: threading.Event,
     recent: Recent,
     stop: threading.Event,
 ) -> None:
     shadow, exchange = Shadow(scheduler, recorder, recent), exchange_of(conf)
-    with contextlib.closing(Broker(conf, conf.transport_url).connect()) as link:
-        channel, seen = link.channel, list[wire.Incoming]()
+    with contextlib.ExitStack() as undo:
+        link = undo.enter_context(contextlib.closing(Broker(conf, conf.transport_url).connect()))
+        channel, seen = link.channel, list[Any]()
         # While a classic queue's node is down, the broker refuses whatever is routed to it.
         settings = durable_queue(link.settings.is_replicated, link.connection.major_version)
         settings["arguments"] |= _SHADOW_LIMITS
@@ -40,9 +43,10 @@ def follow_requests(
         link.declare_queue(_SHADOW_QUEUE, settings)
         link.bind(_SHADOW_QUEUE, exchange, TOPIC)
         bound_at = time.monotonic()
-        channel.basic_consume(
-            _SHADOW_QUEUE, no_ack=True, callback=lambda m: seen.append(wire.request_in(m))
-        )
+        channel.basic_qos(0, 1, False)  # the rest wait in the queue, where its limits apply
+        channel.basic_consume(_SHADOW_QUEUE, callback=seen.append)
+        is_consuming.set()
+        undo.callback(is_consuming.clear)
         LOG.info("Shadowing nova-scheduler for %d nodes", len(scheduler.state.nodes))
         while not stop.is_set():
             link.receive(0.05)
@@ -52,7 +56,11 @@ def follow_requests(
                 bound_at = time.monotonic()
             if not seen:
                 shadow.compare_next()
-            elif (request := seen.pop(0)).method == "select_destinations" and not request.error:
+                continue
+            message = seen.pop(0)
+            channel.basic_ack(message.delivery_tag)
+            request = wire.request_in(message)
+            if request.method == "select_destinations" and not request.error:
                 # Only real schedulers get the casts about aggregates.
                 scheduler.state.read_aggregates(have_changed=False)
                 shadow.add_request(request.arguments, request.request_id)

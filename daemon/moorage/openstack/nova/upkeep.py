@@ -41,9 +41,8 @@ def why_undiscovered(conf: cfg.ConfigOpts) -> str | None:
 class Upkeep:
     """Does the jobs while the daemon serves Nova, if `write_to_nova` allows them."""
 
-    def __init__(self, conf: cfg.ConfigOpts, state: HostState) -> None:
-        self._conf, self._state = conf, state
-        self.is_serving = threading.Event()
+    def __init__(self, conf: cfg.ConfigOpts, state: HostState, is_serving: threading.Event) -> None:
+        self._conf, self._state, self._is_serving = conf, state, is_serving
         self.threads: dict[str, Callable[[threading.Event], None]] = {}
         self._problems = {"host discovery": why_undiscovered(conf), "the service's row": None}
         if not conf.nova_scheduler.write_to_nova:
@@ -63,7 +62,8 @@ class Upkeep:
         alive = {"report_count": columns.report_count + 1, "last_seen_up": now, "updated_at": now}
         if not self._database.write(sa.update(_SERVICES).where(*own).values(alive)):
             row = {"uuid": str(uuid.uuid4()), "host": host, "binary": _BINARY, "topic": TOPIC}
-            # nova-scheduler does not start if all rows are newer than it. No compute service is.
+            # nova-scheduler refuses to start if it is older than all its rows. It is never older
+            # than the oldest compute service, so that version is safe for a rollback.
             fresh = {"version": self._state.oldest_compute, "report_count": 0, "created_at": now}
             usable = {"disabled": False, "forced_down": False, "deleted": 0}
             self._database.write(sa.insert(_SERVICES).values(alive | row | fresh | usable))
@@ -95,9 +95,10 @@ class Upkeep:
         def repeat(stop: threading.Event) -> None:
             pause = 0.0
             while not stop.wait(pause):
-                pause = seconds if self.is_serving.is_set() else 0.2
-                if self.is_serving.is_set():
+                pause = 0.2
+                if self._is_serving.is_set():
                     self._attempt(job, work)
+                    pause = seconds
 
         if seconds > 0:  # a report_interval of 0 turns Nova's reports off too
             self.threads[f"upkeep of {job}"] = repeat
