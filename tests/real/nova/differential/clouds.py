@@ -325,7 +325,7 @@ class Cloud:
                 Node(root, host, root, cell),
                 **dict.fromkeys(("vcpus", "memory_mb", "local_gb"), 0),
                 hypervisor_type="ironic",
-                hypervisor_version=1,
+                hypervisor_version=1 if RELEASE >= 31 else 1000,  # older ones cannot compare 1
                 cpu_info="",
                 supported_instances=dice.choice(["[]", '[["x86_64", "baremetal", "hvm"]]']),
                 stats=json.dumps({"cpu_arch": dice.choice([None, "x86_64"]), "boot_mode": "uefi"}),
