@@ -154,7 +154,10 @@ def _states(hosts: Hosts, siblings: Mapping[str, str]) -> list[SimpleNamespace]:
         fields.update(
             nodename=host.nodename,
             service=host.service,
-            aggregates=[_Fields(plain(each)) for each in hosts.cluster.aggregates(host)],
+            aggregates=[
+                _Fields(plain(each), availability_zone=each.metadata.get("availability_zone"))
+                for each in hosts.cluster.aggregates(host)
+            ],
             instances={uuid: _Fields(uuid=uuid) for uuid in instances},
             metrics=[_Fields(name=name, value=value) for name, value in host.metrics.items()],
             limits={},

@@ -35,6 +35,13 @@ def test_each_release_is_recognised(cloud, release):
     assert cloud.scheduler.state.release == release
 
 
+def test_29_is_recognised_without_the_stored_boots(cloud):
+    cloud.sql(CELL, "UPDATE services SET version = 67")
+    cloud.sql("api", "DROP TABLE request_specs")
+    cloud.restart()
+    assert cloud.scheduler.state.release == 29
+
+
 def test_the_conductor_counts_and_not_an_old_compute_or_a_scheduler(cloud):
     cloud.insert(CELL, "services", binary="nova-conductor", version=70)
     cloud.insert(CELL, "services", binary="nova-scheduler", version=74)

@@ -118,6 +118,7 @@ def test_a_site_filter_sees_novas_fields(cloud):
     assert len(views) > 1
     for host, spec in views:
         assert (host.cell_uuid, [each.name for each in host.aggregates]) == (CELL, ["rack-1"])
+        assert host.aggregates[0].availability_zone == "az1"
         assert list(host.instances) == ["other"]  # only a group's new members are added
         assert (spec.is_bfv, spec.image.properties.hw_qemu_guest_agent) == (True, False)
 

@@ -136,16 +136,19 @@ class ApiDatabase(NovaDatabase):
             for number, uuid, name in self.rows("SELECT id, uuid, name FROM aggregates")
         }
 
-    def release(self, cells: Sequence["CellDatabase"]) -> int:
+    def release(self, cells: Sequence["CellDatabase"], so_far: int) -> int:
         """Returns the release of the conductors, which are upgraded with the scheduler."""
         if not (version := max((cell.newest_service_version() for cell in cells), default=0)):
             return releases.NEWEST
         release = releases.of_service_version(version)
         if release == 27 and any(cell.has_column("instances", "compute_id") for cell in cells):
             return 28
-        if release == 29 and self._image_properties_version() >= releases.IMAGE_PROPERTIES_OF_30:
-            return 30
-        return release
+        if release != 29:
+            return release
+        try:
+            return 30 if self._image_properties_version() >= releases.IMAGE_PROPERTIES_OF_30 else 29
+        except CloudUnreachable:
+            return 30 if so_far == 30 else 29
 
     def _image_properties_version(self) -> tuple[int, ...]:
         """Returns the version of `ImageMetaProps` with which Nova's API stored its last boots."""

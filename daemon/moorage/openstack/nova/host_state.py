@@ -150,7 +150,7 @@ class HostState:
 
     def _read_release(self, full: bool) -> None:
         if cells := [cell.database for cell in self.cells.values() if not cell.problem]:
-            if (release := self.api.release(cells)) != self.release:
+            if (release := self.api.release(cells, self.release)) != self.release:
                 LOG.info("Deciding as Nova %d does", release)
             self.release, self._release_at = release, time.monotonic()
 
