@@ -12,8 +12,10 @@ def problems(cloud):
 
 def test_the_doctor_names_what_stands_in_the_way(cloud):
     assert problems(cloud) == {}
+    assert details(cloud, "flavors") == ["None needs what moorage refuses"]
     cloud.insert("api", "flavors", id=1, name="pinned")
     cloud.insert("api", "flavor_extra_specs", flavor_id=1, key="hw:cpu_policy", value="dedicated")
+    assert details(cloud, "flavors") == []
     cloud.sql(CELL, "DROP TABLE services")
     assert problems(cloud) == {"flavor pinned": "unsupported", f"cell {CELL}": "unreachable"}
     cloud.sql("api", "UPDATE flavor_extra_specs SET key = 'resources:PCPU', value = '2'")
@@ -69,8 +71,9 @@ def test_servers_that_could_not_be_moved_are_named_by_cause(cloud, monkeypatch):
 
 def test_a_skipped_node_is_named_and_not_counted(cloud):
     cloud.sql(CELL, "DELETE FROM services WHERE host = 'compute-3'")
-    count, skipped = details(cloud, f"cell {CELL}")
-    assert count == "2 compute nodes"
+    cloud.sql("api", "UPDATE cell_mappings SET name = 'east'")
+    count, skipped = details(cloud, "cell east")
+    assert count == "Compute nodes: 2"
     assert "compute-3 is skipped" in skipped
 
 

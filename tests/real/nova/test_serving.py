@@ -3,7 +3,6 @@
 import concurrent.futures
 import contextlib
 import json
-import time
 import uuid
 
 import pytest
@@ -21,8 +20,11 @@ FERNET_TOKEN = "gAAAAA"  # how each of Keystone's tokens starts
 def moorage(nova, tmp_path_factory):
     # By default, as in Nova, a host's build in progress outweighs soft affinity.
     weights = {"soft_affinity_weight_multiplier": 10}
+    cached = {"ask_placement_below": 0}  # as in a large cloud; the outages run without the caches
     folder = tmp_path_factory.mktemp("moorage")
-    with nova.moorage(folder, debug=True, filter_scheduler=weights) as moorage:
+    with nova.moorage(
+        folder, debug=True, filter_scheduler=weights, nova_scheduler=cached
+    ) as moorage:
         yield moorage
 
 
@@ -39,7 +41,7 @@ def refusal_of(moorage, servers):
 
 @contextlib.contextmanager
 def filled(nova, *hosts):
-    """Takes the hosts' memory in Placement alone, where moorage's cache cannot see it."""
+    """Takes the hosts' memory in Placement alone, so that only a poll tells moorage of it."""
     consumer = f"/allocations/{uuid.uuid4()}"
     room = {nova.provider(host): {"resources": {"MEMORY_MB": MOST_OF_A_HOST}} for host in hosts}
     owner = {"project_id": PROJECT, "user_id": USER, "consumer_generation": None}
@@ -220,18 +222,14 @@ def test_a_cache_that_shows_too_much_room_gives_no_wrong_host(nova):
 
 
 def test_a_cache_that_shows_too_little_room_gives_no_refusal(nova, moorage):
-    change = "UPDATE compute_nodes SET free_ram_mb = free_ram_mb + :mb, updated_at = :now"
-    [(now,)] = nova.sql("cell1", "SELECT UTC_TIMESTAMP()")
-    for cell in nova.cells:
-        nova.sql(cell, change, mb=-MOST_OF_A_HOST, now=now)
-    time.sleep(2)  # the cache is refreshed each second
-    try:
-        [server] = nova.boot(flavorRef=nova.flavor(ram=MOST_OF_A_HOST))
-        assert server["status"] == "ACTIVE"
-        assert '"name": "Placement"' in json.dumps(moorage.ask("why", server["id"]))
-    finally:
-        for cell in nova.cells:
-            nova.sql(cell, f"{change} WHERE free_ram_mb < :mb", mb=MOST_OF_A_HOST, now=now)
+    large = nova.flavor(ram=MOST_OF_A_HOST)
+
+    def is_seen():
+        return all(each["memory_mb_used"] >= MOST_OF_A_HOST for each in moorage.ask("host", "list"))
+
+    with filled(nova, *HOSTS):  # its end changes no generation
+        wait(is_seen, 60)
+    assert hosts_of(nova.boot(flavorRef=large))[0] in HOSTS
 
 
 @pytest.mark.parametrize(

@@ -84,15 +84,16 @@ def _placement(placement: PlacementApi) -> Iterator[Finding]:
 
 def _cells(state: HostState) -> Iterator[Finding]:
     state.refresh(full=True)
-    for uuid, cell in state.cells.items():
-        yield from _guarded(f"cell {uuid}", _cell(f"cell {uuid}", cell))
+    for cell in sorted(state.cells.values(), key=lambda each: each.mapping.name):
+        subject = f"cell {cell.mapping.name}"
+        yield from _guarded(subject, _cell(subject, cell))
 
 
 def _cell(subject: str, cell: Cell) -> Iterator[Finding]:
     if cell.problem:
         cell.database.node_count()  # raises `InvalidConfiguration` if the URL is to blame
         raise CloudUnreachable(cell.problem)
-    yield subject, "ok", f"{len(cell.rows) - len(cell.skipped)} compute nodes"
+    yield subject, "ok", f"Compute nodes: {len(cell.rows) - len(cell.skipped)}"
     if cell.mapping.disabled:
         yield subject, "note", "It is disabled, so it takes no new servers"
     for uuid, cause in cell.skipped.items():

@@ -23,16 +23,19 @@ _SERVERS_NAMED = 5
 
 def flavors(api: ApiDatabase, placement: PlacementApi | None) -> Iterator[Finding]:
     """Reports the flavors that moorage refuses, and notes those that Nova would refuse too."""
-    lacks = _Lacks(placement) if placement else None
+    lacks, are_all_taken = _Lacks(placement) if placement else None, True
     for name, extra_specs in sorted(api.extra_specs().items()):
         subject, spec = f"flavor {name}", NovaSpec(Flavor(1, 1, 1, extra_specs=extra_specs), "any")
         groups = groups_of_the_flavor(spec).values()
         try:
             refuse_unsupported(_request(spec, groups))
         except InvalidRequest as error:
+            are_all_taken = False
             yield subject, "unsupported", str(error)
         for lack in lacks.of(groups) if lacks else ():
             yield subject, "note", f"{lack}, so no scheduler can place this flavor now"
+    if are_all_taken:
+        yield "flavors", "ok", "None needs what moorage refuses"
 
 
 def _request(spec: NovaSpec, groups: Collection[Group]) -> Request:
@@ -74,7 +77,7 @@ def servers(api: ApiDatabase) -> Iterator[Finding]:
         except (ValueError, LookupError):
             refused["The stored request cannot be read"].append(uuid)
     if not refused:
-        yield "servers", "ok", f"moorage takes the stored requests of all {count}"
+        yield "servers", "ok", f"None of {count} needs what moorage refuses"
     for cause, uuids in refused.items():
         names = ", ".join(uuids[:_SERVERS_NAMED]) + (", ..." if uuids[_SERVERS_NAMED:] else "")
         detail = f"{len(uuids)} of {count} could not be moved, resized or unshelved ({names})"
