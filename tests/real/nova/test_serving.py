@@ -211,7 +211,7 @@ def test_a_refusal_is_novas_own_and_why_names_its_cause(nova, moorage, flavor, w
 
 def test_a_partial_failure_gives_back_its_claims(nova, moorage):
     flavor = nova.flavor(ram=MOST_OF_A_HOST)
-    assert "Only 3 of the instances fit" in refusal_of(moorage, nova.boot(4, flavorRef=flavor))
+    assert "Only 3 of 4 instances fit" in refusal_of(moorage, nova.boot(4, flavorRef=flavor))
     assert not nova.allocations()
     assert hosts_of(nova.boot(3, flavorRef=flavor)) == HOSTS
 
