@@ -38,7 +38,7 @@ def start(tmp_path, app):
         NovaMode(cloud.conf).attach(app.components, additions := Additions())
         for name in ("Placement cache", "Nova server"):
             work = additions.standalone[name]
-            undo.callback(threads.start(name, lambda work=work: work(stop), stop).join)
+            undo.callback(threads.start(name, lambda work=work: work(stop), stop).join, 10)
         undo.callback(stop.set)
         return dict(additions.health)["broker"]
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from oslo_config import cfg
 from oslo_log import log
+from oslo_utils import timeutils
 
 from moorage.openstack.nova import releases
 from moorage.openstack.nova.databases import ApiDatabase, CellDatabase, CellMapping
@@ -109,7 +110,7 @@ class HostState:
         return True
 
     def read_cell(self, cell: Cell, full: bool) -> None:
-        began_at, database = _now(), cell.database
+        began_at, database = timeutils.utcnow(), cell.database
         since = None if full or cell.read_at is None else cell.read_at - _OVERLAP
         nodes, services = database.nodes(since), database.services(since)
         old_rows, old_services = cell.rows, cell.services
@@ -210,7 +211,7 @@ class HostState:
             self.oldest_compute = min(filter(None, versions), default=0)
 
     def _set_dead(self, names: Collection[str], services: dict[str, Any]) -> None:
-        now, seconds = _now(), self._down_time.total_seconds()
+        now, seconds = timeutils.utcnow(), self._down_time.total_seconds()
         reason = f"is dead: its nova-compute has not reported for {seconds:.0f} s"
         for name in names:
             is_dead = name in services and self._is_dead(services[name], now)
@@ -219,7 +220,10 @@ class HostState:
                 self.cluster.set_closed(name, reason if is_dead else None)
 
     def _is_dead(self, service: Any, now: datetime.datetime | None = None) -> bool:
-        return service.seen_at is None or abs((now or _now()) - service.seen_at) > self._down_time
+        return (
+            service.seen_at is None
+            or abs((now or timeutils.utcnow()) - service.seen_at) > self._down_time
+        )
 
 
 def _merged(old: dict[str, Any], rows: Collection[Any], key: str) -> dict[str, Any]:
@@ -235,7 +239,3 @@ def _switches(service: Any) -> Any:
 
 def _seen_at(service: Any) -> datetime.datetime:
     return service.seen_at or datetime.datetime.min
-
-
-def _now() -> datetime.datetime:
-    return datetime.datetime.now(datetime.UTC).replace(tzinfo=None)

@@ -96,10 +96,8 @@ class Selection:
             raise CloudUnreachable(problem)
         ranking = self._ranking(uuids, is_dry)
         if ranking.query:
-            limit, parameters = (
-                self._conf.scheduler.max_placement_results,
-                ranking.query.parameters(),
-            )
+            limit = self._conf.scheduler.max_placement_results
+            parameters = ranking.query.parameters()
             # As in Nova: the limit could otherwise leave out the very host that is asked for.
             if limit and not self._spec.names_hosts:
                 parameters.append(("limit", str(limit)))

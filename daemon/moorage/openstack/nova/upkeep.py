@@ -1,6 +1,5 @@
 """nova-scheduler's two jobs that write to Nova's databases: its service's row, and discovery."""
 
-import datetime
 import threading
 import uuid
 from collections.abc import Callable, Iterator
@@ -8,6 +7,7 @@ from collections.abc import Callable, Iterator
 import sqlalchemy as sa
 from oslo_config import cfg
 from oslo_log import log
+from oslo_utils import timeutils
 
 from moorage.openstack.nova.databases import NovaDatabase, table
 from moorage.openstack.nova.host_state import Cell, HostState
@@ -57,7 +57,7 @@ class Upkeep:
 
     def report_service(self) -> None:
         """Marks this host's nova-scheduler as up, and creates its row if there is none."""
-        columns, now, host = _SERVICES.c, _now(), self._conf.host
+        columns, now, host = _SERVICES.c, timeutils.utcnow(), self._conf.host
         own = columns.host == host, columns.binary == _BINARY, columns.deleted == 0
         alive = {"report_count": columns.report_count + 1, "last_seen_up": now, "updated_at": now}
         if not self._database.write(sa.update(_SERVICES).where(*own).values(alive)):
@@ -85,7 +85,7 @@ class Upkeep:
         mapped = {row.host for row in api.rows(sa.select(_HOST_MAPPINGS.c.host))} if new else set()
         cell_id = sa.select(_CELLS.c.id).where(_CELLS.c.uuid == cell.mapping.uuid).scalar_subquery()
         for node in new:
-            row = {"host": node.host, "cell_id": cell_id, "created_at": _now()}
+            row = {"host": node.host, "cell_id": cell_id, "created_at": timeutils.utcnow()}
             if node.host not in mapped and api.write(sa.insert(_HOST_MAPPINGS).values(row)):
                 mapped.add(node.host)
                 cell.database.write(sa.update(_NODES).where(nodes.id == node.id).values(mapped=1))
@@ -112,7 +112,3 @@ class Upkeep:
             self._problems[job] = str(error)
         else:
             self._problems[job] = None
-
-
-def _now() -> datetime.datetime:
-    return datetime.datetime.now(datetime.UTC).replace(tzinfo=None)
