@@ -1,0 +1,137 @@
+"""Works out what is taken of a node's cells and devices, from its report and its instances."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from moorage.placement.topology.cpus import cpu_text
+from moorage.placement.topology.records import Cell, Part, PartKind, Parts, Pool
+
+
+class Topology(NamedTuple):
+    """A node's cells and pools, with some amount of use."""
+
+    cells: tuple[Cell, ...] = ()
+    pools: tuple[Pool, ...] = ()
+
+    @property
+    def taken(self) -> Parts:
+        parts = Parts()
+        for cell in self.cells:
+            parts.update(("dedicated CPU", cell.id, cpu) for cpu in cell.pinned)
+            parts["shared CPUs", cell.id, None] = cell.cpu_usage
+            parts["memory", cell.id, None] = cell.memory_usage
+            parts.update({("pages", cell.id, each.size_kb): each.used for each in cell.pages})
+        for pool in self.pools:
+            parts[pool.part] += pool.size - pool.count
+        return parts
+
+    def plus(self, parts: Mapping[Part, int]) -> "Topology":
+        """Returns it with more taken or, for negative amounts, less. Unknown parts are ignored."""
+        by_cell = defaultdict[int | None, Parts](Parts)
+        for part, amount in parts.items():
+            if amount:
+                by_cell[None if part[0] == "devices" else part[1]][part] = amount
+        cells = (_cell_plus(c, by_cell[c.id]) if c.id in by_cell else c for c in self.cells)
+        pools = _pools_plus(self.pools, by_cell[None]) if None in by_cell else self.pools
+        return Topology(tuple(cells), pools)
+
+    def minus(self, parts: Mapping[Part, int]) -> "Topology":
+        return self.plus({part: -amount for part, amount in parts.items()})
+
+    def with_instances(self, listed: Parts, unlisted: Parts) -> "Topology":
+        """Adds to a report what its unlisted instances hold, and what it omits of the listed.
+
+        A host may choose other cells or CPUs than the claim has. So the report stands for each
+        kind of part of which it states as much as its instances hold.
+        """
+        if not (listed := +listed):
+            return self.plus(unlisted)
+        reported = self.taken
+        understated = {"devices", *(_by_kind(listed) - _by_kind(reported))}
+        omitted = {part: n for part, n in (listed - reported).items() if part[0] in understated}
+        return self.plus(Parts(omitted) + unlisted)
+
+    def with_use_of(self, old: "Topology") -> "Topology":
+        """Gives new hardware the use that the old had. It drops what no longer exists."""
+        dedicated = {cell.id: cell.dedicated for cell in self.cells}
+        kept = {
+            (kind, cell, which): amount
+            for (kind, cell, which), amount in old.taken.items()
+            if kind != "dedicated CPU" or which in dedicated.get(cell or 0, ())
+        }
+        return self.plus(kept)
+
+    def with_totals(self, old: "Topology", listed: Parts) -> "Topology":
+        """Gives each pool of a new report a total: the most devices that it is known to have.
+
+        A report that always states the same `count` then frees no device that an instance holds.
+        A count that has changed shows that the host does subtract the instances that it lists.
+        """
+        known, sizes, held = _free_by_part(old), Parts(), Parts(listed)
+        for pool in old.pools:
+            sizes[pool.part] += pool.size
+        for part, free in _free_by_part(self).items():
+            has_changed = free != known.get(part, free)
+            sizes[part] = max(sizes[part] - free, held[part] if has_changed else 0)
+        # Where several pools are alike, the first stands for all that are not free.
+        pools = [(pool, sizes.pop(pool.part, 0)) for pool in self.pools]
+        totalled = (replace(p, total=p.count + n) if p.total is None else p for p, n in pools)
+        return Topology(self.cells, tuple(totalled))
+
+    def with_no_more_free_than(self, old: "Topology") -> "Topology":
+        known = _free_by_part(old)
+        more = {part: free - known.get(part, free) for part, free in _free_by_part(self).items()}
+        return self.plus(+Parts(more))
+
+
+def _free_by_part(topology: Topology) -> dict[Part, int]:
+    free = Parts()
+    for pool in topology.pools:
+        free[pool.part] += pool.count
+    return free
+
+
+def _by_kind(parts: Parts) -> Counter[PartKind]:
+    sums = Counter[PartKind]()
+    for (kind, _, size), amount in parts.items():
+        sums[kind] += amount * (size if kind == "pages" and isinstance(size, int) else 1)
+    return sums
+
+
+def _cell_plus(cell: Cell, parts: Parts) -> Cell:
+    pinned, displaced = set(cell.pinned), 0
+    for (kind, _, cpu), amount in parts.items():
+        if kind == "dedicated CPU" and isinstance(cpu, int):
+            if amount < 0:
+                pinned.discard(cpu)
+            elif cpu in cell.dedicated and cpu not in pinned:
+                pinned.add(cpu)
+                displaced += amount - 1
+            else:
+                displaced += amount
+    if displaced:  # their CPUs have gone to others, so the host will give them other ones
+        pinned.update(sorted(cell.dedicated - pinned)[:displaced])
+    pages = (
+        replace(each, used=max(0, each.used + parts["pages", cell.id, each.size_kb]))
+        for each in cell.pages
+    )
+    return replace(
+        cell,
+        pinned_cpus=cell.pinned_cpus if pinned == cell.pinned else cpu_text(pinned),
+        cpu_usage=max(0, cell.cpu_usage + parts["shared CPUs", cell.id, None]),
+        memory_usage=max(0, cell.memory_usage + parts["memory", cell.id, None]),
+        pages=tuple(pages),
+    )
+
+
+def _pools_plus(pools: tuple[Pool, ...], left: Parts) -> tuple[Pool, ...]:
+    changed = []
+    for pool in pools:
+        if taken := max(pool.count - pool.size, min(left[part := pool.part], pool.count)):
+            left[part] -= taken
+            pool = replace(pool, count=pool.count - taken, total=pool.size)
+        changed.append(pool)
+    return tuple(changed)
