@@ -13,6 +13,69 @@ class Limits(TypedDict):
     disk_gb: float | None
 
 
+class Pages(TypedDict):
+    """A cell's memory pages of one size."""
+
+    size_kb: int
+    total: int
+    used: int
+    reserved: int
+
+
+class Cell(TypedDict):
+    """One NUMA cell of a host. Sets of CPUs are text, such as `0-3,8`."""
+
+    id: int
+    socket: int | None
+    memory_mb: int
+    memory_usage: int
+    pages: list[Pages]
+    cpus: str
+    cpu_usage: int
+    dedicated_cpus: str
+    pinned_cpus: str
+    siblings: list[list[int]]
+    physnets: list[str]
+    tunneled: bool
+
+
+class Devices(TypedDict):
+    """A number of PCI devices that are alike."""
+
+    vendor_id: str
+    product_id: str
+    dev_type: str
+    count: int
+    numa_node: int | None
+    tags: dict[str, Any]
+
+
+class Pool(Devices):
+    """A host's devices of one kind on one cell. `count` is how many are free."""
+
+    total: int | None
+
+
+class CellFit(TypedDict):
+    """The place of one of an instance's cells."""
+
+    host_cell: int
+    memory_mb: int
+    page_size_kb: int | None
+    shared_vcpus: list[int]
+    pinning: list[list[int]]  # [vCPU, CPU] for each dedicated vCPU
+    emulator_cpu: int | None
+    idle_cpus: list[int]  # held, so that the instance has its cores to itself
+
+
+class Fit(TypedDict):
+    """The cells, CPUs, pages and devices that an instance holds."""
+
+    cells: list[CellFit]
+    devices: list[Devices]
+    is_assumed: bool  # moorage did not put it on this host
+
+
 class Host(TypedDict):
     """One node of a host. Its use includes the claims on it."""
 
@@ -42,6 +105,8 @@ class Host(TypedDict):
     disabled_reason: str | None
     forced_down: bool
     instances: list[str]
+    numa: list[Cell]
+    pci: list[Pool]
 
 
 class HostDetails(Host):
@@ -84,6 +149,7 @@ class Destination(Alternate):
     """The node that was claimed for an instance, and others to try if the build fails."""
 
     alternates: list[Alternate]
+    topology: NotRequired[Fit]
 
 
 class FilterStep(TypedDict):
@@ -100,6 +166,7 @@ class Explanation(TypedDict):
     ranking: list[list[Any]]  # [host, nodename, weight], best first
     chosen_last: int  # hosts at the end of `ranking` with a class that the request does not use
     destinations: list[list[str]] | None  # [host, nodename] for each instance
+    cells: list[list[list[int | None]]] | None  # for each of those, [host cell, page size] by cell
     filters: list[FilterStep]
     weighers: dict[str, float]
     ignored: list[str]
@@ -171,6 +238,7 @@ class Instance(TypedDict):
     target: str | None  # the host that it is moving to
     move_id: str | None
     server: str | None  # its name, if it is one of moorage's servers
+    topology: NotRequired[Fit]  # during a move, that on the target
     # Only Nova's servers have these.
     name: NotRequired[str | None]
     vm_state: NotRequired[str | None]
@@ -188,6 +256,8 @@ class StoredRequest(TypedDict):
     scheduler_hints: dict[str, Any]
     filter_class_names: list[str] | None
     movable: bool
+    pci_requests: list[dict[str, Any]]
+    network_metadata: dict[str, Any] | None
 
 
 class InstanceDetails(Instance):
@@ -202,3 +272,4 @@ class Move(TypedDict):
     move_id: str
     host: str
     nodename: str
+    topology: NotRequired[Fit]

@@ -1,4 +1,4 @@
-"""The answers of Nova's own filters and weighers, recorded in tests/data/placement-cases."""
+"""The answers of Nova's own filters and weighers, recorded in tests/data."""
 
 import gzip
 import json
@@ -13,9 +13,8 @@ from moorage.placement.records import Inventory
 from moorage.placement.request import Query, Request
 from moorage.placement.scheduler import Scheduler
 from moorage.records import parse
+from moorage_rpc.exceptions import InvalidRequest
 from tests import DATA
-
-CASES = DATA / "placement-cases"
 
 
 def weights(answer):
@@ -23,17 +22,25 @@ def weights(answer):
 
 
 @pytest.mark.parametrize("name", [f"{number:02}" for number in range(12)])
-def test_weights_and_destinations_are_novas(name):
-    case = json.loads(gzip.decompress((CASES / f"{name}.json.gz").read_bytes()))
-    conf = moorage.conf.load(["--config-file", str(CASES / f"{name}.conf")])
+@pytest.mark.parametrize("kind", ["placement", "topology"])
+def test_weights_destinations_and_cells_are_novas(kind, name):
+    folder = DATA / f"{kind}-cases"
+    case = json.loads(gzip.decompress((folder / f"{name}.json.gz").read_bytes()))
+    conf = moorage.conf.load(["--config-file", str(folder / f"{name}.conf")])
     scheduler = Scheduler(Policy(conf))
     cluster = cluster_of(conf, parse(case["inventory"], Inventory))
 
+    def answer_to(asked):
+        query = parse(asked, Query)
+        return explain(scheduler, cluster, Request.of(query.request_spec, query.filter_properties))
+
     assert len(case["requests"]) == 50
     for asked, expected in zip(case["requests"], case["expected"], strict=True):
-        query = parse(asked, Query)
-        answer = explain(
-            scheduler, cluster, Request.of(query.request_spec, query.filter_properties)
-        )
+        if "invalid" in expected:
+            with pytest.raises(InvalidRequest, match=r"^(extra_specs|image\.properties)\.\w+[:_]"):
+                answer_to(asked)
+            continue
+        answer = answer_to(asked)
         assert weights(answer) == pytest.approx(weights(expected), rel=0, abs=1e-6), asked
         assert answer["destinations"] == expected["destinations"], asked
+        assert answer["cells"] == expected.get("cells", answer["cells"]), asked

@@ -19,6 +19,15 @@ def _amount(text: str) -> tuple[str, int]:
     return name, int(amount)
 
 
+def _extra_spec(text: str) -> tuple[str, str]:
+    key, has_value, value = text.partition("=")
+    if not (key and has_value):
+        raise argparse.ArgumentTypeError(
+            f"{text} is not KEY=VALUE, such as hw:cpu_policy=dedicated"
+        )
+    return key, value
+
+
 NEEDS = (
     repeated(
         "--resource",
@@ -28,6 +37,12 @@ NEEDS = (
     ),
     repeated("--trait", help="A trait that the host must have; may be repeated."),
     repeated("--forbid-trait", metavar="TRAIT", help="One that it must lack; may be repeated."),
+    repeated(
+        "--extra-spec",
+        type=_extra_spec,
+        metavar="KEY=VALUE",
+        help="Any other extra spec, such as hw:cpu_policy=dedicated; may be repeated.",
+    ),
 )
 REQUEST = (
     *(
@@ -57,6 +72,7 @@ def extra_specs(
     resource: Iterable[tuple[str, int]],
     trait: Iterable[str],
     forbid_trait: Iterable[str],
+    extra_spec: Iterable[tuple[str, str]],
     drop_trait: Iterable[str] = (),
 ) -> dict[str, str | None]:
     """Turns the options of `NEEDS` into extra specs. In a resize, None removes a spec."""
@@ -66,6 +82,7 @@ def extra_specs(
         *((f"trait:{name}", "required") for name in trait),
         *((f"trait:{name}", "forbidden") for name in forbid_trait),
         *((f"trait:{name}", None) for name in drop_trait),
+        *extra_spec,
     ):
         if specs.setdefault(key, value) != value:
             raise InvalidRequest(f"The options contradict each other about {key}")
@@ -103,7 +120,7 @@ def build_request(
     if sizes and name is not None:
         raise InvalidRequest("Give either --flavor or sizes")
     flavor = _DEFAULT_SIZE | sizes if name is None else asked.show_flavor(name)
-    specs = extra_specs(options["resource"], options["trait"], options["forbid_trait"])
+    specs = extra_specs(*(options[n] for n in ("resource", "trait", "forbid_trait", "extra_spec")))
     owner = {"availability_zone": options["zone"], "project_id": options["project"]}
     hints = {"group": options["group"]} if options["group"] else {}
     return {

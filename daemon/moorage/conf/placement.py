@@ -158,7 +158,7 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
         _multiplier("io_ops", -1.0, "Favours builds and moves under way.", **_moved()),
         _multiplier("num_instances", 0.0, "Favours hosts with many instances."),
         _multiplier("cross_cell_move", 1e6, "Positive values keep a move of Nova's in its cell."),
-        _multiplier("pci", 1.0, "Avoids the nodes of Nova's that have free PCI devices.", min=0),
+        _multiplier("pci", 1.0, "Avoids hosts that have free PCI devices."),
         _multiplier("hypervisor_version", 1.0, "Favours newer hypervisors."),
         _multiplier(
             "soft_affinity", 1.0, "Draws a soft-affinity group together.", min=0, **_moved()
@@ -172,6 +172,22 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
             "image_props_weight_setting",
             default=[],
             help="PROPERTY=WEIGHT pairs for ImagePropertiesWeigher. Unset: each counts 1.",
+        ),
+    ],
+    "pci": [
+        cfg.MultiStrOpt(
+            "alias",
+            default=[],
+            help="A name by which flavors ask for PCI devices, as JSON with name, vendor_id and "
+            "product_id, and perhaps device_type, numa_policy and live_migratable. Lines with one "
+            "name are alternatives.",
+        ),
+    ],
+    "compute": [
+        cfg.BoolOpt(
+            "packing_host_numa_cells_allocation_strategy",
+            default=False,
+            help="Try a host's fullest NUMA cell first, and not its emptiest.",
         ),
     ],
     "metrics": [

@@ -9,7 +9,7 @@ from moorage.db.store import Store
 from moorage.db.transaction import Transaction
 from moorage.instances.moves import Moves
 from moorage.instances.registry import Instances
-from moorage.placement.described import describe
+from moorage.placement.described import describe, with_assumed_fit
 from moorage.placement.instance import Instance, KeptRequest, Move
 from moorage.placement.inventory import Placement
 from moorage.placement.records import Host, Inventory
@@ -49,7 +49,7 @@ class Reports:
         # Once more, since that may have changed the stored record of a node.
         described = describe(self._cluster, inventory) if described.instances else described
         for host in (reports | described.nodes).values():
-            self._placement.store_host(tx, host)
+            self._placement.store_report(tx, host)
         for instance, request in described.instances:
             self._store_described(tx, instance, request)
         for host in reports.values():  # only now, since one call may have both ends of a move
@@ -72,7 +72,12 @@ class Reports:
         old = self._instances.records.get(new.id) or replace(new, since=tx.now)
         since = old.since if (old.state, old.host_id) == (new.state, new.host_id) else tx.now
         new = replace(new, since=since, group=old.group, last_move=old.last_move)
+        if old.size.fit and (old.host_id, old.request_id) == (new.host_id, new.request_id):
+            self._instances.put(tx, new.with_fit(old.size.fit), request)
+            return
         self._instances.put(tx, new, request)
+        if self._cluster.topologies.nodes:
+            self._instances.put(tx, with_assumed_fit(self._cluster, new, request))
 
     def _affected(self, report: Host) -> list[Instance]:
         """Returns the instances whose records the report might change."""
@@ -136,6 +141,7 @@ class Reports:
         place = {"host": node.host, "nodename": node.nodename, "from": instance.host}
         tx.note("instance", instance.id, place | {"reason": f"Only {node.host} lists it."})
         moved = replace(instance, host=node.host, nodename=node.nodename, alternates=())
+        moved = with_assumed_fit(self._cluster, moved, self._instances.request_of(moved))
         self._set_running(tx, replace(moved, forced=True, building=False, reported_size=None))
         self._instances.owner.follow(tx, self._instances.get(instance.id))
 

@@ -11,7 +11,7 @@ from moorage.instances.reports import Reports
 from moorage.networks.ipam import Networks
 from moorage.networks.records import NetworkSpec
 from moorage.placement.inventory import Placement
-from moorage.placement.records import Aggregate, Host, Inventory, ServerGroup, states_use
+from moorage.placement.records import Aggregate, Host, Inventory, ServerGroup, stated_use
 from moorage.records import Json, parse, plain
 from moorage.routers.queries import Routers
 from moorage.routers.records import RouterSpec
@@ -73,8 +73,8 @@ def resources(
             servers.apply(tx, spec)
 
     def apply_hosts(tx: Transaction, records: list[Json]) -> None:
-        placement.update_hardware(tx, [each for each in records if not states_use(each)])
-        hosts = [parse(each, Host) for each in records if states_use(each)]
+        placement.update_hardware(tx, [each for each in records if not stated_use(each)])
+        hosts = [parse(each, Host) for each in records if stated_use(each)]
         reports.update_inventory(tx, Inventory(hosts))
 
     def stored(

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -17,7 +17,7 @@ from moorage.placement.request import MAX_INSTANCES, Flavor, Request, RequestSpe
 from moorage.placement.rules import Filter
 from moorage.placement.scheduler import Scheduler
 from moorage.placement.search import Search
-from moorage.placement.size import BASIC_CLASSES, Size
+from moorage.placement.size import BASIC_CLASSES, DEDICATED_CLASS, Size
 from moorage.placement.table import Rows
 from moorage.records import Json
 
@@ -122,7 +122,7 @@ def use_by_zone(cluster: Cluster, default_zone: str) -> list[Json]:
     names, zone_of = hosts.metadata.groups(_zone, default_zone)
     columns = {
         "vcpus": hosts.vcpus_total * hosts.cpu_allocation_ratio,
-        "vcpus_used": hosts.vcpus_used,
+        "vcpus_used": hosts.vcpus_used - hosts.vcpus_pinned,
         "memory_mb": hosts.total_usable_ram_mb * hosts.ram_allocation_ratio,
         "memory_mb_used": hosts.total_usable_ram_mb - hosts.free_ram_mb,
         "disk_gb": hosts.total_usable_disk_gb * hosts.disk_allocation_ratio,
@@ -136,9 +136,12 @@ def use_by_zone(cluster: Cluster, default_zone: str) -> list[Json]:
         key: np.bincount(zone_of[counted], column[counted], len(names)).astype(float)
         for key, column in columns.items()
     }
+    by_class: dict[str, Any] = dict(cluster.table.classes)
+    if cluster.topologies.nodes:
+        by_class[DEDICATED_CLASS] = cluster.topologies.columns.dedicated_cpus
     classes = {
         name: [np.bincount(zone_of[counted], hosts.pick(row)[counted], len(names)) for row in rows]
-        for name, rows in sorted(cluster.table.classes.items())
+        for name, rows in sorted(by_class.items())
     }
 
     def resources(zone: int) -> Json:

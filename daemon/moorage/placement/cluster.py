@@ -14,7 +14,9 @@ from moorage.placement.instance import Instance, KeptRequest
 from moorage.placement.records import Aggregate, Host, HostSwitch, ServerGroup, use_fields
 from moorage.placement.size import Size
 from moorage.placement.table import RowsByName, Table
+from moorage.placement.topology.topologies import Topologies
 from moorage.placement.usage import Usage
+from moorage.records import plain
 
 
 class Numbers(NamedTuple):
@@ -22,6 +24,7 @@ class Numbers(NamedTuple):
 
     vcpus_total: float
     vcpus_used: float
+    vcpus_pinned: float  # of those that are used
     usable_vcpus: float
     total_usable_ram_mb: float
     free_ram_mb: float
@@ -55,6 +58,7 @@ class Cluster:
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self.table = Table(len(Numbers._fields))
+        self.topologies = Topologies(conf)
         self.instances: dict[str, Instance] = {}
         self.requests: dict[str, KeptRequest] = {}
         self.groups: dict[str, ServerGroup] = {}
@@ -86,9 +90,11 @@ class Cluster:
                 self.by_host.remove([old.host], row)
                 self.by_node.remove([old.nodename], row)
                 self.table.delete(old.id)
+                self.topologies.delete(row)
         if new is not None:
             row = self.table.put(new)
             if old is None:
+                self.topologies.columns.grow(len(self.table.present))
                 self.by_host.add([new.host], row)
                 self.by_node.add([new.nodename], row)
             if not lists_the_same:
@@ -229,6 +235,8 @@ class Cluster:
         held = sorted(self.instances_on(self.table.ids[row]))
         use = use_fields(self.used(row))
         use["instances"] = list(dict.fromkeys([*host.instances, *held]))
+        if node := self.topologies.nodes.get(row):
+            use["numa"], use["pci"] = plain(node.topology.cells), plain(node.topology.pools)
         if building := self._usage.get(row, _UNUSED).building:
             io_workload = int(host.stats.get("io_workload", 0)) + building
             use["stats"] = host.stats | {"io_workload": str(io_workload)}
@@ -285,7 +293,9 @@ class Cluster:
         disk_used = used.disk_gb
         if (least := host.disk_available_least) is not None:
             disk_used = max(disk_used, local_gb - least + usage.unlisted.disk_gb)
-        usable_vcpus = host.vcpus * cpu_ratio - used.vcpus
+        usable_shared = host.vcpus * cpu_ratio - used.vcpus
+        # As in Nova, 0 vCPUs means that the driver cannot count them, and the host passes.
+        counts_vcpus = host.vcpus or host.dedicated_cpus
         usable_ram_mb = host.memory_mb * ram_ratio - used.memory_mb
         usable_disk_mb = (local_gb * disk_ratio - disk_used) * 1024
         available_disk_mb = min(local_gb * 1024, usable_disk_mb)
@@ -293,8 +303,9 @@ class Cluster:
         reported_count = int(stats.get("num_instances", len(host.instances)))
         self.table.numbers[:, row] = Numbers(
             vcpus_total=host.vcpus,
-            vcpus_used=used.vcpus,
-            usable_vcpus=usable_vcpus,
+            vcpus_used=used.vcpus + used.pcpus,
+            vcpus_pinned=used.pcpus,
+            usable_vcpus=usable_shared - used.pcpus,
             total_usable_ram_mb=host.memory_mb,
             free_ram_mb=host.memory_mb - used.memory_mb,
             usable_ram_mb=usable_ram_mb,
@@ -309,8 +320,7 @@ class Cluster:
             num_io_ops=int(stats.get("io_workload", 0)) + usage.building,
             failed_builds=int(stats.get("failed_builds", 0)),
             hypervisor_version=host.hypervisor_version or 0,
-            # As in Nova, 0 vCPUs means that the driver cannot count them, and the host passes.
-            available_vcpus=min(host.vcpus, usable_vcpus) if host.vcpus else math.inf,
+            available_vcpus=min(host.vcpus, usable_shared) if counts_vcpus else math.inf,
             available_ram_mb=min(host.memory_mb, usable_ram_mb),
             available_disk_mb=math.inf if host.local_gb is None else available_disk_mb,
         )
@@ -318,6 +328,9 @@ class Cluster:
             taken = dict(used.resources)
             for name, total in host.resources.items():
                 self.table.classes[name][1, row] = total - taken.get(name, 0)
+        if host.numa or host.pci or row in self.topologies.nodes:
+            held = usage.listed.parts, usage.unlisted.parts
+            self.topologies.put(row, host.topology, (cpu_ratio, ram_ratio), *held)
         self.table.up[row] = self.why_closed(host) is None
 
 

@@ -1,4 +1,4 @@
-"""Reads the resources and traits that a flavor and an image ask for, in Nova's notation."""
+"""Reads the resources, traits and topology that a flavor and an image ask for, as Nova does."""
 
 import functools
 import re
@@ -6,7 +6,11 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from moorage.placement.size import Size, check_name
+from moorage.placement.size import DEDICATED_CLASS, Size, check_name
+from moorage.placement.topology.constraints import SMT_TRAIT, read_wants
+from moorage.placement.topology.implied import check_encryption, implied_needs
+from moorage.placement.topology.settings import Settings
+from moorage.placement.topology.wants import Wants
 from moorage_rpc.exceptions import InvalidRequest
 
 # In Placement a suffix names a group of its own. Here a host is one provider, so groups add up.
@@ -22,6 +26,7 @@ class Demand(NamedTuple):
     size: Size
     required: frozenset[str] = frozenset()
     forbidden: frozenset[str] = frozenset()
+    topology: Wants | None = None
 
 
 def read_demand(size: Size, extra_specs: Mapping[str, Any], image: Mapping[str, Any]) -> Demand:
@@ -29,7 +34,8 @@ def read_demand(size: Size, extra_specs: Mapping[str, Any], image: Mapping[str, 
     if not (extra_specs or image):
         return Demand(size)
     try:
-        return _read(size, _relevant(extra_specs, "resources", "trait"), _relevant(image, "trait:"))
+        of_flavor = _relevant(extra_specs, "resources", "trait", "hw:", "pci_passthrough:")
+        return _read(size, of_flavor, _relevant(image, "trait:", "hw_"))
     except ValueError as error:
         raise InvalidRequest(str(error)) from None
 
@@ -60,5 +66,14 @@ def _read(size: Size, extra_specs: _Pairs, image: _Pairs) -> Demand:
                 raise ValueError(f"{where}: {value[:50]!r} is neither required nor forbidden")
     if both := traits["required"] & traits["forbidden"]:
         raise ValueError(f"trait:{min(both)} is both required and forbidden")
+    settings = Settings(dict(extra_specs), dict(image))
+    wants = read_wants(size.vcpus, size.memory_mb, settings)
+    check_encryption(settings)
+    more_amounts, more_traits = implied_needs(settings)
+    amounts.update(more_amounts)
+    if wants and wants.guest and (dedicated := wants.guest.dedicated_vcpus):
+        amounts["VCPU"], amounts[DEDICATED_CLASS] = size.vcpus - dedicated, dedicated
+    # That trait has become the thread policy, which the cells answer.
+    required, forbidden = (frozenset(each - {SMT_TRAIT}) for each in traits.values())
     # As in Nova, `resources:VCPU` and the like replace the flavor's own figure.
-    return Demand(Size.of(size.amounts() | amounts), *map(frozenset, traits.values()))
+    return Demand(Size.of(size.amounts() | amounts), required | more_traits, forbidden, wants)

@@ -1,5 +1,6 @@
 """Places the instances that an inventory describes, and builds a cluster from one."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -31,6 +32,8 @@ def describe(cluster: Cluster, inventory: Inventory) -> Described:
         try:
             node = _node_of(given, [*cluster.nodes(given.host), *arriving[given.host]])
             instances.append(Instance.described(given, node))
+            if given.extra_specs:
+                cluster.topologies.check(instances[-1][1].request(given.uuid).demand.topology)
         except InvalidRequest as error:
             raise InvalidRequest(f"instances: {given.uuid}: {error}") from None
         nodes[node.id] = node
@@ -51,7 +54,25 @@ def cluster_of(conf: cfg.ConfigOpts, inventory: Inventory) -> Cluster:
         cluster.set_instance(None, instance)
     for host in ({each.id: each for each in inventory.hosts} | described.nodes).values():
         cluster.set_host(None, host)
+    for instance, request in described.instances if cluster.topologies.nodes else ():
+        cluster.set_instance(instance, with_assumed_fit(cluster, instance, request))
     return cluster
+
+
+def with_assumed_fit(cluster: Cluster, instance: Instance, kept: KeptRequest) -> Instance:
+    """Gives cells and devices to an instance that moorage did not put on its node.
+
+    The cluster must not count any fit of its own there.
+    """
+    row, found = cluster.table.row_of[instance.host_id], None
+    if row in cluster.topologies.nodes:
+        with contextlib.suppress(InvalidRequest):  # it runs, whatever has become of its alias
+            if wants := kept.request(instance.id).demand.topology:
+                # A report that counts vCPUs has presumably counted the devices too.
+                found = cluster.topologies.assume(
+                    row, wants, cluster.table.host(row).vcpus_used > 0
+                )
+    return instance.with_fit(found) if found or instance.size.fit else instance
 
 
 def _node_of(given: DescribedInstance, nodes: Sequence[Host]) -> Host:

@@ -7,6 +7,7 @@ from moorage.placement.request import Request
 from moorage.placement.scheduler import Scheduler
 from moorage.placement.scores import Scores
 from moorage.placement.search import Search
+from moorage.placement.topology.records import Fit
 from moorage.records import Json
 from moorage_rpc.exceptions import NoValidHost
 
@@ -20,7 +21,9 @@ def explain(scheduler: Scheduler, cluster: Cluster, request: Request) -> Json:
         return explanation(None, ignored, None, str(error))
     if refusal := plan.refusal:
         return explanation(search, ignored, None, refusal.reason, refusal.nearest_misses)
-    return explanation(search, ignored, [[each.host, each.nodename] for each in plan.claims])
+    places = [[each.host, each.nodename] for each in plan.claims]
+    cells = [cells_of(each.size.fit, request) for each in plan.claims]
+    return explanation(search, ignored, places) | {"cells": cells}
 
 
 def explanation(
@@ -32,7 +35,7 @@ def explanation(
 ) -> Json:
     """Builds the answer from the outcome, and from a search that has placed no instance."""
     answer: Json = {"ranking": [], "destinations": destinations, "filters": [], "weighers": {}}
-    answer |= {"ignored": list(ignored), "chosen_last": 0}
+    answer |= {"ignored": list(ignored), "chosen_last": 0, "cells": None}
     if search:
         answer |= {"filters": search.view_steps(), "chosen_last": len(search.reserve)}
     if search and len(search.scores):
@@ -42,6 +45,13 @@ def explanation(
             *_ranked(search.cluster, search.reserve_scores()),
         ]
     return answer | {"reason": reason, "nearest_misses": list(nearest_misses)}
+
+
+def cells_of(fit: Fit | None, request: Request) -> list[list[int | None]]:
+    """Gives each guest cell's host cell and, if the request names a page size, the one taken."""
+    wants, cells = request.demand.topology, fit.cells if fit else ()
+    has_size = wants and wants.guest and wants.guest.page_size
+    return [[cell.host_cell, cell.page_size_kb if has_size else None] for cell in cells]
 
 
 def _ranked(cluster: Cluster, scores: Scores) -> Iterator[list[str | float]]:

@@ -40,8 +40,9 @@ class Hosts:
     """Some rows of the host table, or all. Fields have Nova's names, and count every instance."""
 
     vcpus_total = _Number()
-    vcpus_used = _Number(lambda size: size.vcpus)
-    usable_vcpus = _Number(lambda size: -size.vcpus)
+    vcpus_used = _Number(lambda size: size.all_vcpus)
+    vcpus_pinned = _Number(lambda size: size.pcpus)
+    usable_vcpus = _Number(lambda size: -size.all_vcpus)
     total_usable_ram_mb = _Number()
     free_ram_mb = _Number(lambda size: -size.memory_mb)
     usable_ram_mb = _Number(lambda size: -size.memory_mb)
@@ -67,9 +68,10 @@ class Hosts:
         return self._size if self.rows is None else len(self.rows)
 
     def pick(self, column: NDArray[Any]) -> NDArray[Any]:
-        """Selects these hosts' values from an array that covers the whole table."""
-        # "clip" skips the bounds check.
-        return column[: self._size] if self.rows is None else column.take(self.rows, mode="clip")
+        """Selects these hosts' values from an array whose last axis covers the whole table."""
+        if self.rows is None:
+            return column[..., : self._size]
+        return column.take(self.rows, -1, None, "clip")  # "clip" skips the bounds check
 
     def row(self, index: int) -> int:
         return index if self.rows is None else int(self.rows[index])
@@ -82,6 +84,11 @@ class Hosts:
     def up(self) -> Mask:
         """True where the host is not disabled or forced down, nor its agent dead or closed."""
         return self.pick(self.cluster.table.up)
+
+    @property
+    def usable_shared_vcpus(self) -> Floats:
+        """What overcommit leaves of the shared CPUs. Unlike `usable_vcpus`, it ignores pinning."""
+        return self.usable_vcpus + self.vcpus_pinned
 
     @property
     def metadata(self) -> Facts:
@@ -103,7 +110,7 @@ class Hosts:
         if name == "DISK_GB":
             return self.usable_disk_mb / 1024
         if name in ("VCPU", "MEMORY_MB"):
-            return self.usable_vcpus if name == "VCPU" else self.usable_ram_mb
+            return self.usable_shared_vcpus if name == "VCPU" else self.usable_ram_mb
         if (columns := self.cluster.table.classes.get(name)) is None:
             return np.zeros(len(self))
         free: Floats = self.pick(columns[1])

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import operator
 import sys
 from typing import Any, Literal, Self
 
@@ -18,6 +19,8 @@ from moorage.placement.request import (
     RequestSpec,
 )
 from moorage.placement.size import Size
+from moorage.placement.topology.records import Fit, Parts
+from moorage.placement.topology.wants import Networks, PortDevices
 from moorage.records import Json, Record, joined
 
 State = Literal["claimed", "running", "moving", "missing"]
@@ -37,12 +40,16 @@ class KeptRequest(Record, frozen=True, omit_defaults=True):
     hints: Json = {}  # without `group`, which the instance's own record has
     filter_class_names: list[str] | None = None
     is_partial: bool = False  # the instance was placed before requests were kept
+    pci_requests: list[PortDevices] = []
+    network_metadata: Networks | None = None
 
     @classmethod
     def of(cls, request: Request) -> Self:
         hints = {name: hint for name, hint in request.hints.items() if name != "group"}
         names = request.properties.filter_class_names
-        return cls("", request.flavor, request.image, request.owner, hints, names).changed()
+        kept = cls("", request.flavor, request.image, request.owner, hints, names)
+        spec = request.spec
+        return kept.changed(pci_requests=spec.port_devices, network_metadata=spec.network_metadata)
 
     @classmethod
     def partial(cls, size: Size) -> Self:
@@ -55,7 +62,8 @@ class KeptRequest(Record, frozen=True, omit_defaults=True):
         return replace(new, id=hashlib.blake2b(_SORTED.encode(new), digest_size=12).hexdigest())
 
     def request(self, uuid: str, ignore_hosts: list[str] | None = None, **fields: Any) -> Request:
-        spec = RequestSpec([uuid], self.flavor, self.owner, self.image)
+        ports = self.pci_requests, self.network_metadata
+        spec = RequestSpec([uuid], self.flavor, self.owner, self.image, *ports)
         properties = FilterProperties(
             self.hints, ignore_hosts, filter_class_names=self.filter_class_names
         )
@@ -115,19 +123,20 @@ class Instance(Record, frozen=True, omit_defaults=True):
         # Each of these has few values, so a million instances need no copies of their own.
         force_setattr(self, "host", sys.intern(self.host))
         force_setattr(self, "nodename", sys.intern(self.nodename))
-        force_setattr(self, "size", _shared(self.size))
+        if not self.size.fit:
+            force_setattr(self, "size", _shared(self.size))
         if self.request_id:
             force_setattr(self, "request_id", sys.intern(self.request_id))
         if self.alternates:
             force_setattr(self, "alternates", tuple(map(sys.intern, self.alternates)))
 
     @classmethod
-    def claim(cls, uuid: str, host: Host, request: Request, **fields: Any) -> Self:
+    def claim(cls, uuid: str, host: Host, fit: Fit | None, request: Request, **fields: Any) -> Self:
         return cls(
             uuid,
             host.host,
             host.nodename,
-            request.demand.size,
+            replace(request.demand.size, fit=fit) if fit else request.demand.size,
             group=request.group.uuid if request.group else None,
             building=True,
             forced=request.is_forced,
@@ -166,3 +175,15 @@ class Instance(Record, frozen=True, omit_defaults=True):
         if self.move is None or self.move.host_id != host_id:
             return self.size
         return self.size.at_least(self.move.size) if self.is_resizing_in_place else self.move.size
+
+    def fits_on(self, host_id: str) -> list[Fit]:
+        """Returns what it holds of a node's topology. In a resize in place, that is two fits."""
+        own = self.size.fit if host_id == self.host_id else None
+        new = self.move.size.fit if self.move and self.move.host_id == host_id else None
+        return [each for each in (own, new) if each]
+
+    def parts_on(self, host_id: str) -> Parts:
+        return functools.reduce(operator.or_, (fit.parts for fit in self.fits_on(host_id)), Parts())
+
+    def with_fit(self, fit: Fit | None) -> Self:
+        return replace(self, size=replace(self.size, fit=fit))

@@ -12,9 +12,18 @@ from moorage.db.transaction import Transaction
 from moorage.placement.cluster import Cluster
 from moorage.placement.instance import Instance, KeptRequest
 from moorage.placement.policy import Policy
-from moorage.placement.records import USE_FIELDS, Aggregate, Host, HostSwitch, ServerGroup
+from moorage.placement.records import (
+    USE_FIELDS,
+    Aggregate,
+    Host,
+    HostSwitch,
+    ServerGroup,
+    stated_use,
+)
 from moorage.placement.scheduler import Scheduler
 from moorage.placement.size import MAX_CLASSES
+from moorage.placement.topology.records import Fit, Parts
+from moorage.placement.topology.use import Topology
 from moorage.records import Json, Name, Record, joined, parse, plain
 from moorage_rpc.exceptions import (
     AggregateNotFound,
@@ -85,7 +94,28 @@ class Placement:
                 )
             tx.delete(self.groups, uuid)
 
-    def store_host(self, tx: Transaction, host: Host) -> None:
+    def store_report(self, tx: Transaction, host: Host) -> None:
+        if host.pci:
+            old, held = self.hosts.get(host.id), self._listed(host)
+            listed = sum((each.parts_on(host.id) for each in held), Parts())
+            host = host.with_topology(
+                host.topology.with_totals(old.topology if old else Topology(), listed)
+            )
+        self._store_host(tx, host)
+
+    def _listed(self, host: Host) -> list[Instance]:
+        return list(filter(None, map(self.cluster.instances_on(host.id).get, set(host.instances))))
+
+    def _with_kept_use(self, new: Host, old: Host) -> Host:
+        """Gives new cells and pools what was taken of the old ones."""
+        topology = new.topology.with_use_of(old.topology)
+        known = (each.size for each in self._listed(old) if not (each.size.fit or Fit()).is_assumed)
+        if old.vcpus_used > sum(size.all_vcpus for size in known):
+            # Others' instances may hold devices that no report has ever shown as free.
+            topology = topology.with_no_more_free_than(old.topology)
+        return new.with_topology(topology)
+
+    def _store_host(self, tx: Transaction, host: Host) -> None:
         known = self.cluster.table.classes.keys()
         if host.resources and len(known | host.resources.keys()) > MAX_CLASSES:
             raise InvalidRequest(
@@ -98,11 +128,12 @@ class Placement:
         seen: dict[str, Json] = {}
         for number, fields in enumerate(records):
             where = f"hosts[{number}]"
-            if stated := [name for name in USE_FIELDS if fields.get(name) is not None]:
-                raise InvalidRequest(f"{where}: {stated[0]} belongs in a report: update_inventory")
+            if stated := stated_use(fields):
+                raise InvalidRequest(f"{where}: {stated} belongs in a report: update_inventory")
             fields = {name: value for name, value in fields.items() if name not in USE_FIELDS}
             old = self._find_node(parse(fields, _NodeName, where), where)
-            merged = (plain(old) if old else {}) | fields
+            bare = old and old.with_topology(old.topology.minus(old.topology.taken))
+            merged = (plain(bare) if bare else {}) | fields
             if old:
                 merged["hypervisor_hostname"] = old.nodename
                 if isinstance(totals := merged["resources"], dict):
@@ -112,7 +143,9 @@ class Placement:
             host = parse(merged, Host, where)
             if seen.setdefault(host.id, fields) != fields:
                 raise InvalidRequest(f"hosts has two different records for {host.host}")
-            self.store_host(tx, host)
+            self._store_host(
+                tx, self._with_kept_use(host, old) if old and any(old.topology) else host
+            )
 
     def update_host(self, tx: Transaction, name: str, disabled: bool, reason: str | None) -> None:
         """Sets the operator's switch. Enabling also clears `disabled` in the host's records."""

@@ -22,7 +22,7 @@ class PackingWeigher(Weigher):
     def __call__(self, hosts: Hosts, request: Request) -> Floats:
         vcpus = hosts.vcpus_total * hosts.cpu_allocation_ratio
         ram_mb = hosts.total_usable_ram_mb * hosts.ram_allocation_ratio
-        cpu_before, cpu = _filled(vcpus, hosts.usable_vcpus, request.demand.size.vcpus)
+        cpu_before, cpu = _filled(vcpus, hosts.usable_vcpus, request.demand.size.all_vcpus)
         ram_before, ram = _filled(ram_mb, hosts.usable_ram_mb, request.demand.size.memory_mb)
         skew = np.abs(cpu - ram)
         added_skew = skew - np.abs(cpu_before - ram_before)

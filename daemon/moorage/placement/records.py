@@ -8,7 +8,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec.structs import force_setattr
 
-from moorage.placement.size import BASIC_CLASSES, Size, check_name
+from moorage.placement.size import BASIC_CLASSES, DEDICATED_CLASS, Size, check_name
+from moorage.placement.topology.records import Cell, Pool, check_topology, stated_cell_use
+from moorage.placement.topology.use import Topology
 from moorage.records import Count, Json, Label, Name, Number, Positive, Record, joined
 
 Ratio = Annotated[float, msgspec.Meta(ge=0, le=1e6)]  # as in Nova, 0 means the default
@@ -33,9 +35,10 @@ _OFTEN_EMPTY = ("stats", "metrics", "resources", "resources_used")
 _EMPTY: Json = {}
 
 
-def states_use(fields: Mapping[str, Any]) -> bool:
-    """Says whether a host's record, as its author wrote it, states any use or instances."""
-    return any(fields.get(name) is not None for name in USE_FIELDS)
+def stated_use(fields: Mapping[str, Any]) -> str | None:
+    """Names a field by which a host's record, as its author wrote it, states use or instances."""
+    own = (name for name in USE_FIELDS if fields.get(name) is not None)
+    return next(own, None) or stated_cell_use(fields.get("numa"))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -50,7 +53,7 @@ def _checked_traits(traits: tuple[str, ...]) -> tuple[str, ...]:
 
 def use_fields(used: Size) -> Json:
     """Gives an amount in use under the names that a host's record has for it."""
-    basic = {"vcpus_used": used.vcpus, "memory_mb_used": used.memory_mb}
+    basic = {"vcpus_used": used.all_vcpus, "memory_mb_used": used.memory_mb}
     return basic | {"local_gb_used": used.disk_gb, "resources_used": dict(used.resources)}
 
 
@@ -66,11 +69,11 @@ class Host(Record, frozen=True, forbid_unknown_fields=True):
     """One compute node, as it last reported itself. A host may have several nodes."""
 
     host: Name
-    vcpus: Count
+    vcpus: Count  # its shared CPUs
     memory_mb: Count
     local_gb: Count | None  # None: its disk is not counted
     hypervisor_hostname: Name | None = None
-    vcpus_used: Count = 0
+    vcpus_used: Count = 0  # the dedicated ones too
     memory_mb_used: Count = 0
     local_gb_used: Count = 0
     resources: dict[str, Count] = {}  # the total of each further class
@@ -91,6 +94,8 @@ class Host(Record, frozen=True, forbid_unknown_fields=True):
     disabled_reason: Label | None = None
     forced_down: bool = False
     instances: tuple[Name, ...] = _NOT_SENT
+    numa: tuple[Cell, ...] = ()
+    pci: tuple[Pool, ...] = ()
 
     def __post_init__(self) -> None:
         if self.hypervisor_hostname in (None, self.host):
@@ -106,6 +111,8 @@ class Host(Record, frozen=True, forbid_unknown_fields=True):
                 raise ValueError(f"stats.{name} is {text!r}, not a count")
         if self.resources or self.resources_used or self.traits:
             self._check_classes_and_traits()
+        if self.numa or self.pci:
+            check_topology(self.numa, self.pci)
         self.share_common_values()
 
     def share_common_values(self) -> None:
@@ -121,6 +128,8 @@ class Host(Record, frozen=True, forbid_unknown_fields=True):
         for name in self.resources:
             if check_name(name, "resources") in BASIC_CLASSES:
                 raise ValueError(f"resources: give {name} as vcpus, memory_mb or local_gb")
+            if name == DEDICATED_CLASS:
+                raise ValueError(f"resources: give {name} as the dedicated_cpus of numa")
         if unknown := [
             n for n, used in self.resources_used.items() if used and n not in self.resources
         ]:
@@ -133,18 +142,42 @@ class Host(Record, frozen=True, forbid_unknown_fields=True):
         return self.instances is not _NOT_SENT
 
     @property
+    def topology(self) -> Topology:
+        return Topology(self.numa, self.pci)
+
+    @property
+    def dedicated_cpus(self) -> int:
+        return sum(len(cell.dedicated) for cell in self.numa)
+
+    @property
+    def pinned_vcpus(self) -> int:
+        """How many of `vcpus_used` are dedicated."""
+        return max(0, min(self.vcpus_used, sum(len(cell.pinned) for cell in self.numa)))
+
+    @property
     def used(self) -> Size:
-        classes = sorted(each for each in self.resources_used.items() if each[1])
-        return Size(self.vcpus_used, self.memory_mb_used, self.local_gb_used, tuple(classes))
+        classes = tuple(sorted(each for each in self.resources_used.items() if each[1]))
+        pinned = self.pinned_vcpus if self.numa else 0
+        shared = self.vcpus_used - pinned
+        return Size(shared, self.memory_mb_used, self.local_gb_used, classes, pinned)
+
+    def with_topology(self, topology: Topology) -> "Host":
+        return msgspec.structs.replace(self, numa=topology.cells, pci=topology.pools)
 
     def without(self, uuid: str, size: Size) -> "Host":
         """Returns the report that the node would send once an instance that it lists has left."""
         left = self.used.growth_from(size)
+        if size.pcpus:  # the report may not tell the two kinds of vCPU apart
+            left = msgspec.structs.replace(
+                left, vcpus=max(0, self.vcpus_used - size.all_vcpus), pcpus=0
+            )
         stats, least = dict(self.stats), self.disk_available_least
         if count := int(stats.get("num_instances", 0)):
             stats["num_instances"] = str(count - 1)
+        # An assumed fit may name CPUs that are really another instance's.
+        parts = size.fit.parts if size.fit and not size.fit.is_assumed else {}
         return msgspec.structs.replace(
-            self,
+            self.with_topology(self.topology.minus(parts)) if parts else self,
             **use_fields(left),
             disk_available_least=None
             if least is None

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from moorage.placement.cluster import Cluster
 from moorage.placement.filters.named import Limit, Pick
@@ -54,7 +55,8 @@ def plan_move(
             if len(search.scores):
                 index, reasons = scheduler.choose(search)
                 target = cluster.table.host(search.scores.rows[index])
-                return Relocation(target, request.demand.size, why | reasons)
+                size = replace(request.demand.size, fit=search.fit(index))
+                return Relocation(target, size, why | reasons)
         refusals = [explain_refusal(each, 1) for each in tried]
         misses = [m for each in refusals for m in each.nearest_misses]
         return Relocation(refusals[-1]._replace(nearest_misses=misses), request.demand.size, why)

@@ -27,8 +27,12 @@ def holding(cluster: Cluster, request: Request, default_zone: str) -> dict[str, 
 
 
 def _difference(cluster: Cluster, old: Instance, request: Request, default_zone: str) -> str | None:
-    if old.size != (size := request.demand.size):
+    if old.size.amounts() != (size := request.demand.size).amounts():
         return f"{old.size.describe()}, not {size.describe()}"
+    if old.size.fit or request.demand.topology:
+        wanted = cluster.request_of(old).request(old.id).demand.topology
+        if wanted != request.demand.topology:
+            return "other NUMA cells or PCI devices"
     if zone := request.owner.availability_zone:
         kept = cluster.request_of(old)
         had = {kept.owner.availability_zone or "none"}

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from moorage.placement.demand import Demand, read_demand
 from moorage.placement.records import GroupPolicy, Scalar, as_text
 from moorage.placement.size import Size
+from moorage.placement.topology.fitting import Fitting
+from moorage.placement.topology.wants import MAX_DEVICE_REQUESTS, Networks, PortDevices, Wants
 from moorage.records import Count, Json, Label, Name, Record
 from moorage_rpc.exceptions import InvalidRequest
 
@@ -83,6 +85,12 @@ class InstanceProperties(Record, frozen=True):
     movable: bool = True  # whether plans and evacuations may move them
 
 
+class PciRequests(Record, frozen=True):
+    """A list of requests for devices, wrapped as Nova wraps it."""
+
+    requests: list[PortDevices] = []
+
+
 class RequestSpec(Record, frozen=True):
     """The instances to place, which all have the same flavor and image."""
 
@@ -90,8 +98,9 @@ class RequestSpec(Record, frozen=True):
     instance_type: Flavor
     instance_properties: InstanceProperties | None = None
     image: Image | None = None
+    pci_requests: list[PortDevices] | PciRequests | None = None  # beside the flavor's aliases
+    network_metadata: Networks | None = None
     numa_topology: Any = None
-    pci_requests: Any = None
     # Nova has these two here, and not in `instance_properties` and `filter_properties`.
     availability_zone: str | None = None
     scheduler_hints: Json | None = None
@@ -102,6 +111,13 @@ class RequestSpec(Record, frozen=True):
             raise ValueError(f"instance_uuids has {count} instances; the limit is {MAX_INSTANCES}")
         if len(set(self.instance_uuids)) != count:
             raise ValueError("instance_uuids names an instance twice")
+        if self.pci_requests and len(self.port_devices) > MAX_DEVICE_REQUESTS:
+            raise ValueError(f"pci_requests may have at most {MAX_DEVICE_REQUESTS} items")
+
+    @property
+    def port_devices(self) -> list[PortDevices]:
+        asked = self.pci_requests
+        return asked.requests if isinstance(asked, PciRequests) else asked or []
 
 
 class Retry(Record, frozen=True):
@@ -185,7 +201,9 @@ class Request(msgspec.Struct, frozen=True):
     nova_spec: Json | None = None  # the whole RequestSpec, if the request is Nova's
     group_spec: GroupSpec | None = None  # None: the hint `group` may name a stored group
     siblings: Mapping[str, str] = {}  # the hosts of the instances placed so far
-    group: Group | None = None  # set only in the copy that a `Search` makes
+    # These two are set only in the copy that a `Search` makes.
+    group: Group | None = None
+    fitting: Fitting | None = None
 
     @classmethod
     def of(
@@ -208,7 +226,11 @@ class Request(msgspec.Struct, frozen=True):
                     f"scheduler_hints.{twice[0]} differs from that in filter_properties"
                 )
             hints = hints | more
-        demand = demand or read_demand(flavor.size, flavor.extra_specs, image.properties)
+        if demand is None:
+            _refuse_misplaced(spec, owner, properties)
+            demand = read_demand(flavor.size, flavor.extra_specs, image.properties)
+            if spec.pci_requests or spec.network_metadata:
+                demand = _with_ports(demand, spec)
         return cls(spec, properties, flavor, image, owner, hints, first, demand, **fields)
 
     @property
@@ -232,3 +254,24 @@ class Request(msgspec.Struct, frozen=True):
         if len(values) > 1:
             raise InvalidRequest(f"scheduler_hints.{name} takes one value")
         return values[0] if values else None
+
+
+def _refuse_misplaced(
+    spec: RequestSpec, owner: InstanceProperties, properties: FilterProperties
+) -> None:
+    """Refuses what Nova's callers once sent in these fields, instead of ignoring it."""
+    if spec.numa_topology or owner.numa_topology:
+        raise InvalidRequest("numa_topology: ask for cells by extra specs, such as hw:numa_nodes")
+    for asked in (owner.pci_requests, properties.pci_requests):
+        if asked and (not isinstance(asked, dict) or asked.get("requests")):
+            raise InvalidRequest("pci_requests belongs directly under request_spec")
+
+
+def _with_ports(demand: Demand, spec: RequestSpec) -> Demand:
+    wants = (demand.topology or Wants())._replace(
+        devices=tuple(each.request for each in spec.port_devices),
+        networks=spec.network_metadata.names if spec.network_metadata else frozenset(),
+    )
+    return demand._replace(
+        topology=wants if wants.guest or wants.devices or wants.aliases else None
+    )

@@ -19,6 +19,7 @@ class Requirements:
 
     def __init__(self, policy: Policy, filters: Sequence[Filter] | None) -> None:
         self._policy, self.filters = policy, policy.filters if filters is None else filters
+        self._adds_topology = filters is None
         self._adds_on_demand = filters is None and not policy.has_own_list
         self._usually_unused = self._unused_beside(self.filters)
 
@@ -81,6 +82,10 @@ class Requirements:
             more.append(self._policy.trait_filter)
         if request.demand.size.resources:
             more.append(self._policy.class_filter)
+        if (wants := request.demand.topology) and self._adds_topology:
+            names = ["PciPassthroughFilter"] if wants.devices or wants.aliases else []
+            names += ["NUMATopologyFilter"] if wants.guest else []
+            more += (each for each in self._policy.named(names) if each not in chosen)
         return more
 
     def _runs_on_demand(self, request: Request) -> bool:

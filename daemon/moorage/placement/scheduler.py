@@ -19,7 +19,7 @@ from moorage.placement.request import MAX_INSTANCES_TIMES_HOSTS, Request
 from moorage.placement.requirements import Requirements
 from moorage.placement.rules import Filter
 from moorage.placement.search import Search
-from moorage.placement.unsupported import refuse_unsupported
+from moorage.placement.topology.records import Fit
 from moorage.placement.weighers import ImagePropertiesWeigher
 from moorage.records import Json
 from moorage_rpc.exceptions import InvalidRequest
@@ -91,7 +91,6 @@ class Scheduler:
                 f"{len(uuids):,} instances times {len(cluster):,} hosts is past the limit of "
                 f"10^8 ({MAX_INSTANCES_TIMES_HOSTS:,})"
             )
-        refuse_unsupported(request)
         group, limits = self.requirements.groups_for(cluster, request)
         claims = holding(cluster, request, self.policy.default_zone)
         if not (wanted := [uuid for uuid in uuids if uuid not in claims]):
@@ -120,7 +119,6 @@ class Scheduler:
 
         `without` names weighers to leave out.
         """
-        refuse_unsupported(request)
         group, of_groups = self.requirements.groups_for(cluster, request)
         filters = self.requirements.filters_for(cluster, request, [*limits, *of_groups])
         weighers = [each for each in self.policy.active_weighers if each.name not in without]
@@ -147,6 +145,7 @@ class Scheduler:
 
         return [
             describe(claim.host_id)
+            | claim.size.topology_view
             | {"alternates": [describe(a) for a in claim.alternates if a in cluster.table.row_of]}
             for claim in plan.claims
         ]
@@ -160,12 +159,14 @@ class Scheduler:
     ) -> tuple[dict[str, Instance], dict[str, Json]]:
         request, table = search.request, search.cluster.table
         rows: list[int] = []
+        fits: list[Fit | None] = []
         choices: dict[str, Json] = {}
         for uuid in wanted:
             if not len(search.scores):
                 return {}, {}
             index, choices[uuid] = self.choose(search)
             rows.append(int(search.scores.rows[index]))
+            fits.append(search.fit(index))
             if len(wanted) > 1:
                 search.place(index)
 
@@ -177,7 +178,8 @@ class Scheduler:
             alternates=tuple(table.ids[row] for row in spare),
             image_properties=self._image_to_keep(request),
         )
-        return {u: claim(u, table.host(row)) for u, row in zip(wanted, rows, strict=True)}, choices
+        places = zip(wanted, map(table.host, rows), fits, strict=True)
+        return {uuid: claim(uuid, host, fit) for uuid, host, fit in places}, choices
 
     def _image_to_keep(self, request: Request) -> tuple[tuple[str, str], ...]:
         properties, reader = request.image.properties, ImagePropertiesWeigher

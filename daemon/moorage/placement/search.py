@@ -13,6 +13,8 @@ from moorage.placement.request import GroupSpec, Request
 from moorage.placement.rules import Filter, Weigher
 from moorage.placement.scores import Scores
 from moorage.placement.table import Rows
+from moorage.placement.topology.fitting import Fitting
+from moorage.placement.topology.records import Fit
 from moorage.records import Json
 
 Step = tuple[str, int, int]  # a filter's name, and the hosts before and after it
@@ -39,11 +41,15 @@ class Search:
     ) -> None:
         self.cluster, self.all_filters, self._weighers = cluster, filters, weighers
         self._uuids, self._siblings = iter(uuids), dict[str, str]()
+        fitting = None
+        if wants := request.demand.topology:
+            fitting = Fitting(cluster.topologies, wants, vacated[1].fit if vacated else None)
         self.request = request = replace(
             request,
             instance_uuid=next(self._uuids),
             siblings=self._siblings,
             group=group and groups.locate(group, cluster, uuids),
+            fitting=fitting,
         )
         self.placed: dict[int, int] = {}  # how many instances, by row
         self.filters: list[Filter] = []  # those that apply to this request
@@ -89,6 +95,15 @@ class Search:
         weights = {"weight": scores.weight(index), "weighers": scores.shares(index)}
         passed_over = {"chosen_last": len(self.reserve)} if len(self.reserve) else {}
         return {"candidates": len(scores), **weights, **passed_over}
+
+    def fit(self, index: int) -> Fit | None:
+        """Returns what the next instance would hold of a candidate's cells and devices."""
+        if not (fitting := self.request.fitting):
+            return None
+        row = int(self.scores.rows[index])
+        return fitting.fit(
+            row, int(self._vacated[0][row]) if self._vacated else self.placed.get(row, 0)
+        )
 
     def hosts(self, rows: Rows) -> Hosts:
         """Returns some hosts as they would be with the instances placed so far."""

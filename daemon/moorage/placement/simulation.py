@@ -159,7 +159,9 @@ class LowerBound:
                 usable = usable + total * (hosts.overridden(ratio_name, ratio) - ratio)
             return np.sort(usable.clip(min=0))[::-1].cumsum()
 
-        self._vcpus = largest_first(hosts.vcpus_total, hosts.usable_vcpus, "cpu_allocation_ratio")
+        self._vcpus = largest_first(
+            hosts.vcpus_total, hosts.usable_shared_vcpus, "cpu_allocation_ratio"
+        )
         ram_mb = hosts.total_usable_ram_mb, hosts.usable_ram_mb
         self._ram = largest_first(*ram_mb, "ram_allocation_ratio")
 

@@ -47,15 +47,16 @@ def instance(cluster: Cluster, record: Instance, kept: KeptRequest, skew: float)
         "nodename": record.nodename,
         "state": record.state,
         "since": record.since + skew,
-        "vcpus": size.vcpus,
+        "vcpus": size.all_vcpus,
         "memory_mb": size.memory_mb,
         "root_gb": max(0, size.disk_gb - flavor.ephemeral_gb),
-        "resources": dict(size.resources),
+        "resources": size.further,
         "availability_zone": kept.owner.availability_zone,
         "project_id": kept.owner.project_id,
         "group": groups[0].id if groups else None,
         "target": move and move.host,
         "move_id": move and move.id,
+        **size.topology_view,
     }
 
 
@@ -72,4 +73,6 @@ def request(kept: KeptRequest, group: str | None) -> Json | None:
         "scheduler_hints": kept.hints | ({"group": group} if group else {}),
         "filter_class_names": kept.filter_class_names,
         "movable": owner.movable,
+        "pci_requests": plain(kept.pci_requests),
+        "network_metadata": plain(kept.network_metadata),
     }

@@ -147,14 +147,18 @@ class ImagePropertiesWeigher(Weigher):
 
 
 class PCIWeigher(Weigher):
-    """Avoids the nodes of Nova's that have free PCI devices, which other instances may need."""
+    """Avoids hosts that have free PCI devices, which other instances may need."""
 
     multiplier_name = "pci_weight_multiplier"
 
     def __call__(self, hosts: Hosts, request: Request) -> Floats | None:
-        if request.nova_spec is None:
+        columns = hosts.cluster.topologies.columns
+        if not columns.has_had_pools:
             return None
-        free = hosts.derived("PCI devices", lambda h: getattr(h, "free_pci_devices", 0), float)
+        free = hosts.pick(columns.free_devices)
+        if hosts.placed is not None and request.fitting:
+            taken = sum(each.count_wanted for each in request.fitting.wants.devices)
+            free = free - hosts.placed[0] * taken
         return np.asarray(-np.minimum(free, _MOST_PCI_DEVICES))
 
 

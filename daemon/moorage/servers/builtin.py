@@ -23,7 +23,6 @@ from moorage.placement import groups
 from moorage.placement.inventory import Placement
 from moorage.placement.records import ServerGroup
 from moorage.placement.request import Flavor
-from moorage.placement.unsupported import refuse_unsupported
 from moorage.queues.queues import Queues, Run, Steps
 from moorage.queues.records import Done, Job, Task, Wait
 from moorage.records import parse, plain
@@ -66,7 +65,7 @@ class BuiltinBackend:
         placement.on_stricter_groups(self._refuse_broken_groups)
 
     def validate(self, spec: ServerSpec, server: Server | None) -> DesiredServer:
-        refuse_unsupported(placement_request("validation", spec))
+        self._cluster.topologies.check(placement_request("validation", spec).demand.topology)
         return self._validator.validate(spec, server)
 
     def accept(self, tx: Transaction, desired: DesiredServer) -> None:

@@ -9,6 +9,7 @@ from moorage.db import engine
 from moorage.messaging.sender import notification_drivers
 from moorage.openstack import modes
 from moorage.placement.policy import Policy
+from moorage.placement.topology.aliases import Aliases
 from moorage.routers.ha_ports import ha_subnet
 from moorage.routers.queries import load_rules
 from moorage.service.monitoring import http
@@ -18,9 +19,10 @@ from moorage_rpc.text import MASK, mask_url
 _URL_OPTIONS = ("transport_url", "connection")  # one that is no URL is masked whole
 
 
-def check(conf: cfg.ConfigOpts) -> tuple[dict[str, dict[str, Any]], list[str]]:
-    """Returns the options in force, and warnings. Raises if the daemon could not start."""
+def check(conf: cfg.ConfigOpts) -> dict[str, dict[str, Any]]:
+    """Returns the options in force. Raises if the daemon could not start."""
     policy = Policy(conf)
+    Aliases(conf.pci.alias)
     ha_subnet(conf)
     modes.build(conf)
     if conf.http.bind:
@@ -41,12 +43,7 @@ def check(conf: cfg.ConfigOpts) -> tuple[dict[str, dict[str, Any]], list[str]]:
         "weight_classes": [each.name for each in policy.weighers],
     }
     sections["oslo_messaging_notifications"]["driver"] = notification_drivers(conf)
-    warnings = [
-        f"{rule.name} loads, but does nothing; a request that needs it is refused"
-        for rule in (*policy.filters, *policy.weighers)
-        if getattr(rule, "does_nothing", False)
-    ]
-    return sections, warnings
+    return sections
 
 
 def _masked(name: str, value: Any) -> Any:

@@ -73,7 +73,7 @@ def test_a_leftover_that_is_not_valid_stops_nothing(load):
         "[scheduler]\ndriver = caching_scheduler\n[DEFAULT]\nscheduler_host_subset_size = 0\n"
         "scheduler_default_filters = TrustedFilter\nscheduler_max_attempts = 7"
     )
-    assert config_check.check(conf)[0]["scheduler"]["max_attempts"] == 7
+    assert config_check.check(conf)["scheduler"]["max_attempts"] == 7
     assert sum("is ignored" in each for each in settings.ignored(conf)) == 3
 
 

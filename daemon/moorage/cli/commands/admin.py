@@ -48,9 +48,7 @@ def config_check(session: Session) -> Any:
     """Show the configuration as moorage understands it. Connects nowhere."""
     from moorage.service.config_check import check
 
-    sections, warnings = check(session.conf)
-    output.warn(warnings)
-    return sections
+    return check(session.conf)
 
 
 def _show_breaches(breaches: list[dict[str, str]]) -> None:

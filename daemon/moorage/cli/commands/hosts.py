@@ -40,15 +40,18 @@ def host_list(session: Session) -> Any:
 
 
 def _show_nodes(nodes: list[output.Row]) -> None:
+    from moorage.cli import topology
+
     for index, node in enumerate(nodes):
         if index:
             print()
-        output.fields(node)
+        output.fields({name: value for name, value in node.items() if name not in ("numa", "pci")})
+        topology.show_host(node["numa"], node["pci"])
 
 
 @commands.add("host show", _HOST, show=_show_nodes)
 def host_show(session: Session, host: str) -> Any:
-    """Show each node of a host, with its zone, its limits and anything that closes it."""
+    """Show each node of a host, with its zone, limits, cells and devices, and what closes it."""
     return session.client.show_host(host)
 
 

@@ -75,8 +75,12 @@ def instance_list(session: Session, **filters: Any) -> Any:
 
 
 def _show_instance(instance: dict[str, Any]) -> None:
-    own = {name: value for name, value in instance.items() if name != "request"}
+    own = {name: value for name, value in instance.items() if name not in ("request", "topology")}
     output.fields(own | {"since": output.moment(instance["since"])})
+    if "topology" in instance:
+        from moorage.cli import topology
+
+        topology.show_fit(instance["topology"])
     print()
     if request := instance["request"]:
         rest = {name: value for name, value in request.items() if name != "flavor"}

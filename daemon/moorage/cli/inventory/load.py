@@ -4,7 +4,7 @@ from moorage.cli import output
 from moorage.cli.inventory.formats import read_file
 from moorage.cli.inventory.merge import Stored, merge
 from moorage.cli.inventory.rows import HostRow
-from moorage.placement.records import USE_FIELDS, Inventory, states_use
+from moorage.placement.records import USE_FIELDS, Inventory, stated_use
 from moorage.records import Json, parse
 from moorage_rpc.client import Client
 from moorage_rpc.exceptions import InvalidRequest
@@ -25,13 +25,13 @@ def load_rows(client: Client, rows: list[HostRow], path: str) -> Records:
     stored = {_key(each): each for each in client.list_hosts()}
     records = merge(rows, stored.values(), client.list_aggregates())
     parse({"aggregates": records["aggregates"]}, Inventory, path)
-    restated = {e["host"] for e in records["hosts"] if states_use(e) and _key(e) in stored}
+    restated = {e["host"] for e in records["hosts"] if stated_use(e) and _key(e) in stored}
     # Use from a table may or may not include a claim, since a table lists no instances.
     unsettled = restated & _hosts_with_claims(client) if restated else set()
     hardware: list[Json] = []
     reports: list[Json] = []
     for each in records["hosts"]:
-        if states_use(each) and each["host"] not in unsettled:
+        if stated_use(each) and each["host"] not in unsettled:
             reports.append(_report(each, stored.get(_key(each), {})))
         else:
             hardware.append({name: each[name] for name in each if name not in USE_FIELDS})
@@ -53,7 +53,7 @@ def load_records(client: Client, records: Records, path: str) -> None:
     reports: list[Json] = []
     for each in hosts:
         # A new host goes with its instances, so that it is never offered as empty.
-        (reports if states_use(each) or each["host"] in new else hardware).append(each)
+        (reports if stated_use(each) or each["host"] in new else hardware).append(each)
     _send(client, hardware, records | {"hosts": reports})
 
 

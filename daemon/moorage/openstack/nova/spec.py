@@ -147,8 +147,8 @@ class NovaSpec(Record, frozen=True):
             flavor,
             own.InstanceProperties(self.project_id, self.user_id, self.availability_zone),
             own.Image(self.image.id if self.image else None, properties),
-            self.numa_topology,
             self.pci_requests,
+            numa_topology=self.numa_topology,
         )
         named = self.ignore_hosts, self.force_hosts, self.force_nodes
         destination = destination or self.destination

@@ -8,7 +8,10 @@ from moorage.placement.filters import (
     json_query,
     resources,
     state,
+    topology,
 )
 from moorage.placement.rules import Filter, rules_in
 
-BUILT_IN = rules_in(Filter, affinity, aggregates, capabilities, image, json_query, resources, state)
+BUILT_IN = rules_in(
+    Filter, affinity, aggregates, capabilities, image, json_query, resources, state, topology
+)

@@ -38,7 +38,7 @@ class ResourceFilter(Filter, abc.ABC):
             usable = total * hosts.overridden(self.ratio_name, own) - used
         return np.where(stored == np.inf, stored, np.minimum(total, usable))  # inf: not counted
 
-    def __call__(self, hosts: Hosts, request: Request) -> Mask:
+    def __call__(self, hosts: Hosts, request: Request) -> Mask | None:
         return self.available(hosts) >= self.wanted(request)
 
     def shortfall(self, hosts: Hosts, request: Request) -> Floats:
@@ -62,7 +62,7 @@ class RamFilter(ResourceFilter):
 
 
 class CoreFilter(ResourceFilter):
-    """Passes hosts with enough vCPUs."""
+    """Passes hosts with enough shared vCPUs."""
 
     unit, ratio_name = "vCPUs", "cpu_allocation_ratio"
     available_column = Numbers._fields.index("available_vcpus")
@@ -71,7 +71,11 @@ class CoreFilter(ResourceFilter):
         return request.demand.size.vcpus
 
     def total_and_usable(self, hosts: Hosts) -> tuple[Floats, Floats]:
-        return hosts.vcpus_total, hosts.usable_vcpus
+        return hosts.vcpus_total, hosts.usable_shared_vcpus
+
+    def __call__(self, hosts: Hosts, request: Request) -> Mask | None:
+        size = request.demand.size
+        return super().__call__(hosts, request) if size.vcpus or not size.pcpus else None
 
 
 class DiskFilter(ResourceFilter):

@@ -16,16 +16,6 @@ class AllHostsFilter(Filter):
         return None
 
 
-class NUMATopologyFilter(AllHostsFilter):
-    """Does nothing, so that a real nova.conf loads. A request that needs NUMA is refused."""
-
-    does_nothing = True
-
-
-class PciPassthroughFilter(NUMATopologyFilter):
-    """Does nothing, so that a real nova.conf loads. A request that needs PCI is refused."""
-
-
 class ComputeFilter(Filter):
     """Passes hosts that are up and enabled."""
 

@@ -101,4 +101,6 @@ def _screen(hosts: Hosts) -> Screen:
 
 
 def _placed(hosts: Hosts) -> NDArray[np.intp]:
-    return np.zeros(len(hosts), np.intp) if hosts.placed is None else hosts.placed[0].astype(np.intp)
+    return (
+        np.zeros(len(hosts), np.intp) if hosts.placed is None else hosts.placed[0].astype(np.intp)
+    )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from moorage.placement.distinct import Distinct
+from moorage.placement.facts import Distinct
 from moorage.placement.topology.devices import PROVIDER_TAG
 from moorage.placement.topology.node import Node
 from moorage.placement.topology.rooms import NONE, Key
@@ -29,6 +29,11 @@ class Columns:
         self.networks: Ints = np.zeros((1, 0), np.int32)  # the code of each cell's
         self.pools: Ints = np.zeros((3, 1, 0), np.int32)  # each pool's kind, cell and free count
         self.free_devices = np.zeros(0)
+        self.dedicated_cpus = np.zeros((2, 0))  # all of each node's, and the free ones
+
+    @property
+    def has_had_pools(self) -> bool:
+        return len(self.pool_kinds.values) > 1
 
     def grow(self, nodes: int = 0, cells: int = 0, pools: int = 0) -> None:
         """Makes room for so many nodes, and for a node with so many cells and pools."""
@@ -38,6 +43,7 @@ class Columns:
         if nodes > len(self.free_devices) or pools > self.pools.shape[1]:
             self.pools = _grown(self.pools, (0, pools, nodes), 0)
             self.free_devices = _grown(self.free_devices, (nodes,), 0)
+            self.dedicated_cpus = _grown(self.dedicated_cpus, (0, nodes), 0)
 
     def put(self, row: int, old: Node, new: Node) -> None:
         cells = new.topology.cells
@@ -54,6 +60,8 @@ class Columns:
                 self.rooms[key][index, row] = max(NONE, min(amount, MOST))
             names = cells[index].networks if after else frozenset()
             self.networks[index, row] = self.network_sets.code(names)
+        free = sum(room["free CPUs", 0] for room in new.rooms)
+        self.dedicated_cpus[:, row] = sum(len(cell.dedicated) for cell in cells), free
         if old.topology.pools or new.topology.pools:
             self._put_pools(row, new)
 

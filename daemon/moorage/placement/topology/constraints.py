@@ -189,7 +189,9 @@ def _layout(
         if vcpus % count or memory_mb % count:
             raise nodes.error(f"{vcpus} vCPUs and {memory_mb} MB do not divide evenly by it")
         each = vcpus // count
-        return [(frozenset(range(n * each, (n + 1) * each)), memory_mb // count) for n in range(count)]
+        return [
+            (frozenset(range(n * each, (n + 1) * each)), memory_mb // count) for n in range(count)
+        ]
     if len(cpus) != count or len(memory) != count:
         raise [*cpus, *memory][0].error(
             f"hw:numa_cpus.N and hw:numa_mem.N are both needed for each N from 0 to {count - 1}, "

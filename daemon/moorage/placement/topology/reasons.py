@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from moorage.placement.topology.devices import Assigner
 from moorage.placement.topology.fit import CellSearch, fit
 from moorage.placement.topology.node import Node
+from moorage.placement.topology.records import page_size_name
 from moorage.placement.topology.rooms import Need, Room
 from moorage.placement.topology.wants import DeviceRequest, Guest, PageSize, Wants
 
@@ -50,15 +51,14 @@ def why_no_fit(node: Node, wants: Wants) -> str:
     return why_no_devices(node, wants.devices) or f"does not fit ({_too_far(node, wants)})"
 
 
-def page_size_text(size: PageSize | None) -> str:
-    if not isinstance(size, int):
-        return {"any": "", None: "small "}.get(size, f"{size} ") + "pages"
-    unit, name = next(each for each in ((2**20, "GB"), (1024, "MB"), (1, "KB")) if not size % each[0])
-    return f"{size // unit} {name} pages"
+def _pages(size: PageSize | None) -> str:
+    if isinstance(size, int):
+        return f"{page_size_name(size)} pages"
+    return "pages" if size == "any" else f"{size or 'small'} pages"
 
 
 def _wording(guest: Guest, need: Need) -> str:
-    unit = _UNITS.get(need.measure) or f"MB free in whole {page_size_text(guest.page_size)}"
+    unit = _UNITS.get(need.measure) or f"MB free in whole {_pages(guest.page_size)}"
     return f"{need.amount} {unit}"
 
 

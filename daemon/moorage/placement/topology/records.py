@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import force_setattr
 
 from moorage.placement.topology.cpus import cpu_set, cpu_text
-from moorage.records import Count, Label, Positive, Record
+from moorage.records import Count, Json, Label, Positive, Record
 
 MAX_CELLS = 64  # of one host, since the host with the most sets the width of all columns
 MAX_POOLS = 256
@@ -23,8 +23,7 @@ PartKind = Literal["dedicated CPU", "shared CPUs", "memory", "pages", "devices"]
 Part = tuple[PartKind, int | None, Hashable]
 Parts = Counter[Part]
 
-CELL_USE_FIELDS = ("pinned_cpus", "cpu_usage", "memory_usage")
-
+_USE_FIELDS = ("pinned_cpus", "cpu_usage", "memory_usage")
 _CPU_FIELDS = ("cpus", "dedicated_cpus", "pinned_cpus")
 
 
@@ -155,9 +154,28 @@ class Fit(Record, frozen=True):
         return parts
 
 
+def page_size_name(size_kb: int) -> str:
+    unit, name = next(u for u in ((2**20, "GB"), (1024, "MB"), (1, "KB")) if not size_kb % u[0])
+    return f"{size_kb // unit} {name}"
+
+
 def lower_pairs(values: Tags) -> frozenset[tuple[str, str]]:
     """Returns keys and values in the form in which they are compared: as text, in any case."""
     return frozenset((key, str(value).lower()) for key, value in values.items())
+
+
+def stated_cell_use(numa: object) -> str | None:
+    """Names a field that states use in cells that have not been validated yet."""
+    for cell in _records(numa):
+        stated = [name for name in _USE_FIELDS if name in cell]
+        stated += ["pages.used" for pages in _records(cell.get("pages")) if "used" in pages]
+        if stated:
+            return f"numa.{stated[0]}"
+    return None
+
+
+def _records(value: object) -> list[Json]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 
 
 def check_topology(cells: Sequence[Cell], pools: Sequence[Pool]) -> None:

@@ -145,14 +145,15 @@ class Screen:
             users += matches != Match.NO
             has_held_back = (matches == Match.HELD_BACK).any(0)
             offers.append(_Offer(request, counts * (matches == Match.YES), has_held_back))
-        return offers, (users < 2).all(0) & (not any(each.providers for each in requests))
+        is_bound = any(each.providers for each in requests)
+        return offers, np.asarray((users < 2).all(0) & (not is_bound))
 
     def _networks(self, wants: Wants) -> Iterator[_Supply]:
         codes = self._pick(self._columns.networks)
         for name in wants.networks:
             near = self._columns.network_sets.answers(bool, operator.contains, name).take(codes)
             # A network that no cell of a host has is near them all.
-            yield _Supply(near, ~near.any(0), 1, True)
+            yield _Supply(near, np.asarray(~near.any(0)), 1, True)
 
     def _supply(self, offer: _Offer) -> _Supply:
         request, free, has_held_back = offer

@@ -33,12 +33,18 @@ class Topologies:
         listed: Mapping[Part, int],
         unlisted: Mapping[Part, int],
     ) -> None:
-        """Stores a node's report with what its instances hold, unless none of that has changed."""
+        """Stores a node's report with what its instances hold, unless none of that has changed.
+
+        The caller must not change the mappings afterwards.
+        """
         if not any(reported):
             self.delete(row)
         elif self._sources.get(row) != (reported, ratios, listed, unlisted):
-            self._sources[row] = reported, ratios, dict(listed), dict(unlisted)
-            old, used = self.nodes.get(row, BARE), reported.with_instances(Parts(listed), Parts(unlisted))
+            self._sources[row] = reported, ratios, listed, unlisted
+            old, used = (
+                self.nodes.get(row, BARE),
+                reported.with_instances(Parts(listed), Parts(unlisted)),
+            )
             self.nodes[row] = Node.of(used, ratios, old)
             self.columns.put(row, old, self.nodes[row])
 
@@ -46,6 +52,11 @@ class Topologies:
         if old := self.nodes.pop(row, None):
             del self._sources[row]
             self.columns.put(row, old, BARE)
+
+    def check(self, wants: Wants | None) -> None:
+        """Raises `InvalidRequest` for an alias that is not configured."""
+        if wants:
+            self.aliases.resolve(wants)
 
     def assume(self, row: int, wants: Wants, are_devices_counted: bool) -> Fit | None:
         """Guesses what an instance holds that someone else has put on the node.

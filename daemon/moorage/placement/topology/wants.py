@@ -78,7 +78,9 @@ class PortDevices(Record, frozen=True, omit_defaults=True):
 
     @property
     def request(self) -> DeviceRequest:
-        return DeviceRequest(self.count, tuple(map(spec_of, self.spec)), self.numa_policy or "legacy")
+        return DeviceRequest(
+            self.count, tuple(map(spec_of, self.spec)), self.numa_policy or "legacy"
+        )
 
 
 class Networks(Record, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

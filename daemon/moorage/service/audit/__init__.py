@@ -2,7 +2,7 @@
 
 from moorage.components import Components
 from moorage.records import Json
-from moorage.service.audit import networks, placement, routers
+from moorage.service.audit import networks, placement, routers, topology
 
 
 def breaches(components: Components) -> list[Json]:
@@ -11,6 +11,7 @@ def breaches(components: Components) -> list[Json]:
         "instances": placement.instances,
         "use": placement.use,
         "capacity": placement.capacity,
+        "topology": topology.topology,
         "groups": placement.groups,
         "bindings": routers.bindings,
         "HA ports": routers.ha_ports,

@@ -8,10 +8,10 @@ from moorage.placement.filters.resources import ResourceFilter
 from moorage.placement.groups import breach
 from moorage.placement.instance import Instance
 from moorage.placement.scheduler import RESOURCES
-from moorage.placement.size import Size
+from moorage.placement.size import DEDICATED_CLASS, Size
 
 
-def _held_by_node(components: Components) -> dict[str, list[Instance]]:
+def held_by_node(components: Components) -> dict[str, list[Instance]]:
     held = defaultdict(list)
     for instance in components.instances.records.all():
         for host_id in instance.held_nodes:
@@ -41,7 +41,7 @@ def instances(components: Components) -> Iterator[str]:
 
 def use(components: Components) -> Iterator[str]:
     """Checks each node's use: its report, or more if its instances take more, plus the unlisted."""
-    placement, held = components.placement, _held_by_node(components)
+    placement, held = components.placement, held_by_node(components)
     cluster = placement.cluster
     for host in placement.hosts.all():
         listed, reported, unreported = set(host.instances), Counter[str](), Counter[str]()
@@ -55,6 +55,9 @@ def use(components: Components) -> Iterator[str]:
             unreported.update(more.amounts())
         due = (Counter(host.used.amounts()) | reported) + unreported
         numbers = cluster.numbers(row := cluster.table.row_of[host.id])
+        # A report may not tell dedicated vCPUs from shared ones, so only their sum is checked.
+        listed_vcpus, more_vcpus = (c["VCPU"] + c[DEDICATED_CLASS] for c in (reported, unreported))
+        due["VCPU"] = max(host.vcpus_used, listed_vcpus) + more_vcpus
         seen = {"VCPU": numbers.vcpus_used, "MEMORY_MB": host.memory_mb - numbers.free_ram_mb}
         seen["DISK_GB"] = numbers.disk_mb_used / 1024
         seen |= {n: total - cluster.table.classes[n][1, row] for n, total in host.resources.items()}
@@ -67,7 +70,7 @@ def capacity(components: Components) -> Iterator[str]:
     """Checks that a node's unforced instances alone fit under each limit that is enforced."""
     placement, scheduler = components.placement, components.placement.scheduler
     enforced = {f.ratio_name for f in scheduler.filters if isinstance(f, ResourceFilter)}
-    for host_id, held in _held_by_node(components).items():
+    for host_id, held in held_by_node(components).items():
         if host := placement.hosts.get(host_id):
             amounts = Counter[str]()
             for each in held:

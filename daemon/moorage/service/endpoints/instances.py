@@ -60,10 +60,12 @@ class InstancesEndpoint:
     ) -> Json:
         """Begins a move or, with the fields of `flavor` that change, a resize.
 
-        Returns `{move_id, host, nodename}`, and the same again while the move lasts.
+        Returns `{move_id, host, nodename}`, with the `topology` that it holds there if it has
+        any. It returns the same again while the move lasts.
         """
         move = self._moves.request(tx, instance_uuid, host, flavor)
-        return {"move_id": move.id, "host": move.host, "nodename": move.nodename}
+        target = {"host": move.host, "nodename": move.nodename}
+        return {"move_id": move.id, **target, **move.size.topology_view}
 
     def confirm_move(self, tx: Transaction, instance_uuid: str, move_id: str | None = None) -> None:
         """Ends a move, and frees its source. A repeat is no error."""
