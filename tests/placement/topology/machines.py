@@ -9,7 +9,7 @@ GB_PAGE = 2**20
 GPU = {"vendor_id": "10de", "product_id": "20b5"}
 OTHER_GPU = {"vendor_id": "10de", "product_id": "1eb8"}
 ALIASES = [
-    json.dumps({"name": name, **ids})
+    json.dumps({"name": name, "device_type": "type-PCI", **ids})
     for name, ids in [("gpu", GPU), ("any", GPU), ("any", OTHER_GPU)]
 ]
 OPTIONS = {"pci": {"alias": ALIASES}}
