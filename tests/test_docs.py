@@ -89,7 +89,7 @@ def test_every_command_that_is_shown_can_be_read():
     assert len(lines) > 30
     app = Moorage()
     for line in lines:
-        _, words = app.parser.parse_known_args(shlex.split(line.replace("$FILES", "")))
+        _, words = app.parser.parse_known_args(shlex.split(re.sub(r"\$[A-Z]+", "", line)))
         command, name, arguments = app.command_manager.find_command(words)
         command(app, None).get_parser(name).parse_args(arguments)
 
@@ -163,8 +163,9 @@ def test_the_tutorial_and_the_readme_print_what_they_show(tmp_path):
     follow(steps, ROOT)
 
 
-def test_the_way_from_a_spreadsheet_to_a_client_prints_what_it_shows(tmp_path):
-    page = ROOT / "docs/start/platform.md"
+@pytest.mark.parametrize("guide", ["platform", "gpu-cloud"])
+def test_a_guide_that_starts_from_files_prints_what_it_shows(tmp_path, guide):
+    page = ROOT / f"docs/start/{guide}.md"
     for name, text in re.findall(r"as `([\w.]+)`:\n\n```\w+\n(.*?)```", page.read_text(), re.S):
         (tmp_path / name).write_text(text)
     follow(transcript(page), tmp_path)

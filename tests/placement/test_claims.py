@@ -137,7 +137,7 @@ def test_hosts_are_paged_in_order_of_name(app):
         (request(**IN_GROUP), ServerGroupNotFound, "g"),
         (request(filter_class_names=["os.system"]), InvalidRequest, "os.system"),
         (request(retry={"num_attempts": 4}), NoValidHost, "max_attempts"),
-        (request(pci_requests=[{"count": 1}]), InvalidRequest, "PciPassthroughFilter"),
+        (request(pci_requests=[{"count": 1}]), InvalidRequest, "pci_requests belongs"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
