@@ -119,7 +119,8 @@ def main():
         )
         has, lacks = in_turns(clouds, plain)
         print(
-            f"a plain request, {size:,} hosts: {has:.3f} ms, {has / lacks:.2f} times without topology"
+            f"a plain request, {size:,} hosts: {has:.3f} ms, "
+            f"{has / lacks:.2f} times without topology"
         )
 
 

@@ -17,7 +17,7 @@ from moorage_rpc.exceptions import InvalidConfiguration
 
 _SHARED_SECTIONS = {
     *("DEFAULT", "scheduler", "filter_scheduler", "metrics", "database", "api_database"),
-    *("placement", "notifications", "pci", "compute", *config.MESSAGING_SECTIONS),
+    *("placement", "notifications", "pci", "compute", "workarounds", *config.MESSAGING_SECTIONS),
 }
 
 # Options that Nova, Neutron or oslo have, or once had, and that look like mistakes for moorage's.

@@ -215,7 +215,8 @@ NEAR = {"hw:pci_numa_affinity_policy": "required"}
         (
             PINNED | {"hw:numa_nodes": "2"},
             {"vcpus": 8},
-            "only 1 of the 2 guest cells have room; no other cell has 4 free dedicated CPUs; cell 1 has 3",
+            "only 1 of the 2 guest cells have room; "
+            "no other cell has 4 free dedicated CPUs; cell 1 has 3",
         ),
         (PINNED | {"hw:cpu_thread_policy": "require"}, {}, "in pairs of threads"),
         ({"pci_passthrough:alias": "gpu:3"}, {}, "a has 2 free gpu devices, and needs 3"),

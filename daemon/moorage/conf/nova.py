@@ -126,7 +126,13 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
         ),
         _prefilter("image_metadata_prefilter", "ask for the image's buses and models."),
         _prefilter(
-            "query_placement_for_routed_network_aggregates", "not supported; start-up fails."
+            "query_placement_for_routed_network_aggregates",
+            "keep to the hosts on a routed network's segments. It needs Nova's [neutron] section.",
+        ),
+    ],
+    "workarounds": [
+        _prefilter(
+            "disable_fallback_pcpu_query", "never give a pinned server a host that has no PCPU."
         ),
     ],
 }

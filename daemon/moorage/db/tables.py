@@ -105,6 +105,7 @@ server_groups = _records("server_groups", policy=NAME)
 host_switches = _records("host_switches")
 instances = _records("instances", host=NAME, nodename=NAME, state=NAME)
 requests = _records("requests")
+topology_claims = _records("topology_claims")
 
 routers = _records("routers", name=NAME, project_id=NAME)
 router_bindings = _records(

@@ -64,6 +64,16 @@ class Service:
         return None if answer.error else answer.body
 
 
+def neutron_service(adapter: Any) -> Service:
+    """Returns Neutron's API, whether or not the catalog's URL has its version."""
+
+    def request(where: str, method: str, **options: Any) -> Any:
+        root = (adapter.get_endpoint() or "").rstrip("/").removesuffix("/v2.0")
+        return adapter.request(f"{root}/v2.0{where}", method, **options)
+
+    return Service("Neutron", request)
+
+
 def all_pages(get: Callable[[Json], Json], key: str, query: Json) -> Iterator[Json]:
     """Gives the items of a listing. `get` fetches the page for a query."""
     while True:

@@ -14,6 +14,7 @@ from moorage.placement.instance import Instance, KeptRequest
 from moorage.placement.records import Aggregate, Host, HostSwitch, ServerGroup, use_fields
 from moorage.placement.size import Size
 from moorage.placement.table import RowsByName, Table
+from moorage.placement.topology.records import Parts
 from moorage.placement.topology.topologies import Topologies
 from moorage.placement.usage import Usage
 from moorage.records import plain
@@ -75,6 +76,7 @@ class Cluster:
         self._declared_in: dict[str, tuple[str, ...]] = {}  # the groups that list each instance
         self._aggregates: dict[str, tuple[Aggregate, ...]] = {}
         self._closed: dict[str, str] = {}
+        self._promised: dict[str, Parts] = {}  # by host id
 
     def __len__(self) -> int:
         return len(self.table.row_of)
@@ -156,6 +158,15 @@ class Cluster:
         for row in self.by_host[host]:
             self._refresh(row)
 
+    def set_promised(self, host_id: str, parts: Parts) -> None:
+        """Counts parts of a node's topology as taken, for instances that have no record here."""
+        if parts:
+            self._promised[host_id] = parts
+        else:
+            self._promised.pop(host_id, None)
+        if (row := self.table.row_of.get(host_id)) is not None:
+            self._refresh(row)
+
     @contextlib.contextmanager
     def knowing(self, hosts: Mapping[str, Collection[str]]) -> Iterator[None]:
         """Lets filters see the hosts of some instances that have no record here, given by uuid."""
@@ -171,6 +182,14 @@ class Cluster:
 
     def numbers(self, row: int) -> Numbers:
         return Numbers._make(self.table.numbers[:, row].tolist())
+
+    def ratios(self, host: Host) -> tuple[float, float, float]:
+        """Returns a node's allocation ratios for CPUs, RAM and disk, or else the defaults."""
+        return (
+            host.cpu_allocation_ratio or self._ratios[0],
+            host.ram_allocation_ratio or self._ratios[1],
+            host.disk_allocation_ratio or self._ratios[2],
+        )
 
     def aggregates(self, host: Host) -> tuple[Aggregate, ...]:
         return self._aggregates.get(host.host, ())
@@ -287,9 +306,7 @@ class Cluster:
     def _refresh(self, row: int) -> None:
         host, usage = self.table.host(row), self._usage.get(row, _UNUSED)
         used, local_gb = self.used(row), host.local_gb or 0
-        cpu_ratio = host.cpu_allocation_ratio or self._ratios[0]
-        ram_ratio = host.ram_allocation_ratio or self._ratios[1]
-        disk_ratio = host.disk_allocation_ratio or self._ratios[2]
+        cpu_ratio, ram_ratio, disk_ratio = self.ratios(host)
         disk_used = used.disk_gb
         if (least := host.disk_available_least) is not None:
             disk_used = max(disk_used, local_gb - least + usage.unlisted.disk_gb)
@@ -329,8 +346,10 @@ class Cluster:
             for name, total in host.resources.items():
                 self.table.classes[name][1, row] = total - taken.get(name, 0)
         if host.numa or host.pci or row in self.topologies.nodes:
-            held = usage.listed.parts, usage.unlisted.parts
-            self.topologies.put(row, host.topology, (cpu_ratio, ram_ratio), *held)
+            listed, unlisted = usage.listed.parts, usage.unlisted.parts
+            if promised := self._promised.get(self.table.ids[row]):
+                unlisted = Parts(unlisted) + promised
+            self.topologies.put(row, host.topology, (cpu_ratio, ram_ratio), listed, unlisted)
         self.table.up[row] = self.why_closed(host) is None
 
 

@@ -114,13 +114,14 @@ class Scheduler:
         limits: Sequence[Filter] = (),
         vacated: Placed | None = None,
         without: Collection[str] = (),
+        last: Sequence[Filter] = (),
     ) -> Search:
         """Finds the candidates for the request's first instance, as if it had no claim.
 
-        `without` names weighers to leave out.
+        `limits` run before the policy's filters, and `last` after. `without` names weighers.
         """
         group, of_groups = self.requirements.groups_for(cluster, request)
-        filters = self.requirements.filters_for(cluster, request, [*limits, *of_groups])
+        filters = [*self.requirements.filters_for(cluster, request, [*limits, *of_groups]), *last]
         weighers = [each for each in self.policy.active_weighers if each.name not in without]
         return Search(
             cluster, request, filters, weighers, request.spec.instance_uuids, group, vacated

@@ -158,7 +158,7 @@ class PCIWeigher(Weigher):
         free = hosts.pick(columns.free_devices)
         if hosts.placed is not None and request.fitting:
             taken = sum(each.count_wanted for each in request.fitting.wants.devices)
-            free = free - hosts.placed[0] * taken
+            free = (free - hosts.placed[0] * taken).clip(0)
         return np.asarray(-np.minimum(free, _MOST_PCI_DEVICES))
 
 

@@ -54,7 +54,7 @@ CREATE TABLE compute_nodes ({_ROW}, uuid, host, hypervisor_hostname, vcpus DEFAU
     free_disk_gb DEFAULT 100, disk_available_least, host_ip, hypervisor_type DEFAULT 'fake',
     hypervisor_version DEFAULT 1000, cpu_info DEFAULT '{{}}', cpu_allocation_ratio DEFAULT 1.0,
     ram_allocation_ratio DEFAULT 1.0, disk_allocation_ratio DEFAULT 1.0, stats, metrics, pci_stats,
-    mapped DEFAULT 0,
+    numa_topology, mapped DEFAULT 0,
     supported_instances DEFAULT '[["x86_64", "fake", "hvm"]]');
 """
 
@@ -92,11 +92,12 @@ class NovaCloud:
             nova_scheduler={"ask_placement_below": 0},
             **sections,
         )
-        loading.register_auth_conf_options(conf, "placement")
-        conf.register_opts(loading.get_auth_plugin_conf_options("admin_token"), "placement")
         options = {"auth_type": "admin_token", "endpoint": self.placement.url}
-        for name, value in (options | {"token": PLACEMENT_TOKEN}).items():
-            conf.set_override(name, value, "placement")
+        for section in ("placement", "neutron"):
+            loading.register_auth_conf_options(conf, section)
+            conf.register_opts(loading.get_auth_plugin_conf_options("admin_token"), section)
+            for name, value in (options | {"token": PLACEMENT_TOKEN}).items():
+                conf.set_override(name, value, section)
         return conf
 
     def nova_conf(self):

@@ -33,6 +33,7 @@ class FakePlacement(HTTPServer):
         self.claims_on = Counter()
         self.calls = []  # (method, path, parameters, headers)
         self.claim_answers = []  # given to the next claims; None lets one through
+        self.other_paths = {}  # answers by path, with which it also stands in for Neutron
         self.lost_answers = 0  # of claims that are made, as when a proxy times out
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -67,7 +68,7 @@ class FakePlacement(HTTPServer):
                 return scripted or self._claim(consumer, body)
             case "DELETE", ["allocations", consumer]:
                 return (204, None) if self.held.pop(consumer, None) else error(404, "No consumer")
-        return error(404, "No such path")
+        return self.other_paths.get(path) or error(404, "No such path")
 
     def _listed(self, provider):
         state = [self._part(provider, part) for part in ("inventories", "traits", "aggregates")]
@@ -92,7 +93,8 @@ class FakePlacement(HTTPServer):
     def _summary(self, provider):
         used = self._part(provider, "usages")
         resources = {c: {"capacity": n, "used": used[c]} for c, n in provider.inventory.items()}
-        return {"resources": resources, "traits": sorted(provider.traits)}
+        traits = sorted(provider.traits)
+        return {"resources": resources, "traits": traits, "root_provider_uuid": provider.root}
 
     def _claim_all(self, body):
         before = dict(self.held), self.claims_on.copy()

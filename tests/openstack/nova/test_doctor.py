@@ -12,14 +12,15 @@ def problems(cloud):
 
 def test_the_doctor_names_what_stands_in_the_way(cloud):
     assert problems(cloud) == {}
-    assert details(cloud, "flavors") == ["None needs what moorage refuses"]
     cloud.insert("api", "flavors", id=1, name="pinned")
     cloud.insert("api", "flavor_extra_specs", flavor_id=1, key="hw:cpu_policy", value="dedicated")
-    assert details(cloud, "flavors") == []
     cloud.sql(CELL, "DROP TABLE services")
-    assert problems(cloud) == {"flavor pinned": "unsupported", f"cell {CELL}": "unreachable"}
-    cloud.sql("api", "UPDATE flavor_extra_specs SET key = 'resources:PCPU', value = '2'")
-    assert "resources:PCPU needs" in details(cloud, "flavor pinned")[0]
+    assert problems(cloud) == {"flavor pinned": "note", f"cell {CELL}": "unreachable"}
+    assert "Without NUMATopologyFilter in" in details(cloud, "flavor pinned")[0]
+    cloud.conf.set_override("enabled_filters", ["NUMATopologyFilter"], "filter_scheduler")
+    assert details(cloud, "flavor pinned") == []
+    cloud.sql("api", "UPDATE flavor_extra_specs SET key = 'hw:numa_nodes', value = '2'")
+    assert "not valid by itself: extra_specs.hw:numa_nodes" in details(cloud, "flavor pinned")[0]
 
 
 def details(cloud, subject):
@@ -53,18 +54,18 @@ def test_servers_that_could_not_be_moved_are_named_by_cause(cloud, monkeypatch):
 
     monkeypatch.setattr("moorage.openstack.nova.databases._PAGE", 2)
     plain = json.dumps(boot()["args"]["spec_obj"])
-    paged = json.dumps(boot(image={"hw_mem_page_size": "large"})["args"]["spec_obj"])
+    newer = json.dumps(boot()["args"]["spec_obj"] | {"nova_object.version": "1.16"})
     cloud.insert("api", "cell_mappings", id=9, uuid="00000000-0000-0000-0000-000000000000")
     add("plain", plain)
-    add("deleted", paged, queued_for_delete=1)
-    add("never-built", paged, cell_id=9)
+    add("deleted", newer, queued_for_delete=1)
+    add("never-built", newer, cell_id=9)
     assert problems(cloud) == {}
-    add("old", paged, queued_for_delete=None)
+    add("old", newer, queued_for_delete=None)
     add("damaged", "{")
-    add("new", paged)
-    by_image, damaged = details(cloud, "servers")
-    assert by_image.startswith("2 of 4")
-    assert "(old, new): hw_mem_page_size=large" in by_image
+    add("new", newer)
+    too_new, damaged = details(cloud, "servers")
+    assert too_new.startswith("2 of 4")
+    assert "(old, new): moorage knows RequestSpec up to" in too_new
     assert "(damaged)" in damaged
     assert problems(cloud) == {"servers": "unsupported"}
 

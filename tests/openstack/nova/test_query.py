@@ -3,7 +3,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 from moorage.openstack.nova.query import Cloud, build_query
-from moorage.openstack.nova.spec import read_spec
+from moorage.openstack.nova.spec import parse_spec
 from moorage_rpc.exceptions import InvalidRequest, NoValidHost
 from tests.harness import configuration
 from tests.openstack.nova.captures import NODES, ZONE_AGGREGATE, boot, selecting
@@ -19,7 +19,7 @@ PORT = {"requester_id": "port", "resources": {"CUSTOM_BANDWIDTH": 5}}
 
 
 def query(message, oldest_compute=74, node=None, **options):
-    spec = read_spec(message["args"]["spec_obj"])
+    spec = parse_spec(message["args"]["spec_obj"])
     return build_query(
         spec, configuration(scheduler=options), Cloud(AGGREGATES, oldest_compute, only_node=node)
     )

@@ -62,6 +62,6 @@ def test_the_log_names_each_server(cloud, caplog):
     caplog.set_level(logging.INFO)
     cloud.send(boot("a", "b", flavor={"name": "small"}))
     with pytest.raises(NoValidHost):
-        cloud.send(boot("c", "d", extra_specs={"hw:numa_nodes": "2"}))
+        cloud.send(boot("c", "d", flavor={"vcpus": 99}))
     assert "Placed a on compute-1, b on compute-2 (boot, flavor small, project 111" in caplog.text
     assert "Refused c, d (boot, flavor " in caplog.text

@@ -121,10 +121,6 @@ REFUSED = {
     "RequestSpec up to 1.15, not 1.16": versioned("1.16"),
     "RequestSpec up to 1.15, not 2.0": versioned("2.0"),
     "numa_topology": boot(numa_topology={"cells": [{"id": 0}]}),
-    "hw:cpu_policy=dedicated": boot(extra_specs={"hw:cpu_policy": "dedicated"}),
-    "hw_mem_page_size=large": boot(image={"hw_mem_page_size": "large"}),
-    "hw_mem_encryption": boot(image={"hw_mem_encryption": True}),
-    "pci_passthrough:alias": boot(extra_specs={"pci_passthrough:alias": "gpu:1"}),
     "pci_requests": boot(pci_requests={"requests": [{"count": 1}]}),
 }
 

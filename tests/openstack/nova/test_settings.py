@@ -82,7 +82,6 @@ def test_a_leftover_that_is_not_valid_stops_nothing(load):
     [
         "[DEFAULT]\nservicegroup_driver = mc",
         "[upgrade_levels]\nscheduler = pike",
-        "[scheduler]\nquery_placement_for_routed_network_aggregates = true",
         "[filter_scheduler]\nweight_classes = site.weights.all_weighers",
         "[filter_scheduler]\navailable_filters = site.filters.all_filters",
         "[placement]\ncafile = /missing/ca.pem",

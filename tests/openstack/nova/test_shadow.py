@@ -13,11 +13,7 @@ CASES = {  # the request, Nova's choice, and words from the difference
     "a lighter host": (boot(), "compute-3", "below its choice; RAMWeigher accounts"),
     "a host that was filtered out": (boot(availability_zone="az1"), "compute-3", "not among"),
     "both refuse": (HUGE, None, None),
-    "only moorage refuses": (
-        boot(extra_specs={"hw:numa_nodes": "2"}),
-        "compute-1",
-        "hw:numa_nodes",
-    ),
+    "only moorage refuses": (HUGE, "compute-1", "moorage refuses"),
     "only Nova refuses": (boot(), None, "Nova claimed nothing"),
 }
 

@@ -19,3 +19,4 @@ def test_random_requests_get_novas_answer():
     assert (counts["requests"], counts["differences"]) == (requests, 0)
     # The agreement would mean little if few requests were placed, or the cache were not used.
     assert min(counts["placed"], counts["decided from the cache"]) > requests / 3
+    assert counts["placed with topology"] > requests / 20

@@ -8,7 +8,7 @@ from oslo_config import cfg
 
 from moorage.agents.records import L3, AgentMode, Configurations
 from moorage.openstack import sessions
-from moorage.openstack.http import Service, all_pages, path
+from moorage.openstack.http import all_pages, neutron_service, path
 from moorage.records import Json, Label, Name, Record, parse
 from moorage.routers.records import Router
 from moorage_rpc.exceptions import CloudUnreachable, InvalidConfiguration, InvalidRequest
@@ -57,11 +57,7 @@ class NeutronApi:
     """Neutron's scheduling API. Every failure raises `CloudUnreachable`."""
 
     def __init__(self, adapter: Any) -> None:
-        def request(where: str, method: str, **options: Any) -> Any:
-            root = (adapter.get_endpoint() or "").rstrip("/").removesuffix("/v2.0")
-            return adapter.request(f"{root}/v2.0{where}", method, **options)
-
-        self._call = Service("Neutron", request).expect
+        self._call = neutron_service(adapter).expect
 
     def agents(self) -> list[NeutronAgent]:
         # Not filtered by `alive`, which Neutron applies after it has cut the page.

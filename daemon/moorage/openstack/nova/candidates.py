@@ -1,17 +1,19 @@
 """Works out which allocations Placement would offer in one provider tree. No I/O."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
 
 from moorage.openstack.nova.query import Group, Query
+from moorage.placement.size import DEDICATED_CLASS
 from moorage.records import Json
 
 SHARING_TRAIT = "MISC_SHARES_VIA_AGGREGATE"
 
 Amounts = Counter[tuple[str, str]]  # by provider and resource class
+Accepts = Callable[[Json], bool]  # a further test for an allocation
 
 _MOST_STEPS = 5000
 
@@ -79,8 +81,18 @@ def amounts_of(allocation: Json) -> Amounts:
     return Counter({(uuid, c): n for uuid, each in given for c, n in each["resources"].items()})
 
 
-def first_allocation(query: Query, tree: Tree, taken: Amounts) -> Json | None:
+def query_for(query: Query, tree: Tree) -> Query:
+    """Returns the fallback for a host that has no PCPU. Others would evade Placement's count."""
+    if query.fallback and not any(DEDICATED_CLASS in each.inventories for each in tree.members):
+        return query.fallback
+    return query
+
+
+def first_allocation(
+    query: Query, tree: Tree, taken: Amounts, accepts: Accepts | None = None
+) -> Json | None:
     """Returns an allocation request in Placement's form, if the tree can meet the query."""
+    query = query_for(query, tree)
     if not query.root.admits(tree.root.traits):
         return None
     parts = []
@@ -94,7 +106,9 @@ def first_allocation(query: Query, tree: Tree, taken: Amounts) -> Json | None:
             parts.append(_Part(suffix, resources, givers))
     for chosen in _combinations(query, parts, taken):
         if _is_acceptable(query, tree, parts, chosen):
-            return _allocation(parts, chosen)
+            allocation = _allocation(parts, chosen)
+            if accepts is None or accepts(allocation):
+                return allocation
     return None
 
 
@@ -142,7 +156,9 @@ def _combinations(query: Query, parts: list[_Part], taken: Amounts) -> Iterator[
             return
         part = parts[len(chosen)]
         busy = {p.uuid for p, each in zip(chosen, parts, strict=False) if each.suffix}
-        for provider in part.providers:
+        # Groups that ask for one device each are alike, so only one of their orders is tried.
+        follows_twin = chosen and _are_twins(query, parts[len(chosen) - 1], part)
+        for provider in part.providers[part.providers.index(chosen[-1]) if follows_twin else 0 :]:
             if (steps := steps + 1) > _MOST_STEPS:
                 raise TooManyCombinations
             if query.group_policy == "isolate" and part.suffix and provider.uuid in busy:
@@ -156,6 +172,13 @@ def _combinations(query: Query, parts: list[_Part], taken: Amounts) -> Iterator[
             wanted.subtract(more)
 
     yield from extend()
+
+
+def _are_twins(query: Query, first: _Part, second: _Part) -> bool:
+    """Says whether two groups are for devices of one request, such as `ID-0` and `ID-1`."""
+    requests = {part.suffix.rpartition("-")[0] for part in (first, second)}
+    is_alike = (first.resources, first.providers) == (second.resources, second.providers)
+    return is_alike and len(requests) == 1 and "" not in requests and not query.same_subtrees
 
 
 def _is_acceptable(query: Query, tree: Tree, parts: list[_Part], chosen: list[Provider]) -> bool:

@@ -14,6 +14,7 @@ from oslo_config import cfg
 
 from moorage.openstack.nova import releases
 from moorage.openstack.nova.engines import create_engine
+from moorage.placement.request import Flavor
 from moorage.records import Json
 from moorage_rpc.exceptions import CloudUnreachable, InvalidConfiguration
 
@@ -36,7 +37,7 @@ _COMMON = ("id", "deleted", "created_at", "updated_at", "deleted_at")
 _NODES = table(
     "compute_nodes",
     *(*_COMMON, *NODE_FIELDS, "uuid", "free_ram_mb", "free_disk_gb"),
-    *("supported_instances", "stats", "metrics", "pci_stats"),
+    *("supported_instances", "stats", "metrics", "pci_stats", "numa_topology"),
 )
 _SERVICES = table(
     "services",
@@ -51,6 +52,10 @@ _SERVICES = table(
 )
 _AGGREGATE_METADATA = table("aggregate_metadata", "aggregate_id", "key", "value")
 _INSTANCES = table("instances", "uuid", "host", "node", "deleted")
+_PROGRESS = table(
+    "instances", "uuid", "node", "deleted", "hidden", "vm_state", "task_state", "updated_at"
+)
+_MIGRATIONS = table("migrations", "instance_uuid", "status")
 _SYSTEM_METADATA = table("instance_system_metadata", "instance_uuid", "key", "value", "deleted")
 
 
@@ -160,15 +165,18 @@ class ApiDatabase(NovaDatabase):
                 versions.append(tuple(map(int, version.split("."))))
         return max(versions)
 
-    def extra_specs(self) -> dict[str, Json]:
-        """Returns the extra specs of the flavors that have any, by the flavor's name."""
-        found = defaultdict[str, Json](dict)
-        for name, key, value in self.rows(
-            "SELECT f.name, e.key, e.value FROM flavors f "
+    def flavors_with_extra_specs(self) -> list[Flavor]:
+        """Returns them by name, without their disks."""
+        found = defaultdict[tuple[str, int, int], Json](dict)
+        for name, vcpus, memory_mb, key, value in self.rows(
+            "SELECT f.name, f.vcpus, f.memory_mb, e.key, e.value FROM flavors f "
             "JOIN flavor_extra_specs e ON e.flavor_id = f.id"
         ):
-            found[name][key] = value or ""
-        return found
+            found[name, vcpus, memory_mb][key] = value or ""
+        return [
+            Flavor(vcpus, memory_mb, 0, name=name, extra_specs=specs)
+            for (name, vcpus, memory_mb), specs in sorted(found.items())
+        ]
 
     def request_specs(self) -> Iterator[tuple[str, str]]:
         """Yields the uuid and stored RequestSpec of each server that a cell has taken."""
@@ -202,8 +210,11 @@ class ApiDatabase(NovaDatabase):
 class CellDatabase(NovaDatabase):
     """Reads compute nodes, services and instances from one cell's database."""
 
-    def nodes(self, since: datetime.datetime | None) -> Sequence[Any]:
-        return self.rows(sa.select(_NODES).where(_changed(_NODES, since)).order_by(_NODES.c.id))
+    def nodes(self, since: datetime.datetime | None, also: Collection[str] = ()) -> Sequence[Any]:
+        """Returns the nodes that have changed since a time, and those with the uuids `also`."""
+        wanted = _changed(_NODES, since)
+        wanted = wanted | _NODES.c.uuid.in_(list(also)) if since and also else wanted
+        return self.rows(sa.select(_NODES).where(wanted).order_by(_NODES.c.id))
 
     def node_count(self) -> int:
         return int(self.rows(sa.select(sa.func.count()).where(_NODES.c.deleted == 0))[0][0])
@@ -231,6 +242,14 @@ class CellDatabase(NovaDatabase):
         columns = _INSTANCES.c
         query = sa.select(_INSTANCES).where(columns.deleted == 0, columns.host.is_not(None))
         return self.rows(query if uuids is None else query.where(columns.uuid.in_(list(uuids))))
+
+    def progress(self, uuids: Collection[str]) -> Sequence[Any]:
+        """Returns the states of some instances, deleted ones included."""
+        server, move = _PROGRESS.c, _MIGRATIONS.c
+        accepted = sa.exists().where(move.instance_uuid == server.uuid, move.status == "accepted")
+        query = sa.select(_PROGRESS, accepted.label("has_accepted_migration"))
+        # During a move between cells, the target cell has a hidden copy.
+        return self.rows(query.where(server.uuid.in_(list(uuids)), server.hidden.is_not(sa.true())))
 
     def image_counts(self, names: Collection[str]) -> Sequence[Any]:
         """Counts the instances by host, by the name of an image property, and by its value."""

@@ -10,6 +10,7 @@ from moorage.openstack.nova import releases, settings, workloads
 from moorage.openstack.nova.host_state import Cell, HostState
 from moorage.openstack.nova.placement_api import PlacementApi
 from moorage.openstack.nova.scheduler import TOPIC, NovaScheduler
+from moorage.openstack.nova.segments import Segments
 from moorage.openstack.nova.upkeep import why_undiscovered
 from moorage_rpc.exceptions import CloudUnreachable, InvalidConfiguration, MoorageError
 from moorage_rpc.rabbit.broker import Broker
@@ -35,10 +36,14 @@ def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
     api, placement = scheduler.state.api, scheduler.api()
     about_placement = list(_guarded("Placement", _placement(placement)))
     yield from about_placement
+    if scheduler.segments:
+        yield from _guarded("Neutron", _neutron(scheduler.segments))
     yield from _guarded("databases", _cells(scheduler.state))
     if not scheduler.state.api_source.problem:
         is_answering = about_placement[0][1] == "ok"
-        yield from _guarded("flavors", workloads.flavors(api, placement if is_answering else None))
+        names = [each.name for each in scheduler.filters]
+        about_flavors = workloads.flavors(api, placement if is_answering else None, names)
+        yield from _guarded("flavors", about_flavors)
         yield from _guarded("servers", workloads.servers(api))
 
 
@@ -55,8 +60,6 @@ def _guarded(subject: str, findings: Iterator[Finding]) -> Iterator[Finding]:
 def _filters(scheduler: NovaScheduler) -> Iterator[Finding]:
     yield "filters", "ok", ", ".join(each.name for each in scheduler.filters)
     for rule in scheduler.filters:
-        if getattr(rule, "does_nothing", False):
-            yield "filters", "note", f"{rule.name} does nothing; a request that needs it is refused"
         if rule.name in _DROPPED_FILTERS:
             warning = f"Nova 28 and later lack {rule.name}, so their scheduler would not start"
             yield "filters", "note", warning
@@ -82,6 +85,11 @@ def _placement(placement: PlacementApi) -> Iterator[Finding]:
     yield "Placement", "ok", "It answers, and takes the credentials"
 
 
+def _neutron(segments: Segments) -> Iterator[Finding]:
+    segments.check()
+    yield "Neutron", "ok", "It answers, and takes the credentials"
+
+
 def _cells(state: HostState) -> Iterator[Finding]:
     state.refresh(full=True)
     for cell in sorted(state.cells.values(), key=lambda each: each.mapping.name):
@@ -94,6 +102,8 @@ def _cell(subject: str, cell: Cell) -> Iterator[Finding]:
         cell.database.node_count()  # raises `InvalidConfiguration` if the URL is to blame
         raise CloudUnreachable(cell.problem)
     yield subject, "ok", f"Compute nodes: {len(cell.rows) - len(cell.skipped)}"
+    if with_cells := sum(bool(row.numa_topology) for row in cell.rows.values()):
+        yield subject, "ok", f"Compute nodes with NUMA cells: {with_cells}"
     if cell.mapping.disabled:
         yield subject, "note", "It is disabled, so it takes no new servers"
     for uuid, cause in cell.skipped.items():

@@ -13,7 +13,7 @@ from moorage.openstack.nova.offers import PLACEMENT
 from moorage.openstack.nova.ranking import FilteredOut
 from moorage.openstack.nova.recorder import Recorder, facts_of, reason_of
 from moorage.openstack.nova.scheduler import TOPIC, NovaScheduler
-from moorage.openstack.nova.spec import NovaSpec, parse_spec, refuse_if_unsupported
+from moorage.openstack.nova.spec import NovaSpec, parse_spec
 from moorage.records import Json
 from moorage_rpc.exceptions import InvalidRequest, MoorageError
 
@@ -50,7 +50,7 @@ class SchedulerEndpoint:
         try:
             if not (return_objects and uuids):
                 raise InvalidRequest("moorage serves select_destinations as of scheduler RPC 4.5")
-            refuse_if_unsupported(spec := parse_spec(spec_obj))
+            spec = parse_spec(spec_obj)
             selection = self._scheduler.selection(spec, ids[1] or ids[0], context.get("user_id"))
             alternates = self._scheduler.policy.max_attempts - 1 if return_alternates else 0
             answer = selection.claim(uuids, alternates)

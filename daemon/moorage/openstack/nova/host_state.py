@@ -36,6 +36,7 @@ class Cell:
         self.read_at: datetime.datetime | None = None
         self.rows: dict[str, Any] = {}  # of its compute nodes, by uuid
         self.services: dict[str, Any] = {}  # by host
+        self.doubted: set[str] = set()  # the nodes to reread, whatever their timestamps say
         self.skipped: dict[str, str] = {}  # why, for each row that gives no node
 
     @functools.cached_property
@@ -94,6 +95,12 @@ class HostState:
             self._aggregates_changed_at = time.monotonic()
         read_all([self.api_source], full=True)
 
+    def doubt(self, node_uuids: Iterable[str]) -> None:
+        """Has the next refresh reread these nodes."""
+        with self.lock:
+            for node in filter(None, map(self.nodes.get, node_uuids)):
+                self.cells[node.cell_uuid].doubted.add(node.uuid)
+
     def services_are_as_cached(self, nodes: Iterable[ComputeNode]) -> bool:
         """Asks the nodes' cells whether each is still as enabled and as alive as cached."""
         by_cell: dict[str, dict[str, ComputeNode]] = {}
@@ -112,7 +119,9 @@ class HostState:
     def read_cell(self, cell: Cell, full: bool) -> None:
         began_at, database = timeutils.utcnow(), cell.database
         since = None if full or cell.read_at is None else cell.read_at - _OVERLAP
-        nodes, services = database.nodes(since), database.services(since)
+        with self.lock:
+            doubted, cell.doubted = cell.doubted, set()
+        nodes, services = database.nodes(since, doubted), database.services(since)
         old_rows, old_services = cell.rows, cell.services
         rows = _merged(old_rows if since else {}, nodes, "uuid")
         if since and database.node_count() != len(rows):

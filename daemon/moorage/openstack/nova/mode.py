@@ -52,6 +52,10 @@ class NovaMode(Mode):
             self._take_requests = functools.partial(follow_requests, *parts, self.agreement)
         else:
             self._take_requests = Server(*parts, additions).run
+            shared = self._scheduler.caches.shared_claims
+            shared.attach(components.store)
+            additions.threads["exchange of claims"] = shared.run
+            additions.troubles.append(shared.troubles)
         additions.standalone |= {
             "Nova server": self.run,
             "Nova cache": self._scheduler.poll_hosts,

@@ -6,7 +6,7 @@ import json
 from typing import Any
 
 from moorage.openstack.nova.databases import NODE_FIELDS
-from moorage.openstack.nova.objects import unwrapped
+from moorage.openstack.nova.topology.rows import cells_of, pools_of
 from moorage.placement.records import COUNTED_STATS, Aggregate, Host
 
 
@@ -15,7 +15,6 @@ class ComputeNode(Host, frozen=True):
 
     uuid: str = ""  # also that of its root provider
     cell_uuid: str = ""
-    free_pci_devices: int = 0
 
     def __post_init__(self) -> None:
         self.share_common_values()
@@ -50,18 +49,9 @@ def node_of(row: Any, service: Any, cell_uuid: str) -> ComputeNode:
         forced_down=bool(service.forced_down),
         uuid=row.uuid,
         cell_uuid=cell_uuid,
-        free_pci_devices=_free_pci_devices(row.pci_stats),
+        numa=cells_of(row.numa_topology),
+        pci=pools_of(row.pci_stats),
     )
-
-
-def _free_pci_devices(text: str | None) -> int:
-    """Sums the pools, which are a versioned object or, in old rows, one or more dictionaries."""
-    try:
-        stored = unwrapped(json.loads(text or "[]")) or []
-    except ValueError:  # Nova ignores such text too
-        return 0
-    pools = stored.get("objects", [stored]) if isinstance(stored, dict) else stored
-    return sum(int(pool["count"]) for pool in pools)
 
 
 def _address(text: Any) -> str | None:

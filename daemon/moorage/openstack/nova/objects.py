@@ -15,7 +15,11 @@ KNOWN_VERSIONS = {
     "ImageMeta": (1, 8),
     "ImageMetaProps": (1, 44),
     "InstanceGroup": (1, 11),
+    "InstanceNUMACell": (1, 6),
+    "InstanceNUMATopology": (1, 3),
+    "InstancePCIRequest": (1, 4),
     "InstancePCIRequests": (1, 1),
+    "NetworkMetadata": (1, 0),
     "RequestGroup": (1, 3),
     "RequestLevelParams": (1, 1),
 }
@@ -49,8 +53,16 @@ def unwrapped(value: Any) -> Any:
     return {"uuid": data["uuid"]} if name == "CellMapping" else unwrapped(data)
 
 
-def selection(fields: Json, allocation: Json | None, microversion: str) -> Json:
-    limits = dict.fromkeys(["numa_topology", "vcpu", "disk_gb", "memory_mb"])
+def cell_limits(cpu_ratio: float, ram_ratio: float, networks: Json | None) -> Json:
+    """Returns what nova-compute needs in order to judge its NUMA cells as the scheduler did."""
+    fields: Json = {"cpu_allocation_ratio": cpu_ratio, "ram_allocation_ratio": ram_ratio}
+    if networks is not None:
+        fields["network_metadata"] = _wrapped("NetworkMetadata", "1.0", networks)
+    return _wrapped("NUMATopologyLimits", "1.1", fields)
+
+
+def selection(fields: Json, allocation: Json | None, microversion: str, cells: Json | None) -> Json:
+    limits = {"numa_topology": cells} | dict.fromkeys(["vcpu", "disk_gb", "memory_mb"])
     claim = {
         "allocation_request": json.dumps(allocation),
         "allocation_request_version": microversion if allocation else None,

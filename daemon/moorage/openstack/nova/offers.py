@@ -2,12 +2,12 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
 
-from moorage.openstack.nova.candidates import Amounts, amounts_of, first_allocation
+from moorage.openstack.nova.candidates import Accepts, Amounts, amounts_of, first_allocation
 from moorage.openstack.nova.nodes import ComputeNode
 from moorage.openstack.nova.providers import Providers
 from moorage.openstack.nova.query import Query
@@ -15,6 +15,7 @@ from moorage.openstack.nova.shortfalls import Shortfall, shortfalls
 from moorage.placement.hosts import Floats, Hosts, Mask
 from moorage.placement.request import Request
 from moorage.placement.rules import Filter
+from moorage.placement.size import DEDICATED_CLASS
 from moorage.records import Json
 
 PLACEMENT = "Placement"  # the name of the step that keeps only Placement's candidates
@@ -28,7 +29,7 @@ class Offers(Protocol):
     def mask(self, hosts: Hosts) -> Mask:
         """Marks the nodes that could take the request's first instance."""
 
-    def allocation(self, node_uuid: str, taken: Amounts) -> Json | None:
+    def allocation(self, node_uuid: str, taken: Amounts, accepts: Accepts | None) -> Json | None:
         """Returns an allocation on the node that fits beside what the request has taken."""
 
 
@@ -38,7 +39,24 @@ class Answer:
     def __init__(self, found: Json, nodes: Mapping[str, ComputeNode]) -> None:
         self._nodes, self._summaries = nodes, found["provider_summaries"]
         self._requests = defaultdict[str, list[Json]](list)
-        for request in found["allocation_requests"]:
+        self._add(found["allocation_requests"])
+
+    def __bool__(self) -> bool:
+        return bool(self._requests)
+
+    def add_fallback(self, found: Json) -> None:
+        """Adds the candidates for a query's fallback, on the hosts that have no PCPU."""
+        summaries = found["provider_summaries"]
+        self._summaries |= summaries
+        barred = {
+            each["root_provider_uuid"]
+            for each in summaries.values()
+            if DEDICATED_CLASS in each["resources"]
+        }
+        self._add(r for r in found["allocation_requests"] if barred.isdisjoint(r["allocations"]))
+
+    def _add(self, requests: Iterable[Json]) -> None:
+        for request in requests:
             for uuid in request["allocations"]:
                 self._requests[uuid].append(request)
 
@@ -47,8 +65,9 @@ class Answer:
             node.id for node in filter(None, map(self._nodes.get, self._requests))
         )
 
-    def allocation(self, node_uuid: str, taken: Amounts) -> Json | None:
-        return next((r for r in self._requests[node_uuid] if self._fits(r, taken)), None)
+    def allocation(self, node_uuid: str, taken: Amounts, accepts: Accepts | None) -> Json | None:
+        fitting = (each for each in self._requests[node_uuid] if self._fits(each, taken))
+        return next(filter(accepts, fitting), None)
 
     def _fits(self, request: Json, taken: Amounts) -> bool:
         return all(
@@ -86,9 +105,12 @@ class CandidateCache:
             return np.asarray((slots == self._slot(root)) & is_candidate)
         return np.asarray(self._up_to_date(query).take(slots, mode="clip"))
 
-    def allocation(self, query: Query, root_uuid: str, taken: Amounts) -> Json | None:
+    def allocation(
+        self, query: Query, root_uuid: str, taken: Amounts, accepts: Accepts | None = None
+    ) -> Json | None:
         tree, in_flight = self.providers.tree(root_uuid), self.providers.taken
-        return tree and first_allocation(query, tree, taken + in_flight if in_flight else taken)
+        taken = taken + in_flight if in_flight else taken
+        return tree and first_allocation(query, tree, taken, accepts)
 
     def _slot(self, root_uuid: str) -> int:
         return self._slots.setdefault(root_uuid, len(self._slots))
@@ -129,8 +151,8 @@ class Cached:
     def mask(self, hosts: Hosts) -> Mask:
         return self._cache.mask(self._query, hosts)
 
-    def allocation(self, node_uuid: str, taken: Amounts) -> Json | None:
-        return self._cache.allocation(self._query, node_uuid, taken)
+    def allocation(self, node_uuid: str, taken: Amounts, accepts: Accepts | None) -> Json | None:
+        return self._cache.allocation(self._query, node_uuid, taken, accepts)
 
 
 class PlacementFilter(Filter):

@@ -5,7 +5,7 @@ import functools
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from itertools import starmap
 from typing import Any, NamedTuple, Self
@@ -16,6 +16,9 @@ from oslo_log import log
 
 from moorage.openstack.nova import releases, traits
 from moorage.openstack.nova.spec import LevelParams, NovaSpec
+from moorage.placement.records import as_text
+from moorage.placement.topology.implied import implied_needs
+from moorage.placement.topology.settings import Settings
 from moorage_rpc.exceptions import InvalidRequest, NoValidHost
 
 LOG = log.getLogger(__name__)
@@ -36,6 +39,7 @@ class Cloud(NamedTuple):
     ignores_case: bool = False  # as its API database does in aggregates' metadata
     only_node: str | None = None  # the uuid of the one node that the request names
     release: int = releases.NEWEST
+    segments: Sequence[frozenset[str]] = ()  # the aggregates of each of its routed networks
 
 
 @dataclasses.dataclass
@@ -91,6 +95,8 @@ class Query:
     root: Traits
     group_policy: str | None = None
     same_subtrees: list[list[str]] = dataclasses.field(default_factory=list)
+    # Asks for VCPU in place of PCPU, of the hosts that pin CPUs but report no PCPU.
+    fallback: "Query | None" = None
 
     def parameters(self) -> Parameters:
         pairs = [pair for suffix, group in self.groups.items() for pair in group.parameters(suffix)]
@@ -104,7 +110,8 @@ class Query:
         numbers = {suffix: str(n) if suffix else "" for n, suffix in enumerate(self.groups)}
         subtrees = [[numbers[suffix] for suffix in each] for each in self.same_subtrees]
         groups = {numbers[suffix]: group for suffix, group in self.groups.items()}
-        return tuple(Query(groups, self.root, self.group_policy, subtrees).parameters())
+        parameters = Query(groups, self.root, self.group_policy, subtrees).parameters()
+        return tuple(parameters), self.fallback and self.fallback.key
 
     @functools.cached_property
     def totals(self) -> Counter[str]:
@@ -134,8 +141,20 @@ class Query:
 
 
 def build_query(spec: NovaSpec, conf: cfg.ConfigOpts, cloud: Cloud) -> Query:
+    query = _query(spec, conf, cloud, with_pinning=True)
+    is_pinned = traits.setting(spec, "hw:cpu_policy") == "dedicated"
+    if is_pinned and not conf.workarounds.disable_fallback_pcpu_query:
+        query.fallback = _query(spec, conf, cloud, with_pinning=False)
+    return query
+
+
+def _query(spec: NovaSpec, conf: cfg.ConfigOpts, cloud: Cloud, with_pinning: bool) -> Query:
     groups, level = groups_of_the_flavor(spec), spec.request_level_params or LevelParams()
     numbered_by_flavor, main = len(groups) - 1, groups[""]
+    if with_pinning:
+        main.resources |= _pinned_cpus(spec)
+        main.traits.add(traits.of_the_thread_policy(spec))
+    _add_implied(spec, main, cloud.release)
     _add_requested_groups(spec, groups)
     main.traits.add(traits.of_any_provider(spec, cloud.release))
     main.member_of = _memberships(spec, conf, cloud)
@@ -167,6 +186,28 @@ def reads_aggregates(spec: NovaSpec, conf: cfg.ConfigOpts) -> bool:
         options.limit_tenants_to_placement_aggregate or options.enable_isolated_aggregate_filtering
     )
     return bool(spec.availability_zone or by_options)
+
+
+def _pinned_cpus(spec: NovaSpec) -> dict[str, int]:
+    """Returns the amounts of VCPU and PCPU that `hw:cpu_policy` stands for."""
+    policy, vcpus = traits.setting(spec, "hw:cpu_policy"), spec.flavor.vcpus
+    emulator = spec.flavor.extra_specs.get("hw:emulator_threads_policy") == "isolate"
+    if policy == "dedicated":
+        return {"PCPU": vcpus + emulator}
+    if policy == "mixed" and spec.wants and (guest := spec.wants.guest):
+        return {"VCPU": vcpus - guest.dedicated_vcpus, "PCPU": guest.dedicated_vcpus + emulator}
+    return {}
+
+
+def _add_implied(spec: NovaSpec, main: Group, release: int) -> None:
+    """Adds what encrypted memory and persistent memory need."""
+    image = {name: str(value) for name, value in spec.image_properties.items() if value is not None}
+    try:
+        amounts, required = implied_needs(Settings(as_text(spec.flavor.extra_specs), image))
+    except ValueError as error:
+        raise InvalidRequest(str(error)) from None
+    main.resources |= amounts
+    main.traits.add(required if release >= releases.ENCRYPTION_MODELS else ())
 
 
 def _add_requested_groups(spec: NovaSpec, groups: dict[str, Group]) -> None:
@@ -225,6 +266,7 @@ def _sizes(spec: NovaSpec, stated: set[str]) -> dict[str, int]:
 
 def _memberships(spec: NovaSpec, conf: cfg.ConfigOpts, cloud: Cloud) -> list[frozenset[str]]:
     member_of = [frozenset(each.split(",")) for each in spec.destination.aggregates or ()]
+    member_of += cloud.segments
     if conf.scheduler.limit_tenants_to_placement_aggregate:
         own = _having(cloud, lambda k, v: k.startswith("filter_tenant_id") and v == spec.project_id)
         if not own and conf.scheduler.placement_aggregate_required_for_tenants:

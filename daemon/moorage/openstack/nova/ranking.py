@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,12 +16,16 @@ from moorage.openstack.nova.nodes import ComputeNode
 from moorage.openstack.nova.offers import Offers, PlacementFilter
 from moorage.openstack.nova.query import Query
 from moorage.openstack.nova.spec import Destination, NovaSpec
+from moorage.openstack.nova.topology.bound import BoundDevices
+from moorage.placement.filters.topology import NUMATopologyFilter, PciPassthroughFilter
 from moorage.placement.hosts import Floats, Hosts, Mask
 from moorage.placement.refusal import Refusal, explain_refusal
 from moorage.placement.request import Request
 from moorage.placement.rules import Filter
 from moorage.placement.scheduler import Scheduler
 from moorage.placement.search import Search
+from moorage.placement.topology.records import Fit
+from moorage.placement.topology.wants import Wants
 from moorage.records import Json
 from moorage_rpc.exceptions import NoValidHost
 
@@ -52,6 +56,8 @@ class Choice:
     node: ComputeNode
     allocation: Json | None  # None for a rebuild
     why: Json
+    fit: Fit | None = None  # what it will hold of the node's cells and devices
+    has_checked_cells: bool = False  # NUMATopologyFilter has judged it and its alternates
     rivals: Rivals | None = None  # only in a dry run
     alternates: Sequence[tuple[ComputeNode, Json | None]] = ()
     before: Json | None = None  # the instance's earlier allocations; set once it is claimed
@@ -127,6 +133,8 @@ class Ranking:
                 if allocation := choices[number].allocation:
                     self._taken.update(amounts_of(allocation))
                 if len(uuids) > 1:
+                    if fitting := search.request.fitting:
+                        fitting.settle(*_place_of(search, index), choices[number].fit)
                     search.place(index)
             self._add_alternates(search, choices, alternates)
         return choices
@@ -137,7 +145,7 @@ class Ranking:
         limits: list[Filter] = [
             CellFilter(self.caches, self.destination, self.neighbours.unread_cells)
         ]
-        if self.query and self.offers:
+        if self.query and self.offers is not None:
             self._placement = PlacementFilter(
                 self.offers,
                 self.query,
@@ -146,10 +154,26 @@ class Ranking:
             )
             limits.insert(0, self._placement)
         group, absent = self.neighbours.group(hosts), releases.absent_weighers(state.release)
-        request = self.spec.request(uuids, group, self.destination, state.release)
+        request = self.spec.request(uuids, group, self.destination, state.release, self._wants())
+        self._bound = self._bound_devices(request)
         state.cluster.images = self.neighbours.images()
         with state.cluster.knowing(hosts):
-            yield self.scheduler.search(state.cluster, request, limits, without=absent)
+            last = [self._bound] if self._bound else []
+            yield self.scheduler.search(state.cluster, request, limits, without=absent, last=last)
+
+    def _wants(self) -> Wants | None:
+        """Returns the topology to fit. As in Nova, cells count only if their filter is enabled."""
+        wants: Wants | None = self.spec.wants
+        if wants and wants.guest and not _has(self.scheduler.filters, NUMATopologyFilter):
+            return wants._replace(guest=None) if wants.devices or wants.aliases else None
+        return wants
+
+    def _bound_devices(self, request: Request) -> BoundDevices | None:
+        wants, suffixes = request.demand.topology, self.spec.device_groups
+        if not (wants and self.offers is not None and any(suffixes)) or request.is_forced:
+            return None
+        is_checked = wants.guest or _has(self.scheduler.filters, PciPassthroughFilter)
+        return BoundDevices(self.offers, suffixes) if is_checked else None
 
     def _best_with_room(self, search: Search, wanted: int) -> tuple[int, Json | None]:
         """Takes the best host that has room. As in Nova, a full one is still weighed."""
@@ -160,14 +184,22 @@ class Ranking:
         if self.offers is None:
             return first, None
         for index in itertools.chain([first], _by_weight(search)):
-            if allocation := self._allocation(_node(search, index), self._taken):
+            if allocation := self._allocation(search, index, self._taken):
                 return index, allocation
         raise FilteredOut(self._no_room(search, wanted).details, CLAIM, search.view_steps())
 
-    def _allocation(self, node: ComputeNode, taken: Amounts) -> Json | None:
+    def _allocation(self, search: Search, index: int, taken: Amounts) -> Json | None:
+        node, fitting, accepts = _node(search, index), search.request.fitting, None
         if self.offers is None or node.uuid in self.refused:
             return None
-        return self.offers.allocation(node.uuid, taken)
+        if self._bound and fitting:
+            accepts = self._bound.acceptor(fitting, *_place_of(search, index))
+        return self.offers.allocation(node.uuid, taken, accepts)
+
+    def _fit(self, search: Search, index: int, allocation: Json | None) -> Fit | None:
+        if self._bound and allocation and (fitting := search.request.fitting):
+            return fitting.fit_from(*_place_of(search, index), self._bound.sources(allocation))
+        return search.fit(index)
 
     def _no_room(self, search: Search, wanted: int) -> Refusal:
         self._placement.taken, misses = self._taken, []
@@ -188,6 +220,9 @@ class Ranking:
         node = _node(search, index)
         why = {"host": node.host, "nodename": node.nodename, "filters": steps}
         choice = Choice(uuid, node, allocation, why | search.reasons_for(index))
+        if search.request.fitting:
+            choice.fit = self._fit(search, index, allocation)
+            choice.has_checked_cells = _has(search.filters, NUMATopologyFilter)
         if self.keeps_rivals:
             uuids = [_node(search, each).uuid for each in range(len(search.scores))]
             choice.rivals = Rivals(uuids, search.scores.all_shares())
@@ -208,7 +243,9 @@ class Ranking:
             found = by_cell.get(node.cell_uuid)
             if found is not None and len(found) < count and node.uuid not in chosen:
                 # An instance frees its share of a sharing provider before it tries an alternate.
-                if (allocation := self._allocation(node, Amounts())) or self.offers is None:
+                if (
+                    allocation := self._allocation(search, index, Amounts())
+                ) or self.offers is None:
                     found.append((node, allocation))
                 if all(len(each) == count for each in by_cell.values()):
                     break
@@ -220,6 +257,16 @@ def _node(search: Search, index: int) -> ComputeNode:
     node = search.cluster.table.host(search.scores.rows[index])
     assert isinstance(node, ComputeNode)
     return node
+
+
+def _place_of(search: Search, index: int) -> tuple[int, int]:
+    """Returns a candidate's row, and how many of the request's instances it has been given."""
+    row = int(search.scores.rows[index])
+    return row, search.placed.get(row, 0)
+
+
+def _has(filters: Iterable[Filter], kind: type[Filter]) -> bool:
+    return any(type(each) is kind for each in filters)
 
 
 def _by_weight(search: Search) -> Iterator[int]:

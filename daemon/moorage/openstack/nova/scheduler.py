@@ -6,8 +6,10 @@ from typing import Any
 from oslo_config import cfg
 
 from moorage.conf.explicit import is_set
+from moorage.openstack import sessions
 from moorage.openstack.nova import placement_api, settings
 from moorage.openstack.nova.caches import Caches
+from moorage.openstack.nova.segments import Segments
 from moorage.openstack.nova.selection import Selection
 from moorage.openstack.nova.spec import NovaSpec
 from moorage.placement.policy import Policy
@@ -42,6 +44,10 @@ class NovaScheduler:
         is_stated = is_set(conf, "enabled_filters", "filter_scheduler")
         self.filters = self.policy.enabled if is_stated else self.policy.named(_DEFAULT_FILTERS)
         self._scheduler = Scheduler(self.policy, self.filters)
+        is_routed = conf.scheduler.query_placement_for_routed_network_aggregates
+        self.segments = (
+            Segments(sessions.adapter(conf, "neutron", "network")) if is_routed else None
+        )
 
     def api(self, request_id: str | None = None) -> placement_api.PlacementApi:
         return placement_api.PlacementApi(self._adapter, request_id)
@@ -51,11 +57,13 @@ class NovaScheduler:
     ) -> Selection:
         """Prepares a request. `user_id` is the caller's, for a spec that has none."""
         api = self.api(request_id)
-        return Selection(self._conf, self.caches, self._scheduler, api, spec, user_id)
+        return Selection(
+            self._conf, self.caches, self._scheduler, api, spec, user_id, self.segments
+        )
 
     def refresh(self) -> None:
         """Rereads everything now."""
-        self.state.refresh(full=True)
+        self.caches.refresh_hosts(full=True)
         self.providers.refresh(full=True)
 
     def note_deletion(self, host: str) -> None:
@@ -67,7 +75,7 @@ class NovaScheduler:
 
     def poll_hosts(self, stop: threading.Event) -> None:
         while not stop.wait(_REFRESH_SECONDS):
-            self.state.refresh()
+            self.caches.refresh_hosts()
 
     def poll_providers(self, stop: threading.Event) -> None:
         while not stop.is_set():

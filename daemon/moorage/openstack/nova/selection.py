@@ -6,6 +6,7 @@ it rereads the hosts and asks Placement for all candidates.
 """
 
 import contextlib
+import functools
 import time
 from collections.abc import Sequence
 
@@ -22,8 +23,11 @@ from moorage.openstack.nova.offers import PLACEMENT, Answer, Cached
 from moorage.openstack.nova.placement_api import MICROVERSION, ClaimFailed, PlacementApi
 from moorage.openstack.nova.query import Cloud, Query, build_query, reads_aggregates
 from moorage.openstack.nova.ranking import Choice, FilteredOut, Ranking
+from moorage.openstack.nova.segments import Segments
 from moorage.openstack.nova.sources import POOL
 from moorage.openstack.nova.spec import Destination, NovaSpec
+from moorage.openstack.nova.topology import sharing
+from moorage.openstack.nova.topology.claims import TopologyClaim
 from moorage.placement.filters.aggregates import zones
 from moorage.placement.scheduler import Scheduler
 from moorage.placement.weighers import ImagePropertiesWeigher
@@ -46,10 +50,12 @@ class Selection:
         api: PlacementApi,
         spec: NovaSpec,
         user_id: str | None,
+        segments: Segments | None,
     ) -> None:
         self._conf, self._caches, self._scheduler = conf, caches, scheduler
         self._state, self._providers = caches.hosts, caches.providers
-        self._api, self._spec = api, spec
+        self._api, self._spec, self._segments = api, spec, segments
+        self._patience = sharing.WAIT_SECONDS  # what is left of it
         self._owner = {"project_id": spec.project_id, "user_id": spec.user_id or user_id}
         self.choices: list[Choice] = []
         self.used_cache = False
@@ -65,8 +71,9 @@ class Selection:
                 self._claim_as_nova(uuids, alternates)
             with self._state.lock:
                 self._caches.recent.mark_claimed(uuids)
+                self._caches.claims.mark_allocated(uuids)
                 return [
-                    [self._selected(*each) for each in ((c.node, c.allocation), *c.alternates)]
+                    [self._selected(c, *each) for each in ((c.node, c.allocation), *c.alternates)]
                     for c in self.choices
                 ]
         except BaseException:
@@ -90,25 +97,28 @@ class Selection:
 
     def ranking_as_nova(self, uuids: Sequence[str], is_dry: bool = False) -> Ranking:
         """Rereads the hosts, and asks Placement for all candidates."""
-        self._state.refresh(full=True)
+        self._caches.refresh_hosts(full=True, api=self._api if self._spec.wants else None)
         needs_api = self._state.lacks_aggregates or reads_aggregates(self._spec, self._conf)
         if needs_api and (problem := self._state.api_source.problem):
             raise CloudUnreachable(problem)
         ranking = self._ranking(uuids, is_dry)
-        if ranking.query:
-            limit = self._conf.scheduler.max_placement_results
-            parameters = ranking.query.parameters()
-            # As in Nova: the limit could otherwise leave out the very host that is asked for.
-            if limit and not self._spec.names_hosts:
-                parameters.append(("limit", str(limit)))
-            try:
-                found = self._api.candidates(parameters)
-            except CloudRefused as error:
-                raise FilteredOut(str(error), PLACEMENT) from None
-            ranking.offers = Answer(found, self._state.nodes)
-            if not found["allocation_requests"]:
+        if query := ranking.query:
+            ranking.offers = answer = Answer(self._candidates(query), self._state.nodes)
+            if query.fallback:
+                answer.add_fallback(self._candidates(query.fallback))
+            if not answer:
                 self._refresh_for_reasons()
         return ranking
+
+    def _candidates(self, query: Query) -> Json:
+        limit, parameters = self._conf.scheduler.max_placement_results, query.parameters()
+        # As in Nova: the limit could otherwise leave out the very host that is asked for.
+        if limit and not self._spec.names_hosts:
+            parameters.append(("limit", str(limit)))
+        try:
+            return self._api.candidates(parameters)
+        except CloudRefused as error:
+            raise FilteredOut(str(error), PLACEMENT) from None
 
     def _ranking_by_cache(self, uuids: Sequence[str], is_dry: bool = False) -> Ranking | None:
         """Returns a ranking from the caches, unless they are in doubt or would save little."""
@@ -116,6 +126,8 @@ class Selection:
         is_current = self._state.is_current and self._providers.is_current
         if self._providers.count < least or not is_current or self._spec.is_rebuild:
             return None
+        if self._spec.wants:  # no claim in Placement would notice that a row is out of date
+            self._caches.refresh_hosts()
         if self._may_need_a_new_aggregate():
             self._state.read_aggregates(have_changed=False)
         ranking = self._ranking(uuids, is_dry)
@@ -172,6 +184,31 @@ class Selection:
         self, ranking: Ranking, uuids: Sequence[str], alternates: int, held: contextlib.ExitStack
     ) -> Amounts:
         """Chooses hosts for the unclaimed instances, and lets other requests see that at once."""
+        if not self._spec.wants:
+            return self._choose_once(ranking, uuids, alternates, held)
+        shared = self._caches.shared_claims
+        while True:
+            with self._state.lock:
+                shared.withdraw(uuids)
+                amounts = self._choose_once(ranking, uuids, alternates, held)
+                shared.make(
+                    [
+                        TopologyClaim.of(c.instance_uuid, c.node, c.fit)
+                        for c in self.choices
+                        if c.fit
+                    ]
+                )
+            began_at = time.monotonic()
+            stands = shared.confirm(uuids, self._patience)
+            self._patience -= time.monotonic() - began_at
+            if stands:
+                return amounts
+            held.close()
+            self._caches.refresh_hosts()  # a row may show the other daemon's claim already
+
+    def _choose_once(
+        self, ranking: Ranking, uuids: Sequence[str], alternates: int, held: contextlib.ExitStack
+    ) -> Amounts:
         claimed = [each for each in self.choices if each.before is not None]
         with self._state.lock:
             self.choices = ranking.choose(uuids, claimed, alternates)
@@ -230,9 +267,8 @@ class Selection:
         query = None
         if not spec.is_rebuild:
             metadata = {uuid: each.metadata for uuid, each in state.aggregates.items()}
-            cloud = Cloud(
-                metadata, state.oldest_compute, state.api.ignores_case, node, state.release
-            )
+            facts = state.oldest_compute, state.api.ignores_case, node, state.release
+            cloud = Cloud(metadata, *facts, self._segment_aggregates)
             self.query = query = build_query(spec, self._conf, cloud)
         neighbours = Neighbours(
             *(state, self._caches.recent, self._api, spec, uuids),
@@ -241,6 +277,10 @@ class Selection:
         )
         parts = self._scheduler, self._caches, spec, destination, neighbours, query
         return Ranking(*parts, offers=None, keeps_rivals=is_dry)
+
+    @functools.cached_property
+    def _segment_aggregates(self) -> list[frozenset[str]]:
+        return self._segments.aggregates(self._spec.networks, self._api) if self._segments else []
 
     def _named_node(self) -> tuple[Destination, str | None]:
         """Looks up a requested or forced host as Nova does. Gives its node, if it has only one."""
@@ -281,7 +321,7 @@ class Selection:
             with contextlib.suppress(CloudUnreachable):
                 self._providers.refresh()
 
-    def _selected(self, node: ComputeNode, allocation: Json | None) -> Json:
+    def _selected(self, choice: Choice, node: ComputeNode, allocation: Json | None) -> Json:
         metadata = self._state.cluster.metadata(node)
         zone = min(zones(metadata, self._scheduler.policy.default_zone))
         fields = {
@@ -290,7 +330,12 @@ class Selection:
             "nodename": node.nodename,
         }
         fields |= {"cell_uuid": node.cell_uuid, "availability_zone": zone}
-        return objects.selection(fields, allocation, MICROVERSION)
+        limits = self._cell_limits(node) if choice.has_checked_cells else None
+        return objects.selection(fields, allocation, MICROVERSION, limits)
+
+    def _cell_limits(self, node: ComputeNode) -> Json:
+        ratios = self._state.cluster.ratios(node)[:2]
+        return objects.cell_limits(*ratios, self._spec.as_sent.get("network_metadata"))
 
     def _take_back(self) -> None:
         choices, self.choices = self.choices, []
@@ -302,4 +347,5 @@ class Selection:
                 LOG.error("The allocation of %s is left in Placement: %s", uuid, error)
             self._providers.doubt((choice.allocation or {})["allocations"])
         with self._state.lock:
-            self._caches.recent.forget(each.instance_uuid for each in choices)
+            self._caches.recent.forget(uuids := [each.instance_uuid for each in choices])
+            self._caches.shared_claims.withdraw(uuids)

@@ -65,8 +65,6 @@ def unsupported(conf: cfg.ConfigOpts) -> Iterator[str]:
             "[DEFAULT] servicegroup_driver: only db is supported. With another driver, Nova's "
             "database does not say which hosts are alive."
         )
-    if conf.scheduler.query_placement_for_routed_network_aggregates:
-        yield "[scheduler] query_placement_for_routed_network_aggregates is not supported."
     for name in ("available_filters", "weight_classes"):
         for path in conf.filter_scheduler[name]:
             if path.endswith(_LISTS) and not path.startswith(("nova.scheduler.", "moorage.")):

@@ -11,7 +11,7 @@ from moorage.openstack.nova.agreement import KIND, Recent
 from moorage.openstack.nova.ranking import Choice
 from moorage.openstack.nova.recorder import Recorder, facts_of, reason_of
 from moorage.openstack.nova.scheduler import NovaScheduler
-from moorage.openstack.nova.spec import NovaSpec, parse_spec, refuse_if_unsupported
+from moorage.openstack.nova.spec import NovaSpec, parse_spec
 from moorage.records import Json
 from moorage_rpc.exceptions import MoorageError
 
@@ -51,7 +51,6 @@ class Shadow:
             spec = parse_spec(arguments.get("spec_obj"))
             if spec.is_rebuild:
                 return  # it leaves no trace in Placement to compare with
-            refuse_if_unsupported(spec)
             selection = self._scheduler.selection(spec, request_id)
             selection.dry_run(uuids)
             choices = selection.choices

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from moorage.openstack.nova.candidates import Amounts, Provider, Tree, able_providers
+from moorage.openstack.nova.candidates import Amounts, Provider, Tree, able_providers, query_for
 from moorage.openstack.nova.query import DISABLED_TRAIT, Group, Query, Traits
 
 _FAR = 1000.0  # for what a host lacks altogether, beside the shares of what it is only short of
@@ -21,7 +21,7 @@ def shortfalls(
 ) -> list[Shortfall]:
     if tree is None:
         return [Shortfall("has no resource provider in Placement", 10 * _FAR)]
-    everyone = [*tree.members, *tree.sharers]
+    query, everyone = query_for(query, tree), [*tree.members, *tree.sharers]
     found = list(_of_traits(query.root, [tree.root]))
     for suffix, group in query.groups.items():
         causes = [*_of_traits(group.traits, everyone)]

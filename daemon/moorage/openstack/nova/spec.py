@@ -7,10 +7,11 @@ import msgspec
 from msgspec.structs import force_setattr, replace
 
 from moorage.openstack.nova import objects, releases
+from moorage.openstack.nova.topology.requested import InstanceTopology, PciRequest, PciRequests
 from moorage.placement import request as own
 from moorage.placement.demand import Demand
 from moorage.placement.records import GroupPolicy
-from moorage.placement.unsupported import refuse_unsupported
+from moorage.placement.topology.wants import Networks, Wants
 from moorage.records import Json, Record, parse
 
 
@@ -78,6 +79,19 @@ class LevelParams(Record, frozen=True):
     same_subtree: list[list[str]] = []
 
 
+class NetworkRequest(Record, frozen=True):
+    """A network or a port that a server is to have."""
+
+    network_id: str | None = None
+    port_id: str | None = None
+
+
+class NetworkRequests(Record, frozen=True):
+    """Nova's `NetworkRequestList`."""
+
+    objects: list[NetworkRequest] = []
+
+
 class NovaSpec(Record, frozen=True):
     """Nova's `RequestSpec`."""
 
@@ -96,8 +110,11 @@ class NovaSpec(Record, frozen=True):
     requested_destination: Destination | None = None
     requested_resources: list[RequestGroup] | None = None
     request_level_params: LevelParams | None = None
-    numa_topology: Any = None
-    pci_requests: Any = None
+    numa_topology: InstanceTopology | None = None
+    pci_requests: PciRequests | None = None
+    network_metadata: Networks | None = None
+    requested_networks: NetworkRequests | None = None
+    wants: Any = None  # the `Wants` that the fields above amount to, if any
     as_sent: Json = {}  # all its fields, for plug-ins
 
     @property
@@ -107,6 +124,20 @@ class NovaSpec(Record, frozen=True):
     @property
     def image_properties(self) -> Json:
         return self.image.properties if self.image else {}
+
+    @property
+    def device_requests(self) -> list[PciRequest]:
+        return self.pci_requests.requests if self.pci_requests else []
+
+    @property
+    def networks(self) -> list[NetworkRequest]:
+        return self.requested_networks.objects if self.requested_networks else []
+
+    @property
+    def device_groups(self) -> list[list[str]]:
+        """For each request for devices, the suffixes of the groups that ask Placement for them."""
+        suffixes = [group.requester_id for group in self.requested_resources or ()]
+        return [list(filter(each.owns, suffixes)) for each in self.device_requests]
 
     def hint(self, name: str) -> list[str]:
         return (self.scheduler_hints or {}).get(name, [])
@@ -134,6 +165,7 @@ class NovaSpec(Record, frozen=True):
         group: own.GroupSpec | None = None,
         destination: Destination | None = None,
         release: int = releases.NEWEST,
+        wants: Wants | None = None,
     ) -> own.Request:
         """Gives the request that filters and weighers read."""
         # As Nova's filters would print them: True, not true.
@@ -147,8 +179,6 @@ class NovaSpec(Record, frozen=True):
             flavor,
             own.InstanceProperties(self.project_id, self.user_id, self.availability_zone),
             own.Image(self.image.id if self.image else None, properties),
-            self.pci_requests,
-            numa_topology=self.numa_topology,
         )
         named = self.ignore_hosts, self.force_hosts, self.force_nodes
         destination = destination or self.destination
@@ -158,7 +188,7 @@ class NovaSpec(Record, frozen=True):
         return own.Request.of(
             spec,
             own.FilterProperties(hints, *named),
-            Demand(self.flavor.size),  # Placement judges the resource classes and traits
+            Demand(self.flavor.size, topology=wants),  # Placement judges classes and traits
             requested_host=destination.host,
             requested_node=destination.node,
             home_cell=may_leave.uuid if may_leave else None,
@@ -173,14 +203,13 @@ class NovaSpec(Record, frozen=True):
 
 def parse_spec(primitive: Any) -> NovaSpec:
     fields = objects.unwrapped(primitive)
-    return replace(parse(fields, NovaSpec, "spec_obj"), as_sent=fields)
+    spec = parse(fields, NovaSpec, "spec_obj")
+    return replace(spec, as_sent=fields, wants=_wants(spec))
 
 
-def refuse_if_unsupported(spec: NovaSpec) -> None:
-    refuse_unsupported(spec.request([spec.instance_uuid]))
-
-
-def read_spec(primitive: Any) -> NovaSpec:
-    """Parses Nova's request, and raises `InvalidRequest` for what moorage cannot honour."""
-    refuse_if_unsupported(spec := parse_spec(primitive))
-    return spec
+def _wants(spec: NovaSpec) -> Wants | None:
+    guest = spec.numa_topology.guest if spec.numa_topology else None
+    devices = tuple(each.devices for each in spec.device_requests)
+    if spec.is_rebuild or not (guest or devices):  # a rebuild keeps the ones that it has
+        return None
+    return Wants(guest, devices, (spec.network_metadata or Networks()).names)

@@ -5,43 +5,47 @@ import json
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
-from msgspec.structs import replace
-
 from moorage.openstack.mode import Finding
 from moorage.openstack.nova.databases import ApiDatabase
 from moorage.openstack.nova.placement_api import PlacementApi
 from moorage.openstack.nova.query import Group, groups_of_the_flavor
-from moorage.openstack.nova.spec import NovaSpec, read_spec
-from moorage.placement.demand import Demand
-from moorage.placement.request import Flavor, Request
-from moorage.placement.size import Size
-from moorage.placement.unsupported import refuse_unsupported
+from moorage.openstack.nova.spec import NovaSpec, parse_spec
+from moorage.placement.records import as_text
+from moorage.placement.request import Flavor
+from moorage.placement.topology.constraints import read_wants
+from moorage.placement.topology.implied import implied_needs
+from moorage.placement.topology.settings import Settings
 from moorage_rpc.exceptions import CloudRefused, InvalidRequest
 
 _SERVERS_NAMED = 5
 
 
-def flavors(api: ApiDatabase, placement: PlacementApi | None) -> Iterator[Finding]:
-    """Reports the flavors that moorage refuses, and notes those that Nova would refuse too."""
-    lacks, are_all_taken = _Lacks(placement) if placement else None, True
-    for name, extra_specs in sorted(api.extra_specs().items()):
-        subject, spec = f"flavor {name}", NovaSpec(Flavor(1, 1, 1, extra_specs=extra_specs), "any")
-        groups = groups_of_the_flavor(spec).values()
+def flavors(
+    api: ApiDatabase, placement: PlacementApi | None, filters: Collection[str]
+) -> Iterator[Finding]:
+    """Notes the flavors that no scheduler could place, or whose topology no filter checks."""
+    lacks, found = _Lacks(placement) if placement else None, api.flavors_with_extra_specs()
+    yield "flavors", "ok", f"Flavors with extra specs: {len(found)}"
+    for flavor in found:
+        subject, groups = f"flavor {flavor.name}", groups_of_the_flavor(NovaSpec(flavor, "any"))
+        settings = Settings(as_text(flavor.extra_specs), {})
         try:
-            refuse_unsupported(_request(spec, groups))
-        except InvalidRequest as error:
-            are_all_taken = False
-            yield subject, "unsupported", str(error)
-        for lack in lacks.of(groups) if lacks else ():
+            groups[""].resources |= implied_needs(settings)[0]
+            yield from ((subject, "note", each) for each in _unchecked(flavor, settings, filters))
+        except ValueError as error:
+            yield subject, "note", f"It is not valid by itself: {error}"
+        for lack in lacks.of(groups.values()) if lacks else ():
             yield subject, "note", f"{lack}, so no scheduler can place this flavor now"
-    if are_all_taken:
-        yield "flavors", "ok", "None needs what moorage refuses"
 
 
-def _request(spec: NovaSpec, groups: Collection[Group]) -> Request:
-    """Makes a flavor's request, with its PCPUs: nova-api turns those into a NUMA topology."""
-    pinned = tuple(("PCPU", n) for group in groups if (n := group.resources.get("PCPU")))
-    return replace(spec.request(["any"]), demand=Demand(Size(resources=pinned[:1])))
+def _unchecked(flavor: Flavor, settings: Settings, filters: Collection[str]) -> Iterator[str]:
+    wants = read_wants(flavor.vcpus, flavor.memory_mb, settings)
+    needs = (
+        {"NUMATopologyFilter": wants.guest, "PciPassthroughFilter": wants.aliases} if wants else {}
+    )
+    for name, need in needs.items():
+        if need and name not in filters:
+            yield f"Without {name} in enabled_filters, its servers may go to unfit hosts"
 
 
 class _Lacks:
@@ -71,13 +75,13 @@ def servers(api: ApiDatabase) -> Iterator[Finding]:
     for uuid, text in api.request_specs():
         count += 1
         try:
-            read_spec(json.loads(text))
+            parse_spec(json.loads(text))
         except InvalidRequest as error:
             refused[str(error)].append(uuid)
         except (ValueError, LookupError):
             refused["The stored request cannot be read"].append(uuid)
     if not refused:
-        yield "servers", "ok", f"None of {count} needs what moorage refuses"
+        yield "servers", "ok", f"The stored requests of all {count} can be read"
     for cause, uuids in refused.items():
         names = ", ".join(uuids[:_SERVERS_NAMED]) + (", ..." if uuids[_SERVERS_NAMED:] else "")
         detail = f"{len(uuids)} of {count} could not be moved, resized or unshelved ({names})"

@@ -32,7 +32,7 @@ class _TopologyFilter(Filter, abc.ABC):
         fitting = request.fitting
         if fitting is None or not self.is_needed(fitting.wants):
             return None
-        placed = _placed(hosts)
+        placed = placed_counts(hosts)
         if len(hosts) == 1:
             return np.array([self.takes(fitting, hosts.row(0), placed.item())])
         screen = _screen(hosts)
@@ -66,7 +66,9 @@ class NUMATopologyFilter(_TopologyFilter):
 
     def explain(self, host: Hosts, request: Request) -> str:
         fitting = _fitting(request)
-        return reasons.why_no_fit(fitting.node(host.row(0), _placed(host).item()), fitting.wants)
+        return reasons.why_no_fit(
+            fitting.node(host.row(0), placed_counts(host).item()), fitting.wants
+        )
 
 
 class PciPassthroughFilter(_TopologyFilter):
@@ -87,7 +89,7 @@ class PciPassthroughFilter(_TopologyFilter):
 
     def explain(self, host: Hosts, request: Request) -> str:
         fitting = _fitting(request)
-        node = fitting.node(host.row(0), _placed(host).item())
+        node = fitting.node(host.row(0), placed_counts(host).item())
         return reasons.why_no_devices(node, fitting.wants.devices) or self.reason
 
 
@@ -100,7 +102,8 @@ def _screen(hosts: Hosts) -> Screen:
     return Screen(hosts.cluster.topologies.columns, hosts.pick)
 
 
-def _placed(hosts: Hosts) -> NDArray[np.intp]:
+def placed_counts(hosts: Hosts) -> NDArray[np.intp]:
+    """Returns how many of the request's instances each host has been given so far."""
     return (
         np.zeros(len(hosts), np.intp) if hosts.placed is None else hosts.placed[0].astype(np.intp)
     )

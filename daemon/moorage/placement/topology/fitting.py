@@ -7,6 +7,8 @@ from moorage.placement.topology.records import Fit
 from moorage.placement.topology.topologies import Topologies
 from moorage.placement.topology.wants import Wants
 
+Sources = tuple[tuple[str, ...], ...]  # for each request for devices, the provider of each device
+
 
 class Fitting:
     """Remembers the fits of one search, during which the nodes do not change.
@@ -21,6 +23,7 @@ class Fitting:
         self._vacated = vacated if vacated and not vacated.is_assumed else Fit()
         self._fits: dict[int, list[Fit | None]] = {}  # by row; it ends with None once it is full
         self._nodes: dict[int, list[Node]] = {}
+        self._fits_from: dict[tuple[int, int, Sources], Fit | None] = {}
 
     def node(self, row: int, placed: int = 0) -> Node:
         """Returns a node with these instances on it, or with as many as fit."""
@@ -41,3 +44,16 @@ class Fitting:
         while len(fits) <= placed and (not fits or fits[-1]):
             fits.append(fit(self.node(row, len(fits)), self.wants, self._topologies.packs))
         return fits[min(placed, len(fits) - 1)]
+
+    def fit_from(self, row: int, placed: int, sources: Sources) -> Fit | None:
+        """Returns what the next instance would hold, if its devices come from these providers."""
+        if (key := (row, placed, sources)) not in self._fits_from:
+            pairs = zip(self.wants.devices, sources, strict=True)
+            wants = self.wants._replace(devices=tuple(d._replace(providers=p) for d, p in pairs))
+            self._fits_from[key] = fit(self.node(row, placed), wants, self._topologies.packs)
+        return self._fits_from[key]
+
+    def settle(self, row: int, placed: int, taken: Fit | None) -> None:
+        """Gives the next instance on a node this fit, in place of its own first choice."""
+        self._fits.setdefault(row, [])[placed:] = [taken]
+        del self._nodes.get(row, [])[placed + 1 :]

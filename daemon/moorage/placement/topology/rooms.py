@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from moorage.placement.topology import pinning
 from moorage.placement.topology.records import Cell
-from moorage.placement.topology.wants import Guest
+from moorage.placement.topology.wants import Guest, GuestCell
 
 Measure = Literal[
     "free CPUs",  # dedicated ones
@@ -62,7 +62,7 @@ def room_of(cell: Cell, cpu_ratio: float, ram_ratio: float) -> Room:
 def needs_of(guest: Guest, number: int, known: Iterable[Key]) -> tuple[Need, ...]:
     """Returns the needs of one guest cell, its pages first. `known` are the keys of any cell."""
     cell = guest.cells[number]
-    needs = [_pages(guest, cell.memory_mb, known)]
+    needs = [_pages(guest, cell, known)]
     if guest.cpu_policy != "shared":
         needs += _pinning(guest, len(cell.dedicated), guest.isolates_emulator and number == 0)
     if guest.cpu_policy != "dedicated":
@@ -87,8 +87,8 @@ def _pinning(guest: Guest, count: int, has_emulator: bool) -> list[Need]:
     return needs
 
 
-def _pages(guest: Guest, memory_mb: int, known: Iterable[Key]) -> Need:
-    size = guest.page_size
+def _pages(guest: Guest, cell: GuestCell, known: Iterable[Key]) -> Need:
+    size, memory_mb = cell.page_size or guest.page_size, cell.memory_mb
     measures: tuple[Measure, ...] = ("large free", "small free")
     if size is None:
         measures = ("small total",) if guest.cpu_policy == "shared" else ("small free",)

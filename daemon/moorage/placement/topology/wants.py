@@ -24,6 +24,7 @@ class GuestCell(NamedTuple):
     shared: tuple[int, ...]
     dedicated: tuple[int, ...]
     memory_mb: int
+    page_size: PageSize | None = None  # None: that of the whole guest
 
 
 class Guest(NamedTuple):

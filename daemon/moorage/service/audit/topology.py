@@ -23,7 +23,8 @@ def topology(components: Components) -> Iterator[str]:
         claimed = sum((each.parts_on(host_id) for each in fitted if not each.forced), Parts())
         for part, amount in claimed.items():
             if amount > limits.get(part, amount):
-                yield f"{host.host} has {amount} claims on {_name(part)}, and the limit is {limits[part]}"
+                limit = f"the limit is {limits[part]}"
+                yield f"{host.host} has {amount} claims on {_name(part)}, and {limit}"
         # The host may have chosen other CPUs than the claims name, but no fewer.
         counted = cluster.topologies.nodes.get(row, BARE).topology.taken
         for kind in ("dedicated CPU", "shared CPUs", "devices"):

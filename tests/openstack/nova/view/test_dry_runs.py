@@ -40,12 +40,12 @@ def test_explain_names_the_hosts_that_a_boot_gets(view, cloud):
     [
         ("explain --flavor tiny", "no flavor called tiny"),
         ("explain --flavor pinned --vcpus 2", "either --flavor or sizes"),
-        ("capacity pinned", "hw:cpu_policy"),
+        ("capacity pinned", "hw:cpu_policy=tight"),
         ("capacity pinned --inventory etc/example-cloud.yaml", "an inventory file has none"),
     ],
 )
 def test_a_flavor_that_cannot_be_used_is_named(view, moorage, words, error):
-    view.add_flavor("pinned", {"hw:cpu_policy": "dedicated"})
+    view.add_flavor("pinned", {"hw:cpu_policy": "tight"})
     assert error in moorage.error(*words.split())
 
 

@@ -108,7 +108,7 @@ def test_an_exported_cloud_has_the_same_room(view, cloud, placement, make_app):
     }
     for uuid, message in requests.items():
         view.add_server(uuid, cloud.hosts(message)[0][0], request=message)
-    view.add_server("pinned", "compute-1", request=boot(extra_specs={"hw:numa_nodes": "2"}))
+    view.add_server("pinned", "compute-1", request=boot(image={"hw_numa_nodes": 1}))
     view.add_group("web", "affinity", "plain", "deleted")
 
     inventory, own = export_inventory(cloud.conf), AppClient(make_app())

@@ -12,6 +12,8 @@ from nova.db.api import models as api_models
 from nova.db.main import models as cell_models
 from nova.objects import service
 
+from tests.real.nova.differential import topology
+
 RELEASE = int(importlib.metadata.version("nova").split(".")[0])
 CELL_ZERO = "00000000-0000-0000-0000-000000000000"
 CELLS = [f"{digit * 8}-0000-4000-8000-000000000000" for digit in "123"]
@@ -154,11 +156,13 @@ class Cloud:
         placement.clear()
         for name in ("CUSTOM_GOLD", "CUSTOM_PHYSNET_A", "CUSTOM_PHYSNET_B"):
             placement.call("PUT", f"/traits/{name}")
-        placement.call("PUT", "/resource_classes/CUSTOM_METAL")
+        for name in ("CUSTOM_METAL", topology.GPU_CLASS, topology.PMEM_CLASS):
+            placement.call("PUT", f"/resource_classes/{name}")
         self._cells = CELLS[: dice.choice([1, 1, 2, 2, 3])]
         self._is_upgrading = dice.chance(0.2)
         self._is_uniform = dice.chance(0.15)  # so that weights are equal
         self.has_devices, self.has_ironic = dice.chance(0.35), dice.chance(0.25)
+        self.has_topology, self.has_pci_in_placement = dice.chance(0.4), dice.chance(0.4)
         self._add_cells()
         hosts = [f"h{number}" for number in range(dice.randint(4, 9))]
         member_of = self._add_aggregates([*hosts, "ironic"])
@@ -268,7 +272,11 @@ class Cloud:
         cell = dice.choice(self._cells)
         traits = self._add_service(host, cell)
         traits += dice.some(TRAITS, 0.6) + dice.some(_CAPABILITIES, 0.9)
-        root = self._add_provider(host, inventories, traits, aggregates + storage)
+        if hardware := self.has_topology and topology.Hardware(dice):
+            inventories, traits = inventories | hardware.inventories, [*{*traits, *hardware.traits}]
+        root = self._add_provider(host, inventories, sorted(traits), aggregates + storage)
+        if hardware:
+            self._add_hardware_providers(host, root, hardware)
         if self.has_devices:
             self._add_devices(host, root)
         architecture = dice.choice(["x86_64"] * 6 + ["aarch64"])
@@ -284,7 +292,7 @@ class Cloud:
             hypervisor_type="QEMU",
             hypervisor_version=8002000 if self._is_uniform else dice.choice([6002000, 8002000]),
             cpu_info=json.dumps(cpu),
-            pci_stats=self._pci_pools(),
+            **(hardware.columns if hardware else {"pci_stats": self._pci_pools()}),
             supported_instances=json.dumps([[architecture, dice.choice(["kvm", "qemu"]), "hvm"]]),
             metrics=json.dumps(
                 [{"name": n, "value": metrics[n], **measured} for n in dice.some(metrics, 0.9)]
@@ -300,6 +308,17 @@ class Cloud:
             for n in counts
         ]
         return json.dumps(objects.PciDevicePoolList(objects=pools).obj_to_primitive())
+
+    def _add_hardware_providers(self, host, root, hardware):
+        dice, known = self._dice, os_traits.get_traits()
+        for number, pool in enumerate(hardware.gpus if self.has_pci_in_placement else ()):
+            # Placement and the row need not agree on which devices are free.
+            inventories = {topology.GPU_CLASS: {"total": 1, "reserved": int(dice.chance(0.2))}}
+            uuid = self._add_provider(f"{host}-pci{number}", inventories, [], [], root)
+            pool.tags = pool.tags | {"rp_uuid": uuid}
+        for trait in dice.some([each for each in topology.ENCRYPTION_TRAITS if each in known], 0.5):
+            inventories = {"MEM_ENCRYPTION_CONTEXT": {"total": 2}}
+            self._add_provider(f"{host}-{trait}", inventories, [trait], [], root)
 
     def _add_devices(self, host, root):
         dice = self._dice
@@ -434,7 +453,8 @@ class Cloud:
         gone = {"deleted": 1, "deleted_at": _now(), "uuid": self._dice.uuid()}
         self._db.update(self.instances[uuid].cell, "instances", {"uuid": uuid}, **gone)
         where = {"instance_uuid": uuid}
-        self._db.update(self.instances[uuid].cell, "instance_system_metadata", where, deleted=1)
+        gone = {"deleted": 1, "instance_uuid": gone["uuid"]}
+        self._db.update(self.instances[uuid].cell, "instance_system_metadata", where, **gone)
 
 
 def merged(dictionaries):

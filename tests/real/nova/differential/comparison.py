@@ -58,7 +58,8 @@ class Comparison:
 
     def _run_in_one_cloud(self, seed, requests):
         dice = Dice(seed)
-        cloud, options = Cloud(dice, self._databases, self._placement), random_options(dice)
+        cloud = Cloud(dice, self._databases, self._placement)
+        options = random_options(dice, cloud.has_topology)
         self._placement.save()
         self._config_file.write_text(as_text(self._connections, options))
         nova.conf.CONF.reload_config_files()
@@ -119,6 +120,8 @@ class Comparison:
         verdict = "placed" if "reply" in novas else "refused"
         self._counts.update(["requests", verdict, f"{request.kind} {verdict}"])
         self._counts.update([f"refused by {ours['step']}"] if "step" in ours else [])
+        if request.spec.numa_topology or request.spec.pci_requests:
+            self._counts[f"{verdict} with topology"] += 1
         self._counts["differences"] += differs
         return novas
 

@@ -14,6 +14,8 @@ from nova import exception
 from nova.objects import service
 from nova.scheduler import manager
 
+from tests.real.nova.differential.topology import without_fallback_on_new_hosts
+
 _ROUNDING = 1e-7  # weights that differ by less are equal
 _read_oldest_version = service.get_minimum_version_all_cells
 
@@ -46,8 +48,11 @@ class Judge(manager.SchedulerManager):
         """Returns the reply or the refusal. `theirs` is moorage's outcome."""
         self._theirs, self._rounds, self.weights = theirs.get("reply", []), 0, []
         chance = types.SimpleNamespace(choice=self._pick, shuffle=lambda hosts: None)
+        client = self.placement_client
+        ask = without_fallback_on_new_hosts(client.get_allocation_candidates)
         try:
             with (
+                mock.patch.object(client, "get_allocation_candidates", ask),
                 mock.patch.object(manager, "random", chance),
                 mock.patch.object(service, "get_minimum_version_all_cells", self._oldest_version),
             ):
@@ -99,9 +104,17 @@ def fields_of(selection):
     limits = fields["limits"]["nova_object.data"]
     return fields | {
         "version": selection["nova_object.version"],
-        "limits": {name: value for name, value in limits.items() if value is not None},
+        "limits": {name: _contents(value) for name, value in limits.items() if value is not None},
         "allocation_request": _sorted(json.loads(fields["allocation_request"])),
     }
+
+
+def _contents(value):
+    """Drops an object's list of changed fields, and the order of its sets."""
+    if isinstance(value, dict):
+        data = {name: _contents(each) for name, each in value["nova_object.data"].items()}
+        return value["nova_object.name"], value["nova_object.version"], data
+    return sorted(value) if isinstance(value, list | tuple) else value
 
 
 def _sorted(allocation):

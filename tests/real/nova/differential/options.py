@@ -41,6 +41,8 @@ _CHOICES = {
         **{name: [0, 0.5, 3] if "affinity" in name else [-2, 0, 0.5, 3] for name in MULTIPLIERS},
         "pci_weight_multiplier": [2, 0, 0.5, 3],  # Nova allows no negative value here either
     },
+    "compute": {"packing_host_numa_cells_allocation_strategy": [True]},
+    "workarounds": {"disable_fallback_pcpu_query": [True]},
     "metrics": {
         "weight_setting": ["cpu.percent=-1", "cpu.frequency=0.5,cpu.percent=2"],
         "weight_multiplier": [-1, 0, 2],
@@ -49,7 +51,7 @@ _CHOICES = {
 }
 
 
-def random_options(dice):
+def random_options(dice, has_topology):
     options = {section: dice.settings(choices, 0.2) for section, choices in _CHOICES.items()}
     options["DEFAULT"]["service_down_time"] = 3600  # no service reports during the test
     # Nova requires the metrics even if their multiplier is 0. moorage does not.
@@ -62,8 +64,9 @@ def random_options(dice):
         "nova.scheduler.filters.all_filters",
         *(f"{_SITE}.{name}" for name in ("SiteFilter", "SiteOnceFilter")),
     ]
-    if dice.chance(0.8):
+    if has_topology or dice.chance(0.8):
         names = dice.some(_USUAL_FILTERS.split(), 0.9) + dice.some(_OTHER_FILTERS.split(), 0.13)
+        names += ["NUMATopologyFilter", "PciPassthroughFilter"] * (has_topology or dice.chance(0.3))
         dice.shuffle(names)
         own["enabled_filters"] = ",".join(names)
     if dice.chance(0.4):

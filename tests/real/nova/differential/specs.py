@@ -5,6 +5,7 @@ import json
 
 from nova import objects
 
+from tests.real.nova.differential import topology
 from tests.real.nova.differential.clouds import (
     BANDWIDTH,
     CELLS,
@@ -102,6 +103,8 @@ def _spec(dice, cloud, context):
     )
     if cloud.has_devices and dice.chance(0.2):
         _add_ports(dice, spec)
+    if cloud.has_topology and dice.chance(0.75):
+        topology.add_wishes(dice, spec, cloud.has_pci_in_placement)
     return spec
 
 

@@ -7,7 +7,7 @@ import traceback
 
 import moorage.conf
 from moorage.openstack.nova.scheduler import NovaScheduler
-from moorage.openstack.nova.spec import read_spec
+from moorage.openstack.nova.spec import parse_spec
 from moorage_rpc.exceptions import MoorageError
 
 
@@ -24,13 +24,14 @@ class StandIn:
         self._options.set_override("ask_placement_below", ask_placement_below, "nova_scheduler")
         alternates = self._scheduler.policy.max_attempts - 1 if wants_alternates else 0
         try:
-            selection = self._scheduler.selection(read_spec(primitive), user_id=user_id)
+            selection = self._scheduler.selection(parse_spec(primitive), user_id=user_id)
             return {"reply": selection.claim(uuids, alternates), "cached": selection.used_cache}
         except MoorageError as error:
             return {"refusal": str(error), "step": getattr(error, "last_filter", None)}
 
     def forget(self, uuids):
         self._scheduler.caches.recent.forget(uuids)
+        self._scheduler.caches.shared_claims.withdraw(uuids)
 
     def poll(self):
         self._scheduler.providers.refresh()

@@ -18,7 +18,7 @@ from moorage.openstack.nova.candidates import (
 )
 from moorage.openstack.nova.providers import Providers
 from moorage.openstack.nova.query import Query
-from moorage.openstack.nova.ranking import Ranking
+from moorage.openstack.nova.ranking import Choice, Ranking
 from moorage.openstack.nova.scheduler import NovaScheduler
 from moorage.openstack.nova.selection import Selection
 from moorage.openstack.nova.spec import ImageMeta, InstanceGroup, NovaSpec
@@ -30,7 +30,6 @@ from moorage.placement.request import Flavor, Request, RequestSpec
 from moorage.placement.search import Search
 from moorage.placement.size import Size
 from moorage.placement.table import Rows
-from moorage.placement.unsupported import refuse_unsupported
 from moorage.records import Json, parse
 from moorage_rpc.exceptions import (
     CloudUnreachable,
@@ -94,7 +93,6 @@ class DryRuns:
 
     def _selection(self, request: Request) -> Selection:
         properties, owner = request.properties, request.owner
-        refuse_unsupported(request)
         if properties.retry or properties.filter_class_names is not None:
             raise InvalidRequest("Nova's requests have no retry and no filter_class_names")
         group = request.hint("group")
@@ -110,6 +108,7 @@ class DryRuns:
             ignore_hosts=properties.ignore_hosts,
             force_hosts=properties.force_hosts,
             force_nodes=properties.force_nodes,
+            wants=request.demand.topology,
         )
         return self._scheduler.selection(spec)
 
@@ -123,15 +122,17 @@ class DryRuns:
 
 
 def _explanation(ranking: Ranking, uuids: Sequence[str]) -> Json:
-    destinations, reason = None, None
+    choices, reason = list[Choice](), None
     try:
-        destinations = [[c.node.host, c.node.nodename] for c in ranking.choose(uuids, [], 0)]
+        choices = ranking.choose(uuids, [], 0)
     except NoValidHost as error:
         reason = f"No valid host was found. {error}"
     with ranking.search(uuids) as search:
         ignored = ranking.scheduler.requirements.ignored(search.cluster, search.request)
         misses = () if len(search.scores) else explain_refusal(search, len(uuids)).nearest_misses
-        return explain.explanation(search, ignored, destinations, reason, misses)
+        destinations = [[each.node.host, each.node.nodename] for each in choices] or None
+        cells = [explain.cells_of(each.fit, search.request) for each in choices] or None
+        return explain.explanation(search, ignored, destinations, reason, misses) | {"cells": cells}
 
 
 class _PlacementRoom(capacity.Room):

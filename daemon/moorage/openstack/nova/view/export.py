@@ -1,8 +1,8 @@
 """Writes a Nova cloud as an inventory, for `moorage inventory export`."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
 from oslo_config import cfg
 
 from moorage.openstack.nova import placement_api, settings
@@ -12,8 +12,10 @@ from moorage.openstack.nova.view import catalog, records
 from moorage.openstack.nova.view.hosts import NovaHost, NovaHosts
 from moorage.openstack.nova.view.servers import NovaServer, NovaServers, batches
 from moorage.placement.demand import read_demand
-from moorage.placement.unsupported import refuse_unsupported
-from moorage.records import Json
+from moorage.placement.request import Flavor
+from moorage.placement.topology.cpus import cpu_text
+from moorage.placement.topology.records import Cell, Pages
+from moorage.records import Json, plain
 from moorage_rpc.exceptions import CloudUnreachable, InvalidRequest
 
 
@@ -40,27 +42,48 @@ def export_inventory(conf: cfg.ConfigOpts) -> Json:
 def _host(host: NovaHost, servers: Sequence[str]) -> Json:
     fields = host.record(servers)
     fields |= {n: max(0, fields[n]) for n in ("vcpus_used", "memory_mb_used", "local_gb_used")}
-    if fields["memory_mb"] and not fields["vcpus"]:
+    fields["numa"] = plain(cells := list(map(_cell, host.topology.cells)))
+    if fields["memory_mb"] and not (fields["vcpus"] or any(cell.dedicated for cell in cells)):
         fields |= {"vcpus": 1, "vcpus_used": 1, "cpu_allocation_ratio": 1}  # 0 would mean no limit
     is_down = host.node.forced_down or bool(host.closed and not host.node.disabled)
     # moorage's DiskFilter would obey `disk_available_least`, which Placement does not know.
     return fields | {"forced_down": is_down, "disk_available_least": None}
 
 
+def _cell(cell: Cell) -> Cell:
+    """Fits the cell of an older host to an inventory, where each CPU is shared or dedicated."""
+    if cell.shared & cell.dedicated:
+        cell = replace(
+            cell, cpus=cpu_text(cell.shared - cell.pinned), dedicated_cpus=cell.pinned_cpus
+        )
+    if cell.pages:
+        return cell
+    return replace(cell, pages=(Pages(4, cell.memory_mb * 256, cell.memory_usage * 256),))
+
+
 def _instances(servers: NovaServers) -> Iterator[Json]:
-    """Describes the servers whose requests moorage can honour. Their hosts count the others too."""
+    """Describes the servers whose flavors say what they need. Their hosts count the others too."""
     for page in batches(servers.find()):
         requests = servers.requests([server.uuid for server in page])
         for server in page:
-            if spec := requests.get(server.uuid):
-                with contextlib.suppress(InvalidRequest):
-                    yield _instance(server, spec)
+            if (spec := requests.get(server.uuid)) and _flavor_says_all(server.flavor, spec):
+                yield _instance(server, spec)
+
+
+def _flavor_says_all(flavor: Flavor, spec: NovaSpec) -> bool:
+    """Says whether the flavor is valid, and neither the image nor a port adds to its topology."""
+    try:
+        alone = read_demand(flavor.size, flavor.extra_specs, {})
+        image = spec.request([spec.instance_uuid]).image.properties
+        with_image = read_demand(flavor.size, flavor.extra_specs, image)
+    except InvalidRequest:
+        return False
+    has_ports = any(each.alias_name is None for each in spec.device_requests)
+    return alone.topology == with_image.topology and not has_ports
 
 
 def _instance(server: NovaServer, spec: NovaSpec) -> Json:
     flavor = server.flavor
-    refuse_unsupported(spec.request([server.uuid]))
-    read_demand(flavor.size, flavor.extra_specs, {})
     return {
         "uuid": server.uuid,
         "host": server.host,

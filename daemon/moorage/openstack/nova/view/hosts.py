@@ -12,7 +12,9 @@ from moorage.openstack.nova.nodes import ComputeNode
 from moorage.placement.filters.aggregates import zones
 from moorage.placement.records import Host
 from moorage.placement.scheduler import RESOURCES
-from moorage.placement.size import BASIC_CLASSES
+from moorage.placement.size import BASIC_CLASSES, DEDICATED_CLASS
+from moorage.placement.topology.node import BARE
+from moorage.placement.topology.use import Topology
 from moorage.records import Json, joined, plain
 
 _AT_ONCE = 250  # nodes are read in one hold of the lock, for which Nova's requests must wait
@@ -50,6 +52,7 @@ class NovaHost(NamedTuple):
     zone: str
     aggregates: Sequence[str]
     closed: str | None  # why it takes no new server, in words that follow its name
+    topology: Topology  # with what is promised to servers that have not reached it
 
     @property
     def providers(self) -> list[Provider]:
@@ -58,7 +61,8 @@ class NovaHost(NamedTuple):
 
     def record(self, servers: Sequence[str]) -> Json:
         """Gives the fields of a `Host`. Without providers, they have nova-compute's own figures."""
-        fields: Json = plain({name: getattr(self.node, name) for name in Host.__struct_fields__})
+        node = self.node.with_topology(self.topology)
+        fields: Json = plain({name: getattr(node, name) for name in Host.__struct_fields__})
         fields["instances"] = list(servers)
         if self.tree is None:
             return fields
@@ -66,7 +70,8 @@ class NovaHost(NamedTuple):
         for name, (_, key, ratio, _) in _BASIC.items():
             total, capacity, used = found[name]
             fields |= {key: total, f"{key}_used": used, ratio: capacity / total if total else None}
-        further = sorted(found.keys() - BASIC_CLASSES)
+        fields["vcpus_used"] += found[DEDICATED_CLASS].used
+        further = sorted(found.keys() - {*BASIC_CLASSES, DEDICATED_CLASS})
         return fields | {
             "resources": {name: found[name].capacity for name in further},
             "resources_used": {name: found[name].used for name in further if found[name].used},
@@ -116,7 +121,9 @@ class NovaHosts:
         tree = self._providers.tree(node.uuid)
         zone = ",".join(sorted(zones(cluster.metadata(node), self._default_zone)))
         aggregates = sorted(each.name for each in cluster.aggregates(node))
-        return NovaHost(node, tree, cell, zone, aggregates, self._why_closed(node, cell, tree))
+        topology = cluster.topologies.nodes.get(cluster.table.row_of[node.id], BARE).topology
+        closed = self._why_closed(node, cell, tree)
+        return NovaHost(node, tree, cell, zone, aggregates, closed, topology)
 
     def _why_closed(self, node: ComputeNode, cell: Cell, tree: Tree | None) -> str | None:
         if cell.problem:  # first, since its services then seem to be dead
