@@ -73,7 +73,7 @@ class Fit(TypedDict):
 
     cells: list[CellFit]
     devices: list[Devices]
-    is_assumed: bool  # moorage did not put it on this host
+    is_assumed: bool  # moorage did not put it on this host, or the host chose otherwise
 
 
 class Host(TypedDict):

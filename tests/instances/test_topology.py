@@ -105,6 +105,46 @@ def test_a_report_that_shows_other_cpus_replaces_the_claim(app):
     assert (pinned(app), app.call("audit")) == ("4-7", [])
 
 
+def test_cpus_that_a_host_did_not_use_go_to_the_next_instance_for_good(app):
+    load(app, machine("a", numa=[cell(0)], pci=[]))
+    place(app, "first", PINNED, vcpus=2)
+
+    def report(cpus, *listed):
+        use = {"numa": [cell(0, pinned_cpus=cpus)], "vcpus_used": 2 * len(listed)}
+        load(app, machine("a", pci=[], instances=list(listed), **use))
+
+    report("6-7", "first")
+    place(app, "second", PINNED, vcpus=2)
+    report("4-7", "first", "second")
+    assert [show(app, each)["topology"]["is_assumed"] for each in ("first", "second")] == [1, 0]
+    assert app.call("audit") == []
+    app.call("release_instances", instance_uuids=["first"])
+    assert {4, 5} <= cpu_set(pinned(app))
+    report("4-5", "second")
+    assert pinned(app) == "4-5"
+
+
+@pytest.mark.parametrize("on_first_cell", [1, 2])
+def test_a_device_that_the_host_takes_from_another_cell_is_counted_once(app, on_first_cell):
+    load(app, machine("b", pci=[gpus(on_first_cell, 0), gpus(1)]))
+    uuids = [f"vm-{number}" for number in range(on_first_cell)]
+    for uuid in uuids:
+        place(app, uuid, ONE_GPU, force_hosts=["b"])
+    load(app, machine("b", pci=[gpus(1, 0), gpus(0)], instances=uuids))
+    pools = app.call("show_host", host="b")[0]["pci"]
+    assert [(each["count"], each["total"]) for each in pools] == [(1, on_first_cell), (0, 1)]
+
+
+def test_an_image_that_requires_threads_needs_smt_though_the_flavor_only_prefers_them(app):
+    specs = PINNED | {"hw:cpu_thread_policy": "prefer"}
+    asked = asking(specs, {"hw_cpu_thread_policy": "require"})
+    with pytest.raises(NoValidHost, match="a has no SMT"):
+        app.call("select_destinations", **asked)
+    # As in Nova, the threads need not be those that the instance gets.
+    load(app, machine("b", numa=[cell(0), cell(1, siblings=[[8, 9]])]))
+    assert app.call("count_capacity", **asked)["count"] == 8
+
+
 @pytest.mark.parametrize("stated", [1, 2], ids=["it subtracts", "it always says the same"])
 def test_a_device_is_counted_once_whether_or_not_the_report_subtracts_it(app, stated):
     place(app, specs=PINNED | ONE_GPU)

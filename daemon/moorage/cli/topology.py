@@ -35,7 +35,7 @@ def show_fit(fit: output.Row) -> None:
             fit["devices"]
         )
     if fit["is_assumed"]:
-        print("These are assumed, since moorage did not put the instance on this host.")
+        print("These are assumed: moorage did not place the instance, or its host chose others.")
 
 
 def _box(title: str, lines: Sequence[tuple[str, str]]) -> None:

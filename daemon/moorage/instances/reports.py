@@ -13,6 +13,7 @@ from moorage.placement.described import describe, with_assumed_fit
 from moorage.placement.instance import Instance, KeptRequest, Move
 from moorage.placement.inventory import Placement
 from moorage.placement.records import Host, Inventory
+from moorage.placement.topology.records import Parts
 from moorage_rpc.exceptions import MoveConflict
 
 # Two daemons can apply two reports that are this close together in the wrong order.
@@ -55,6 +56,23 @@ class Reports:
         for host in reports.values():  # only now, since one call may have both ends of a move
             for instance in self._affected(host):
                 self._judge(tx, self._instances.get(instance.id), host, instance.id in spared)
+            if any(host.topology):
+                self._doubt_replaced_fits(tx, host)
+
+    def _doubt_replaced_fits(self, tx: Transaction, report: Host) -> None:
+        """Marks the fits that the host has not followed, since others may now get their parts."""
+        cluster = self._cluster
+        if not (replaced := cluster.topologies.replaced(cluster.table.row_of[report.id])):
+            return
+        fits = [
+            (each, each.size.fit)
+            for each in cluster.instances_on(report.id).values()
+            if each.size.fit and each.host_id == report.id and each.id in report.instances
+        ]
+        replaced -= sum((fit.parts for _, fit in fits if fit.is_assumed), Parts())
+        for instance, fit in fits:
+            if not fit.is_assumed and fit.parts & replaced:
+                self._instances.put(tx, instance.with_fit(replace(fit, is_assumed=True)))
 
     def _just_listed(self, tx: Transaction, host_ids: Iterable[str]) -> set[str]:
         recent = (key for key in host_ids if self._seen_at.get(key, 0) > tx.now - _SWAP_SECONDS)

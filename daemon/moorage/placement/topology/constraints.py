@@ -64,7 +64,15 @@ def _guest(vcpus: int, memory_mb: int, settings: Settings) -> Guest | None:
         GuestCell(tuple(sorted(cpus - dedicated)), tuple(sorted(cpus & dedicated)), memory)
         for cpus, memory in _layout(settings, nodes, vcpus, memory_mb)
     )
-    return Guest(cells, policy, threads or "prefer", page_size, emulator.text == "isolate")
+    is_isolated = emulator.text == "isolate"
+    return Guest(cells, policy, threads or "prefer", page_size, is_isolated, needs_smt(settings))
+
+
+def needs_smt(settings: Settings) -> bool:
+    """Says whether an image's `require` still asks for SMT, though the flavor's `prefer` wins."""
+    threads = [each.text for each in settings.both("cpu_thread_policy")]
+    policies = [each.text for each in settings.both("cpu_policy")]
+    return threads == ["prefer", "require"] and "dedicated" in policies
 
 
 def _cpu_policy(settings: Settings, pcpus_due: int) -> tuple[CpuPolicy, Setting]:

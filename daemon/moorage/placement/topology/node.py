@@ -16,10 +16,10 @@ class Node(NamedTuple):
     @classmethod
     def of(cls, topology: Topology, ratios: tuple[float, float], old: "Node | None" = None) -> Self:
         """Makes a node. It takes the rooms of unchanged cells from `old`."""
-        known = dict(zip(old.topology.cells, old.rooms, strict=True)) if old else {}
-        if old and old.ratios != ratios:
-            known = {}
-        rooms = (known.get(cell) or room_of(cell, *ratios) for cell in topology.cells)
+        has_smt, known = topology.has_smt, {}
+        if old and (old.ratios, old.topology.has_smt) == (ratios, has_smt):
+            known = dict(zip(old.topology.cells, old.rooms, strict=True))
+        rooms = (known.get(cell) or room_of(cell, *ratios, has_smt) for cell in topology.cells)
         return cls(topology, ratios, tuple(rooms))
 
     def changed(self, topology: Topology) -> "Node":

@@ -41,6 +41,8 @@ def why_no_fit(node: Node, wants: Wants) -> str:
         return "has no NUMA cells"
     if len(cells) < len(guest.cells):
         return f"has {len(cells)} of the {len(guest.cells)} NUMA cells that are needed"
+    if guest.needs_smt and not node.topology.has_smt:
+        return "has no SMT, which the image's hw_cpu_thread_policy requires"
     search = CellSearch(node, wants, packs=False)
     rooms = {cell.id: room for cell, room in zip(cells, node.rooms, strict=True)}
     for needs, options in zip(search.needs, search.options, strict=True):

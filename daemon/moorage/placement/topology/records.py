@@ -137,7 +137,7 @@ class Fit(Record, frozen=True):
 
     cells: tuple[CellFit, ...] = ()
     devices: tuple[Devices, ...] = ()
-    is_assumed: bool = False  # someone else placed the instance, so it may really have others
+    is_assumed: bool = False  # it may really have others, since someone else or its host chose
 
     @property
     def parts(self) -> Parts:

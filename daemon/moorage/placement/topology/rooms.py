@@ -15,6 +15,7 @@ Measure = Literal[
     "free CPUs",  # dedicated ones
     "paired CPUs",  # those on cores with two or more free threads
     "whole cores",
+    "SMT",  # 1 if any cell of the host has it
     "shared CPUs",
     "shared room",  # the shared vCPUs that overcommit still allows
     "memory room",  # likewise, in MB
@@ -26,7 +27,7 @@ Key = tuple[Measure, int]  # with the page size in KiB, or else 0
 Room = Mapping[Key, int]
 
 NONE = -1  # the room under a key that a cell lacks; every need is at least 0
-NOT_USED_UP: tuple[Measure, ...] = ("shared CPUs", "small total")
+NOT_USED_UP: tuple[Measure, ...] = ("SMT", "shared CPUs", "small total")
 
 
 class Need(NamedTuple):
@@ -40,12 +41,13 @@ class Need(NamedTuple):
         return next((key for key in self.keys if room.get(key, NONE) >= self.amount), None)
 
 
-def room_of(cell: Cell, cpu_ratio: float, ram_ratio: float) -> Room:
+def room_of(cell: Cell, cpu_ratio: float, ram_ratio: float, host_has_smt: bool) -> Room:
     cores = pinning.free_threads(cell)
     room: dict[Key, int] = {
         ("free CPUs", 0): sum(map(len, cores)),
         ("paired CPUs", 0): pinning.paired_room(cores),
         ("whole cores", 0): len(pinning.whole_cores(cell, cores)),
+        ("SMT", 0): int(host_has_smt),
         ("shared CPUs", 0): len(cell.shared),
         ("shared room", 0): math.floor(len(cell.shared) * cpu_ratio) - cell.cpu_usage,
         ("memory room", 0): math.floor(cell.memory_mb * ram_ratio) - cell.memory_usage,
@@ -63,6 +65,8 @@ def needs_of(guest: Guest, number: int, known: Iterable[Key]) -> tuple[Need, ...
     """Returns the needs of one guest cell, its pages first. `known` are the keys of any cell."""
     cell = guest.cells[number]
     needs = [_pages(guest, cell, known)]
+    if guest.needs_smt:
+        needs.append(_need("SMT", 1))
     if guest.cpu_policy != "shared":
         needs += _pinning(guest, len(cell.dedicated), guest.isolates_emulator and number == 0)
     if guest.cpu_policy != "dedicated":

@@ -139,7 +139,7 @@ class Screen:
     def _offers(self, requests: Sequence[DeviceRequest]) -> tuple[list[_Offer], Mask]:
         """Also marks the hosts on which no two requests compete for a pool."""
         kinds, _, counts = self._pick(self._columns.pools)
-        offers, users = [], np.zeros(kinds.shape, np.int8)
+        offers, users = [], np.zeros(kinds.shape, np.uint8)
         for request in merged(requests):
             matches = np.where(counts > 0, self._matches(request, kinds), Match.NO)
             users += matches != Match.NO

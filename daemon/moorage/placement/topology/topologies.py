@@ -1,7 +1,7 @@
 """Keeps the topology of every node that has one, with what is in use."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import NamedTuple
 
 from msgspec.structs import replace
 from oslo_config import cfg
@@ -15,6 +15,15 @@ from moorage.placement.topology.use import Topology
 from moorage.placement.topology.wants import Wants
 
 
+class _Source(NamedTuple):
+    """What a node was worked out from."""
+
+    reported: Topology
+    ratios: tuple[float, float]
+    listed: Mapping[Part, int]  # held by the instances that the report lists
+    unlisted: Mapping[Part, int]
+
+
 class Topologies:
     """The nodes by their rows in the host table, the same as arrays, and the options of a fit."""
 
@@ -23,7 +32,7 @@ class Topologies:
         self.packs: bool = conf.compute.packing_host_numa_cells_allocation_strategy
         self.nodes: dict[int, Node] = {}
         self.columns = Columns()
-        self._sources: dict[int, Any] = {}  # what each node was worked out from
+        self._sources: dict[int, _Source] = {}
 
     def put(
         self,
@@ -39,12 +48,9 @@ class Topologies:
         """
         if not any(reported):
             self.delete(row)
-        elif self._sources.get(row) != (reported, ratios, listed, unlisted):
-            self._sources[row] = reported, ratios, listed, unlisted
-            old, used = (
-                self.nodes.get(row, BARE),
-                reported.with_instances(Parts(listed), Parts(unlisted)),
-            )
+        elif self._sources.get(row) != (source := _Source(reported, ratios, listed, unlisted)):
+            self._sources[row], old = source, self.nodes.get(row, BARE)
+            used = reported.with_instances(Parts(listed), Parts(unlisted))
             self.nodes[row] = Node.of(used, ratios, old)
             self.columns.put(row, old, self.nodes[row])
 
@@ -52,6 +58,13 @@ class Topologies:
         if old := self.nodes.pop(row, None):
             del self._sources[row]
             self.columns.put(row, old, BARE)
+
+    def replaced(self, row: int) -> Parts:
+        """Returns the claimed parts in place of which a node's report shows others."""
+        if row not in self.nodes:
+            return Parts()
+        reported, _, listed, _ = self._sources[row]
+        return reported.compared_with(Parts(listed)).replaced if listed else Parts()
 
     def check(self, wants: Wants | None) -> None:
         """Raises `InvalidRequest` for an alias that is not configured."""

@@ -1,13 +1,20 @@
 """Works out what is taken of a node's cells and devices, from its report and its instances."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from moorage.placement.topology.cpus import cpu_text
-from moorage.placement.topology.records import Cell, Part, PartKind, Parts, Pool
+from moorage.placement.topology.records import Cell, Part, Parts, Pool
+
+
+class Differences(NamedTuple):
+    """The claimed parts that a report does not state."""
+
+    omitted: Parts  # the report says too little, so the claims count
+    replaced: Parts  # the host has chosen others in their place
 
 
 class Topology(NamedTuple):
@@ -15,6 +22,10 @@ class Topology(NamedTuple):
 
     cells: tuple[Cell, ...] = ()
     pools: tuple[Pool, ...] = ()
+
+    @property
+    def has_smt(self) -> bool:
+        return any(len(core) > 1 for cell in self.cells for core in cell.siblings)
 
     @property
     def taken(self) -> Parts:
@@ -42,17 +53,21 @@ class Topology(NamedTuple):
         return self.plus({part: -amount for part, amount in parts.items()})
 
     def with_instances(self, listed: Parts, unlisted: Parts) -> "Topology":
-        """Adds to a report what its unlisted instances hold, and what it omits of the listed.
+        """Adds to a report what its unlisted instances hold, and what it omits of the listed."""
+        return self.plus(self.compared_with(listed).omitted + unlisted if listed else unlisted)
 
-        A host may choose other cells or CPUs than the claim has. So the report stands for each
-        kind of part of which it states as much as its instances hold.
+    def compared_with(self, listed: Parts) -> Differences:
+        """Finds the parts that a report does not state, although its listed instances claim them.
+
+        A host may choose other cells, CPUs or devices than a claim names. So the report is
+        believed for each kind of part of which it states as much in all as the claims have.
         """
-        if not (listed := +listed):
-            return self.plus(unlisted)
         reported = self.taken
-        understated = {"devices", *(_by_kind(listed) - _by_kind(reported))}
-        omitted = {part: n for part, n in (listed - reported).items() if part[0] in understated}
-        return self.plus(Parts(omitted) + unlisted)
+        understated = _by_kind(listed) - _by_kind(reported)
+        found = Differences(Parts(), Parts())
+        for part, amount in (listed - reported).items():
+            (found.omitted if _kind(part) in understated else found.replaced)[part] = amount
+        return found
 
     def with_use_of(self, old: "Topology") -> "Topology":
         """Gives new hardware the use that the old had. It drops what no longer exists."""
@@ -70,14 +85,18 @@ class Topology(NamedTuple):
         A report that always states the same `count` then frees no device that an instance holds.
         A count that has changed shows that the host does subtract the instances that it lists.
         """
-        known, sizes, held = _free_by_part(old), Parts(), Parts(listed)
+        known, free, sizes = _free_by_part(old), _free_by_part(self), Parts()
         for pool in old.pools:
             sizes[pool.part] += pool.size
-        for part, free in _free_by_part(self).items():
-            has_changed = free != known.get(part, free)
-            sizes[part] = max(sizes[part] - free, held[part] if has_changed else 0)
+        in_use = Parts({part: max(0, sizes[part] - count) for part, count in free.items()})
+        unexplained = _by_kind(listed) - _by_kind(in_use)
+        for part, count in free.items():
+            if count != known.get(part, count):
+                more = max(0, min(listed[part] - in_use[part], unexplained[_kind(part)]))
+                in_use[part] += more
+                unexplained[_kind(part)] -= more
         # Where several pools are alike, the first stands for all that are not free.
-        pools = [(pool, sizes.pop(pool.part, 0)) for pool in self.pools]
+        pools = [(pool, in_use.pop(pool.part, 0)) for pool in self.pools]
         totalled = (replace(p, total=p.count + n) if p.total is None else p for p, n in pools)
         return Topology(self.cells, tuple(totalled))
 
@@ -94,10 +113,17 @@ def _free_by_part(topology: Topology) -> dict[Part, int]:
     return free
 
 
-def _by_kind(parts: Parts) -> Counter[PartKind]:
-    sums = Counter[PartKind]()
-    for (kind, _, size), amount in parts.items():
-        sums[kind] += amount * (size if kind == "pages" and isinstance(size, int) else 1)
+def _kind(part: Part) -> Hashable:
+    """Is equal for parts of which a host may take one for another, such as a GPU on each cell."""
+    kind, _, which = part
+    return which if kind == "devices" else kind
+
+
+def _by_kind(parts: Parts) -> Counter[Hashable]:
+    sums = Counter[Hashable]()
+    for part, amount in parts.items():
+        kind, _, size = part
+        sums[_kind(part)] += amount * (size if kind == "pages" and isinstance(size, int) else 1)
     return sums
 
 

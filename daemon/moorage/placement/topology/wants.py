@@ -35,6 +35,7 @@ class Guest(NamedTuple):
     thread_policy: ThreadPolicy = "prefer"
     page_size: PageSize | None = None
     isolates_emulator: bool = False  # it then takes one more CPU, beside the first cell's
+    needs_smt: bool = False  # some cell of its host must have SMT, whatever the thread policy
 
     @property
     def dedicated_vcpus(self) -> int:

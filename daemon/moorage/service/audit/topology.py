@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from moorage.components import Components
 from moorage.placement.cluster import Numbers
+from moorage.placement.instance import Instance
 from moorage.placement.records import Host
 from moorage.placement.topology.node import BARE
 from moorage.placement.topology.records import Part, Parts
@@ -11,7 +12,7 @@ from moorage.service.audit.placement import held_by_node
 
 
 def topology(components: Components) -> Iterator[str]:
-    """Checks that unforced instances hold no more of any part than there is, and that it counts."""
+    """Checks that moorage has given out no more of any part than there is, and counts it all."""
     placement = components.placement
     cluster = placement.cluster
     for host_id, held in held_by_node(components).items():
@@ -20,7 +21,9 @@ def topology(components: Components) -> Iterator[str]:
             continue
         row = cluster.table.row_of[host_id]
         limits = _limits(host, cluster.numbers(row))
-        claimed = sum((each.parts_on(host_id) for each in fitted if not each.forced), Parts())
+        claimed = sum(
+            (each.parts_on(host_id) for each in fitted if _is_sure(each, host_id)), Parts()
+        )
         for part, amount in claimed.items():
             if amount > limits.get(part, amount):
                 limit = f"the limit is {limits[part]}"
@@ -31,6 +34,10 @@ def topology(components: Components) -> Iterator[str]:
             due = sum(min(n, limits.get(p, 0)) for p, n in claimed.items() if p[0] == kind)
             if (seen := sum(n for part, n in counted.items() if part[0] == kind)) < due:
                 yield f"{host.host} counts {seen} of the kind {kind}, but its claims hold {due}"
+
+
+def _is_sure(instance: Instance, host_id: str) -> bool:
+    return not (instance.forced or any(fit.is_assumed for fit in instance.fits_on(host_id)))
 
 
 def _limits(host: Host, numbers: Numbers) -> dict[Part, int]:
