@@ -279,6 +279,8 @@ def test_a_refusal_says_what_the_nearest_host_lacks(app, specs, fields, reason):
         ({"numa": [cell(0), cell(1, cpus=7)]}, "numa[1].cpus: another cell has 7 too"),
         ({"numa": [cell(0, pinned_cpus="3")]}, "dedicated_cpus lacks 3"),
         ({"numa": [cell(0, pages=[{"size_kb": 2000, "total": 1}])]}, "no power of two"),
+        ({"numa": [cell(0), cell(1, siblings=[[4, 5]])]}, "numa[1].siblings: another cell has 4-5"),
+        ({"numa": [cell(0, memory_mb=8192)]}, "the huge ones come to 16384 MB"),
         ({"numa": [cell(n) for n in range(65)]}, "the limit is 64"),
         ({"pci": [gpus(numa_node=2)]}, "pci[0].numa_node: numa has no cell 2"),
         ({"pci": [gpus(vendor_id="0x10de")]}, "vendor_id"),

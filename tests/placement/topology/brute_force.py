@@ -48,11 +48,7 @@ def _can_pin(cell, guest, number):
 def has_devices(record, requests, chosen):
     pools = sorted(map(dict, record["pci"]), key=lambda pool: len(pool["tags"]))
     for request in requests:
-        found = [
-            p
-            for p in pools
-            if any(s <= {*(p | p["tags"] | {"tags": 0}).items()} for s in request.specs)
-        ]
+        found = [pool for pool in pools if any(spec <= _facts(pool) for spec in request.specs)]
         if chosen:
             found = _near_enough(record, found, request, chosen)
         left = request.count_wanted
@@ -61,6 +57,10 @@ def has_devices(record, requests, chosen):
         if left:
             return False
     return True
+
+
+def _facts(pool):
+    return {(key, str(value).lower()) for key, value in (pool | pool["tags"]).items()}
 
 
 def _near_enough(record, pools, request, chosen):

@@ -191,7 +191,7 @@ def check_topology(cells: Sequence[Cell], pools: Sequence[Pool]) -> None:
             _check_cell(cell, seen)
         except ValueError as error:
             raise ValueError(f"numa[{number}].{error}") from None
-        seen = seen.union(cell.shared, cell.dedicated)
+        seen = seen.union(cell.shared, cell.dedicated, *cell.siblings)
     for number, pool in enumerate(pools):
         if cells and pool.numa_node not in (None, *ids):
             raise ValueError(f"pci[{number}].numa_node: numa has no cell {pool.numa_node}")
@@ -213,12 +213,21 @@ def _check_cell(cell: Cell, of_other_cells: frozenset[int]) -> None:
         raise ValueError(f"pinned_cpus: dedicated_cpus lacks {cpu_text(stray)}")
     if (twice := _repeated(cpu for core in cell.siblings for cpu in core)) is not None:
         raise ValueError(f"siblings lists CPU {twice} twice")
+    if both := of_other_cells.intersection(cpu for core in cell.siblings for cpu in core):
+        raise ValueError(f"siblings: another cell has {cpu_text(both)} too")
+    _check_pages(cell)
+
+
+def _check_pages(cell: Cell) -> None:
     if not (sizes := [each.size_kb for each in cell.pages]):
         raise ValueError("pages needs at least the smallest size, such as {size_kb: 4, total: N}")
     if (twice := _repeated(sizes)) is not None:
         raise ValueError(f"pages lists the size {twice} twice")
     if odd := [size for size in sizes if size.bit_count() != 1]:
         raise ValueError(f"pages: size_kb is {odd[0]}, which is no power of two")
+    huge_kb = sum(each.size_kb * each.total for each in cell.pages if each.size_kb > min(sizes))
+    if (huge_mb := huge_kb // 1024) > cell.memory_mb:
+        raise ValueError(f"pages: the huge ones come to {huge_mb} MB, which is more than memory_mb")
 
 
 def _repeated(numbers: Iterable[int]) -> int | None:
