@@ -136,7 +136,8 @@ UNSHELVING = {"vm_state": "shelved_offloaded", "task_state": "spawning"}
         ({"task_state": "resize_migrating"}, None, False),
         ({"task_state": "rebuilding"}, None, True),
         ({"task_state": "migrating"}, "accepted", True),
-        ({"task_state": "migrating"}, "running", False),
+        ({"task_state": "migrating"}, "running", True),
+        ({"task_state": "migrating", "deleted": 1}, "running", False),
         (UNSHELVING, None, True),
         (UNSHELVING | {"node": "compute-2", "updated_at": LATELY}, None, True),
         (UNSHELVING | {"node": "compute-2", "updated_at": "2020-01-01 00:00:00"}, None, False),
@@ -158,6 +159,24 @@ def test_a_device_is_counted_once_when_the_row_takes_over(cloud):
     cloud.run_instance("first", "compute-2")
     assert cloud.hosts(with_gpu("second")) == [["compute-2"]]
     assert "0 free gpu" in refusal(cloud, with_gpu("third"))
+
+
+@pytest.mark.parametrize("arrives", [True, False])
+def test_a_live_migration_holds_its_devices_until_the_pools_change(cloud, arrives):
+    caches = cloud.scheduler.caches
+    cloud.send(pinned("first", pci_requests=gpus()))
+    cloud.insert(CELL, "instances", uuid="first", task_state="migrating", node="compute-1")
+    equip(cloud, "compute-2", [{"numa_node": 1}], pinned=(2, 3))
+    caches.refresh_hosts()
+    assert "0 free gpu" in refusal(cloud, with_gpu("second"))
+    assert cloud.hosts(pinned("a", "b")) == [["compute-2"]] * 2  # its CPUs are counted once
+    node = "compute-2" if arrives else "compute-1"
+    cloud.sql(CELL, f"UPDATE instances SET task_state = NULL, node = '{node}' WHERE uuid = 'first'")
+    caches.refresh_hosts()
+    assert ("first" in caches.claims) == arrives
+    equip(cloud, "compute-2", [{"numa_node": 1, "count": 0}])
+    caches.refresh_hosts(full=True)
+    assert "first" not in caches.claims
 
 
 def test_a_server_deleted_before_it_had_a_row_frees_its_device(cloud, placement):

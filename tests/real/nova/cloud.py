@@ -15,7 +15,7 @@ import sqlalchemy as sa
 
 from tests import ROOT
 from tests.integration import services
-from tests.integration.programs import BIN, cli_json, write_config
+from tests.integration.programs import BIN, cli, cli_json, write_config
 from tests.integration.rig import wait
 from tests.real.nova.stack.contents import FLAVOR, IMAGES
 from tests.real.nova.stack.directory import Stack
@@ -39,9 +39,11 @@ def command(folder, *words):
 def deployed_nova():
     """A Nova as operators run it: behind Keystone, with two cells and Kolla's broker options.
 
-    compute-2 is in the second cell, and the other hosts are in the first.
+    All hosts have NUMA cells. compute-2 is in the second of Nova's cells. The other hosts are in
+    the first, and have two GPUs each.
     """
-    return real_nova("--keystone", python_of("keystone"), "--kolla", "--workers", 1, cells=2)
+    words = "--keystone", python_of("keystone"), "--kolla", "--topology", "--workers", 1
+    return real_nova(*words, cells=2)
 
 
 @contextlib.contextmanager
@@ -94,6 +96,23 @@ def _hold_the_fanout_exchange(nova, undo):
     amqp = undo.enter_context(services.amqp_connection(nova.brokers["cell1"]))
     exchange = kombu.Exchange("scheduler_fanout", "fanout", durable=False, auto_delete=True)
     kombu.Queue(services.private_name(), exchange, exclusive=True, max_length=1)(amqp).declare()
+
+
+@contextlib.contextmanager
+def locked(url):
+    """Locks every table of a MariaDB database."""
+    with sa.create_engine(url, poolclass=sa.NullPool).connect() as holder:
+        tables = sa.inspect(holder).get_table_names()
+        holder.exec_driver_sql("LOCK TABLES " + ", ".join(f"`{t}` WRITE" for t in tables))
+        yield
+
+
+def moorage_on(nova, folder, url):
+    """A daemon with that database, which is not running yet."""
+    url = sa.make_url(url).render_as_string(hide_password=False)
+    moorage = Moorage(nova, folder, moorage_database={"connection": url})
+    assert cli(*moorage.options, "db", "sync").returncode == 0
+    return moorage
 
 
 def hosts_of(servers):
@@ -166,6 +185,23 @@ class Nova(Stack):
         finally:
             self.command("up")
 
+    @contextlib.contextmanager
+    def frozen(self, service):
+        process = self.running()[service]
+        process.suspend()
+        try:
+            yield
+        finally:
+            process.resume()
+
+    @contextlib.contextmanager
+    def with_service(self, host, changed, restored):
+        self.set_service(host, **changed)
+        try:
+            yield
+        finally:
+            self.set_service(host, **restored)
+
     def moorage(self, folder, mode="serve", **sections):
         return Moorage(self, folder, mode, **sections).running()
 
@@ -183,10 +219,16 @@ class Nova(Stack):
 
     def boot(self, count=1, group=None, **fields):
         """The servers, once none of them is still building."""
+        return self.built(self.begin_boot(count, group, **fields), count)
+
+    def begin_boot(self, count=1, group=None, **fields):
+        """The id of the reservation."""
         server = {"name": "vm", "imageRef": PLAIN_IMAGE, "flavorRef": SMALL, "networks": "none"}
         server |= {"min_count": count, "max_count": count, "return_reservation_id": True}
         body = {"server": server | fields, "os:scheduler_hints": {"group": group} if group else {}}
-        reservation = self.call("POST", "/servers", body)["reservation_id"]
+        return self.call("POST", "/servers", body)["reservation_id"]
+
+    def built(self, reservation, count=1):
         # Polling the API would take more of the processor than the boot does.
         query = (
             "SELECT uuid FROM instances WHERE reservation_id = :id "

@@ -2,6 +2,7 @@ import contextlib
 
 import pytest
 
+from tests.integration import services
 from tests.integration.rig import wait
 from tests.real.nova.cloud import deployed_nova
 
@@ -11,6 +12,12 @@ def nova():
     with deployed_nova() as nova:
         nova.clear()
         yield nova
+
+
+@pytest.fixture
+def own_database():
+    with services.database("mysql") as url:
+        yield url
 
 
 @pytest.fixture

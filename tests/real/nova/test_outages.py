@@ -8,11 +8,10 @@ import pytest
 import requests
 import sqlalchemy as sa
 
-from tests.integration import services
 from tests.integration.link import Link
 from tests.integration.programs import cli
 from tests.integration.rig import wait
-from tests.real.nova.cloud import HOSTS, MOST_OF_A_HOST, Moorage, hosts_of
+from tests.real.nova.cloud import HOSTS, MOST_OF_A_HOST, hosts_of, locked, moorage_on
 from tests.real.nova.stack import keystone
 from tests.real.nova.stack.contents import PASSWORD
 from tests.real.nova.stack.directory import Stack
@@ -64,18 +63,6 @@ def second_cell(nova, tmp_path):
         nova.sql("api", point, url=url)
         yield link
         nova.sql("api", point, url=nova.db_url("cell2"))
-
-
-@pytest.fixture
-def own_database():
-    with services.database("mysql") as url:
-        yield url
-
-
-def moorage_on(nova, folder, url):
-    moorage = Moorage(nova, folder, moorage_database={"connection": url})
-    assert cli(*moorage.options, "db", "sync").returncode == 0
-    return moorage
 
 
 def test_a_revoked_token_is_replaced(nova, tmp_path):
@@ -138,12 +125,8 @@ def test_a_cell_that_is_down_at_the_start_is_used_when_it_is_back(nova, second_c
 
 
 def test_no_boot_waits_for_moorages_locked_tables(nova, own_database, tmp_path):
-    engine = sa.create_engine(own_database, poolclass=sa.NullPool)
-    url = own_database.render_as_string(hide_password=False)
-    with moorage_on(nova, tmp_path, url).running() as moorage:
-        with engine.connect() as holder:
-            tables = sa.inspect(holder).get_table_names()
-            holder.exec_driver_sql("LOCK TABLES " + ", ".join(f"`{t}` WRITE" for t in tables))
+    with moorage_on(nova, tmp_path, own_database).running() as moorage:
+        with locked(own_database):
             servers = nova.boot(2) + nova.boot()
             assert len(hosts_of(servers)) == 3
         for server in servers:

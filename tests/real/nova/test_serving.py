@@ -18,8 +18,8 @@ FERNET_TOKEN = "gAAAAA"  # how each of Keystone's tokens starts
 
 @pytest.fixture(scope="module")
 def moorage(nova, tmp_path_factory):
-    # By default, as in Nova, a host's build in progress outweighs soft affinity.
-    weights = {"soft_affinity_weight_multiplier": 10}
+    # By default, as in Nova, a host's build in progress outweighs soft affinity. So do its GPUs.
+    weights = {"soft_affinity_weight_multiplier": 10, "soft_anti_affinity_weight_multiplier": 10}
     cached = {"ask_placement_below": 0}  # as in a large cloud; the outages run without the caches
     folder = tmp_path_factory.mktemp("moorage")
     with nova.moorage(
@@ -50,15 +50,6 @@ def filled(nova, *hosts):
         yield
     finally:
         nova.placement("DELETE", consumer)
-
-
-@contextlib.contextmanager
-def service(nova, host, changed, restored):
-    nova.set_service(host, **changed)
-    try:
-        yield
-    finally:
-        nova.set_service(host, **restored)
 
 
 def test_boot_and_why(nova, moorage):
@@ -174,7 +165,7 @@ def test_live_migration(nova):
 
 def test_evacuation_holds_both_hosts(nova):
     [server] = nova.boot(host="compute-1")
-    with service(nova, "compute-1", {"forced_down": True}, {"forced_down": False}):
+    with nova.with_service("compute-1", {"forced_down": True}, {"forced_down": False}):
         nova.act(server, "evacuate", {})
         wait(lambda: nova.server(server["id"])["host"] != "compute-1")  # Nova sets it last
         assert hosts_of([nova.server(server["id"])]) == ["compute-3"]
@@ -201,9 +192,9 @@ def test_rebuild_with_another_image_stays_on_a_full_host(nova, moorage):
     [
         ({"vcpus": 5000}, "Placement"),
         ({"extra_specs": {"capabilities:hypervisor_type": "xen"}}, "ComputeCapabilitiesFilter"),
-        ({"extra_specs": {"hw:numa_nodes": "1"}}, "numa"),
+        ({"extra_specs": {"hw:mem_page_size": "16MB"}}, "16 MB"),
     ],
-    ids=["too large", "filtered out", "not supported"],
+    ids=["too large", "filtered out", "no such pages"],
 )
 def test_a_refusal_is_novas_own_and_why_names_its_cause(nova, moorage, flavor, words):
     assert words.lower() in refusal_of(moorage, nova.boot(flavorRef=nova.flavor(**flavor))).lower()
@@ -241,7 +232,7 @@ def test_a_cache_that_shows_too_little_room_gives_no_refusal(nova, moorage):
     ids=["disabled", "forced down"],
 )
 def test_a_host_that_has_just_closed_gets_nothing(nova, changed, restored):
-    with service(nova, "compute-1", changed, restored):
+    with nova.with_service("compute-1", changed, restored):
         assert "compute-1" not in hosts_of(nova.boot(3))
     assert hosts_of(nova.boot(host="compute-1")) == ["compute-1"]
 

@@ -1,5 +1,6 @@
 """Writes the configuration file of each service."""
 
+import importlib.metadata
 import json
 
 from tests.real.nova.stack.contents import ACCOUNTS, GPU, PASSWORD, REGION
@@ -60,6 +61,8 @@ def _compute(stack, host, cell):
     sections = _nova(stack, host, cell)
     plain, numa = "fake.FakeDriverWithoutFakeNodes", "topology_driver.TopologyDriver"
     sections["DEFAULT"]["compute_driver"] = numa if stack.settings["topology"] else plain
+    if stack.settings["topology"]:  # it tells of a failed claim only at this level
+        sections["DEFAULT"]["default_log_levels"] = "nova.compute.manager=DEBUG,sqlalchemy=WARN"
     if cell != "cell1":  # its casts cannot reach the scheduler's vhost
         sections["filter_scheduler"]["track_instance_changes"] = False
     return sections
@@ -92,8 +95,10 @@ def _nova(stack, host, cell):
         # The queue manager names queues by the hostname, and here all services have one machine.
         sections["oslo_messaging_rabbit"] = KOLLA_BROKER_OPTIONS | {"hostname": host}
     if stack.settings["topology"]:
-        alias = json.dumps({"name": "gpu", **GPU})
-        sections["pci"] = {"device_spec": json.dumps(GPU), "alias": alias}
+        release = int(importlib.metadata.version("nova").split(".")[0])
+        gpu = GPU | ({"live_migratable": "yes"} if release >= 31 else {})
+        alias = json.dumps({"name": "gpu", "device_type": "type-PCI", **gpu})
+        sections["pci"] = {"device_spec": json.dumps(gpu), "alias": alias}
         sections["filter_scheduler"]["enabled_filters"] = TOPOLOGY_FILTERS
     return _overridden(sections, stack.settings["set_all"])
 

@@ -26,7 +26,7 @@ GPU = {"vendor_id": "10de", "product_id": "20b5"}
 _DEDICATED = {"hw:cpu_policy": "dedicated"}
 _NEAR_A_GPU = {"pci_passthrough:alias": "gpu:1", "hw:pci_numa_affinity_policy": "required"}
 TOPOLOGY_FLAVORS = {  # id: vCPUs, extra specs
-    "pinned": (4, _DEDICATED | {"hw:mem_page_size": "1GB"}),
+    "pinned": (4, _DEDICATED | {"hw:mem_page_size": "large"}),
     "gpu": (4, _DEDICATED | _NEAR_A_GPU),
     "too-wide": (10, _DEDICATED),  # fits in Placement, and in no NUMA cell
     "too-large": (999, {"hw_rng:allowed": "true"}),  # an ordinary flavor that fits nowhere

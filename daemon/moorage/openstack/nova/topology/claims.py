@@ -12,18 +12,20 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
+from msgspec.structs import replace
 from oslo_utils import timeutils
 
 from moorage.openstack.nova.host_state import HostState
 from moorage.openstack.nova.nodes import ComputeNode
 from moorage.openstack.nova.placement_api import PlacementApi
-from moorage.placement.topology.records import Fit, PartKind, Parts
+from moorage.placement.topology.records import Fit, PartKind, Parts, Pool
 from moorage.placement.topology.wants import Spec
 from moorage.records import Record
 from moorage_rpc.exceptions import MoorageError
 
 LIFETIME_SECONDS = 900.0  # a node builds only so many servers at once, and the rest wait unclaimed
 
+_REPORT_SECONDS = 120.0  # nova-compute rewrites its row every minute, by default
 _UNSHELVE_CLAIM = datetime.timedelta(seconds=5)
 
 
@@ -51,6 +53,8 @@ class _Kept:
     claim: TopologyClaim
     ends_at: float
     allocated_at: float  # from then on, Placement must have the server on the node
+    moves_live: bool = False
+    outdated_pools: tuple[Pool, ...] | None = None  # the row's, while they lack a live migration
 
 
 class TopologyClaims:
@@ -93,6 +97,31 @@ class TopologyClaims:
             for kept in over:
                 if self._kept.get(kept.claim.id) is kept:
                     self.drop(kept.claim.id)
+                    if kept.moves_live and kept.outdated_pools is None:
+                        self._keep_devices(kept.claim)
+            for kept in list(self._kept.values()):
+                if kept.outdated_pools not in (None, self._pools_of(kept.claim)):
+                    self.drop(kept.claim.id)
+
+    def _keep_devices(self, claim: TopologyClaim) -> None:
+        """Counts a live migration's devices until the node next changes the pools in its row.
+
+        nova-compute takes those devices after it has written the row, and does not write it again.
+        """
+        if devices := tuple(each for each in claim.amounts if each[0] == "devices"):
+            self.add(replace(claim, amounts=devices), age=LIFETIME_SECONDS - _REPORT_SECONDS)
+            kept = self._kept[claim.id]
+            kept.moves_live, kept.outdated_pools = True, self._pools_of(claim)
+
+    def _pools_of(self, claim: TopologyClaim) -> tuple[Pool, ...]:
+        node = self._state.nodes.get(claim.node_uuid)
+        return node.pci if node else ()
+
+    def _moves_live(self, kept: _Kept, server: Any) -> bool:
+        """Says whether a server is in a live migration, or has reached the node by one."""
+        node = self._state.nodes.get(kept.claim.node_uuid)
+        has_arrived = kept.moves_live and node is not None and server.node == node.nodename
+        return not server.deleted and (server.task_state == "migrating" or has_arrived)
 
     def _over(self, api: PlacementApi | None) -> Iterator[_Kept]:
         with self._state.lock:
@@ -100,7 +129,9 @@ class TopologyClaims:
         rows = self._progress([each.claim.id for each in claims]) if claims else {}
         for kept in claims:
             if row := rows.get(kept.claim.id):
-                is_over = not _awaits_its_node(row)
+                kept.moves_live = self._moves_live(kept, row)
+                is_whole = kept.outdated_pools is None
+                is_over = not (_awaits_its_node(row) if is_whole else kept.moves_live)
             elif api and kept.allocated_at <= now:
                 is_over = kept.claim.node_uuid not in api.allocations(kept.claim.id)["allocations"]
             else:
