@@ -24,15 +24,19 @@ def get_rpc_transport(
     conf: cfg.ConfigOpts,
     on_gap: Callable[[], None] = lambda: None,
     is_consuming: threading.Event | None = None,
+    keeps_fanout: bool = False,
 ) -> Any:
     """Creates a transport for stock RPC clients and servers that raises moorage's errors.
 
     `on_gap` is called when a server has reconnected to the broker, and may have missed casts.
     `is_consuming` is set while the transport's one server consumes from RabbitMQ.
+    `keeps_fanout` makes its fanout exchange outlast it by an hour. A stock client declares that
+    exchange only once, and its next cast fails if the exchange has gone with its last queue.
     """
     url, modules = transport_url(conf), [exceptions.__name__]
     if is_rabbit(url):
-        return RPCTransport(RabbitDriver(conf, url, modules, on_gap, is_consuming=is_consuming))
+        options: Any = {"is_consuming": is_consuming, "keeps_fanout": keeps_fanout}
+        return RPCTransport(RabbitDriver(conf, url, modules, on_gap, **options))
     return oslo_messaging.get_rpc_transport(conf, url, allowed_remote_exmods=modules)
 
 

@@ -39,6 +39,9 @@ class Service:
         try:
             # Bodies are not logged, since user data may hold secrets.
             response = self._request(where, method, raise_exc=False, log=False, **options)
+            # keystoneauth does not try again while another thread is replacing the token.
+            if response.status_code == 401:
+                response = self._request(where, method, raise_exc=False, log=False, **options)
         except keystoneauth1.exceptions.ClientException as error:
             raise CloudUnreachable(f"{self._name} cannot be reached: {error}") from None
         status, body = response.status_code, _json_object(response)

@@ -119,8 +119,11 @@ class Search:
             counts = counts.take(rows)
         return Hosts(self.cluster, rows, (counts, self.request.demand.size))
 
-    def place(self, index: int) -> None:
-        """Puts an instance on a candidate, and rechecks the hosts that this may affect."""
+    def place(self, index: int, is_still_weighed: bool = False) -> None:
+        """Puts an instance on a candidate, and rechecks the hosts that this may affect.
+
+        With `is_still_weighed`, anti-affinity does not then rule that candidate out.
+        """
         deadlines.check()
         row = int(self.scores.rows[index])
         self.placed[row] = self.placed.get(row, 0) + 1
@@ -130,6 +133,8 @@ class Search:
         if group:
             group, affects_others = groups.join(group, self.cluster, row)
             changes_others |= affects_others
+            if is_still_weighed and group.policy == "anti-affinity":
+                group.members[row] = 0
         next_uuid = next(self._uuids, self.request.instance_uuid)
         self.request = replace(self.request, instance_uuid=next_uuid, group=group)
         if changes_others:

@@ -34,9 +34,10 @@ class RabbitDriver(base.BaseDriver):  # type: ignore[misc]
         exchange: str | None = None,
         on_loss: Callable[[], None] = lambda: None,
         is_consuming: threading.Event | None = None,
+        keeps_fanout: bool = False,
     ) -> None:
-        """The functions of `moorage_rpc.transport` describe the last four arguments."""
-        self._on_loss, self._is_consuming = on_loss, is_consuming
+        """The functions of `moorage_rpc.transport` describe the last five arguments."""
+        self._on_loss, self._is_consuming, self._keeps_fanout = on_loss, is_consuming, keeps_fanout
         self._broker, self._on_gap = Broker(conf, url), on_gap
         self._sender = Sender(self._broker)
         exchange = exchange or conf.control_exchange
@@ -89,9 +90,8 @@ class RabbitDriver(base.BaseDriver):  # type: ignore[misc]
         routes = [target.topic, route_of(target.topic, target.server)]
         bindings = [Binding(route, self._exchange_of(target), route) for route in routes]
         fanout = route_of(target.topic, fanout=True)
-        listener = Listener(
-            self._broker, bindings, fanout, self._reply, self._on_gap, self._is_consuming
-        )
+        options = self._on_gap, self._is_consuming, self._keeps_fanout
+        listener = Listener(self._broker, bindings, fanout, self._reply, *options)
         return base.PollStyleListenerAdapter(listener, batch_size, batch_timeout)
 
     def listen_for_notifications(

@@ -6,6 +6,7 @@ import logging
 import queue
 import threading
 import time
+import uuid
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ _ACK_POLL_SECONDS = 0.002  # with a small prefetch, each late acknowledgement ho
 _RECONNECT_SECONDS = 1.0
 _REBIND_SECONDS = 10.0
 _HEARTBEAT_SECONDS = 10  # at most, so that a connection to a dead node is soon given up
+_LINGERING = {"x-queue-type": "classic", "x-expires": 3_600_000, "x-message-ttl": 60_000}
 
 
 class Binding(NamedTuple):
@@ -40,15 +42,16 @@ class Listener(Inbox):
         send_reply: Callable[[str, Payload], None],
         on_gap: Callable[[], None],
         is_consuming: threading.Event | None = None,
+        keeps_fanout: bool = False,
     ) -> None:
         """Starts listening, and waits until it does, however long the broker is away.
 
         `on_gap` is called when it listens again after a fault, in which it may have missed casts.
-        `is_consuming` is set while it listens.
+        `is_consuming` is set while it listens. With `keeps_fanout` its fanout queue outlasts it.
         """
         super().__init__()
         self._broker, self._bindings, self._fanout = broker, bindings, fanout
-        self._send_reply, self._on_gap = send_reply, on_gap
+        self._send_reply, self._on_gap, self._keeps_fanout = send_reply, on_gap, keeps_fanout
         self._is_consuming = is_consuming or threading.Event()
         self._unsettled = 0
         self._has_listened, self._closed = threading.Event(), threading.Event()
@@ -82,7 +85,7 @@ class Listener(Inbox):
             link.delete_if_dead(name)
             link.declare_queue(name)
         if self._fanout:
-            queues.append(link.channel.queue_declare(exclusive=True).queue)
+            queues.append(self._declare_fanout_queue(link))
         self._bind(link, queues[-1])
         link.channel.basic_qos(0, self._broker.options["rabbit_qos_prefetch_count"], False)
         tags = [link.channel.basic_consume(each, callback=take) for each in queues]
@@ -108,6 +111,13 @@ class Listener(Inbox):
                 rebind_at = time.monotonic() + _REBIND_SECONDS
                 self._bind(link, queues[-1])
         link.close_gracefully()
+
+    def _declare_fanout_queue(self, link: Link) -> str:
+        if not self._keeps_fanout:
+            return str(link.channel.queue_declare(exclusive=True).queue)
+        name = f"{self._fanout}_{uuid.uuid4().hex}"
+        link.channel.queue_declare(name, durable=True, auto_delete=False, arguments=_LINGERING)
+        return name
 
     def _bind(self, link: Link, fanout_queue: str) -> None:
         for binding in self._bindings:

@@ -53,7 +53,7 @@ def real_nova(*words, cells=1):
         words += "--nodes", len(HOSTS), "--no-scheduler"
         folder = os.environ.get("NOVA_STACK") or _bring_up(undo, *words, cells=cells)
         nova = Nova(Path(folder).resolve())
-        if not nova.settings["kolla"]:  # whose stream keeps the exchange
+        if not nova.settings["kolla"]:  # where each scheduler's queue outlasts it
             _hold_the_fanout_exchange(nova, undo)
         yield nova
 

@@ -143,3 +143,10 @@ def test_boots_are_served_while_moorages_database_is_away_at_the_start(
             [server] = nova.boot()
             assert server["status"] == "ACTIVE"
         wait(lambda: is_recorded(moorage, server), 90)
+
+
+def test_a_server_can_be_deleted_while_no_scheduler_runs(nova, tmp_path):
+    with nova.moorage(tmp_path):
+        [server] = nova.boot(host="compute-1")
+    nova.call("DELETE", f"/servers/{server['id']}")  # nova-compute then casts to the schedulers
+    wait(lambda: not nova.allocations(), 30)

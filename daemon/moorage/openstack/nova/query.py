@@ -165,6 +165,10 @@ def _query(spec: NovaSpec, conf: cfg.ConfigOpts, cloud: Cloud, with_pinning: boo
     root = Traits({*level.root_required}, {*level.root_forbidden, DISABLED_TRAIT})
     root.add(traits.of_the_root(spec, cloud.release))
     if cloud.oldest_compute >= _OWNER_TRAIT_SINCE:
+        # Nova takes a request that has the trait already to have it on its devices too.
+        for suffixes in () if "OWNER_NOVA" in root.required else spec.device_groups:
+            for suffix in groups.keys() & suffixes:
+                groups[suffix].traits.add(["OWNER_NOVA"])
         root.add(["OWNER_NOVA"])
     if conf.scheduler.query_placement_for_image_type_support:
         root.add(traits.of_image_type(spec))

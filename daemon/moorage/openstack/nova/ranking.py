@@ -135,7 +135,8 @@ class Ranking:
                 if len(uuids) > 1:
                     if fitting := search.request.fitting:
                         fitting.settle(*_place_of(search, index), choices[number].fit)
-                    search.place(index)
+                    # Nova weighs the alternates for the last instance, which may stay where it is.
+                    search.place(index, is_still_weighed=number == len(uuids) - 1)
             self._add_alternates(search, choices, alternates)
         return choices
 

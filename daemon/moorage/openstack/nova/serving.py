@@ -39,7 +39,9 @@ class Server:
 
     def run(self, stop: threading.Event) -> None:
         # It acknowledges first, which is safe: each caller waits, and Placement holds the claims.
-        transport = get_rpc_transport(self._conf, is_consuming=self._is_consuming)
+        transport = get_rpc_transport(
+            self._conf, is_consuming=self._is_consuming, keeps_fanout=True
+        )
         target = oslo_messaging.Target(exchange_of(self._conf), TOPIC, server=self._conf.host)
         count = functools.partial(self._additions.count_request, "nova")
         endpoint = SchedulerEndpoint(self._scheduler, self._recorder, self._notifications, count)

@@ -314,7 +314,8 @@ class Cloud:
         for number, pool in enumerate(hardware.gpus if self.has_pci_in_placement else ()):
             # Placement and the row need not agree on which devices are free.
             inventories = {topology.GPU_CLASS: {"total": 1, "reserved": int(dice.chance(0.2))}}
-            uuid = self._add_provider(f"{host}-pci{number}", inventories, [], [], root)
+            owner = ["OWNER_NOVA"] * (number != 1)  # another service may have such a provider
+            uuid = self._add_provider(f"{host}-pci{number}", inventories, owner, [], root)
             pool.tags = pool.tags | {"rp_uuid": uuid}
         for trait in dice.some([each for each in topology.ENCRYPTION_TRAITS if each in known], 0.5):
             inventories = {"MEM_ENCRYPTION_CONTEXT": {"total": 2}}
