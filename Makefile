@@ -32,7 +32,7 @@ chaos: .venv/test.installed
 	$(BIN)/python -m tests.chaos --database mysql --faults $(FAULTS) --seed $(SEED)
 	$(BIN)/python -m tests.chaos --database postgresql --faults $(FAULTS) --seed $(SEED)
 
-BENCHMARKS ?= startup decision calls drain instances topology packing queues servers nova failover \
+BENCHMARKS ?= startup decision calls drain instances topology plans packing queues servers nova failover \
 	pacing neutron_drain daemons database endurance plot
 bench: .venv/test.installed .venv-nova/installed .venv-neutron/installed .venv-released/installed
 	for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name || exit; done

@@ -10,8 +10,11 @@ from moorage.agents.registry import Agents
 from moorage.db import tables
 from moorage.db.kept_notifications import KeptNotifications
 from moorage.db.store import Store
+from moorage.evacuation.evacuation import Evacuation
+from moorage.evacuation.own import AgentWatch
 from moorage.failover.pause import Pause
 from moorage.instances.claims import Claims
+from moorage.instances.forgetting import Forgetting
 from moorage.instances.migration import Migrations
 from moorage.instances.moves import Moves
 from moorage.instances.overview import Overview, own_overview
@@ -23,6 +26,10 @@ from moorage.modules.runtime import Modules
 from moorage.networks.ipam import Networks
 from moorage.networks.ports import Ports
 from moorage.placement.inventory import Placement
+from moorage.plans.own import OwnInstances
+from moorage.plans.registry import Plans
+from moorage.plans.runner import Runner
+from moorage.plans.steps import Steps
 from moorage.queues.queues import Queues
 from moorage.routers.failover import Failover
 from moorage.routers.maintenance import Maintenance
@@ -38,7 +45,7 @@ from moorage.servers.stacks import Stacks
 
 class Components:
     def __init__(self, store: Store, conf: cfg.ConfigOpts, compute: Compute | None = None) -> None:
-        self.store = store
+        self.store, self.conf = store, conf
         self.kept_notifications = KeptNotifications(store)
         self.agents = agents = Agents(store, conf)
         self.queues = queues = Queues(store, conf)
@@ -81,3 +88,11 @@ class Components:
         self.stacks = Stacks(networks, ports, servers, module_of)
         self.pause, fence = Pause(store), self.modules.global_hooks
         self.failover = Failover(conf, agents, routers, queues, self.pause, fence)
+        self.steps = steps = Steps(store)
+        steps.backend = OwnInstances(store, conf, placement, instances, moves, agents, steps)
+        self.plans = Plans(store, steps, queues)
+        self.plan_runner = Runner(conf, self.plans, steps, queues)
+        moves.on_end(lambda tx, *_: self.plans.wake_all(tx))  # a caller's move frees its hosts too
+        self.forgetting = Forgetting(placement, moves, agents, queues, compute)
+        self.agent_watch = watch = AgentWatch(store, agents, placement)
+        self.evacuation = Evacuation(store, conf, watch, steps, queues, self.pause, fence)

@@ -66,7 +66,7 @@ groups:
         for: 1m
         labels: {severity: page}
         annotations:
-          summary: A move through Neutron keeps failing, and its router may have no agent.
+          summary: A move keeps failing, and its router or instance may be down. See `moorage status`.
 
       - alert: MoorageTasksFailing
         expr: max by (queue) (moorage_queue_failing_tasks) > 0
@@ -107,6 +107,33 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: An instance has held two hosts for an hour. See `moorage status`.
+
+      - alert: MoorageEvacuationBlocked
+        expr: max by (reason) (moorage_evacuation_blocked) > 0
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "A dead host keeps its instances: {{ $labels.reason }}. See `moorage failover status`."
+
+      - alert: MoorageEvacuationSlow
+        expr: max(moorage_dead_hosts) > 0 unless max(moorage_evacuation_blocked) > 0
+        for: 15m
+        labels: {severity: page}
+        annotations:
+          summary: The instances of a dead host are still being rebuilt. See `moorage status`.
+
+      - alert: MooragePlanStalled
+        expr: max(moorage_stalled_plans) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: Nothing in a plan has moved for an hour. See `moorage plan list`.
+
+      - alert: MoorageDrainUnfinished
+        expr: max(moorage_unfinished_drains) > 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "Drained hosts that still have instances: {{ $value }}. See `moorage status`."
 
       - alert: MoorageNovaCellDown
         expr: max by (cell) (moorage_nova_cell_down unless moorage_nova_cell_disabled > 0) > 0

@@ -246,6 +246,29 @@ class Client:
     def revert_move(self, instance_uuid: str, move_id: str | None = None) -> None:
         self.call("revert_move", instance_uuid=instance_uuid, move_id=move_id)
 
+    # Plans
+
+    def drain_hosts(
+        self, hosts: Names, max_moves: int | None = None, dry_run: bool = False
+    ) -> results.Proposal:
+        plan = self.call("drain_hosts", hosts=hosts, max_moves=max_moves, dry_run=dry_run)
+        return cast(results.Proposal, plan)
+
+    def rebalance_instances(
+        self, goal: str, max_moves: int, flavor: Fields | None = None, dry_run: bool = False
+    ) -> results.Proposal:
+        arguments = {"goal": goal, "max_moves": max_moves, "flavor": flavor, "dry_run": dry_run}
+        return cast(results.Proposal, self.call("rebalance_instances", **arguments))
+
+    def list_plans(self) -> list[results.Plan]:
+        return list(self.call("list_plans"))
+
+    def show_plan(self, plan_id: str) -> results.PlanDetails:
+        return cast(results.PlanDetails, self.call("show_plan", plan_id=plan_id))
+
+    def cancel_plan(self, plan_id: str) -> None:
+        self.call("cancel_plan", plan_id=plan_id)
+
     # Routers
 
     def create_routers(self, routers: Sequence[Fields]) -> list[Json]:

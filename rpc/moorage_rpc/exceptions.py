@@ -97,6 +97,10 @@ class PackageNotFound(NotFound):
     """The package is not installed, or its folder is missing."""
 
 
+class PlanNotFound(NotFound):
+    """No plan has that id, or it ended long ago."""
+
+
 class PortNotFound(NotFound):
     """No port has that name or id."""
 

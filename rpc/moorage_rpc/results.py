@@ -3,6 +3,7 @@
 from typing import Any, Literal, NotRequired, TypedDict
 
 InstanceState = Literal["claimed", "running", "moving", "missing"]
+StepState = Literal["waiting", "moving", "done", "failed", "refused"]
 
 
 class Limits(TypedDict):
@@ -273,3 +274,59 @@ class Move(TypedDict):
     host: str
     nodename: str
     topology: NotRequired[Fit]
+
+
+# These two are written as calls, since `from` is a keyword.
+PlannedMove = TypedDict("PlannedMove", {"instance": str, "from": str, "to": str})
+Step = TypedDict(
+    "Step", {"instance": str, "from": str, "to": str, "state": StepState, "reason": str | None}
+)
+
+
+class Left(TypedDict):
+    """An instance that a plan cannot move."""
+
+    instance: str
+    reason: str
+
+
+class MemoryUse(TypedDict):
+    """The percentage of a node's memory that is in use before a plan, and after it."""
+
+    host: str
+    before: float
+    after: float
+
+
+class Proposal(TypedDict):
+    """A plan's moves and scores. No plan can beat `bound`."""
+
+    plan_id: str | None  # None for a dry run
+    moves: list[PlannedMove]
+    before: float
+    after: float
+    bound: float | None
+    left: list[Left]
+    memory_use: list[MemoryUse]
+
+
+class Plan(TypedDict):
+    """The progress of a plan."""
+
+    plan_id: str
+    goal: Literal["drain", "consolidate", "balance", "make-room"]
+    hosts: list[str]
+    state: Literal["running", "done", "cancelled"]
+    reason: str | None  # what it waits for, or why it was cancelled
+    created_at: float
+    before: float
+    after: float | None
+    bound: float | None
+    counts: dict[StepState, int]
+
+
+class PlanDetails(Plan):
+    """A plan with each of its moves."""
+
+    moves: list[Step]
+    left: list[Left]

@@ -5,16 +5,16 @@ from tests.harness import message
 
 
 class Watch:
-    def __init__(self, app, hosts):
-        self.app = app
-        self.ids = {host: app.agent(host) for host in hosts}
+    def __init__(self, app, hosts, agent_type="L3 agent", **configurations):
+        self.app, self._state = app, {"agent_type": agent_type, "configurations": configurations}
+        self.ids = {host: app.agent(host, agent_type, **configurations) for host in hosts}
         self.silent = set()
 
     def run(self, seconds, is_broker_up=True):
         app = self.app
         for _ in range(seconds):
             beating = [host for host in self.ids if is_broker_up and host not in self.silent]
-            states = [{"host": host, "agent_type": "L3 agent"} for host in beating]
+            states = [self._state | {"host": host} for host in beating]
             app.deliver(*(message("report_state", agent_state=state) for state in states))
             with app.store.writing() as tx:
                 agents = app.components.agents
@@ -25,6 +25,8 @@ class Watch:
                     proof = proof.after_outage(tx.now).checked(tx.now, Doubt.BROKER_AWAY, 2)
                 agents.declare_deaths(tx, tx.put(agents.proofs, proof))
                 app.components.failover.check(tx, proof)
+                app.components.agent_watch.note_proof(proof)
+                app.components.evacuation.check(tx)
             app.settle(1)
 
     def kill(self, hosts):

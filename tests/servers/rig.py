@@ -46,6 +46,13 @@ class FakeCompute:
         self.running.discard((host, instance["uuid"]))
         self.running.add((target, instance["uuid"]))
 
+    def evacuate(self, host, instance):
+        self.migrate(instance["host"], instance, host)
+        self.running.add((instance["host"], instance["uuid"]))  # until that host forgets it
+
+    def forget(self, host, instance_uuid):
+        self.terminate(host, instance_uuid)
+
 
 def spec(networks=(), name="web", **fields):
     return {"name": name, "flavor": FLAVOR, "image": "one", "networks": networks, **fields}

@@ -23,6 +23,11 @@ class Compute(Protocol):
     def migrate(self, host: str, instance: Json, target: str) -> None:
         """Raises `ComputeAgentFailed` if the agent says so, or else `OutcomeUnknown`."""
 
+    def evacuate(self, host: str, instance: Json) -> None:
+        """Has the host rebuild an instance. It raises as `migrate` does."""
+
+    def forget(self, host: str, instance_uuid: str) -> None: ...
+
 
 class ComputeAgents:
     """See `Compute`."""
@@ -40,6 +45,12 @@ class ComputeAgents:
 
     def migrate(self, host: str, instance: Json, target: str) -> None:
         self._call(host, "migrate_instance", OutcomeUnknown, instance=instance, target=target)
+
+    def evacuate(self, host: str, instance: Json) -> None:
+        self._call(host, "evacuate_instance", OutcomeUnknown, instance=instance)
+
+    def forget(self, host: str, instance_uuid: str) -> None:
+        self._call(host, "forget_instance", instance_uuid=instance_uuid)
 
     def _call(
         self,

@@ -19,6 +19,7 @@ class Configurations(Record, frozen=True):
     handle_internal_only_routers: bool = True
     gateway_external_network_id: Label | None = None  # empty: any external network
     moves: bool = False  # whether a compute agent migrates instances
+    evacuates: bool = True  # whether one that `moves` also rebuilds those of a dead host
 
 
 class AgentState(Record, frozen=True):
@@ -47,6 +48,10 @@ class Agent(Record, frozen=True):
     admin_state_up: bool = True
     enabled_in_neutron: bool | None = None  # None: it reports to moorage, not to a neutron-server
     holds_foreign_routers: bool = False  # runs another database's routers, so it may not sync
+
+    @property
+    def can_evacuate(self) -> bool:
+        return self.alive and self.configurations.moves and self.configurations.evacuates
 
     @property
     def is_mirrored(self) -> bool:

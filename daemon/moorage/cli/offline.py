@@ -15,10 +15,10 @@ from moorage_rpc.exceptions import FlavorNotFound
 
 
 class OfflinePlacement:
-    """Offers the client's `explain` and capacity methods for an inventory file."""
+    """Offers the client's `explain`, its counts and its dry runs, for an inventory file."""
 
     def __init__(self, conf: cfg.ConfigOpts, inventory_file: str) -> None:
-        self._scheduler = Scheduler(Policy(conf))
+        self._scheduler, self._seconds = Scheduler(Policy(conf)), conf.moves.planning_time
         self._cluster = cluster_of(conf, read_inventory(inventory_file))
 
     def show_flavor(self, name: str) -> Json:
@@ -35,6 +35,19 @@ class OfflinePlacement:
         lost: int = parse(hosts_lost, Count, "--lose")
         checked = parse(flavors, list[Flavor], "flavors")
         return capacity.report_capacity(self._scheduler, self._cluster, checked, lost)
+
+    def drain_hosts(self, hosts: list[str], max_moves: int | None, dry_run: bool) -> Json:
+        return self._plan({"kind": "drain", "hosts": hosts, "max_moves": max_moves})
+
+    def rebalance_instances(self, goal: str, max_moves: int, flavor: Any, dry_run: bool) -> Json:
+        return self._plan({"kind": goal, "max_moves": max_moves, "flavor": flavor})
+
+    def _plan(self, fields: Json) -> Json:
+        from moorage.planning import goals, needs, planner  # HiGHS is slow to import
+
+        goal, cluster = parse(fields, goals.Goal), self._cluster
+        needs_of = needs.kept_needs(cluster, cluster.request_of)
+        return planner.plan(self._scheduler, cluster, goal, needs_of, self._seconds).view()
 
 
 def _request(arguments: Json) -> Request:

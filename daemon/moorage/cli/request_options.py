@@ -1,6 +1,7 @@
 """The options that describe a request for hosts, and the request that they make."""
 
 import argparse
+import re
 import uuid
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -26,6 +27,18 @@ def _extra_spec(text: str) -> tuple[str, str]:
             f"{text} is not KEY=VALUE, such as hw:cpu_policy=dedicated"
         )
     return key, value
+
+
+def size_or_name(text: str) -> dict[str, Any] | str:
+    """Reads a flavor's size. A word that is not written like one is the name of a flavor."""
+    if not re.fullmatch(r".*=.*|\d+x[\dx]*", text, re.IGNORECASE):
+        return text
+    name, _, size = text.rpartition("=")
+    try:
+        vcpus, memory_mb, root_gb = map(int, size.lower().split("x"))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text} is not [NAME=]VCPUSxMBxGB") from None
+    return {"name": name or size, "vcpus": vcpus, "memory_mb": memory_mb, "root_gb": root_gb}
 
 
 NEEDS = (

@@ -5,11 +5,21 @@ from typing import Any
 
 from oslo_config import cfg
 
-from moorage.conf import keystone, modules, neutron, nova, placement, routers, servers, service
+from moorage.conf import (
+    keystone,
+    modules,
+    moves,
+    neutron,
+    nova,
+    placement,
+    routers,
+    servers,
+    service,
+)
 from moorage_rpc import config, option_names
 from moorage_rpc.agent import settings as agent
 
-_FILES = service, placement, routers, modules, servers, nova, neutron
+_FILES = service, placement, moves, routers, modules, servers, nova, neutron
 _OWN_OPTS = [section for file in _FILES for section in file.SECTIONS.items()]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Set
 
 from moorage_rpc import config
 
-_SECTIONS = {"neutron_scheduler", "openstack"}
+_SECTIONS = {"neutron_scheduler", "nova_moves", "openstack"}
 
 
 def option_names(sections: Set[str]) -> set[tuple[str, str]]:

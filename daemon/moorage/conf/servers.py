@@ -18,7 +18,7 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
             "agent_timeout",
             default=300.0,
             min=0.1,
-            help="Seconds to wait for a compute agent to build, move or terminate an instance.",
+            help="Seconds to wait for a compute agent to answer a call.",
         ),
     ],
     "openstack": [

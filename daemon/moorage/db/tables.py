@@ -106,6 +106,8 @@ host_switches = _records("host_switches")
 instances = _records("instances", host=NAME, nodename=NAME, state=NAME)
 requests = _records("requests")
 topology_claims = _records("topology_claims")
+plans = _records("plans", state=NAME)
+plan_steps = _records("plan_steps", instance=NAME, state=NAME)
 
 routers = _records("routers", name=NAME, project_id=NAME)
 router_bindings = _records(

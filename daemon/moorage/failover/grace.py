@@ -5,7 +5,7 @@ from moorage.agents.registry import Agents
 from moorage.agents.silence import Proof
 from moorage.failover.holds import Cause, Hold
 
-_UNPROVEN = Hold(Cause.UNPROVEN, "one down time in which heartbeats could be heard")
+UNPROVEN = Hold(Cause.UNPROVEN, "one down time in which heartbeats could be heard")
 
 
 class Grace:
@@ -17,6 +17,6 @@ class Grace:
 
     def hold(self, agent: Agent, now: float) -> Hold | None:
         if not self.proof or not self.proof.is_current(now):
-            return _UNPROVEN
+            return UNPROVEN
         dead_before = self.proof.dead_before(self._agents.down_time[agent.agent_type])
-        return _UNPROVEN if self._agents.last_heard(agent) > dead_before else None
+        return UNPROVEN if self._agents.last_heard(agent) > dead_before else None

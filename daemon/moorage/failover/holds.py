@@ -3,8 +3,13 @@
 import enum
 from typing import NamedTuple
 
+from oslo_log import log
+
+from moorage.db.transaction import Transaction
 from moorage.queues.records import Task, Wait
 from moorage.records import Json
+
+LOG = log.getLogger(__name__)
 
 
 class Cause(enum.StrEnum):
@@ -32,5 +37,20 @@ class Hold(NamedTuple):
         cause = task.state.get("cause")
         return cls(Cause(cause), task.waiting_for) if cause and task.waiting_for else None
 
-    def wait(self, state: Json) -> Wait:
-        return Wait(self.waiting_for, state=state | {"cause": self.cause})
+    def wait(self, state: Json, seconds: float | None = None) -> Wait:
+        return Wait(self.waiting_for, seconds, state | {"cause": self.cause})
+
+
+class Announcer:
+    """Logs and notifies each hold once, and again when its hosts change."""
+
+    def __init__(self, kind: str) -> None:
+        self._kind, self._announced = kind, dict[Hold, list[str]]()
+
+    def announce(self, tx: Transaction, held: dict[Hold, list[str]]) -> None:
+        for hold, hosts in held.items():
+            if hosts != self._announced.get(hold):
+                reason = f"waiting for {hold.waiting_for}"
+                LOG.warning("The %s of %s is %s", self._kind, ", ".join(hosts), reason)
+                tx.notify(f"{self._kind}.held", {"hosts": hosts, "reason": reason})
+        tx.after_commit(lambda: setattr(self, "_announced", held))

@@ -41,5 +41,8 @@ class Pause:
     def end_skip(self, tx: Transaction, host: str) -> None:
         tx.delete(self._holds, joined("skipped", host))
 
+    def skipped(self) -> set[str]:
+        return {key.partition("\t")[2] for key in self._holds.by_id if key != _PAUSE_ID}
+
     def is_skipped(self, host: str) -> bool:
         return self._holds.get(joined("skipped", host)) is not None

@@ -1,4 +1,6 @@
-"""The task that has a compute agent carry out a move."""
+"""The task that has a compute agent carry out a move: the source's or, for an evacuation, the
+target's.
+"""
 
 from msgspec.structs import replace
 
@@ -9,7 +11,7 @@ from moorage.db.transaction import Transaction
 from moorage.instances.moves import TASK_TYPE, Moves
 from moorage.instances.registry import Instances
 from moorage.placement.instance import Instance, Move
-from moorage.queues.queues import Queues, Run, Steps
+from moorage.queues.queues import Queues, Run, Steps, Work
 from moorage.queues.records import Done, Task, Wait
 from moorage.records import Json, plain
 from moorage_rpc.exceptions import ComputeAgentFailed, OutcomeUnknown
@@ -18,7 +20,7 @@ _DEAD_AGENT_POLL_SECONDS = 5.0
 
 
 class Migrations:
-    """Calls the source's agent until it gives an answer that says where the instance is."""
+    """Calls the agent until it gives an answer that says where the instance is."""
 
     def __init__(
         self, instances: Instances, moves: Moves, agents: Agents, queues: Queues, compute: Compute
@@ -33,14 +35,17 @@ class Migrations:
         instance, move = found
         if move.error:
             return _await_report(instance, move.error)
-        agent = self._agents.find(COMPUTE, instance.host)
-        if not (agent and agent.alive):
-            return Wait(f"the dead compute agent on {instance.host}", _DEAD_AGENT_POLL_SECONDS)
-        is_repeat, given = move.calls > 0, self._for_agent(instance, move)
+        if move.is_evacuation and (why := self._why_fence_is_old(run.tx, instance, move)):
+            self._moves.end(run.tx, instance, False, why, by_task=True)
+            return Done()
+        host = move.host if move.is_evacuation else instance.host
+        if not self._is_alive(host):
+            return Wait(f"the dead compute agent on {host}", _DEAD_AGENT_POLL_SECONDS)
+        is_repeat, call = move.calls > 0, self._call_for(instance, move)
         self._change(run.tx, instance, replace(move, calls=move.calls + 1))
-        source, target, failure = instance.host, move.host, None
+        failure = None
         try:
-            yield lambda: self._compute.migrate(source, given, target)
+            yield call
         except ComputeAgentFailed as error:
             failure = str(error)
         except OutcomeUnknown as error:
@@ -51,9 +56,40 @@ class Migrations:
             if failure and is_repeat:
                 self._change(run.tx, instance, replace(move, error=failure))
                 return _await_report(instance, failure)
-            why = failure or f"the agent on {source} has moved it"
+            why = (
+                failure
+                or f"the agent on {host} has {'rebuilt' if move.is_evacuation else 'moved'} it"
+            )
             self._moves.end(run.tx, instance, not failure, why, by_task=True)
         return Done()
+
+    def _is_alive(self, host: str) -> bool:
+        return bool((agent := self._agents.find(COMPUTE, host)) and agent.alive)
+
+    def _why_fence_is_old(self, tx: Transaction, instance: Instance, move: Move) -> str | None:
+        """Says why a rebuild that has not been asked for yet must not begin."""
+        if move.calls:
+            return None
+        if self._is_alive(instance.host):
+            return f"{instance.host} is back"
+        is_old = tx.now - instance.since > self._agents.down_time[COMPUTE]
+        return f"the fence of {instance.host} is too old" if is_old else None
+
+    def _call_for(self, instance: Instance, move: Move) -> Work:
+        given, compute = self._for_agent(instance, move), self._compute
+        if not move.is_evacuation:
+            return lambda: compute.migrate(instance.host, given, move.host)
+        is_back = self._is_alive(instance.host)
+
+        def evacuate() -> None:
+            if is_back:  # it may have started the instance again, which must not run twice
+                try:
+                    compute.forget(instance.host, instance.id)
+                except ComputeAgentFailed as error:
+                    raise OutcomeUnknown(str(error)) from None
+            compute.evacuate(move.host, given)
+
+        return evacuate
 
     def _moving(self, task: Task) -> tuple[Instance, Move] | None:
         instance = self._instances.records.get(task.target)

@@ -1,6 +1,7 @@
 """Begins and ends the move or resize of one instance."""
 
 import uuid as uuids
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -9,10 +10,13 @@ from moorage.agents.registry import Agents
 from moorage.db.transaction import Transaction
 from moorage.instances.decisions import record_refusal
 from moorage.instances.registry import Instances
+from moorage.placement.filters.named import Limit
+from moorage.placement.hosts import Hosts, Mask
 from moorage.placement.instance import EndedMove, Instance, KeptRequest, Move
 from moorage.placement.refusal import Refusal
 from moorage.placement.relocation import plan_move
 from moorage.placement.request import Flavor
+from moorage.placement.rules import Filter
 from moorage.placement.scheduler import Scheduler
 from moorage.placement.size import BASIC_CLASSES
 from moorage.queues.queues import Queues
@@ -21,6 +25,10 @@ from moorage.records import Json, parse, plain
 from moorage_rpc.exceptions import HostNotFound, InvalidRequest, MoveConflict, NoValidHost
 
 TASK_TYPE = "InstanceMove"
+RELEASED = "the instance was released"
+
+# It gets the instance as it was while moving, and why the move failed or else None.
+Reaction = Callable[[Transaction, Instance, str | None], None]
 
 
 class Moves:
@@ -31,6 +39,11 @@ class Moves:
     ) -> None:
         self._instances, self._scheduler = instances, scheduler
         self._agents, self._queues = agents, queues
+        self._reactions: list[Reaction] = []
+
+    def on_end(self, reaction: Reaction) -> None:
+        """Registers a callback for the end of each move. It runs in that transaction."""
+        self._reactions.append(reaction)
 
     def request(self, tx: Transaction, uuid: str, host: str | None, changes: Json | None) -> Move:
         """Begins a move for a caller, or gives the one under way if that is what is asked for."""
@@ -46,23 +59,31 @@ class Moves:
         return self.begin(tx, instance, host, new, "it was requested")
 
     def begin(
-        self, tx: Transaction, instance: Instance, host: str | None, flavor: Flavor | None, why: str
+        self,
+        tx: Transaction,
+        instance: Instance,
+        host: str | None,
+        flavor: Flavor | None,
+        why: str,
+        is_evacuation: bool = False,
     ) -> Move:
-        """Claims the target, and has the source's agent do the work if it offers to."""
+        """Claims the target, and has an agent do the work if it offers to."""
         cluster, old = self._instances.cluster, self._instances.request_of(instance)
-        is_by_agent = self._check(instance, host, is_resize=flavor is not None)
+        is_by_agent = is_evacuation or self._check(instance, host, is_resize=flavor is not None)
+        limits = [self.able_to_evacuate()] if is_evacuation else []
         kept = old.changed(flavor=flavor) if flavor else old
         if flavor:
             _refuse_smaller_disk(instance.id, old, kept)
         target, size, reasons = plan_move(
-            self._scheduler, cluster, instance, kept, host, is_resize=flavor is not None
+            self._scheduler, cluster, instance, kept, host, flavor is not None, limits
         )
-        reasons["from"] = instance.host
+        reasons |= {"from": instance.host, "cause": why}
         if isinstance(target, Refusal):
             cause = {"reason": target.reason, "filter": target.filter}
             record_refusal(tx, [instance.id], cause | reasons)
             raise NoValidHost(target.reason)
         move = Move(str(uuids.uuid4()), target.host, target.nodename, size, flavor, is_by_agent)
+        move = replace(move, is_evacuation=is_evacuation)
         moving = replace(instance, request_id=old.id, state="moving", since=tx.now, move=move)
         self._instances.put(tx, moving, old)
         tx.note("instance", instance.id, {"host": move.host, "nodename": move.nodename} | reasons)
@@ -71,6 +92,15 @@ class Moves:
             job = Job(TASK_TYPE, instance.id, {"move_id": move.id}, scope=_queue(instance))
             self._queues.add_last(tx, _queue(instance), job)
         return move
+
+    def able_to_evacuate(self) -> Filter:
+        """Returns a filter for the hosts whose agents can rebuild an instance."""
+
+        def mask(hosts: Hosts) -> Mask:
+            agents = self._agents.of_type(COMPUTE)
+            return hosts.among(hosts.cluster.by_host.of(a.host for a in agents if a.can_evacuate))
+
+        return Limit("evacuating agents", "has no compute agent that evacuates", mask)
 
     def end_by_hand(self, tx: Transaction, uuid: str, move_id: str | None, confirm: bool) -> None:
         """Confirms or reverts for a caller. A repeat is no error."""
@@ -91,7 +121,8 @@ class Moves:
         """Frees the source or, without `confirm`, the target."""
         move, kept = instance.move, self._instances.request_of(instance)
         assert move is not None
-        ended = replace(instance, move=None, last_move=EndedMove(move.id, None if confirm else why))
+        failure = None if confirm else why
+        ended = replace(instance, move=None, last_move=EndedMove(move.id, failure, tx.now))
         if confirm:
             kept = kept.changed(flavor=move.flavor) if move.flavor else kept
             ended = replace(ended, size=move.size, request_id=kept.id)
@@ -113,11 +144,15 @@ class Moves:
         if not by_task:
             self._queues.cancel(tx, _queue(instance))
         self._instances.owner.follow(tx, ended, move.flavor if confirm else None)
+        for reaction in self._reactions:
+            reaction(tx, instance, failure)
 
     def abandon(self, tx: Transaction, instance: Instance) -> None:
         """Ends the move of an instance that is about to be forgotten."""
-        _notify(tx, "error", instance, "the instance was released")
+        _notify(tx, "error", instance, RELEASED)
         self._queues.cancel(tx, _queue(instance))
+        for reaction in self._reactions:
+            reaction(tx, instance, RELEASED)
 
     def _check(self, instance: Instance, host: str | None, is_resize: bool) -> bool:
         """Refuses a move that cannot begin. Returns whether the source's agent will make it."""

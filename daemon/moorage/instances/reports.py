@@ -141,12 +141,17 @@ class Reports:
             self._set_missing(tx, instance, f"{instance.host} has stopped listing it")
 
     def _judge_move(self, tx: Transaction, instance: Instance, move: Move, report: Host) -> None:
-        on_source = self._instances.is_listed(instance.id, instance.host_id)
-        only_on_target = not on_source and self._instances.is_listed(instance.id, move.host_id)
-        if move.error and on_source and report.id == instance.host_id:
+        on_target = self._instances.is_listed(instance.id, move.host_id)
+        if move.is_evacuation:  # the source's report is from before its death, or before it forgot
+            on_source = not on_target
+            is_news = report.id == move.host_id and report.sends_instances
+        else:
+            on_source = self._instances.is_listed(instance.id, instance.host_id)
+            is_news = report.id == instance.host_id
+        if move.error and on_source and is_news:
             self._moves.end(tx, instance, False, move.error)
         # While its first call lasts, an agent may still undo the move, so only its answer counts.
-        elif only_on_target and not (move.is_by_agent and move.calls <= 1):
+        elif on_target and not on_source and not (move.is_by_agent and move.calls <= 1):
             self._moves.end(tx, instance, True, f"only {move.host} lists it")
 
     def _set_running(self, tx: Transaction, instance: Instance) -> None:

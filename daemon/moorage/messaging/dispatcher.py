@@ -8,7 +8,7 @@ from typing import Any
 
 from oslo_log import log
 
-from moorage import deadlines
+from moorage import deadlines, request_ids
 from moorage.db import history, outbox
 from moorage.db.store import (
     WORK_SECONDS,
@@ -140,7 +140,9 @@ class Dispatcher:
         assert method is not None
         answer = functools.partial(_call, None, method, pending)
         try:
-            if pending.request.msg_id is None:  # nobody would get the result
+            if method.is_slow_write:
+                self._write_slowly(method, pending)
+            elif pending.request.msg_id is None:  # nobody would get the result
                 pending.outcome = wire.SUCCESS_WITHOUT_RESULT
             elif method.takes_snapshot:
                 pending.outcome = answer()
@@ -150,6 +152,38 @@ class Dispatcher:
             LOG.warning("%s %s must wait: %s", pending.request.request_id, method.name, error)
         except Exception as error:
             _refuse(pending, _to_rpc_error(error, pending.request))
+
+    def _write_slowly(self, method: Method, pending: PendingRequest) -> None:
+        request = pending.request
+        with self.store.reading():
+            pending.outcome = self._stored_reply(request)
+        if pending.outcome:
+            return
+        try:
+            with request_ids.working_for(request.request_id):
+                result = method(None, pending.arguments)
+            pending.outcome = (
+                self._commit(request, result) if callable(result) else wire.success(result)
+            )
+        except MoorageError as error:
+            if request.msg_id is None:
+                failure = {"method": request.method, "reason": str(error)[:_REASON_LENGTH]}
+                self._commit(request, lambda tx: tx.notify("rpc.error", failure))
+            raise
+
+    @retried_on_conflict
+    def _commit(self, request: wire.Incoming, change: Callable[[Transaction], Any]) -> str:
+        with self.store.writing() as tx:
+            if not (outcome := self._stored_reply(request)):
+                tx.request_id = request.request_id
+                outcome = wire.success(change(tx))
+                if request.unique_id:
+                    history.remember_reply(tx, request.unique_id, outcome)
+        return outcome
+
+    def _stored_reply(self, request: wire.Incoming) -> str:
+        ids = [request.unique_id] if request.unique_id else []
+        return "".join(history.replies_to(self.store.database, ids).values())
 
     def check_outbox(self, limit: int) -> None:
         """Pauses requests while the outbox is full. The store must be held."""

@@ -59,6 +59,16 @@ def own_snapshot(function: Function) -> Function:
     return long_read(function)
 
 
+def slow_write(function: Function) -> Function:
+    """Marks a method that works for long without the store held, and may then commit.
+
+    To commit, it returns a function of a transaction. That gives the result, and runs only once
+    for one message. All that the method does before that must be safe to repeat.
+    """
+    function.is_slow_write = True  # type: ignore[attr-defined]
+    return function
+
+
 def relayed(function: Function) -> Function:
     """Marks a method of a borrowed topic whose request goes on to the daemons' own queue."""
     function.is_relayed = True  # type: ignore[attr-defined]
@@ -74,6 +84,7 @@ class Method:
         self.writes = parameters.pop("tx", None) is not None
         self.is_heartbeat: bool = getattr(function, "is_heartbeat", False)
         self.takes_snapshot: bool = getattr(function, "takes_snapshot", False)
+        self.is_slow_write: bool = getattr(function, "is_slow_write", False)
         self._length: str | None = getattr(function, "length", None)
         self._is_short: Any = getattr(function, "is_short", None)
         self.is_relayed: bool = getattr(function, "is_relayed", False)
@@ -91,7 +102,7 @@ class Method:
 
     def is_long_read(self, arguments: tuple[Any, ...], store: Store) -> bool:
         if self._length is None:
-            return False
+            return self.is_slow_write
         given = self.named(arguments)
         if self._length == "long":
             return bool(given.get("dry_run", True))

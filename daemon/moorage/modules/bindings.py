@@ -8,11 +8,12 @@ import msgspec
 from msgspec.structs import force_setattr
 
 from moorage import documents
+from moorage.failover.fence import BEFORE_EVACUATION, BEFORE_FAILOVER
 from moorage.records import Json, Name, Record, parse
 from moorage_rpc.exceptions import InvalidRequest
 
 MAIN = "main"
-GLOBAL_STAGES = ("onStartup", "beforeAll", "afterAll", "beforeFailover")
+GLOBAL_STAGES = ("onStartup", "beforeAll", "afterAll", BEFORE_FAILOVER, BEFORE_EVACUATION)
 MODULE_STAGES = ("onStartup", "beforeHelm", "afterHelm", "beforeDeleteHelm", "afterDeleteHelm")
 
 WatchEvent = Literal["Added", "Modified", "Deleted"]

@@ -25,7 +25,7 @@ _CHECK_FOLDER = Job("CheckGlobalHooks", scope=GLOBAL)
 
 
 class GlobalHooks:
-    """The tasks of the global hooks, and the fence that failover runs."""
+    """The tasks of the global hooks, and the fences that failover and evacuation run."""
 
     def __init__(
         self,
@@ -61,13 +61,13 @@ class GlobalHooks:
         else:
             self._checks.report_missing(tx, self._owner, ())
 
-    def obstacle(self) -> str | None:
+    def obstacle(self, stage: str) -> str | None:
         """Names the unread, missing or broken hooks for which failover must wait."""
         types = DISCOVER.type, _CHECK_FOLDER.type, _CONFIGURE, hook_checks.CHECK
         scopes = GLOBAL, *self._module_folders()
         tasks = [t for scope in scopes for t in self._queues.in_scope(scope) if t.type in types]
         if GLOBAL in self._steps.owners:
-            tasks += self._checks.missing_fences(self._owner)
+            tasks += self._checks.missing_fences(self._owner, stage)
         descriptions = [
             (task.target or str(self.folder)) + (f" ({task.last_error})" if task.failures else "")
             for task in tasks
@@ -96,8 +96,11 @@ class GlobalHooks:
     def queue_configuration(self, tx: Transaction, name: str) -> None:
         self._queues.add_last(tx, hook_checks.queue_of(name), Job(_CONFIGURE, name, scope=GLOBAL))
 
-    def fence(self, run: Run, agent: Json) -> Substeps:
-        if (yield from self._steps.run_stage(run, self._owner, "beforeFailover", {"agent": agent})):
+    def has_hook(self, stage: str) -> bool:
+        return GLOBAL in self._steps.owners and bool(self._owner.at_stage(stage))
+
+    def fence(self, run: Run, stage: str, agent: Json) -> Substeps:
+        if (yield from self._steps.run_stage(run, self._owner, stage, {"agent": agent})):
             self._owner.on_new_values(run.tx)
 
     def _discover(self, run: Run) -> Steps:
@@ -114,10 +117,7 @@ class GlobalHooks:
 
     def _add(self, tx: Transaction, hook: Hook) -> None:
         self._owner.hooks[hook.name] = hook
-        fences = set(self._owner.saved().fences) - {hook.name}
-        if "beforeFailover" in hook.bindings.stages:
-            fences.add(hook.name)
-        self._owner.save(tx, fences=tuple(sorted(fences)))
+        self._owner.save_fences(tx, hook.name, hook.bindings.stages)
 
     def _check_folder(self, run: Run) -> Steps:
         assert self.folder is not None

@@ -35,7 +35,7 @@ class HookChecks:
     def report_missing(self, tx: Transaction, owner: HookOwner, present: Iterable[str]) -> None:
         """Queues a task for each missing hook that was a fence or has stored patches."""
         saved = owner.saved()
-        for name in sorted({*saved.fences, *(p.hook for p in saved.patches)} - {*present}):
+        for name in sorted({*saved.fences_at(), *(p.hook for p in saved.patches)} - {*present}):
             job = Job(_MISSING, name, scope=owner.scope)
             if not self._queues.find(queue := queue_of(f"{owner.scope}/{name}"), job):
                 self._queues.add_last(tx, queue, job)
@@ -44,8 +44,8 @@ class HookChecks:
         job = Job(CHECK, scope, {"folder": str(folder)}, scope=scope)
         self._queues.add_last(tx, queue_of(scope), job)
 
-    def missing_fences(self, owner: HookOwner) -> list[Task]:
-        tasks, fences = self._queues.in_scope(owner.scope), owner.saved().fences
+    def missing_fences(self, owner: HookOwner, stage: str) -> list[Task]:
+        tasks, fences = self._queues.in_scope(owner.scope), owner.saved().fences_at(stage)
         return [task for task in tasks if task.type == _MISSING and task.target in fences]
 
     def _check(self, run: Run) -> Steps:
@@ -60,7 +60,7 @@ class HookChecks:
             owner.on_hook_back(run.tx, name)
             return Done()
         saved, path = owner.saved(), (owner.hooks_folder or Path()) / name
-        if name in saved.fences:
+        if name in saved.fences_at():
             raise InvalidRequest(
                 f"The fence {path} is gone. Restore it, or skip this task to do without it"
             )

@@ -1,7 +1,7 @@
 """The state that a module, a package and the global hooks have in common."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,6 +9,7 @@ import msgspec
 
 from moorage.db.collection import Records
 from moorage.db.transaction import Transaction
+from moorage.failover.fence import BEFORE_EVACUATION, BEFORE_FAILOVER
 from moorage.modules import folders, patches, values
 from moorage.modules.folders import GLOBAL
 from moorage.modules.hooks import Hook
@@ -61,10 +62,20 @@ class HookOwner:
         if (saved := msgspec.structs.replace(self.saved(), **fields)) != self.saved():
             tx.update(self.records, self._record(), saved=saved)
 
+    def save_fences(self, tx: Transaction, hook: str, stages: Collection[str]) -> None:
+        """Remembers at which of its stages a hook is a fence, so that its loss is noticed."""
+
+        def names(stage: str) -> tuple[str, ...]:
+            others = set(self.saved().fences_at(stage)) - {hook}
+            return tuple(sorted(others | {hook} if stage in stages else others))
+
+        self.save(tx, fences=names(BEFORE_FAILOVER), evacuation_fences=names(BEFORE_EVACUATION))
+
     def forget(self, tx: Transaction, hook: str) -> None:
         """Drops a hook that is gone, with its patches."""
         kept = tuple(patch for patch in self.saved().patches if patch.hook != hook)
-        self.save(tx, patches=kept, fences=tuple(n for n in self.saved().fences if n != hook))
+        self.save(tx, patches=kept)
+        self.save_fences(tx, hook, stages=())
         self.hooks.pop(hook, None)
         self.watching.discard(hook)
         self.next_ticks = {key: due for key, due in self.next_ticks.items() if key[0] != hook}

@@ -4,6 +4,7 @@ from typing import Literal
 
 import msgspec
 
+from moorage.failover.fence import BEFORE_EVACUATION, BEFORE_FAILOVER
 from moorage.records import Json, Record
 
 
@@ -21,6 +22,12 @@ class SavedState(Record, frozen=True, omit_defaults=True):
     patches: tuple[Patch, ...] = ()
     sources: tuple[str, ...] | None = None  # of the last render; see `missing_inputs`
     fences: tuple[str, ...] = ()  # the global hooks that have `beforeFailover`
+    evacuation_fences: tuple[str, ...] = ()  # those that have `beforeEvacuation`
+
+    def fences_at(self, stage: str | None = None) -> tuple[str, ...]:
+        """Names the hooks that are fences at a stage, or else at any."""
+        by_stage = {BEFORE_FAILOVER: self.fences, BEFORE_EVACUATION: self.evacuation_fences}
+        return by_stage[stage] if stage else self.fences + self.evacuation_fences
 
 
 class ModuleConfig(Record, frozen=True):

@@ -12,7 +12,7 @@ from moorage.openstack.neutron.ownership import refuse_other_owner
 
 def build(conf: cfg.ConfigOpts) -> list[Mode]:
     """Raises `InvalidConfiguration` if a mode cannot run."""
-    return [kind(conf) for kind in _kinds(conf, with_nova=conf.nova_scheduler.enabled)]
+    return [kind(conf) for kind in _kinds(conf, _works_with_nova(conf))]
 
 
 def attach(modes: list[Mode], components: Components) -> Additions:
@@ -31,9 +31,13 @@ def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
     """Reports on every service that the configuration names, for `moorage doctor`."""
     is_for_neutron = conf.neutron_scheduler.enabled or conf.l3.serve_neutron_agents
     # A plain nova.conf is examined too, so that an operator can look before turning the mode on.
-    with_nova = conf.nova_scheduler.enabled or conf.api_database.connection or not is_for_neutron
+    with_nova = _works_with_nova(conf) or conf.api_database.connection or not is_for_neutron
     for kind in _kinds(conf, bool(with_nova)):
         yield from kind.examine(conf)
+
+
+def _works_with_nova(conf: cfg.ConfigOpts) -> bool:
+    return bool(conf.nova_scheduler.enabled or conf.nova_moves.enabled)
 
 
 def _kinds(conf: cfg.ConfigOpts, with_nova: bool) -> Iterator[type[Mode]]:

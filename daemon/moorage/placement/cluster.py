@@ -58,7 +58,7 @@ class Cluster:
     """All hosts and instances. `set_` methods take an old and a new record, in any order."""
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
-        self.table = Table(len(Numbers._fields))
+        self._conf, self.table = conf, Table(len(Numbers._fields))
         self.topologies = Topologies(conf)
         self.instances: dict[str, Instance] = {}
         self.requests: dict[str, KeptRequest] = {}
@@ -180,6 +180,15 @@ class Cluster:
         finally:
             self.located = self._located_on = {}
 
+    def emptied(self) -> "Cluster":
+        """Returns a cluster of the same hosts, with nothing on them and no server groups."""
+        empty = Cluster(self._conf)
+        empty.switches, empty._closed = self.switches, self._closed
+        empty.metadata_keys, empty._aggregates = self.metadata_keys, self._aggregates
+        for row in sorted(self.table.row_of.values()):
+            empty.set_host(None, self.table.host(row).emptied())
+        return empty
+
     def numbers(self, row: int) -> Numbers:
         return Numbers._make(self.table.numbers[:, row].tolist())
 
@@ -206,6 +215,8 @@ class Cluster:
         switch = self.switches.get(host.host)
         if switch and switch.has_lost_agent and not switch.is_disabled:
             return "has had no compute agent since its dead one was deleted"
+        if switch and not switch.is_disabled:
+            return f"has yet to forget {len(switch.unforgotten)} evacuated instances"
         if switch or host.disabled:
             reason = switch.reason if switch else host.disabled_reason
             return f"is disabled ({reason})" if reason else "is disabled"

@@ -79,8 +79,9 @@ class Move(Record, frozen=True, omit_defaults=True):
     size: Size
     flavor: Flavor | None = None  # the new one, for a resize
     is_by_agent: bool = False
-    calls: int = 0  # to the source's compute agent
+    calls: int = 0  # to the compute agent
     error: str | None = None  # of a repeated call, which leaves open where the instance is
+    is_evacuation: bool = False  # the source is fenced, and the target's agent rebuilds it
 
     @property
     def host_id(self) -> str:
@@ -92,6 +93,7 @@ class EndedMove(Record, frozen=True, omit_defaults=True):
 
     id: str
     failure: str | None = None  # why it was reverted; None if it was confirmed
+    at: float = 0.0
 
 
 @functools.lru_cache(maxsize=4096)
@@ -169,6 +171,11 @@ class Instance(Record, frozen=True, omit_defaults=True):
     @property
     def is_resizing_in_place(self) -> bool:
         return self.move is not None and self.move.host_id == self.host_id
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether it is moving, and only a report or an operator can tell where it is."""
+        return bool((move := self.move) and (move.error or (move.calls and not move.is_by_agent)))
 
     def size_on(self, host_id: str) -> Size:
         """Returns what it takes of a node that holds or lists it."""

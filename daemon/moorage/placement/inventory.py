@@ -1,7 +1,9 @@
 """Stores the hosts, aggregates and server groups, and the operator's switch for each host."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
+from msgspec.structs import replace
 from oslo_config import cfg
 
 from moorage.agents.records import COMPUTE, Agent
@@ -152,16 +154,12 @@ class Placement:
         nodes = self.nodes(name)
         old = self._switches.get(name)
         if disabled:
-            new = HostSwitch(
-                name,
-                True,
-                reason or (old.reason if old else None),
-                bool(old and old.has_lost_agent),
-            )
-            if tx.put(self._switches, new) != old:
-                tx.notify("host.disabled", {"host": name, "reason": new.reason})
+            reason = reason or (old.reason if old else None)
+            if self.set_switch(tx, name, is_disabled=True, reason=reason) != old:
+                tx.notify("host.disabled", {"host": name, "reason": reason})
         elif old or any(node.disabled for node in nodes):
-            tx.delete(self._switches, name)
+            off = dict.fromkeys(["is_disabled", "has_lost_agent", "is_fenced"], False)
+            self.set_switch(tx, name, reason=None, **off)
             for node in nodes:
                 tx.update(self.hosts, node, disabled=False, disabled_reason=None)
             tx.notify("host.enabled", {"host": name, "reason": reason})
@@ -169,8 +167,16 @@ class Placement:
     def keep_closed(self, tx: Transaction, agent: Agent) -> None:
         """Keeps a host down although its dead compute agent is being deleted."""
         if not agent.alive and self.cluster.by_host[agent.host]:
-            switch = self._switches.get(agent.host) or HostSwitch(agent.host)
-            tx.update(self._switches, switch, has_lost_agent=True)
+            self.set_switch(tx, agent.host, has_lost_agent=True)
+
+    def set_switch(self, tx: Transaction, name: str, **fields: Any) -> HostSwitch:
+        """Changes a host's switch, which is stored only while it closes the host."""
+        switch = replace(self._switches.get(name) or HostSwitch(name), **fields)
+        if switch.closes:
+            tx.put(self._switches, switch)
+        else:
+            tx.delete(self._switches, name)
+        return switch
 
     def nodes(self, name: str) -> list[Host]:
         if nodes := self.cluster.nodes(name):
@@ -210,7 +216,4 @@ class Placement:
     def _open_for_new_agent(self, tx: Transaction, old: Agent | None, new: Agent) -> None:
         switch = self._switches.get(new.host)
         if switch and switch.has_lost_agent and new.agent_type == COMPUTE:
-            if switch.is_disabled:
-                tx.update(self._switches, switch, has_lost_agent=False)
-            else:
-                tx.delete(self._switches, switch.id)
+            self.set_switch(tx, new.host, has_lost_agent=False)

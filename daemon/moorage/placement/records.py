@@ -164,6 +164,14 @@ class Host(Record, frozen=True, forbid_unknown_fields=True):
     def with_topology(self, topology: Topology) -> "Host":
         return msgspec.structs.replace(self, numa=topology.cells, pci=topology.pools)
 
+    def emptied(self) -> "Host":
+        """Returns the report that the node would send with nothing on it."""
+        topology = self.topology
+        host = self.with_topology(topology.minus(topology.taken)) if any(topology) else self
+        stats = {name: value for name, value in self.stats.items() if name not in COUNTED_STATS[:2]}
+        unused = use_fields(Size()) | {"disk_available_least": None, "instances": ()}
+        return msgspec.structs.replace(host, **unused, stats=stats)
+
     def without(self, uuid: str, size: Size) -> "Host":
         """Returns the report that the node would send once an instance that it lists has left."""
         left = self.used.growth_from(size)
@@ -203,9 +211,15 @@ class HostSwitch(Record, frozen=True, omit_defaults=True):
     """What closes a host whatever it reports. The id is its name."""
 
     id: str
-    is_disabled: bool = False  # by the operator
+    is_disabled: bool = False  # by the operator, a drain or a fence
     reason: str | None = None
     has_lost_agent: bool = False  # its compute agent was deleted while it was dead
+    is_fenced: bool = False  # it was switched off, and no operator has enabled it since
+    unforgotten: tuple[str, ...] = ()  # instances rebuilt elsewhere, which it may still have
+
+    @property
+    def closes(self) -> bool:
+        return self.is_disabled or self.has_lost_agent or bool(self.unforgotten)
 
 
 class Aggregate(Record, frozen=True, forbid_unknown_fields=True):

@@ -1,6 +1,6 @@
 """Chooses the target of a move or a resize. Nothing here changes the cluster or does I/O."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +8,11 @@ from msgspec.structs import replace
 
 from moorage.placement.cluster import Cluster
 from moorage.placement.filters.named import Limit, Pick
+from moorage.placement.hosts import Hosts, Mask
 from moorage.placement.instance import Instance, KeptRequest
 from moorage.placement.records import Host
 from moorage.placement.refusal import Refusal, explain_refusal
+from moorage.placement.request import Request
 from moorage.placement.rules import Filter
 from moorage.placement.scheduler import Scheduler
 from moorage.placement.search import Search
@@ -33,6 +35,7 @@ def plan_move(
     kept: KeptRequest,
     host: str | None,
     is_resize: bool,
+    limits: Sequence[Filter] = (),
 ) -> Relocation:
     """Runs every filter for the request. A resize stays on its node if it fits there."""
     request = kept.request(instance.id, requested_host=host)
@@ -45,7 +48,8 @@ def plan_move(
             here = Pick("its own host", "is not its own host", lambda hosts: hosts.among([own]))
             yield scheduler.search(cluster, request, [here], vacated=(freed, instance.size))
         if host != instance.host:
-            yield scheduler.search(cluster, request, limits_for_leaving(cluster, instance, kept))
+            leaving = away_from(instance.host), *limits_for_partial(cluster, instance, kept)
+            yield scheduler.search(cluster, request, [*leaving, *limits])
 
     def decide() -> Relocation:
         tried = []
@@ -64,13 +68,31 @@ def plan_move(
     return scheduler.in_time(request, decide)
 
 
-def limits_for_leaving(cluster: Cluster, instance: Instance, kept: KeptRequest) -> list[Filter]:
-    """Rules out the instance's own host and, if its request is unknown, any host unlike that."""
-    own = cluster.by_host[instance.host]
-    limits: list[Filter] = [Pick("source", "is its present host", lambda h: ~h.among(own))]
-    aggregates = cluster.aggregates(cluster.table.host(own[0])) if kept.is_partial else ()
-    if aggregates:
-        alike = cluster.by_host.of(set.intersection(*(set(each.hosts) for each in aggregates)))
-        reason = f"is not in every aggregate of {instance.host}, and the first request is unknown"
-        limits.append(Limit("source's aggregates", reason, lambda hosts: hosts.among(alike)))
-    return limits
+def away_from(host: str) -> Filter:
+    return Pick("source", "is its present host", lambda h: ~h.among(h.cluster.by_host[host]))
+
+
+class NotAgain(Filter):
+    """Passes the hosts to which no move of the instance has failed."""
+
+    once_per_request = True
+
+    def __init__(self, failures: Mapping[str, str | None]) -> None:
+        self.name, self._failures = "failed moves", failures
+
+    def __call__(self, hosts: Hosts, request: Request) -> Mask:
+        return ~hosts.among(hosts.cluster.by_host.of(self._failures))
+
+    def explain(self, host: Hosts, request: Request) -> str:
+        return f"was the target of a move that failed ({self._failures[host.record(0).host]})"
+
+
+def limits_for_partial(cluster: Cluster, instance: Instance, kept: KeptRequest) -> list[Filter]:
+    """Keeps an instance whose request is unknown to hosts that are like its own."""
+    if not (
+        kept.is_partial and (aggregates := cluster.aggregates(cluster.nodes(instance.host)[0]))
+    ):
+        return []
+    alike = set.intersection(*(set(each.hosts) for each in aggregates))
+    reason = f"is not in every aggregate of {instance.host}, and the first request is unknown"
+    return [Limit("source's aggregates", reason, lambda h: h.among(h.cluster.by_host.of(alike)))]

@@ -18,7 +18,9 @@ from moorage.placement.repeats import holding
 from moorage.placement.request import MAX_INSTANCES_TIMES_HOSTS, Request
 from moorage.placement.requirements import Requirements
 from moorage.placement.rules import Filter
-from moorage.placement.search import Search
+from moorage.placement.search import Search, prepared
+from moorage.placement.table import Rows
+from moorage.placement.topology.fitting import Fitting
 from moorage.placement.topology.records import Fit
 from moorage.placement.weighers import ImagePropertiesWeigher
 from moorage.records import Json
@@ -126,6 +128,18 @@ class Scheduler:
         return Search(
             cluster, request, filters, weighers, request.spec.instance_uuids, group, vacated
         )
+
+    def judge(
+        self, cluster: Cluster, request: Request, limits: Sequence[Filter], rows: Rows
+    ) -> tuple[Rows, Fitting | None]:
+        """Returns those of the rows that `search` would pass, and the fits there."""
+        group, of_groups = self.requirements.groups_for(cluster, request)
+        filters = self.requirements.filters_for(cluster, request, [*limits, *of_groups])
+        request, hosts = prepared(cluster, request, group), Hosts(cluster, rows)
+        for each in filters:
+            if len(rows) and (mask := each(hosts, request)) is not None and not mask.all():
+                hosts = Hosts(cluster, rows := rows[mask])
+        return rows, request.fitting
 
     def choose(self, search: Search) -> tuple[int, Json]:
         """Returns the index of the winning candidate, and the reasons why it won."""

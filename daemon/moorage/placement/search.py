@@ -22,6 +22,23 @@ Step = tuple[str, int, int]  # a filter's name, and the hosts before and after i
 _NO_ROWS = np.empty(0, np.intp)
 
 
+def prepared(
+    cluster: Cluster,
+    request: Request,
+    group: GroupSpec | None,
+    uuids: Sequence[str] = (),
+    vacated: Fit | None = None,
+) -> Request:
+    """Adds what filters need beside a request: where its group's members are, and its fits."""
+    if not ((wants := request.demand.topology) or group or request.group or request.fitting):
+        return request
+    return replace(
+        request,
+        group=group and groups.locate(group, cluster, uuids or [request.instance_uuid]),
+        fitting=wants and Fitting(cluster.topologies, wants, vacated),
+    )
+
+
 class Search:
     """The candidates for the instances `uuids`. It never changes the cluster.
 
@@ -41,15 +58,9 @@ class Search:
     ) -> None:
         self.cluster, self.all_filters, self._weighers = cluster, filters, weighers
         self._uuids, self._siblings = iter(uuids), dict[str, str]()
-        fitting = None
-        if wants := request.demand.topology:
-            fitting = Fitting(cluster.topologies, wants, vacated[1].fit if vacated else None)
-        self.request = request = replace(
-            request,
-            instance_uuid=next(self._uuids),
-            siblings=self._siblings,
-            group=group and groups.locate(group, cluster, uuids),
-            fitting=fitting,
+        request = replace(request, instance_uuid=next(self._uuids), siblings=self._siblings)
+        self.request = request = prepared(
+            cluster, request, group, uuids, vacated and vacated[1].fit
         )
         self.placed: dict[int, int] = {}  # how many instances, by row
         self.filters: list[Filter] = []  # those that apply to this request

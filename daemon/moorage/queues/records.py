@@ -7,6 +7,8 @@ import msgspec
 
 from moorage.records import Json, Record
 
+PROGRESS = "progress"  # the signal of a wait that is part of the work, and so is not stuck
+
 
 class Job(Record, frozen=True, omit_defaults=True):
     """The work to do. In one queue, jobs with the same type, target and payload are merged."""

@@ -4,16 +4,15 @@ import itertools
 from collections.abc import Iterator, Set
 
 from oslo_config import cfg
-from oslo_log import log
 
 from moorage import deadlines
 from moorage.agents.records import L3, Agent
 from moorage.agents.registry import Agents
 from moorage.agents.silence import Proof
 from moorage.db.transaction import Transaction
-from moorage.failover.fence import Fence
+from moorage.failover.fence import BEFORE_FAILOVER, Fence
 from moorage.failover.grace import Grace
-from moorage.failover.holds import Cause, Hold
+from moorage.failover.holds import Announcer, Cause, Hold
 from moorage.failover.pause import PAUSED, SKIPPED, Pause
 from moorage.queues.queues import Queues, Run, Steps
 from moorage.queues.records import Done, Job, Keep, Wait
@@ -24,8 +23,6 @@ from moorage.routers.move_order import MoveOrders
 from moorage.routers.planner import Planner
 from moorage.routers.queries import Routers
 from moorage.routers.records import Move
-
-LOG = log.getLogger(__name__)
 
 _PLAN_SECONDS = 1.0  # for a plug-in driver, while the periodic check waits
 _TASK = "Failover"
@@ -52,7 +49,7 @@ class Failover:
         self._order = MoveOrders(routers, lambda router, _: bool(router.ha))  # HA routers go last
         self.mode: str = conf.failover.mode if conf.allow_automatic_l3agent_failover else "off"
         self._max_down_fraction: float = conf.failover.max_down_fraction
-        self._announced: dict[Hold, list[str]] = {}
+        self._announcer = Announcer("failover")
         self._common_hold: tuple[Transaction | None, Hold | None] = None, None
         queues.register(_TASK, self._fail_over, on_skip=lambda tx, t: pause.skip(tx, t.target))
         agents.on_change(self._stop_if_back)
@@ -75,7 +72,7 @@ class Failover:
                 self._queues.wake(tx, task.id)
             if hold:
                 held.setdefault(hold, []).append(agent.host)
-        self._announce(tx, held)
+        self._announcer.announce(tx, held)
 
     def forget(self, tx: Transaction, host: str) -> None:
         self._queues.remove(tx, filter(None, [self._queues.find(*_task_of(host))]))
@@ -125,14 +122,6 @@ class Failover:
         seconds = self._store.now - pause.since if (pause := self._pause.current()) else 0
         return seconds if seconds > self._agents.down_time[L3] else None
 
-    def _announce(self, tx: Transaction, held: dict[Hold, list[str]]) -> None:
-        for hold, hosts in held.items():
-            if hosts != self._announced.get(hold):
-                reason = f"waiting for {hold.waiting_for}"
-                LOG.warning("The failover of %s is %s", ", ".join(hosts), reason)
-                tx.notify("failover.held", {"hosts": hosts, "reason": reason})
-        tx.after_commit(lambda: setattr(self, "_announced", held))
-
     def _dead(self) -> list[Agent]:
         dead = (agent for agent in self._agents.of_type(L3) if not agent.alive)
         return sorted(dead, key=lambda agent: agent.host)
@@ -166,7 +155,7 @@ class Failover:
                 yield from self._fence.inspect(run)
                 is_inspected = True
                 continue
-            yield from self._fence.fence(run, self._agents.view(agent))
+            yield from self._fence.fence(run, BEFORE_FAILOVER, self._agents.view(agent))
             is_fenced = True
         return Done()
 
@@ -200,7 +189,8 @@ class Failover:
             )
         if self.mode == "observe":
             return _OBSERVING
-        return Hold(Cause.FENCE, obstacle) if (obstacle := self._fence.obstacle()) else None
+        obstacle = self._fence.obstacle(BEFORE_FAILOVER)
+        return Hold(Cause.FENCE, obstacle) if obstacle else None
 
     def is_braking(self) -> bool:
         return self.would_brake(self._routers.suspect_hosts())

@@ -215,6 +215,7 @@ class Daemon:
                 history.prune(term.store.database.connection, tx)
                 self._dispatcher.tries.prune(tx)
                 self._components.instances.forget_long_missing(tx)
+                self._components.plans.prune(tx)
 
     def _exit_if_stuck(self, stop: threading.Event) -> None:
         """Ends the process if a request hangs, since its thread would hold the store for ever."""

@@ -80,6 +80,8 @@ class LivenessCheck:
             agents.declare_deaths(tx, proof)
             if not self._components.routers.are_mirrored:  # their owner's mode has its own check
                 self._components.failover.check(tx, proof)
+            self._components.agent_watch.note_proof(proof)
+            self._components.evacuation.check(tx)
         if proof.doubt and proof.doubt != stored.doubt:
             LOG.info("Heartbeats are in doubt: %s", proof.doubt.describe())
         elif stored.doubt and not proof.doubt:

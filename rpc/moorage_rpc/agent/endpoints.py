@@ -11,7 +11,7 @@ import oslo_messaging
 
 from moorage_rpc.agent.executables import Executables
 from moorage_rpc.agent.migrations import Migrations
-from moorage_rpc.agent.settings import MIGRATE
+from moorage_rpc.agent.settings import EVACUATE, FORGET, MIGRATE
 from moorage_rpc.client import Json
 from moorage_rpc.exceptions import ExecutableFailed, OutcomeUnknown
 
@@ -61,10 +61,24 @@ class ComputeEndpoint:
 
     def migrate_instance(self, context: Json, instance: Json, target: str) -> None:
         """Moves or resizes an instance. A repeated call waits, and gets the first one's outcome."""
-        with self._turn(MIGRATE, instance["uuid"]):
-            if not self._migrations:  # it may have had the executable before a restart
-                raise OutcomeUnknown(f"The agent has no executable for {MIGRATE}")
-            self._migrations.run({**instance, "id": instance["uuid"], "target": target})
+        self._move(MIGRATE, {**instance, "target": target})
+
+    def evacuate_instance(self, context: Json, instance: Json) -> None:
+        """Rebuilds an instance of a dead host here. A repeated call is handled as above."""
+        self._move(EVACUATE, instance)
+
+    def forget_instance(self, context: Json, instance_uuid: str) -> None:
+        with self._turn(FORGET, instance_uuid):
+            if not self._executables.has(FORGET):  # success would say that the instance is gone
+                raise ExecutableFailed(f"The agent has no executable for {FORGET}")
+            self._executables.run(FORGET, {"id": instance_uuid})
+
+    def _move(self, action: str, instance: Json) -> None:
+        with self._turn(action, instance["uuid"]):
+            # It may have had the executable before a restart.
+            if not (self._migrations and self._executables.has(action)):
+                raise OutcomeUnknown(f"The agent has no executable for {action}")
+            self._migrations.run(action, {**instance, "id": instance["uuid"]})
 
     @contextlib.contextmanager
     def _turn(self, action: str, instance_id: str) -> Iterator[None]:

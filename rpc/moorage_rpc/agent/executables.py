@@ -24,6 +24,9 @@ class Executables:
         self._running = 0
         self._closed = False
 
+    def has(self, action: str) -> bool:
+        return action in self._paths
+
     def run(
         self, action: str, record: Fields, if_killed: type[MoorageError] = ExecutableFailed
     ) -> None:

@@ -13,10 +13,10 @@ from moorage_rpc.exceptions import InvalidConfiguration
 
 SECTION = "moorage_agent"
 L3, COMPUTE = "l3", "compute"
-MIGRATE = "migrate_instance"
+MIGRATE, EVACUATE, FORGET = "migrate_instance", "evacuate_instance", "forget_instance"
 ACTIONS = {
     L3: ("apply_router", "remove_router"),
-    COMPUTE: ("build_instance", "terminate_instance", MIGRATE),
+    COMPUTE: ("build_instance", "terminate_instance", MIGRATE, EVACUATE, FORGET),
 }
 
 _DAY = 86400
@@ -58,19 +58,24 @@ OPTS = [
     cfg.StrOpt("build_instance", help="The executable that builds a server."),
     cfg.StrOpt("terminate_instance", help="The executable that destroys a server."),
     cfg.StrOpt(MIGRATE, help="The executable that moves or resizes an instance."),
+    cfg.StrOpt(EVACUATE, help="The executable that rebuilds an instance of a dead host here."),
+    cfg.StrOpt(
+        FORGET,
+        help="The executable that stops and removes what is left here of an evacuated instance.",
+    ),
     cfg.FloatOpt(
         "executable_timeout",
         default=120.0,
         min=0.1,
         max=_DAY,
-        help="Seconds after which an executable other than migrate_instance is killed.",
+        help="Seconds after which any other executable than the two below is killed.",
     ),
     cfg.FloatOpt(
         "migration_timeout",
         default=3600.0,
         min=0.1,
         max=_DAY,
-        help="Seconds after which migrate_instance is killed.",
+        help="Seconds after which migrate_instance or evacuate_instance is killed.",
     ),
 ]
 
@@ -100,7 +105,8 @@ class Settings:
         """Returns what the agent reports about itself in a role."""
         state = {"host": self.host, "availability_zone": self.availability_zone}
         if role == COMPUTE:
-            abilities = {"moves": True} if MIGRATE in self.executables else {}
+            moves = {"moves": True, "evacuates": EVACUATE in self.executables}
+            abilities = moves if MIGRATE in self.executables else {}
             return {**state, "agent_type": "compute", "configurations": abilities}
         return {**state, "agent_type": "L3 agent", "configurations": self.configurations}
 
@@ -125,6 +131,8 @@ def load(conf: config.Configuration) -> Settings:
         for action in actions
         if own[action]
     }
+    if EVACUATE in executables and (lacking := {MIGRATE, FORGET} - executables.keys()):
+        raise InvalidConfiguration(f"[{SECTION}] {EVACUATE} needs {' and '.join(sorted(lacking))}")
     equipped = [role for role, actions in ACTIONS.items() if executables.keys() & set(actions)]
     return Settings(
         host=shared["host"],
@@ -136,7 +144,9 @@ def load(conf: config.Configuration) -> Settings:
         configurations={name: own[name] for name in _CONFIGURATIONS},
         executables=executables,
         timeouts={
-            action: own["migration_timeout" if action == MIGRATE else "executable_timeout"]
+            action: own[
+                "migration_timeout" if action in (MIGRATE, EVACUATE) else "executable_timeout"
+            ]
             for action in executables
         },
     )

@@ -41,7 +41,7 @@ CREATE TABLE flavor_extra_specs (flavor_id, key, value);
 _CELL = f"""
 CREATE TABLE instances ({_ROW}, uuid, host, node, display_name, project_id, availability_zone,
     vm_state DEFAULT 'active', task_state, vcpus DEFAULT 1, memory_mb DEFAULT 512,
-    root_gb DEFAULT 1, launched_at, hidden);
+    root_gb DEFAULT 1, launched_at, hidden, locked);
 CREATE TABLE instance_extra (instance_uuid, flavor);
 CREATE TABLE migrations ({_ROW}, uuid, instance_uuid, status, dest_compute);
 CREATE TABLE services ({_ROW}, host, binary DEFAULT 'nova-compute', disabled DEFAULT 0,
@@ -89,11 +89,11 @@ class NovaCloud:
         conf = configuration(
             DEFAULT={"transport_url": "fake://"},
             api_database={"connection": self._url("api")},
-            nova_scheduler={"ask_placement_below": 0},
+            nova_scheduler={"enabled": True, "ask_placement_below": 0},
             **sections,
         )
         options = {"auth_type": "admin_token", "endpoint": self.placement.url}
-        for section in ("placement", "neutron"):
+        for section in ("placement", "neutron", "nova_moves"):
             loading.register_auth_conf_options(conf, section)
             conf.register_opts(loading.get_auth_plugin_conf_options("admin_token"), section)
             for name, value in (options | {"token": PLACEMENT_TOKEN}).items():

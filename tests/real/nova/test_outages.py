@@ -149,4 +149,4 @@ def test_a_server_can_be_deleted_while_no_scheduler_runs(nova, tmp_path):
     with nova.moorage(tmp_path):
         [server] = nova.boot(host="compute-1")
     nova.call("DELETE", f"/servers/{server['id']}")  # nova-compute then casts to the schedulers
-    wait(lambda: not nova.allocations(), 30)
+    wait(lambda: not nova.in_cells("SELECT 1 FROM instances WHERE deleted = 0"), 30)

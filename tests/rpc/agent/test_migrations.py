@@ -18,8 +18,10 @@ from tests.integration.programs import write_tree
 def agent(folder, script, timeout=30):
     """Gives the endpoint of an agent whose executable notes each record and then runs `script`."""
     write_tree(folder, {"migrate": f'#!/bin/sh\ncat "$1" >> runs; echo >> runs\n{script}\n'})
-    action = "migrate_instance"
-    executables = Executables({action: folder / "migrate"}, {action: timeout})
+    actions = "migrate_instance", "evacuate_instance"
+    executables = Executables(
+        dict.fromkeys(actions, folder / "migrate"), dict.fromkeys(actions, timeout)
+    )
     with contextlib.closing(Migrations(executables, folder, "a")) as migrations:
         yield ComputeEndpoint(executables, migrations)
 
@@ -84,3 +86,13 @@ def test_an_executable_that_cannot_start_has_moved_nothing(tmp_path):
 
 def test_an_agent_without_the_executable_claims_no_outcome():
     assert type(migrate(ComputeEndpoint(Executables({}, {}), None))) is OutcomeUnknown
+
+
+def test_a_rebuild_runs_once_and_nothing_is_forgotten_without_an_executable(tmp_path):
+    with agent(tmp_path, "") as endpoint:
+        for _ in range(2):
+            endpoint.evacuate_instance({}, {"uuid": "vm", "host": "a", "move_id": "m1"})
+        with pytest.raises(oslo_messaging.ExpectedException) as wrapper:
+            endpoint.forget_instance({}, "vm")
+    assert [each["id"] for each in runs(tmp_path)] == ["vm"]
+    assert "no executable for forget_instance" in str(wrapper.value.exc_info[1])

@@ -1,7 +1,5 @@
 """Commands that count how many more instances would fit."""
 
-import argparse
-import re
 from typing import Any
 
 from moorage.cli import files, output
@@ -15,6 +13,7 @@ from moorage.cli.request_options import (
     build_request,
     extra_specs,
     scheduler,
+    size_or_name,
     with_specs,
 )
 
@@ -37,18 +36,6 @@ def instance_count(session: Session, inventory: str | None, **options: Any) -> A
     return asked.count_capacity(**build_request(asked=asked, **options))
 
 
-def _flavor(text: str) -> dict[str, Any] | str:
-    """Reads a size. A word that is not written like one is the name of a flavor."""
-    if not re.fullmatch(r".*=.*|\d+x[\dx]*", text, re.IGNORECASE):
-        return text
-    name, _, size = text.rpartition("=")
-    try:
-        vcpus, memory_mb, root_gb = map(int, size.lower().split("x"))
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text} is not [NAME=]VCPUSxMBxGB") from None
-    return {"name": name or size, "vcpus": vcpus, "memory_mb": memory_mb, "root_gb": root_gb}
-
-
 def _show_capacity(rows: list[output.Row]) -> None:
     specs = ["extra_specs"] if any("extra_specs" in row for row in rows) else []
     counts = "count", "count_after_loss", "count_after_evacuation"
@@ -60,7 +47,7 @@ def _show_capacity(rows: list[output.Row]) -> None:
     arg(
         "flavors",
         nargs="*",
-        type=_flavor,
+        type=size_or_name,
         metavar="FLAVOR",
         help=f"[NAME=]VCPUSxMBxGB, or the name of one of Nova's flavors. "
         f"Default: {' '.join(_USUAL_FLAVORS)}.",
@@ -87,7 +74,7 @@ def capacity(
     added, asked = extra_specs(**needs), scheduler(session, inventory)
     chosen = [
         with_specs(asked.show_flavor(each) if isinstance(each, str) else each, added)
-        for each in flavors or map(_flavor, _USUAL_FLAVORS)
+        for each in flavors or map(size_or_name, _USUAL_FLAVORS)
     ]
     rows = asked.report_capacity(chosen, lose)
     zones = len(rows) // len(chosen)  # each flavor in turn has a row for every zone

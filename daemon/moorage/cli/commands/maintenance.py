@@ -1,9 +1,9 @@
 """Commands for failover and maintenance."""
 
-import time
+from collections.abc import Iterator
 from typing import Any
 
-from moorage.cli import output, times
+from moorage.cli import output, progress, times
 from moorage.cli.command import Commands, Session, arg
 from moorage.cli.commands.routers import HOST
 from moorage_rpc.exceptions import InvalidRequest
@@ -18,23 +18,20 @@ _show_moves = output.table("router_id", "from", "to")
 
 
 def _follow(session: Session, queue: str, moves: list[dict[str, Any]]) -> None:
-    from rich.console import Console
-    from rich.markup import escape
-    from rich.progress import Progress
-
     sources = {move["from"] for move in moves if move["from"]}
     planned = {(move["router_id"], move["from"]) for move in moves}
-    with Progress(console=Console(stderr=True)) as progress:
-        bar = progress.add_task("Moving", total=len(moves))
+
+    def states() -> Iterator[tuple[int, int, str]]:
         while tasks := [
             t for q in session.client.list_queues() if q["name"] == queue for t in q["tasks"]
         ]:
             ids_on = session.client.list_router_ids_on_host
             done = planned - {(each, host) for host in sources for each in ids_on(host)}
-            state = f"Waiting for {reason}" if (reason := tasks[0]["waiting_for"]) else "Moving"
-            progress.update(bar, completed=len(done), description=escape(output.text(state)))
-            time.sleep(0.3)
-        progress.update(bar, completed=len(moves), description="Done")
+            reason = tasks[0]["waiting_for"]
+            yield len(done), len(moves), f"Waiting for {reason}" if reason else "Moving"
+        yield len(moves), len(moves), "Done"
+
+    progress.follow(states())
 
 
 @commands.add(
@@ -93,7 +90,7 @@ def router_rebalance(session: Session, rate: float | None, dry_run: bool, wait: 
     ),
 )
 def failover_pause(session: Session, seconds: float | None) -> None:
-    """Pause all failover."""
+    """Pause all failover and evacuation."""
     session.client.pause_failover(seconds)
 
 
@@ -104,14 +101,21 @@ def failover_resume(session: Session) -> None:
 
 
 def _show_failover(status: dict[str, Any]) -> None:
-    output.fields({name: value for name, value in status.items() if name != "dead"})
+    evacuation = status["evacuation"]
+    shown = {name: value for name, value in status.items() if name != "dead"}
+    output.fields(shown | {"evacuation": evacuation["mode"]})
     if status["dead"]:
         print()
         show = output.table("host", "routers", "waiting_for", movable=lambda d: len(d["moves"]))
         show(status["dead"])
+    if evacuation["dead"]:
+        print()
+        output.print_table(
+            ["dead compute host", "waiting for"], map(dict.values, evacuation["dead"])
+        )
 
 
 @commands.add("failover status", show=_show_failover)
 def failover_status(session: Session) -> Any:
-    """Show whether failover would act, and what holds it back."""
+    """Show whether failover and evacuation would act, and what holds them back."""
     return session.client.show_failover()

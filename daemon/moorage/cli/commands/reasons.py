@@ -26,8 +26,9 @@ def _show_decisions(decisions: list[dict[str, Any]]) -> None:
             verb = "Would have refused" if each.get("shadow") else "Refused"
             print(f"{verb}{move}: {output.text(each['reason'])}")
         else:
-            count = each["candidates"]
-            print(f"{_choice(each)}, of {count} candidate{'' if count == 1 else 's'}.")
+            count = each.get("candidates")
+            among = f", of {count} candidate{'' if count == 1 else 's'}" if count else ""
+            print(f"{_choice(each)}{among}.")
         _show_notes(each)
         _show_reasons(each)
 
@@ -58,6 +59,8 @@ def _choice(decision: dict[str, Any]) -> str:
 
 
 def _show_notes(decision: dict[str, Any]) -> None:
+    if cause := decision.get("cause"):
+        print(f"The cause of the move: {output.text(cause)}.")
     if count := decision.get("chosen_last"):
         print(f"Hosts ranked last, since they have resources that it does not use: {count}.")
     if ignored := decision.get("ignored"):

@@ -55,6 +55,6 @@ def simulate(
             for name, simulation in simulations
         ]
     if figure:
-        figure.save(runs)
+        figure.save_runs(runs)
     summaries = [{"config": name, **outcome.summary()} for name, outcome in runs]
     return summaries[0] | ({"runs": summaries} if compare else {})

@@ -9,6 +9,7 @@ from typing import Any
 
 from moorage.cli import output
 from moorage.cli.command import Commands, Session, arg
+from moorage.cli.commands.plans import show_plans
 from moorage_rpc.events import COMMON_FIELDS, EVENTS
 from moorage_rpc.exceptions import InvalidRequest
 
@@ -61,6 +62,9 @@ def _show_status(status: dict[str, Any]) -> None:
         _show_cells(status["cells"])
     if counts := [f"{count} {state}" for state, count in status["instances"].items() if count]:
         print(f"\nInstances: {', '.join(counts)}.")
+    if status["plans"]:
+        print()
+        show_plans(status["plans"])
     if agents := status["agents"]:
         most = max(agent["routers"] for agent in agents)
         print()

@@ -8,6 +8,7 @@ from oslo_config import cfg
 from moorage.openstack.mode import Finding
 from moorage.openstack.nova import releases, settings, workloads
 from moorage.openstack.nova.host_state import Cell, HostState
+from moorage.openstack.nova.moves import doctor as moves_doctor
 from moorage.openstack.nova.placement_api import PlacementApi
 from moorage.openstack.nova.scheduler import TOPIC, NovaScheduler
 from moorage.openstack.nova.segments import Segments
@@ -33,6 +34,8 @@ def examine(conf: cfg.ConfigOpts) -> Iterator[Finding]:
     if reason := why_undiscovered(conf):
         yield "discovery", "unsupported", reason
     yield from _queue(conf)
+    if conf.nova_moves.enabled:
+        yield from _guarded("Nova's API", moves_doctor.examine(conf))
     api, placement = scheduler.state.api, scheduler.api()
     about_placement = list(_guarded("Placement", _placement(placement)))
     yield from about_placement

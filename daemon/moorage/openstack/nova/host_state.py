@@ -63,7 +63,7 @@ class HostState:
         self._release_at = self._aggregates_changed_at = float("-inf")
         self.on_freed: Callable[[str], None] = lambda uuid: None  # a node now has more free RAM
         self._down_time = datetime.timedelta(seconds=conf.service_down_time)
-        self._dead: set[str] = set()
+        self.dead_hosts = set[str]()  # by Nova's own rule
         self._full_at = self._aggregates_at = self._refreshed_at = float("-inf")
 
     @property
@@ -112,7 +112,7 @@ class HostState:
                 r.host: (bool(r.disabled), bool(r.forced_down), self._is_dead(r)) for r in rows
             }
             for name, node in by_host.items():
-                if found.get(name) != (node.disabled, node.forced_down, name in self._dead):
+                if found.get(name) != (node.disabled, node.forced_down, name in self.dead_hosts):
                     return False
         return True
 
@@ -224,8 +224,8 @@ class HostState:
         reason = f"is dead: its nova-compute has not reported for {seconds:.0f} s"
         for name in names:
             is_dead = name in services and self._is_dead(services[name], now)
-            if is_dead != (name in self._dead):
-                (self._dead.add if is_dead else self._dead.remove)(name)
+            if is_dead != (name in self.dead_hosts):
+                (self.dead_hosts.add if is_dead else self.dead_hosts.remove)(name)
                 self.cluster.set_closed(name, reason if is_dead else None)
 
     def _is_dead(self, service: Any, now: datetime.datetime | None = None) -> bool:

@@ -1,4 +1,4 @@
-"""The mode in nova-scheduler's place: it serves Nova's requests, or shadows them."""
+"""The mode for Nova: it serves or shadows Nova's requests, moves its servers, or does both."""
 
 import contextlib
 import functools
@@ -14,6 +14,7 @@ from moorage.components import Components
 from moorage.openstack.mode import Additions, Mode
 from moorage.openstack.nova import doctor, placement_api, scheduler, settings
 from moorage.openstack.nova.agreement import Recent
+from moorage.openstack.nova.moves.backend import NovaMoves
 from moorage.openstack.nova.placement_api import PlacementApi
 from moorage.openstack.nova.recorder import Recorder
 from moorage.openstack.nova.serving import Server
@@ -39,10 +40,25 @@ class NovaMode(Mode):
         self._placement_answered_at = float("-inf")
         self._has_hosts, self._is_consuming = False, threading.Event()
         self.agreement = Recent(conf.nova_scheduler.least_agreement)
+        self._moves = NovaMoves(conf, self._scheduler) if conf.nova_moves.enabled else None
 
     def attach(self, components: Components, additions: Additions) -> None:
         for warning in settings.ignored(self._conf):
             LOG.warning("%s", warning)
+        if self._conf.nova_scheduler.enabled:
+            self._attach_scheduler(components, additions)
+        additions.standalone |= {
+            "Nova cache": self._scheduler.poll_hosts,
+            "Placement cache": self._scheduler.poll_providers,
+            "Placement check": self._check_placement,
+        }
+        additions.health.append(("placement", self._placement_problem))
+        additions.reloads.append(self._prepare_reload)
+        attach_view(self._conf, self._scheduler, self.agreement, components, additions)
+        if self._moves:
+            self._moves.attach(components, additions)
+
+    def _attach_scheduler(self, components: Components, additions: Additions) -> None:
         recorder = Recorder(components.store)
         additions.threads["recorder"] = recorder.run
         additions.troubles.append(recorder.backlog.troubles)
@@ -56,18 +72,8 @@ class NovaMode(Mode):
             shared.attach(components.store)
             additions.threads["exchange of claims"] = shared.run
             additions.troubles.append(shared.troubles)
-        additions.standalone |= {
-            "Nova server": self.run,
-            "Nova cache": self._scheduler.poll_hosts,
-            "Placement cache": self._scheduler.poll_providers,
-            "Placement check": self._check_placement,
-        }
-        additions.health += [
-            ("broker", self._queue_problem),
-            ("placement", self._placement_problem),
-        ]
-        additions.reloads.append(self._prepare_reload)
-        attach_view(self._conf, self._scheduler, self.agreement, components, additions)
+        additions.standalone["Nova server"] = self.run
+        additions.health.append(("broker", self._queue_problem))
 
     def _prepare_reload(self, conf: cfg.ConfigOpts) -> Callable[[], None]:
         weighers = Policy(settings.as_nova_reads(conf)).weighers

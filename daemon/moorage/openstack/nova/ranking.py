@@ -155,19 +155,13 @@ class Ranking:
             )
             limits.insert(0, self._placement)
         group, absent = self.neighbours.group(hosts), releases.absent_weighers(state.release)
-        request = self.spec.request(uuids, group, self.destination, state.release, self._wants())
+        wants = wants_to_fit(self.spec, self.scheduler.filters)
+        request = self.spec.request(uuids, group, self.destination, state.release, wants)
         self._bound = self._bound_devices(request)
         state.cluster.images = self.neighbours.images()
         with state.cluster.knowing(hosts):
             last = [self._bound] if self._bound else []
             yield self.scheduler.search(state.cluster, request, limits, without=absent, last=last)
-
-    def _wants(self) -> Wants | None:
-        """Returns the topology to fit. As in Nova, cells count only if their filter is enabled."""
-        wants: Wants | None = self.spec.wants
-        if wants and wants.guest and not _has(self.scheduler.filters, NUMATopologyFilter):
-            return wants._replace(guest=None) if wants.devices or wants.aliases else None
-        return wants
 
     def _bound_devices(self, request: Request) -> BoundDevices | None:
         wants, suffixes = request.demand.topology, self.spec.device_groups
@@ -252,6 +246,14 @@ class Ranking:
                     break
         for choice in choices:
             choice.alternates = by_cell[choice.node.cell_uuid]
+
+
+def wants_to_fit(spec: NovaSpec, filters: Iterable[Filter]) -> Wants | None:
+    """Returns a request's topology. As in Nova, cells count only if their filter is enabled."""
+    wants: Wants | None = spec.wants
+    if wants and wants.guest and not _has(filters, NUMATopologyFilter):
+        return wants._replace(guest=None) if wants.devices or wants.aliases else None
+    return wants
 
 
 def _node(search: Search, index: int) -> ComputeNode:

@@ -38,7 +38,7 @@ class NovaScheduler:
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         settings.refuse_unsupported(conf)
         conf = settings.as_nova_reads(conf)
-        self._conf, self._adapter = conf, placement_api.connect(conf)
+        self.conf, self._adapter = conf, placement_api.connect(conf)
         self.caches, self.policy = Caches(conf, self.api()), Policy(conf)
         self.state, self.providers = self.caches.hosts, self.caches.providers
         is_stated = is_set(conf, "enabled_filters", "filter_scheduler")
@@ -57,9 +57,7 @@ class NovaScheduler:
     ) -> Selection:
         """Prepares a request. `user_id` is the caller's, for a spec that has none."""
         api = self.api(request_id)
-        return Selection(
-            self._conf, self.caches, self._scheduler, api, spec, user_id, self.segments
-        )
+        return Selection(self.conf, self.caches, self._scheduler, api, spec, user_id, self.segments)
 
     def refresh(self) -> None:
         """Rereads everything now."""

@@ -59,7 +59,9 @@ def refuse_unsupported(conf: cfg.ConfigOpts) -> None:
 
 def unsupported(conf: cfg.ConfigOpts) -> Iterator[str]:
     if not conf.transport_url:
-        yield "[nova_scheduler] needs Nova's transport_url."
+        yield "[nova_scheduler] and [nova_moves] need Nova's transport_url."
+    if conf.evacuation.mode != "off" and not conf.nova_moves.enabled:
+        yield "[evacuation] mode needs [nova_moves] enabled, since the servers are Nova's."
     if conf.servicegroup_driver != "db":
         yield (
             "[DEFAULT] servicegroup_driver: only db is supported. With another driver, Nova's "

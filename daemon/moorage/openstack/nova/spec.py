@@ -1,5 +1,6 @@
 """The parts of Nova's RequestSpec that scheduling reads."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from moorage.placement.demand import Demand
 from moorage.placement.records import GroupPolicy
 from moorage.placement.topology.wants import Networks, Wants
 from moorage.records import Json, Record, parse
+from moorage_rpc.exceptions import InvalidRequest
 
 
 class ImageMeta(Record, frozen=True):
@@ -205,6 +207,14 @@ def parse_spec(primitive: Any) -> NovaSpec:
     fields = objects.unwrapped(primitive)
     spec = parse(fields, NovaSpec, "spec_obj")
     return replace(spec, as_sent=fields, wants=_wants(spec))
+
+
+def read_stored(text: str | None) -> NovaSpec | None:
+    """Reads a request as Nova's API database keeps it, if it can be read."""
+    try:
+        return parse_spec(json.loads(text or ""))
+    except (InvalidRequest, ValueError, TypeError, LookupError):
+        return None
 
 
 def _wants(spec: NovaSpec) -> Wants | None:

@@ -27,16 +27,24 @@ class ResourceFilter(Filter, abc.ABC):
     def total_and_usable(self, hosts: Hosts) -> tuple[Floats, Floats]: ...
 
     def available(self, hosts: Hosts) -> Floats:
-        is_overridden = self.reads_aggregates and self.ratio_name in hosts.cluster.metadata_keys
         stored: Floats = hosts.pick(hosts.cluster.table.columns[self.available_column])
-        if hosts.placed is None and not is_overridden:
+        if hosts.placed is None and not self._is_overridden(hosts):
             return stored
+        total, usable = self.total_and_usable(hosts)[0], self.usable(hosts)
+        return np.where(stored == np.inf, stored, np.minimum(total, usable))
+
+    def usable(self, hosts: Hosts) -> Floats:
+        """Returns what overcommit leaves. It is infinite where the resource is not counted."""
         total, usable = self.total_and_usable(hosts)
-        if is_overridden:
+        if self._is_overridden(hosts):
             own = getattr(hosts, self.ratio_name)
             used = np.rint(total * own - usable)
             usable = total * hosts.overridden(self.ratio_name, own) - used
-        return np.where(stored == np.inf, stored, np.minimum(total, usable))  # inf: not counted
+        stored = hosts.pick(hosts.cluster.table.columns[self.available_column])
+        return np.where(stored == np.inf, stored, usable)
+
+    def _is_overridden(self, hosts: Hosts) -> bool:
+        return self.reads_aggregates and self.ratio_name in hosts.cluster.metadata_keys
 
     def __call__(self, hosts: Hosts, request: Request) -> Mask | None:
         return self.available(hosts) >= self.wanted(request)
@@ -125,11 +133,15 @@ class _CountFilter(Filter):
         return self.shortfall(hosts, request) <= 0
 
     def shortfall(self, hosts: Hosts, request: Request) -> Floats:
+        return 1 - self.places(hosts)
+
+    def places(self, hosts: Hosts) -> Floats:
+        """Returns how many more instances each host may take."""
         limit: float | Floats = self._limit
         if self.reads_aggregates:
             limit = hosts.overridden(self.limit_name, limit, int)
         count: Floats = getattr(hosts, self.column)
-        return count - (limit - 1)
+        return limit - count
 
     def explain(self, host: Hosts, request: Request) -> str:
         count = getattr(host, self.column)[0]

@@ -9,6 +9,7 @@ from moorage.service.endpoints.instances import InstancesEndpoint
 from moorage.service.endpoints.inventory import InventoryEndpoint
 from moorage.service.endpoints.maintenance import MaintenanceEndpoint
 from moorage.service.endpoints.placement import PlacementEndpoint
+from moorage.service.endpoints.plans import PlansEndpoint
 from moorage.service.endpoints.queues import QueuesEndpoint
 from moorage.service.endpoints.routers import RoutersEndpoint
 from moorage.service.endpoints.servers import ServersEndpoint
@@ -22,6 +23,7 @@ def methods(components: Components, membership: Membership) -> dict[str, Method]
             InventoryEndpoint(components),
             PlacementEndpoint(components),
             InstancesEndpoint(components),
+            PlansEndpoint(components),
             RoutersEndpoint(components),
             MaintenanceEndpoint(components),
             ServersEndpoint(components),

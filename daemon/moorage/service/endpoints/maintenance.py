@@ -21,7 +21,7 @@ class MaintenanceEndpoint:
         self._maintenance, self._failover = components.maintenance, components.failover
         self._origins = components.origins
         self._routers, self._pause = components.routers, components.pause
-        self._placement = components.placement
+        self._placement, self._evacuation = components.placement, components.evacuation
 
     def delete_agent(self, tx: Transaction, agent_id: str) -> None:
         """Deletes an agent, and schedules its routers elsewhere. A dead host stays down."""
@@ -83,7 +83,7 @@ class MaintenanceEndpoint:
         return moves
 
     def pause_failover(self, tx: Transaction, seconds: AboveZero | None = None) -> None:
-        """Pauses all failover for `seconds`, or else until it is resumed."""
+        """Pauses all failover and evacuation for `seconds`, or else until it is resumed."""
         self._pause.begin(tx, seconds)
 
     def resume_failover(self, tx: Transaction) -> None:
@@ -95,6 +95,10 @@ class MaintenanceEndpoint:
         """Shows the state of failover, and the moves that are planned for each dead agent.
 
         Returns `{mode, paused, brake, quiet, dead: [{host, routers, waiting_for, moves}]}`. `quiet`
-        lists the hosts whose agents are dead, or silent for half the down time.
+        lists the hosts whose agents are dead, or silent for half the down time. `evacuation`
+        has `{mode, dead: [{host, waiting_for}]}`, for the dead hosts that have instances.
         """
-        return self._failover.status()
+        holds = self._evacuation.holds().items()
+        dead = [{"host": host, "waiting_for": hold and hold.waiting_for} for host, hold in holds]
+        evacuation = {"mode": self._evacuation.mode, "dead": dead}
+        return self._failover.status() | {"evacuation": evacuation}

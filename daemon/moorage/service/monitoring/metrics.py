@@ -84,7 +84,12 @@ class Metrics(Collector):
         # A scrape that hung would lose the counters too.
         if not (problems["database"] or self._components.store.stalled_for() > 1):
             with contextlib.suppress(DatabaseUnavailable), self._components.store.reading():
-                gauges = [*self._of_agents(), *self._of_instances(), *self._of_work()]
+                gauges = [
+                    *self._of_agents(),
+                    *self._of_instances(),
+                    *self._of_plans(),
+                    *self._of_work(),
+                ]
         yield from gauges
 
     def _count_events(self, tx: Transaction) -> None:
@@ -126,6 +131,26 @@ class Metrics(Collector):
         age = overview.oldest_move_seconds
         yield _number("oldest_move_seconds", "The age of the oldest move that has not ended.", age)
         yield from _of_resources(overview.zones)
+
+    def _of_plans(self) -> Iterator[GaugeMetricFamily]:
+        plans, steps = self._components.plans, self._components.steps
+        running = plans.running()
+        yield _number("plans", "Plans that are running.", len(running))
+        waiting = sum(steps.count(plan.id, "waiting") for plan in running)
+        yield _number("planned_moves", "Moves of those plans that have not begun.", waiting)
+        stalled = len(plans.stalled())
+        yield _number("stalled_plans", "Plans in which nothing has moved for an hour.", stalled)
+        left = len(plans.unfinished_drains())
+        yield _number("unfinished_drains", "Disabled hosts on which a drain left instances.", left)
+        holds = self._components.evacuation.holds().values()
+        yield _number("dead_hosts", "Dead compute hosts that still have instances.", len(holds))
+        causes = collections.Counter(hold.cause for hold in holds if hold)
+        yield _gauge(
+            "evacuation_blocked",
+            "Those hosts, by the reason that holds their evacuation.",
+            {cause: causes[cause] for cause in Cause if cause != Cause.SLOW},
+            "reason",
+        )
 
     def _of_work(self) -> Iterator[GaugeMetricFamily]:
         store, proofs = self._components.store, self._components.agents.proofs.all()

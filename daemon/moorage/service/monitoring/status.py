@@ -10,7 +10,7 @@ from moorage.db import outbox
 from moorage.db.leadership import Membership
 from moorage.failover.holds import Cause
 from moorage.messaging.amqp.notification_queue import describe_backlog
-from moorage.queues.records import Task
+from moorage.queues.records import PROGRESS, Task
 from moorage.records import Json
 from moorage.routers.origins import HELD
 
@@ -42,6 +42,7 @@ def status(components: Components, membership: Membership) -> Json:
         "cells": overview.cells,
         "instances": overview.instances,
         "agents": agents,
+        "plans": list(map(components.plans.summary, components.plans.running())),
         "tasks": len(components.queues.records.all()),
         "stuck": [{"what": what, "why": why} for what, why in stuck],
     }
@@ -65,6 +66,10 @@ def _stuck(components: Components, membership: Membership) -> Iterator[tuple[str
     taskless = [(h, w) for h, w in components.failover.holds().items() if w.cause in _TASKLESS]
     for host, hold in taskless[:_LISTED]:
         yield f"failover/{host}", f"waits for {hold.waiting_for}"
+    for host, held in itertools.islice(components.evacuation.holds().items(), _LISTED):
+        if held and held.cause in _TASKLESS:
+            yield f"evacuation/{host}", f"the host is dead, and waits for {held.waiting_for}"
+    yield from itertools.islice(components.plans.stuck(), _LISTED)
     lag = outbox.lag(components.store.database.connection, now + components.store.skew)
     if lag > _STUCK_SECONDS:
         yield "notifications", f"the oldest has waited {lag:.0f} s for the broker"
@@ -94,6 +99,8 @@ def _stuck(components: Components, membership: Membership) -> Iterator[tuple[str
 
 
 def _is_stuck(task: Task, now: float) -> bool:
+    if task.signal == PROGRESS and task.waiting_for:
+        return False
     if task.waiting_for:
         return task.not_before is None or now - task.created_at > _STUCK_SECONDS
     return task.failures > 0

@@ -26,7 +26,7 @@ def attach_view(
         ("cells", monitor.cells_problem),
     ]
     additions.gauges.append(monitor.gauges)
-    if conf.nova_scheduler.mode == "shadow":
+    if conf.nova_scheduler.enabled and conf.nova_scheduler.mode == "shadow":
         additions.troubles.append(agreement.troubles)
         additions.health.append(("shadow", agreement.problem))
         additions.gauges.append(agreement.gauges)

@@ -3,10 +3,11 @@
 import sqlalchemy as sa
 
 from moorage.openstack.nova.databases import ApiDatabase
+from moorage.openstack.nova.spec import InstanceGroup
 from moorage.openstack.nova.view.servers import NovaServers
 from moorage.placement.request import Flavor
-from moorage.records import Json
-from moorage_rpc.exceptions import FlavorNotFound
+from moorage.records import Json, parse
+from moorage_rpc.exceptions import FlavorNotFound, ServerGroupNotFound
 
 _FLAVOR = sa.text(
     "SELECT id, name, flavorid, vcpus, memory_mb, root_gb, ephemeral_gb, swap FROM flavors "
@@ -31,3 +32,11 @@ def server_groups(api: ApiDatabase, servers: NovaServers) -> list[Json]:
     groups = sorted(api.server_groups(), key=lambda group: group["uuid"])
     hosts = servers.hosts_of(uuid for group in groups for uuid in group["members"])
     return [each | {"members": sorted(filter(hosts.get, each["members"]))} for each in groups]
+
+
+def instance_group(api: ApiDatabase, uuid: str) -> InstanceGroup:
+    """Reads a server group as a request has it, without its members' hosts."""
+    for group in api.server_groups():
+        if group["uuid"] == uuid:
+            return parse(group | {"_rules": group["rules"]}, InstanceGroup)
+    raise ServerGroupNotFound(f"scheduler_hints.group: Nova has no server group {uuid}")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+from msgspec.structs import replace
 
 from moorage.db import snapshots
 from moorage.db.store import READ_SECONDS
@@ -22,6 +23,7 @@ from moorage.openstack.nova.ranking import Choice, Ranking
 from moorage.openstack.nova.scheduler import NovaScheduler
 from moorage.openstack.nova.selection import Selection
 from moorage.openstack.nova.spec import ImageMeta, InstanceGroup, NovaSpec
+from moorage.openstack.nova.view import catalog
 from moorage.openstack.nova.view.servers import NovaServers
 from moorage.placement import capacity, explain
 from moorage.placement.hosts import Floats
@@ -30,12 +32,11 @@ from moorage.placement.request import Flavor, Request, RequestSpec
 from moorage.placement.search import Search
 from moorage.placement.size import Size
 from moorage.placement.table import Rows
-from moorage.records import Json, parse
+from moorage.records import Json
 from moorage_rpc.exceptions import (
     CloudUnreachable,
     InvalidRequest,
     NoValidHost,
-    ServerGroupNotFound,
 )
 
 T = TypeVar("T")
@@ -114,11 +115,8 @@ class DryRuns:
 
     def _group(self, uuid: str) -> InstanceGroup:
         """Reads a server group, and looks up its members' hosts as the conductor would."""
-        for group in self._state.api.server_groups():
-            if group["uuid"] == uuid:
-                hosts = sorted(set(self._servers.hosts_of(group["members"]).values()))
-                return parse(group | {"hosts": hosts, "_rules": group["rules"]}, InstanceGroup)
-        raise ServerGroupNotFound(f"scheduler_hints.group: Nova has no server group {uuid}")
+        group = catalog.instance_group(self._state.api, uuid)
+        return replace(group, hosts=sorted({*self._servers.hosts_of(group.members or ()).values()}))
 
 
 def _explanation(ranking: Ranking, uuids: Sequence[str]) -> Json:

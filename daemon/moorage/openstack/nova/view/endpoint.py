@@ -21,7 +21,7 @@ from moorage_rpc.exceptions import CloudUnreachable, HostNotFound, InstanceNotFo
 _INSTEAD = {
     "update_inventory": "each nova-compute reports its own host",
     "update_hardware": "each nova-compute reports its own host",
-    "update_host": "use `openstack compute service set`",
+    "update_host": "use `openstack compute service set`, or enable `[nova_moves]`",
     "delete_hosts": "use `openstack compute service delete`",
     "delete_aggregates": "use `openstack aggregate delete`",
     "delete_server_groups": "use `openstack server group delete`",
@@ -38,6 +38,8 @@ _WITH_OWN_SERVERS = dict.fromkeys(
 
 def methods(conf: cfg.ConfigOpts, scheduler: NovaScheduler) -> dict[str, Method]:
     instead = _INSTEAD | ({} if conf.servers.backend == "openstack" else _WITH_OWN_SERVERS)
+    if not conf.nova_moves.enabled:
+        instead |= dict.fromkeys(["drain_hosts", "rebalance_instances"], "enable `[nova_moves]`")
     cause = "The hosts and servers are Nova's, and this would not change them"
     refused = {name: Refused(name, f"{cause}; {advice}") for name, advice in instead.items()}
     return methods_of([ViewEndpoint(scheduler)]) | refused

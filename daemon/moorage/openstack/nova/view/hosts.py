@@ -53,6 +53,7 @@ class NovaHost(NamedTuple):
     aggregates: Sequence[str]
     closed: str | None  # why it takes no new server, in words that follow its name
     topology: Topology  # with what is promised to servers that have not reached it
+    is_dead: bool
 
     @property
     def providers(self) -> list[Provider]:
@@ -123,7 +124,8 @@ class NovaHosts:
         aggregates = sorted(each.name for each in cluster.aggregates(node))
         topology = cluster.topologies.nodes.get(cluster.table.row_of[node.id], BARE).topology
         closed = self._why_closed(node, cell, tree)
-        return NovaHost(node, tree, cell, zone, aggregates, closed, topology)
+        is_dead = node.host in self._state.dead_hosts
+        return NovaHost(node, tree, cell, zone, aggregates, closed, topology, is_dead)
 
     def _why_closed(self, node: ComputeNode, cell: Cell, tree: Tree | None) -> str | None:
         if cell.problem:  # first, since its services then seem to be dead

@@ -5,7 +5,6 @@ import functools
 import heapq
 import itertools
 import json
-import operator
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -15,7 +14,7 @@ import sqlalchemy as sa
 from moorage.openstack.nova import objects
 from moorage.openstack.nova.host_state import Cell, HostState
 from moorage.openstack.nova.nodes import ComputeNode
-from moorage.openstack.nova.spec import NovaSpec
+from moorage.openstack.nova.spec import NovaSpec, read_stored
 from moorage.placement.instance import State
 from moorage.placement.request import Flavor
 from moorage.records import parse
@@ -26,21 +25,23 @@ T = TypeVar("T")
 PAGE_SIZE = 1000
 
 _ENDED = ("confirmed", "reverted", "error", "failed", "completed", "cancelled", "done")
-_UNREADABLE = (InvalidRequest, ValueError, TypeError, LookupError)
 
 
 def _columns(table: str, names: str) -> Any:
-    kinds = {"created_at": sa.DateTime, "launched_at": sa.DateTime, "hidden": sa.Boolean}
+    kinds: Any = dict.fromkeys(["created_at", "updated_at", "launched_at"], sa.DateTime)
+    kinds |= {"hidden": sa.Boolean}
     return sa.table(table, *(sa.column(name, kinds.get(name)) for name in names.split())).c
 
 
 _servers = _columns(
     "instances",
     "uuid display_name host node project_id availability_zone vm_state task_state "
-    "vcpus memory_mb root_gb created_at launched_at hidden deleted",
+    "vcpus memory_mb root_gb created_at launched_at hidden locked deleted",
 )
 _extra = _columns("instance_extra", "instance_uuid flavor")
-_moves = _columns("migrations", "id uuid instance_uuid status dest_compute created_at deleted")
+_moves = _columns(
+    "migrations", "id uuid instance_uuid status dest_compute created_at updated_at deleted"
+)
 _requests = _columns("request_specs", "instance_uuid spec")
 _members = _columns("instance_group_member", "instance_uuid group_id")
 _groups = _columns("instance_groups", "id uuid")
@@ -87,6 +88,8 @@ class NovaServer(NamedTuple):
     availability_zone: str | None
     group: str | None
     migration: Migration | None
+    task_state: str | None
+    is_locked: bool
 
 
 class Totals(NamedTuple):
@@ -111,6 +114,7 @@ class NovaServers:
         state: State | None = None,
         marker: str | None = None,
         limit: int | None = None,
+        cells: Sequence[Cell] = (),
     ) -> Iterator[NovaServer]:
         """Yields the servers that match, by uuid, starting after `marker`."""
         given = (_servers.host, host), (_servers.project_id, project_id), (_STATE, state)
@@ -118,7 +122,7 @@ class NovaServers:
         if group is not None:
             tests.append(_servers.uuid.in_(self._members_of(group)))
         size = min(limit or PAGE_SIZE, PAGE_SIZE)
-        of_cells = (_rows(cell, tests, marker, size) for cell in self._cells(host))
+        of_cells = (_rows(cell, tests, marker, size) for cell in cells or self._cells(host))
         merged = heapq.merge(*of_cells, key=lambda each: each[1].uuid)
         for page in batches(itertools.islice(merged, limit)):
             yield from self._completed(page)
@@ -133,9 +137,21 @@ class NovaServers:
 
     def requests(self, uuids: Collection[str]) -> dict[str, NovaSpec]:
         """Returns the requests that Nova keeps for a page of servers, if they can be read."""
-        query = sa.select(*_requests).where(_requests.instance_uuid.in_(list(uuids)))
-        found = {uuid: _read(text, NovaSpec) for uuid, text in self._state.api.rows(query)}
+        found = {uuid: read_stored(text) for uuid, text in self.stored_requests(uuids).items()}
         return {uuid: spec for uuid, spec in found.items() if spec}
+
+    def stored_requests(self, uuids: Collection[str]) -> dict[str, str]:
+        query = sa.select(*_requests).where(_requests.instance_uuid.in_(list(uuids)))
+        return dict(self._state.api.rows(query))
+
+    def has_any(self, host: str) -> bool:
+        query = sa.select(_servers.uuid).where(_HAS_HOST, _servers.host == host).limit(1)
+        return any(_ask(cell, query) for cell in self._cells(host))
+
+    def moved_since(self, cell: Cell, since: datetime.datetime) -> list[str]:
+        """Lists the servers that have had a migration since then, whatever its outcome."""
+        is_recent = sa.or_(_moves.created_at >= since, _moves.updated_at >= since)
+        return [uuid for (uuid,) in _ask(cell, sa.select(_moves.instance_uuid).where(is_recent))]
 
     def on_nodes(
         self, cell: Cell, nodes: Sequence[ComputeNode]
@@ -208,6 +224,8 @@ class NovaServers:
                 availability_zone=row.availability_zone,
                 group=groups.get(row.uuid),
                 migration=migrations.get(row.uuid),
+                task_state=row.task_state,
+                is_locked=bool(row.locked),
             )
 
 
@@ -251,14 +269,9 @@ def _migrations(cell: Cell, uuids: Sequence[str]) -> dict[str, Migration]:
 @functools.lru_cache(maxsize=1024)
 def _flavor(text: str | None) -> Flavor | None:
     """Reads a server's copy of its flavor, which stays when the flavor is changed or deleted."""
-    return _read(text, Flavor, "cur")
-
-
-def _read(text: Any, kind: type[T], *path: str) -> T | None:
     try:
-        stored = functools.reduce(operator.getitem, path, json.loads(text))
-        return parse(objects.unwrapped(stored), kind)
-    except _UNREADABLE:
+        return parse(objects.unwrapped(json.loads(text or "")["cur"]), Flavor)
+    except (InvalidRequest, ValueError, TypeError, LookupError):
         return None
 
 

@@ -1,0 +1,1 @@
+"""Fences dead compute hosts, and has their instances rebuilt elsewhere."""

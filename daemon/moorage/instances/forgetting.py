@@ -1,0 +1,65 @@
+"""Has a fenced host's agent forget the instances that were rebuilt elsewhere, once it is back."""
+
+import functools
+
+from moorage.agents.compute import Compute
+from moorage.agents.records import COMPUTE, Agent
+from moorage.agents.registry import Agents
+from moorage.db.transaction import Transaction
+from moorage.instances.moves import RELEASED, Moves
+from moorage.placement.instance import Instance
+from moorage.placement.inventory import Placement
+from moorage.queues.queues import Queues, Run, Steps
+from moorage.queues.records import Done, Job, Task
+
+_TASK = "ForgetInstances"
+
+
+class Forgetting:
+    """Keeps those instances in the host's switch, which closes the host until they are gone."""
+
+    def __init__(
+        self, placement: Placement, moves: Moves, agents: Agents, queues: Queues, compute: Compute
+    ) -> None:
+        self._placement, self._agents = placement, agents
+        self._queues, self._compute = queues, compute
+        queues.register(_TASK, self._forget, on_skip=self._give_up)
+        moves.on_end(self._note_departure)
+        agents.on_change(self._note_return)
+
+    def _unforgotten(self, host: str) -> tuple[str, ...]:
+        switch = self._placement.cluster.switches.get(host)
+        return switch.unforgotten if switch else ()
+
+    def _note_departure(self, tx: Transaction, instance: Instance, failure: str | None) -> None:
+        if instance.move and instance.move.is_evacuation and failure in (None, RELEASED):
+            uuids = (*self._unforgotten(instance.host), instance.id)
+            self._placement.set_switch(tx, instance.host, unforgotten=uuids)
+            self._queue_if_due(tx, instance.host)
+
+    def _note_return(self, tx: Transaction, old: Agent | None, new: Agent) -> None:
+        if new.agent_type == COMPUTE:
+            self._queue_if_due(tx, new.host)
+
+    def _is_due(self, host: str) -> bool:
+        agent = self._agents.find(COMPUTE, host)
+        return bool(agent and agent.alive and self._unforgotten(host))
+
+    def _queue_if_due(self, tx: Transaction, host: str) -> None:
+        if self._is_due(host):
+            task = self._queues.add_last(tx, f"forget/{host}", Job(_TASK, host))
+            self._queues.retry(tx, task)
+
+    def _forget(self, run: Run) -> Steps:
+        host = run.task.target
+        while self._is_due(host):
+            uuid = self._unforgotten(host)[0]
+            instance = self._placement.instances.get(uuid)
+            if not (instance and instance.host == host and instance.held_nodes):  # forced back
+                yield functools.partial(self._compute.forget, host, uuid)
+            rest = tuple(each for each in self._unforgotten(host) if each != uuid)
+            self._placement.set_switch(run.tx, host, unforgotten=rest)
+        return Done()
+
+    def _give_up(self, tx: Transaction, task: Task) -> None:
+        self._placement.set_switch(tx, task.target, unforgotten=())

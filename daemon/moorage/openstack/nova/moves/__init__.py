@@ -1,0 +1,1 @@
+"""Has plans and evacuation move Nova's servers, through its API."""

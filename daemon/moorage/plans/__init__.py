@@ -1,0 +1,1 @@
+"""Stores plans, and makes their moves within the limits."""

@@ -1,0 +1,269 @@
+"""A dead host is fenced and evacuated, unless there is any reason to wait."""
+
+import json
+
+import pytest
+
+from moorage_rpc.exceptions import ComputeAgentFailed, OutcomeUnknown
+from tests.harness import host, request
+from tests.instances.rig import aggregates, load, move, place, report, where
+from tests.integration.programs import write_tree
+from tests.routers.watch import Watch
+from tests.servers.rig import FakeCompute
+
+HOOK = """#!/bin/sh
+[ "$1" = --config ] && exec echo '{{"configVersion": "v1", "beforeEvacuation": 1}}'
+test ! -e {folder}/broken && (cat "$BINDING_CONTEXT_PATH"; echo) >> {folder}/fences
+"""
+
+
+class Site(Watch):
+    """Hosts with compute agents. The host `a` has the instances `x` and `y`."""
+
+    def __init__(self, make_app, folder, hosts="abcd", mode="act", has_hook=True):
+        self.folder, self.compute = folder, FakeCompute()
+        files = {"fence": HOOK.format(folder=folder)} if has_hook else {".keep": ""}
+        self.sections = {
+            "modules": {"global_hooks_dir": str(write_tree(folder / "hooks", files))},
+            "DEFAULT": {"service_down_time": 10},
+            "evacuation": {"mode": mode},
+        }
+        app = make_app(compute=self.compute, **self.sections)
+        load(app, *hosts)
+        place(app, ["x", "y"], force_hosts=["a"])
+        report(app, "a", "x", "y")
+        super().__init__(app, hosts, "compute", moves=True)
+        self.run(2)
+
+    def kill(self, hosts):
+        self.silent.update(hosts)
+        self.run(12)
+
+    def fences(self):
+        file = self.folder / "fences"
+        lines = file.read_text().splitlines() if file.exists() else []
+        return [json.loads(line)[0]["agent"]["host"] for line in lines if line]
+
+    def rebuilds(self):
+        return [(instance["uuid"], target) for _, instance, target in self.compute.migrations]
+
+    def assert_held(self, words):
+        assert (self.fences(), self.rebuilds()) == ([], [])
+        assert words in self.app.events("evacuation.held")[-1]["reason"]
+        assert words in json.dumps(self.app.call("show_failover")["evacuation"])
+
+
+@pytest.fixture
+def make_site(make_app, tmp_path):
+    sites = []
+
+    def make(**options):
+        sites.append(Site(make_app, tmp_path, **options))
+        return sites[-1]
+
+    yield make
+    assert sites[-1].app.call("audit") == []
+
+
+@pytest.fixture
+def site(make_site):
+    return make_site()
+
+
+def test_a_dead_host_is_fenced_once_and_emptied(site):
+    site.kill("a")
+    assert (site.fences(), site.rebuilds()) == (["a"], [("x", "b"), ("y", "c")])
+    assert (site.app.used()["a"], site.app.tasks()) == (0, [])
+    assert not site.app.components.steps.records.all()
+
+
+def test_a_host_that_is_back_takes_nothing_until_it_has_forgotten_and_is_enabled(site):
+    def takes():
+        return bool(site.app.call("count_capacity", **request(ignore_hosts=[*"bcd"]))["count"])
+
+    site.kill("a")
+    site.compute.unreachable.add("a")
+    site.revive("a")
+    report(site.app, "a", "x", "y")
+    assert not takes()
+    site.app.call("update_host", host="a", disabled=False)
+    assert (takes(), where(site.app, "x")[1]) == (False, "b")
+    site.compute.unreachable.clear()
+    site.run(30)
+    assert site.compute.running == {("b", "x"), ("c", "y")}
+    assert takes()
+
+
+def test_a_fenced_host_stays_disabled(site):
+    site.kill("a")
+    site.revive("a")
+    assert site.app.call("show_host", host="a")[0]["closed"] == "is disabled (fenced by moorage)"
+
+
+def test_by_default_nothing_happens_and_status_says_so(make_site):
+    site = make_site(mode="off")
+    site.kill("a")
+    assert (site.fences(), site.rebuilds()) == ([], [])
+    assert "mode = off" in json.dumps(site.app.call("show_status")["stuck"])
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [({"mode": "observe"}, "observes"), ({"has_hook": False}, "beforeEvacuation")],
+)
+def test_nothing_moves_without_leave_to_act_and_a_fence(make_site, options, words):
+    site = make_site(**options)
+    site.kill("a")
+    site.assert_held(words)
+
+
+def test_a_lost_fence_holds_evacuation_and_not_the_routers(site):
+    (site.folder / "hooks/fence").unlink()
+    site.kill("a")
+    site.assert_held("fence is gone")
+    assert site.app.components.modules.global_hooks.obstacle("beforeFailover") is None
+
+
+def test_nothing_moves_until_the_fence_has_succeeded(site):
+    (site.folder / "broken").touch()
+    site.kill("a")
+    assert (site.rebuilds(), bool(site.app.events("task.failed"))) == ([], True)
+    (site.folder / "broken").unlink()
+    site.run(30)
+    assert len(site.rebuilds()) == 2
+
+
+def test_a_pause_holds_it(site):
+    site.app.call("pause_failover")
+    site.kill("a")
+    site.assert_held("pause")
+    site.app.call("resume_failover")
+    site.run(2)
+    assert len(site.rebuilds()) == 2
+
+
+def test_silence_does_not_count_while_the_broker_is_away(site):
+    site.silent.add("a")
+    site.run(30, is_broker_up=False)
+    site.run(8)
+    assert not site.fences()
+    site.run(4)
+    assert site.fences() == ["a"]
+
+
+def test_the_brake_holds_while_two_hosts_of_a_small_zone_look_dead(site):
+    site.silent.add("a")
+    site.run(4)
+    site.kill("b")
+    site.assert_held("the brake")
+    site.revive("b")
+    site.run(2)
+    assert site.fences() == ["a"]
+
+
+def test_the_brake_stops_a_rolling_failure_until_the_first_host_is_enabled(site):
+    site.kill("a")
+    site.revive("a")
+    site.kill("b")
+    assert site.fences() == ["a"]
+    site.app.call("update_host", host="a", disabled=False)
+    site.run(2)
+    assert site.fences() == ["a", "b"]
+
+
+def test_each_zone_has_its_own_brake(site):
+    load(site.app, aggregates=aggregates("availability_zone", east="ac", west="bd"))
+    site.kill("ab")
+    assert site.fences() == ["a"]
+
+
+def test_a_host_whose_instances_have_nowhere_to_go_is_not_fenced(make_site):
+    site = make_site(hosts="ab")
+    load(site.app, host("b", memory_mb=512))
+    site.kill("a")
+    site.assert_held("b lacks 512 MB")
+    load(site.app, host("b", memory_mb=1024))
+    site.run(12)
+    assert (site.fences(), len(site.rebuilds())) == (["a"], 1)
+    load(site.app, host("b"))
+    site.run(12)
+    assert (site.fences(), len(site.rebuilds())) == (["a", "a"], 2)  # the first fence was old
+
+
+def test_only_an_agent_that_evacuates_is_a_target(make_site):
+    site = make_site(hosts="a")
+    load(site.app, "b")
+    site.kill("a")
+    site.assert_held("has no compute agent that evacuates")
+
+
+def test_an_instance_that_is_not_movable_or_was_moving_waits_for_the_operator(site):
+    place(site.app, "fixed", owner={"movable": False}, force_hosts=["a"])
+    site.compute.migration_errors = [OutcomeUnknown("no answer"), ComputeAgentFailed("no such")]
+    move(site.app, "x", host="d")
+    site.run(10)
+    site.kill("a")
+    assert [uuid for uuid, _ in site.rebuilds()[2:]] == ["y"]
+    assert [where(site.app, each)[1] for each in ("x", "fixed")] == ["a", "a"]
+    assert "2 instances" in site.app.events("evacuation.held")[-1]["reason"]
+
+
+def test_a_failed_rebuild_goes_to_another_host(site):
+    site.compute.migration_errors = [ComputeAgentFailed("the disk is full")]
+    site.kill("a")
+    assert [target for uuid, target in site.rebuilds() if uuid == "x"] == ["b", "d"]
+
+
+def test_a_call_that_timed_out_is_repeated_only_there(site):
+    site.compute.migration_errors = [OutcomeUnknown("no answer")] * 4
+    site.kill("a")
+    site.run(60)
+    assert set(site.rebuilds()) == {("x", "b"), ("y", "c")}
+    assert site.app.used()["a"] == 0
+
+
+def test_after_an_error_from_a_repeated_call_the_targets_report_decides(site):
+    site.compute.migration_errors = [OutcomeUnknown("no answer")] * 2 + [
+        ComputeAgentFailed("?")
+    ] * 2
+    site.kill("a")
+    site.run(60)
+    assert len(site.rebuilds()) == 4
+    report(site.app, "b", "x"), report(site.app, "c")
+    site.run(2)
+    assert (where(site.app, "x"), where(site.app, "y")[1]) == (("running", "b"), "d")
+
+
+def test_a_host_that_is_back_forgets_an_instance_before_its_rebuild_is_repeated(site):
+    site.compute.migration_errors = [OutcomeUnknown("no answer")] * 99
+    site.kill("a")
+    site.compute.unreachable.add("a")
+    site.revive("a")
+    site.compute.migration_errors.clear()
+    calls = len(site.rebuilds())
+    site.run(60)
+    assert len(site.rebuilds()) == calls
+    site.compute.unreachable.clear()
+    site.run(70)
+    assert site.compute.running == {("b", "x"), ("c", "y")}
+
+
+def test_a_skipped_evacuation_waits_for_a_resume(site):
+    (site.folder / "broken").touch()
+    site.kill("a")
+    site.app.call("skip_task", task_id=site.app.tasks()[0]["id"])
+    (site.folder / "broken").unlink()
+    site.run(20)
+    assert not site.fences()
+    site.app.call("resume_failover")
+    site.run(2)
+    assert site.fences() == ["a"]
+
+
+def test_a_drain_neither_fences_nor_moves_from_a_dead_host(make_site):
+    site = make_site(mode="off")
+    site.kill("a")
+    plan = site.app.call("drain_hosts", hosts=["a"])
+    site.run(2)
+    assert (site.fences(), site.rebuilds()) == ([], [])
+    assert "is dead" in plan["left"][0]["reason"]
