@@ -41,6 +41,14 @@ def tour(config, client):
     moorage("host list")
     moorage("instance place train-2 --resource VGPU=2", "A refusal says why", fails=True)
 
+    moorage("host drain cmp-02 --dry-run", "A host needs maintenance: first a look at the plan")
+    moorage("host drain cmp-02")
+    print("\n# With no compute agent, the caller makes each move, and confirms it", flush=True)
+    wait_until(lambda: client.list_instances(state="moving"))
+    moorage("instance confirm web-2")
+    wait_until(lambda: client.list_plans()[0]["state"] == "done")
+    moorage("plan list")
+
     reporting, finished = {"net-1", "net-2", "net-3"}, threading.Event()
 
     def report():

@@ -163,7 +163,7 @@ def test_the_tutorial_and_the_readme_print_what_they_show(tmp_path):
     follow(steps, ROOT)
 
 
-@pytest.mark.parametrize("guide", ["platform", "gpu-cloud"])
+@pytest.mark.parametrize("guide", ["platform", "gpu-cloud", "maintenance"])
 def test_a_guide_that_starts_from_files_prints_what_it_shows(tmp_path, guide):
     page = ROOT / f"docs/start/{guide}.md"
     for name, text in re.findall(r"as `([\w.]+)`:\n\n```\w+\n(.*?)```", page.read_text(), re.S):
@@ -171,6 +171,7 @@ def test_a_guide_that_starts_from_files_prints_what_it_shows(tmp_path, guide):
     follow(transcript(page), tmp_path)
 
 
-def test_the_demo_resizes_an_instance_with_a_gpu():
+def test_the_demo_resizes_an_instance_with_a_gpu_and_drains_a_host():
     printed = subprocess.check_output([sys.executable, ROOT / "etc/demo.py"], text=True)
     assert re.search(r"(?m)^gpu-01 .* VGPU=3/4 ", printed)
+    assert re.search(r"(?m) drain +cmp-02 +done .* done=1 ", printed)

@@ -42,6 +42,7 @@ def describe(report):
     calls = collections.Counter(history.agent_calls)
     print("Moves:", tally(describe_move(each, calls) for each in history.events(*ENDINGS)))
     print("Moves whose agent was called again:", sum(count > 1 for count in calls.values()))
+    print("Drains:", len(history.events("plan.end")), "Fences:", len(history.events("host.fenced")))
     failovers = list(timeliness.failovers(history))
     print(f"Deaths: {len(failovers)}, in {len(history.silences)} silences")
     print("Seconds to fail over:", spread(each.seconds for each in failovers))

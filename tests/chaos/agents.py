@@ -23,14 +23,14 @@ class Agents:
         self._cluster, self._history, self._stop = cluster, history, stop
         self._random, self._silent = random.Random(seed), {}
 
-    def report(self, host, agent_type="L3 agent", **configurations):
+    def report(self, host, agent_type="L3 agent", machine=None, **configurations):
         """Each agent has a connection of its own, so one can lose its node while others do not."""
         state = {"host": host, "agent_type": agent_type, "configurations": configurations}
         expiry = {"expiration": "2000"} if host in _EXPIRING else {}
         while not self._stop.wait(_BEAT_SECONDS):
             with contextlib.suppress(*ERRORS), Sender(self._cluster.broker.url) as sender:
                 while not self._stop.is_set():
-                    if host not in self._silent:
+                    if host not in self._silent and not (machine and machine.is_silent):
                         sender.publish("report_state", {"agent_state": state}, **expiry)
                     sender.link.receive(_BEAT_SECONDS)
 

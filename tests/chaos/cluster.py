@@ -11,13 +11,19 @@ from moorage.db import tables
 from tests.chaos.databases import DATABASES
 from tests.integration.link import Link
 from tests.integration.private_broker import PrivateBroker, PrivateCluster, url_of
-from tests.integration.programs import BIN, cli, write_config
+from tests.integration.programs import BIN, cli, write_config, write_tree
 
 DAEMONS = ("daemon-a", "daemon-b", "daemon-c")
 DOWN_SECONDS = 6
 AGENT_TIMEOUT_SECONDS = 3
 LOCK_WATCH_SECONDS = 1
 SERVER = (BIN / "moorage-server",)
+FENCE_LOG = "fences"  # each line is the context of one run of the hook
+
+_FENCE = """#!/bin/sh
+[ "$1" = --config ] && exec echo '{"configVersion": "v1", "beforeEvacuation": 1}'
+echo "$(cat "$BINDING_CONTEXT_PATH")" >> LOG
+"""
 
 
 class Node:
@@ -124,10 +130,17 @@ class Cluster:
 
 
 def _configure(folder, name, broker_url, database_url):
-    own = {"host": name, "state_path": folder / name, "agent_down_time": DOWN_SECONDS}
+    own = {"host": name, "state_path": folder / name}
+    own |= dict.fromkeys(["agent_down_time", "service_down_time"], DOWN_SECONDS)
+    hooks = folder / "hooks"
+    if not hooks.exists():
+        write_tree(hooks, {"fence": _FENCE.replace("LOG", str(folder / FENCE_LOG))})
     sections = {
         "DEFAULT": own | {"transport_url": broker_url},
         "moorage_database": {"connection": database_url},
         "servers": {"agent_timeout": AGENT_TIMEOUT_SECONDS},
+        "evacuation": {"mode": "act"},
+        "modules": {"global_hooks_dir": hooks},
+        "queues": {"retry_initial": 1, "retry_max": 3},
     }
     return write_config(folder / f"{name}.conf", sections)

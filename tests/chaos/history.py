@@ -72,6 +72,7 @@ class History:
     troubles: list = dataclasses.field(default_factory=list)
     arrivals: list = dataclasses.field(default_factory=list)
     agent_calls: list = dataclasses.field(default_factory=list)  # the id of each one's move
+    harms: list = dataclasses.field(default_factory=list)  # what the hypervisors have suffered
 
     def running(self):
         """The last arrival of each instance that moves."""

@@ -41,11 +41,11 @@ def furnish(client):
 class Load:
     """Several daemons promise no order, so a thing is removed only once it is known to exist."""
 
-    def __init__(self, url, history, mover, seed, stop):
+    def __init__(self, url, history, movers, seed, stop):
         self._url, self._history, self._random = url, history, random.Random(seed)
         self._made = {method: [] for method in UNDOING}
         self._announced, self._read = set(), 0
-        self.is_asking, self._mover, self._stop = True, mover, stop
+        self.is_asking, self._movers, self._stop = True, movers, stop
 
     def run(self):
         while not self._stop.wait(0.2):
@@ -58,7 +58,7 @@ class Load:
             if (now := time.monotonic()) >= ask_at and self.is_asking:
                 ask_at = now + _REQUEST_SECONDS
                 caller.send(*self._next(), wants_reply=self._random.random() > _CAST_SHARE)
-            for call in self._mover.due_calls():
+            for call in (each for mover in self._movers for each in mover.due_calls()):
                 caller.send(*call, wants_reply=True)
             caller.link.receive(0.02)
 

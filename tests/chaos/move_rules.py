@@ -2,6 +2,7 @@
 
 import collections
 
+from tests.chaos import hypervisors
 from tests.chaos.history import ACKNOWLEDGED
 from tests.chaos.moves import APART, ENDINGS, HOST_MB
 
@@ -18,6 +19,7 @@ def unpaired_move(history, state):
         move_id, uuid = event["move_id"], event["instance_uuid"]
         stages[move_id].append(stage := event["type"].rpartition(".")[2])
         if stage == "start":
+            answered |= {move_id} if uuid in hypervisors.INSTANCES else set()  # a plan's
             newest[uuid] = move_id
         elif newest.get(uuid, move_id) != move_id:
             yield f"{move_id} ended after the next move of {uuid} began"
@@ -67,4 +69,9 @@ def unsafe_move(history, state):
             yield f"{arrival.host} ran two of {APART} after {arrival.move_id}"
 
 
-RULES = unpaired_move, untrue_move, stray_instance, held_host, unsafe_move
+def harmful_evacuation(history, state):
+    """No instance is rebuilt without a fence or runs twice, and no live host is fenced."""
+    yield from history.harms
+
+
+RULES = unpaired_move, untrue_move, stray_instance, held_host, unsafe_move, harmful_evacuation

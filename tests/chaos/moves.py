@@ -49,13 +49,19 @@ class ComputeAgent:
 
     @oslo_messaging.expected_exceptions(RuntimeError)
     def migrate_instance(self, context, instance, target):
+        self.move(instance, target)
+
+    def arrive(self, arrival):
+        self._history.arrivals.append(arrival)
+
+    def move(self, instance, target):
         move_id, done = instance["move_id"], threading.Event()
         self._history.agent_calls.append(move_id)
         if self._first_calls.setdefault(move_id, done) is done:
             self._take_time()
             if self._random.random() > _FAILURE_SHARE:
                 size = instance["flavor"]["memory_mb"]
-                self._history.arrivals.append(Arrival(move_id, instance["uuid"], target, size))
+                self.arrive(Arrival(move_id, instance["uuid"], target, size))
             self._take_time()
             done.set()
         self._first_calls[move_id].wait()
@@ -68,16 +74,16 @@ class ComputeAgent:
 
 
 @contextlib.contextmanager
-def serving(url, history, seed):
-    """Runs a stock RPC server for each host that has an agent."""
-    agent, conf = ComputeAgent(history, seed), cfg.ConfigOpts()
+def serving(url, agents):
+    """Runs a stock RPC server for each agent, given by its host."""
+    conf = cfg.ConfigOpts()
     conf([], default_config_files=[])
     oslo_messaging.TransportURL.parse(conf, url)  # registers the option
     conf.set_override("transport_url", url)
     with contextlib.ExitStack() as undo:
         transport = get_rpc_transport(conf)
         undo.callback(transport.cleanup)
-        for host in AGENT_HOSTS:
+        for host, agent in agents.items():
             target = oslo_messaging.Target(EXCHANGE, COMPUTE_AGENT_TOPIC, server=host)
             server = oslo_messaging.get_rpc_server(transport, target, [agent], "threading")
             undo.enter_context(rig.running(server))
@@ -112,9 +118,9 @@ class Mover:
             here = {u: a.memory_mb for u, a in self._history.running().items() if a.host == host}
             use = {"instances": list(here), "memory_mb_used": sum(here.values())}
             record = harness.host(host, memory_mb=HOST_MB, **use)
-            yield from _call("update_inventory", hosts=[record])
+            yield from call("update_inventory", hosts=[record])
             self._reported_at[host] = made_at
-            yield from _pause(_REPORT_SECONDS)
+            yield from pause(_REPORT_SECONDS)
 
     def _keep_moving(self, uuid):
         """Waits for fresh reports after a move. An older one could seem to end the next move."""
@@ -124,7 +130,7 @@ class Mover:
                 yield None
             if not self.is_asking:
                 break
-            yield from _pause(self._random.uniform(0, 2))
+            yield from pause(self._random.uniform(0, 2))
             yield from self._move(self._history.running()[uuid])
         self._busy.remove(uuid)
 
@@ -133,7 +139,7 @@ class Mover:
         if self._random.random() < _RESIZE_SHARE:
             size = self._random.choice([each for each in _SIZES_MB if each != size])
             flavor = {"memory_mb": size}
-        move = yield from _call("move_instance", instance_uuid=old.uuid, flavor=flavor)
+        move = yield from call("move_instance", instance_uuid=old.uuid, flavor=flavor)
         if move and old.host not in AGENT_HOSTS:
             yield from self._carry_out(old, Arrival(move["move_id"], old.uuid, move["host"], size))
         while move and move["move_id"] not in self._ended:
@@ -141,17 +147,17 @@ class Mover:
 
     def _carry_out(self, old, new):
         """Ends the move by one call or two, or leaves that to the hosts' reports."""
-        yield from _pause(self._random.uniform(0, 2))
+        yield from pause(self._random.uniform(0, 2))
         has_failed = self._random.random() < _FAILURE_SHARE
         if not has_failed:
             self._history.arrivals.append(new)
         needs_call = has_failed or new.host == old.host
         for _ in range(self._random.randint(int(needs_call), 2)):
             method = "revert_move" if has_failed else "confirm_move"
-            yield from _call(method, instance_uuid=old.uuid, move_id=new.move_id)
+            yield from call(method, instance_uuid=old.uuid, move_id=new.move_id)
 
 
-def _call(method, **arguments):
+def call(method, **arguments):
     """Sends one message again and again until it is answered. Returns None for an error."""
     request = Request(rig.new_id(), method, [])
     while not request.answers:
@@ -162,7 +168,7 @@ def _call(method, **arguments):
     return None if request.outcome == REFUSED else request.answers[0]
 
 
-def _pause(seconds):
+def pause(seconds):
     end = time.monotonic() + seconds
     while time.monotonic() < end:
         yield None

@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from moorage.agents.records import COMPUTE
 from moorage_rpc.client import Client
-from tests.chaos import checker, faults, moves
+from tests.chaos import checker, faults, hypervisors, moves
 from tests.chaos.agents import AGENTS, Agents
 from tests.chaos.caller import backlog
-from tests.chaos.cluster import LOCK_WATCH_SECONDS, SERVER, Cluster
+from tests.chaos.cluster import FENCE_LOG, LOCK_WATCH_SECONDS, SERVER, Cluster
 from tests.chaos.history import ABSENCE, OUTAGE, History, Trouble
 from tests.chaos.load import Load, furnish
 from tests.integration.programs import cli
@@ -38,28 +38,37 @@ def run(folder, database, steps, seed, is_clustered=False, command=SERVER):
         undo.callback(_save, report, folder)
         cluster = Cluster(folder, database, is_clustered, command, undo)
         wait(cluster.is_whole, 2 * _PATIENCE_SECONDS)
-        undo.enter_context(moves.serving(cluster.broker.url, report.history, seed))
+        zone = hypervisors.Hypervisors(report.history, seed, folder / FENCE_LOG)
+        served = dict.fromkeys(moves.AGENT_HOSTS, moves.ComputeAgent(report.history, seed))
+        served |= {host: hypervisors.Agent(zone, host, f"{seed}{host}") for host in zone.machines}
+        undo.enter_context(moves.serving(cluster.broker.url, served))
         with Client.from_config(cluster.config) as client:
             furnish(client)
             moves.furnish(client, report.history)
-            for host in moves.AGENT_HOSTS:  # before any move, which would else be the caller's
+            hypervisors.furnish(client, report.history)
+            for host in served:  # before any move, which would else be the caller's
                 client.report_state({"host": host, "agent_type": COMPUTE, "configurations": _MOVES})
-        threads, stop = undo.enter_context(ThreadPoolExecutor(32)), threading.Event()
+        threads, stop = undo.enter_context(ThreadPoolExecutor(40)), threading.Event()
         mover = moves.Mover(report.history, seed)
-        load = Load(cluster.broker.url, report.history, mover, seed, stop)
+        load = Load(cluster.broker.url, report.history, [mover, zone], seed, stop)
         agents = Agents(cluster, report.history, seed, stop)
         saboteur = Saboteur(cluster, agents, report, threads)
         undo.callback(stop.set)
         undo.callback(saboteur.calm.set)
         clients = [threads.submit(load.run), *(threads.submit(agents.report, a) for a in AGENTS)]
-        clients += [threads.submit(agents.report, a, COMPUTE, **_MOVES) for a in moves.AGENT_HOSTS]
+        for host in served:
+            machine = zone.machines.get(host)
+            clients.append(threads.submit(agents.report, host, COMPUTE, machine, **_MOVES))
         wait(lambda: all(map(cluster.routers_on, AGENTS)) or clients[0].done(), _PATIENCE_SECONDS)
 
         saboteur.follow(steps)
 
-        load.is_asking = mover.is_asking = False
+        load.is_asking = mover.is_asking = zone.is_asking = False
         try:
-            wait(lambda: mover.is_done() or clients[0].done(), 2 * _PATIENCE_SECONDS)
+            wait(
+                lambda: (mover.is_done() and zone.is_done()) or clients[0].done(),
+                3 * _PATIENCE_SECONDS,
+            )
             _settle(cluster)
         except AssertionError as error:  # the checker says what is left
             report.breaches.append(f"unsettled: {error}")

@@ -28,6 +28,7 @@ def test_a_short_storm_breaks_no_promise(tmp_path):
     assert any(request.outcome == ACKNOWLEDGED for request in report.history.requests.values())
     assert report.history.moves_made()
     assert report.history.agent_calls
+    assert report.history.events("plan.end")
 
 
 def test_a_daemon_that_acknowledges_before_its_commit_is_caught(tmp_path):

@@ -7,67 +7,6 @@ import pytest
 from moorage_rpc.exceptions import ComputeAgentFailed, OutcomeUnknown
 from tests.harness import host, request
 from tests.instances.rig import aggregates, load, move, place, report, where
-from tests.integration.programs import write_tree
-from tests.routers.watch import Watch
-from tests.servers.rig import FakeCompute
-
-HOOK = """#!/bin/sh
-[ "$1" = --config ] && exec echo '{{"configVersion": "v1", "beforeEvacuation": 1}}'
-test ! -e {folder}/broken && (cat "$BINDING_CONTEXT_PATH"; echo) >> {folder}/fences
-"""
-
-
-class Site(Watch):
-    """Hosts with compute agents. The host `a` has the instances `x` and `y`."""
-
-    def __init__(self, make_app, folder, hosts="abcd", mode="act", has_hook=True):
-        self.folder, self.compute = folder, FakeCompute()
-        files = {"fence": HOOK.format(folder=folder)} if has_hook else {".keep": ""}
-        self.sections = {
-            "modules": {"global_hooks_dir": str(write_tree(folder / "hooks", files))},
-            "DEFAULT": {"service_down_time": 10},
-            "evacuation": {"mode": mode},
-        }
-        app = make_app(compute=self.compute, **self.sections)
-        load(app, *hosts)
-        place(app, ["x", "y"], force_hosts=["a"])
-        report(app, "a", "x", "y")
-        super().__init__(app, hosts, "compute", moves=True)
-        self.run(2)
-
-    def kill(self, hosts):
-        self.silent.update(hosts)
-        self.run(12)
-
-    def fences(self):
-        file = self.folder / "fences"
-        lines = file.read_text().splitlines() if file.exists() else []
-        return [json.loads(line)[0]["agent"]["host"] for line in lines if line]
-
-    def rebuilds(self):
-        return [(instance["uuid"], target) for _, instance, target in self.compute.migrations]
-
-    def assert_held(self, words):
-        assert (self.fences(), self.rebuilds()) == ([], [])
-        assert words in self.app.events("evacuation.held")[-1]["reason"]
-        assert words in json.dumps(self.app.call("show_failover")["evacuation"])
-
-
-@pytest.fixture
-def make_site(make_app, tmp_path):
-    sites = []
-
-    def make(**options):
-        sites.append(Site(make_app, tmp_path, **options))
-        return sites[-1]
-
-    yield make
-    assert sites[-1].app.call("audit") == []
-
-
-@pytest.fixture
-def site(make_site):
-    return make_site()
 
 
 def test_a_dead_host_is_fenced_once_and_emptied(site):
@@ -109,7 +48,7 @@ def test_by_default_nothing_happens_and_status_says_so(make_site):
 
 @pytest.mark.parametrize(
     ("options", "words"),
-    [({"mode": "observe"}, "observes"), ({"has_hook": False}, "beforeEvacuation")],
+    [({"mode": "observe"}, "observes"), ({"hook": None}, "beforeEvacuation")],
 )
 def test_nothing_moves_without_leave_to_act_and_a_fence(make_site, options, words):
     site = make_site(**options)

@@ -77,7 +77,7 @@ def generate(seed, size, goal, is_varied=False):
     ]
     job = {"kind": goal, "max_moves": max(10, int(size * (2.5 if goal == "consolidate" else 0.6)))}
     if goal == "drain":
-        drained = chance.sample(hosts, max(1, round(size * (0.985 - fullness))))
+        drained = chance.sample(hosts, max(1, round(size * (0.95 - fullness))))
         count = sum(len(each["instances"]) for each in drained)
         job |= {"hosts": [each["host"] for each in drained], "max_moves": 3 * count}
     elif goal == "make-room":

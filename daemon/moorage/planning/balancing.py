@@ -4,13 +4,14 @@ For one peak, the model asks for the fewest moves. A peak is out of reach if a l
 is above the budget.
 """
 
+import itertools
 import time
 
 import numpy as np
 
 from moorage.planning.draft import Draft
 from moorage.planning.greedy import Greedy
-from moorage.planning.improvement import improve
+from moorage.planning.improvement import improvements
 from moorage.planning.model import MEMORY, MOVE_COST, TOLERANCE, Model
 from moorage.planning.pricing import Prices, Pricing
 from moorage.planning.relaxation import Relaxed, relax
@@ -91,11 +92,11 @@ class _Balancing:
             peak = max(self._next_above(low), (low + peak_of(self._best)) / 2)
 
     def _round(self, model: Model, relaxed: Relaxed, deadline: float) -> bool:
-        draft = Draft(model, relaxed.net)
-        Greedy(draft, deadline).settle()
-        is_valid = lambda each: each.is_valid  # noqa: E731
-        draft = improve(draft, relaxed.mixed, is_valid, self._budget, _PATIENCE, deadline)
-        if draft.is_valid:
-            Greedy(draft, deadline).settle()
-            self._best = draft
-        return draft.is_valid
+        rounded = Draft(model, relaxed.net)
+        better = improvements(rounded, relaxed.mixed, self._budget, _PATIENCE, deadline)
+        for each in itertools.chain([rounded], better):
+            Greedy(draft := Draft(model, each.net), deadline).settle()
+            if draft.is_valid:
+                self._best = draft
+                return True
+        return False

@@ -9,7 +9,7 @@ from moorage.placement.hosts import Mask
 from moorage.placement.table import Rows
 from moorage.planning.model import MOVE_COST, Ints, Model, Net, moves_in
 
-UNPLACED_COST = 3.0  # of an instance that one host gives and none takes
+FAULT_COST = 3.0  # of an instance that one host gives and none takes, or a move too many
 
 
 class Abandoned(Exception):
@@ -40,9 +40,13 @@ class Draft:
 
     @property
     def cost(self) -> float:
-        return (
-            MOVE_COST * self.moves - self.worth + UNPLACED_COST * int(self.unplaced.clip(0).sum())
-        )
+        faults = int(self.unplaced.clip(0).sum()) + self.excess
+        return MOVE_COST * self.moves - self.worth + FAULT_COST * faults
+
+    @property
+    def excess(self) -> int:
+        """The moves beyond the budget. Under a peak the fewest moves are sought, so none is."""
+        return max(0, self.moves - self.model.budget) if self.model.peak is None else 0
 
     @property
     def is_valid(self) -> bool:

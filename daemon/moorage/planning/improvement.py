@@ -1,44 +1,50 @@
 """Improves a draft by solving an integer program for a few hosts at a time."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from moorage.placement.table import Rows
-from moorage.planning.draft import UNPLACED_COST, Draft
+from moorage.planning.draft import FAULT_COST, Draft
 from moorage.planning.highs import INFINITY, Program
 from moorage.planning.model import MEMORY, MOVE_COST, TOLERANCE, UNLIMITED, Net, moves_in
 
 _MOST_VARIABLES = 1200
 _RANDOM_HOSTS = 16
-_NODES = 100  # of one program's search. Unlike a time limit, it gives the same plan each time.
+# Many short searches find more than a few thorough ones.
+_OPTIONS = {
+    "mip_max_nodes": 300,  # unlike a time limit, this gives the same plan each time
+    "mip_rel_gap": 0,
+    "mip_abs_gap": MOVE_COST / 2,
+    "mip_allow_restart": False,
+    "mip_pscost_minreliable": 0,
+    **{f"mip_heuristic_run_{name}": False for name in ("rins", "rens", "root_reduced_cost")},
+}
 
 
-def improve(
-    draft: Draft,
-    mixed: Rows,
-    is_good: Callable[[Draft], bool],
-    wanted_cost: float,
-    patience: int,
-    deadline: float,
-) -> Draft:
-    """Goes on until the draft is good, or `patience` programs in a row have not helped.
+def improvements(
+    draft: Draft, mixed: Rows, wanted_cost: float, patience: int, deadline: float
+) -> Iterator[Draft]:
+    """Yields ever cheaper drafts, until `patience` programs in a row have found none.
 
     `mixed` are the hosts that were rounded, where a better solution is most likely.
     """
     model, random = draft.model, np.random.default_rng(0)
-    is_overfull = np.delete(model.room, [] if model.peak is None else MEMORY, axis=1).min(1) < 0
+    is_overfull = (
+        np.delete(model.room, [] if model.peak is None else MEMORY, axis=1).min(1, initial=0) < 0
+    )
     usable = np.flatnonzero((model.allowed.any(1) | model.count.any(1)) & ~is_overfull)
     mixed, failures = np.intersect1d(mixed, usable), 0
-    while not is_good(draft) and failures < patience and time.monotonic() < deadline:
+    while len(usable) and failures < patience and time.monotonic() < deadline:
         hosts = _neighbourhood(draft, mixed, usable, random, failures)
         found = Draft(model, _solve(draft, hosts, wanted_cost, deadline))
         failures = 0 if found.cost < draft.cost - TOLERANCE else failures + 1
         if found.cost < draft.cost + TOLERANCE:
             draft = found
-    return draft
+        if not failures:
+            yield draft
 
 
 def _neighbourhood(
@@ -124,7 +130,8 @@ def _solve(draft: Draft, hosts: Rows, wanted_cost: float, deadline: float) -> Ne
     take_columns = columns.add(
         0, np.maximum(most, start), start, (taken, -1), *filling(taker, sizes[taken])
     )
-    columns.add(UNPLACED_COST, INFINITY, draft.unplaced.clip(0), (np.arange(kinds), -1))
+    columns.add(FAULT_COST, INFINITY, draft.unplaced.clip(0), (np.arange(kinds), -1))
+    columns.add(FAULT_COST, INFINITY, [draft.excess], (budget_row, -1))
     if len(slotted := np.flatnonzero(model.has_slots[hosts])):
         slots = model.slots(draft.room[hosts[slotted]], hosts[slotted])
         columns.add(-1, INFINITY, slots, *filling(slotted, model.slot // units))
@@ -143,8 +150,8 @@ def _solve(draft: Draft, hosts: Rows, wanted_cost: float, deadline: float) -> Ne
     limits = np.r_[-draft.unplaced - net.sum(0), budget, room.ravel(), np.zeros(len(giver))]
     limits[first_room_row:first_empty_row][model.room[hosts].ravel() > UNLIMITED // 2] = INFINITY
     target = columns.costs @ columns.start - (draft.cost - wanted_cost)
-    options = {"mip_max_nodes": _NODES, "mip_rel_gap": 0, "mip_abs_gap": MOVE_COST / 2}
-    program = Program(np.full(len(limits), -INFINITY), limits, objective_target=target, **options)
+    lowest = np.full(len(limits), -INFINITY)
+    program = Program(lowest, limits, objective_target=target, **_OPTIONS)
     numbers, rows, values = np.hstack(columns.entries)
     program.add(columns.costs, columns.most, numbers, rows, values)
     program.make_integer(columns.start)

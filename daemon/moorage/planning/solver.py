@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from moorage.planning.draft import Draft
 from moorage.planning.greedy import Greedy
-from moorage.planning.improvement import improve
+from moorage.planning.improvement import improvements
 from moorage.planning.model import MOVE_COST, TOLERANCE, Model
 from moorage.planning.pricing import Pricing
 from moorage.planning.relaxation import relax
@@ -41,11 +41,8 @@ def solve(model: Model, deadline: float) -> Solved:
     if model.drained.any():
         bound = min(bound, int(model.worth_after(-model.count).sum()))
         fewest = math.ceil(relaxed.bound / MOVE_COST - TOLERANCE)
-    draft = Draft(model, relaxed.net)
-    greedy = Greedy(draft, share_of_time(deadline, 0.4))
-    greedy.settle()
-    greedy.retreat()
-    greedy.advance()
+    rounded = Draft(model, relaxed.net)
+    draft = _mended(rounded, share_of_time(deadline, 0.4))
 
     # With moves to spare, the relaxation's worth is all that is likely, whatever the bound.
     likely = min(bound, _whole(MOVE_COST * max(draft.moves, relaxed.moves) - relaxed.bound))
@@ -63,15 +60,27 @@ def solve(model: Model, deadline: float) -> Solved:
         plain = Draft(model)
         Greedy(plain, share_of_time(deadline, 0.5)).advance()
         draft = min(draft, plain, key=lambda each: each.cost)
-    until = share_of_time(deadline, 0.7)
-    draft = improve(draft, relaxed.mixed, is_good, wanted_cost, _PATIENCE, until)
-    Greedy(draft, deadline).retreat()
+    if not is_good(draft):
+        until = share_of_time(deadline, 0.7)
+        for better in improvements(rounded, relaxed.mixed, wanted_cost, _PATIENCE, until):
+            draft = min(draft, _mended(better, deadline), key=lambda each: each.cost)
+            if is_good(draft):
+                break
     if relaxed.is_solved and likely < bound and not is_near(draft.worth, bound, model):
         # The cost of a move has loosened the bound, so it is proven once more without that.
         enough = lambda proven, cost: _whole(-proven) <= max(draft.worth, -cost)  # noqa: E731
         free = relax(model, pricing, deadline, 0.0, relaxed.prices, enough)
         bound = min(bound, _whole(-free.bound))
     return Solved(draft, bound)
+
+
+def _mended(draft: Draft, deadline: float) -> Draft:
+    """Returns a valid copy, with what further gains are easy."""
+    greedy = Greedy(copy := Draft(draft.model, draft.net), deadline)
+    greedy.settle()
+    greedy.retreat()
+    greedy.advance()
+    return copy
 
 
 def _whole(worth: float) -> int:

@@ -124,11 +124,13 @@ class Moorage:
     """A moorage-server on Nova's own nova.conf."""
 
     def __init__(self, nova, folder, mode="serve", debug=False, **sections):
-        self._port = _free_ports(1)[0]
+        """Without a `mode`, it takes no part in Nova's scheduling."""
+        self._port, self._mode = _free_ports(1)[0], mode
+        scheduling = {"enabled": True, "mode": mode} if mode else {}
         own = {
             **sections,
             "DEFAULT": {"state_path": folder, "debug": debug, **sections.get("DEFAULT", {})},
-            "nova_scheduler": {"enabled": True, "mode": mode, **sections.get("nova_scheduler", {})},
+            "nova_scheduler": scheduling | sections.get("nova_scheduler", {}),
             "http": {"bind": f"127.0.0.1:{self._port}"},
         }
         files = nova.dir / "nova.conf", write_config(folder / "moorage.conf", own)
@@ -146,7 +148,9 @@ class Moorage:
 
             def is_ready():
                 assert process.poll() is None, self.log.read_text()
-                return "nova-scheduler for" in self.log.read_text()
+                return (
+                    "nova-scheduler for" if self._mode else "the leader"
+                ) in self.log.read_text()
 
             try:
                 wait(is_ready, 120)
