@@ -14,7 +14,7 @@ from moorage_rpc.exceptions import MoorageError
 class StandIn:
     def start(self, config_file):
         self._scheduler = NovaScheduler(moorage.conf.load(["--config-file", config_file]))
-        self._options = self._scheduler._conf  # which may be a copy, with Nova's meanings
+        self._options = self._scheduler.conf  # which may be a copy, with Nova's meanings
         self.refresh()
 
     def refresh(self):

@@ -4,6 +4,7 @@ Hosts have at most two cells and one size of large pages, and no request takes `
 Beyond that, known faults in Nova's search decide its answer.
 """
 
+import inspect
 import json
 
 from nova import exception, objects
@@ -14,6 +15,8 @@ GPU_CLASS = "CUSTOM_PCI_10DE_20B5"
 PMEM_CLASS = "CUSTOM_PMEM_NAMESPACE_SMALL"
 ENCRYPTION_TRAITS = ["HW_CPU_X86_AMD_SEV", "HW_CPU_X86_AMD_SEV_ES"]
 
+# An older Nova overlooks used pages for a pinned instance that names no page size.
+_OVERCOMMITS_PINNED = "use_free=use_free" not in inspect.getsource(hardware)
 _PORT = {"vendor_id": "8086", "product_id": "154c"}
 _POLICIES = [None, "required", "legacy", "preferred", "socket"]
 _PINNED = {"hw:cpu_policy": "dedicated"}
@@ -115,6 +118,9 @@ def add_wishes(dice, spec, is_in_placement):
     except exception.NovaException:  # nova-api would not have sent it
         spec.flavor.extra_specs = plain
         spec.image.properties = objects.ImageMetaProps()
+    for cell in spec.numa_topology.cells if spec.numa_topology and _OVERCOMMITS_PINNED else ():
+        if cell.pcpuset and not cell.pagesize:
+            cell.pagesize = hardware.MEMPAGES_SMALL
     if dice.chance(0.2):
         spec.network_metadata = _networks(dice)
     requests = [_gpus(dice, spec, is_in_placement)] if dice.chance(0.45) else []
