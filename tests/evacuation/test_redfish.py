@@ -76,3 +76,12 @@ def test_nothing_is_rebuilt_if_the_host_cannot_be_switched_off(site, bmc, passwo
     site.kill("a")
     assert bmc.resets == site.rebuilds() == []
     assert words in site.app.events("task.failed")[-1]["last_error"]
+
+
+def test_a_url_that_is_the_same_for_every_host_switches_nothing_off(site, bmc):
+    url, password = f"http://127.0.0.1:{bmc.server_port}/a", str(site.folder / "password")
+    redfish = {"url": url, "user": "fence", "passwordFile": password}
+    site.app.call("configure_module", name="global", settings={"redfish": redfish})
+    site.kill("a")
+    assert bmc.resets == site.rebuilds() == []
+    assert "{host}" in site.app.events("task.failed")[-1]["last_error"]
