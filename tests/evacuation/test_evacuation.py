@@ -206,3 +206,20 @@ def test_a_drain_neither_fences_nor_moves_from_a_dead_host(make_site):
     site.run(2)
     assert (site.fences(), site.rebuilds()) == ([], [])
     assert "is dead" in plan["left"][0]["reason"]
+
+
+def test_a_rebuild_is_not_repeated_while_a_host_that_came_back_is_silent_again(site):
+    site.compute.migration_errors = [OutcomeUnknown("no answer")] * 99
+    site.kill("a")
+    site.compute.unreachable.add("a")
+    site.revive("a")
+    site.kill("a")
+    site.compute.migration_errors.clear()
+    calls = len(site.rebuilds())
+    site.run(70)
+    assert len(site.rebuilds()) == calls
+    assert "since its fence" in json.dumps(site.app.call("show_status")["stuck"])
+    site.compute.unreachable.clear()
+    site.revive("a")
+    site.run(70)
+    assert site.compute.running == {("b", "x"), ("c", "y")}

@@ -41,6 +41,9 @@ class Migrations:
         host = move.host if move.is_evacuation else instance.host
         if not self._is_alive(host):
             return Wait(f"the dead compute agent on {host}", _DEAD_AGENT_POLL_SECONDS)
+        if move.is_evacuation and self._may_run_unheard(instance):
+            silent = f"{instance.host}, which has reported since its fence and is silent again"
+            return Wait(f"{silent}, or an operator to end the move", _DEAD_AGENT_POLL_SECONDS)
         is_repeat, call = move.calls > 0, self._call_for(instance, move)
         self._change(run.tx, instance, replace(move, calls=move.calls + 1))
         failure = None
@@ -65,6 +68,11 @@ class Migrations:
 
     def _is_alive(self, host: str) -> bool:
         return bool((agent := self._agents.find(COMPUTE, host)) and agent.alive)
+
+    def _may_run_unheard(self, instance: Instance) -> bool:
+        """Says whether the source has been on since the move began, and cannot be asked now."""
+        agent = self._agents.find(COMPUTE, instance.host)
+        return bool(agent and not agent.alive and self._agents.last_heard(agent) > instance.since)
 
     def _why_fence_is_old(self, tx: Transaction, instance: Instance, move: Move) -> str | None:
         """Says why a rebuild that has not been asked for yet must not begin."""
