@@ -223,3 +223,28 @@ def test_a_rebuild_is_not_repeated_while_a_host_that_came_back_is_silent_again(s
     site.revive("a")
     site.run(70)
     assert site.compute.running == {("b", "x"), ("c", "y")}
+
+
+def test_a_fenced_host_forgets_an_instance_whose_move_the_operator_confirmed(site):
+    site.compute.migration_errors = [OutcomeUnknown("no answer"), ComputeAgentFailed("no such")]
+    move(site.app, "x", host="d")
+    site.run(10)
+    site.kill("a")
+    site.compute.running |= {("a", "x"), ("d", "x")}
+    site.app.call("confirm_move", instance_uuid="x")
+    site.revive("a")
+    assert ("a", "x") not in site.compute.running
+
+
+def test_the_target_of_a_rebuild_that_the_operator_reverted_forgets_the_instance(site):
+    site.compute.migration_errors = [OutcomeUnknown("no answer")] * 99
+    site.kill("a")
+    site.kill("b")
+    site.compute.running.add(("b", "x"))
+    site.compute.migration_errors.clear()
+    site.app.call("revert_move", instance_uuid="x")
+    site.revive("b")
+    site.run(70)
+    assert {host for host, uuid in site.compute.running if uuid == "x"} - {"a"} == {
+        where(site.app, "x")[1]
+    }

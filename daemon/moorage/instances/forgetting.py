@@ -1,4 +1,4 @@
-"""Has a fenced host's agent forget the instances that were rebuilt elsewhere, once it is back."""
+"""Has a host's agent forget the instances that left it while it was dead, once it is back."""
 
 import functools
 
@@ -32,10 +32,24 @@ class Forgetting:
         return switch.unforgotten if switch else ()
 
     def _note_departure(self, tx: Transaction, instance: Instance, failure: str | None) -> None:
-        if instance.move and instance.move.is_evacuation and failure in (None, RELEASED):
-            uuids = (*self._unforgotten(instance.host), instance.id)
-            self._placement.set_switch(tx, instance.host, unforgotten=uuids)
-            self._queue_if_due(tx, instance.host)
+        if host := self._host_with_remains(instance, failure):
+            uuids = tuple(dict.fromkeys([*self._unforgotten(host), instance.id]))
+            self._placement.set_switch(tx, host, unforgotten=uuids)
+            self._queue_if_due(tx, host)
+
+    def _host_with_remains(self, instance: Instance, failure: str | None) -> str | None:
+        """Returns the host that a move has freed, if that may still start the instance."""
+        move = instance.move
+        assert move is not None
+        freed = instance.host if failure in (None, RELEASED) else move.host
+        if move.is_evacuation and freed == instance.host:
+            return freed
+        agent = self._agents.find(COMPUTE, freed)
+        if not agent or agent.alive or move.host == instance.host:
+            return None
+        switch = self._placement.cluster.switches.get(freed)
+        may_have_rebuilt = move.is_evacuation and move.calls
+        return freed if may_have_rebuilt or (switch and switch.is_fenced) else None
 
     def _note_return(self, tx: Transaction, old: Agent | None, new: Agent) -> None:
         if new.agent_type == COMPUTE:
@@ -55,7 +69,8 @@ class Forgetting:
         while self._is_due(host):
             uuid = self._unforgotten(host)[0]
             instance = self._placement.instances.get(uuid)
-            if not (instance and instance.host == host and instance.held_nodes):  # forced back
+            is_here_again = instance and instance.host == host and instance.held_nodes
+            if not is_here_again:
                 yield functools.partial(self._compute.forget, host, uuid)
             rest = tuple(each for each in self._unforgotten(host) if each != uuid)
             self._placement.set_switch(run.tx, host, unforgotten=rest)
