@@ -248,3 +248,25 @@ def test_the_target_of_a_rebuild_that_the_operator_reverted_forgets_the_instance
     assert {host for host, uuid in site.compute.running if uuid == "x"} - {"a"} == {
         where(site.app, "x")[1]
     }
+
+
+def test_a_failing_fence_and_a_skip_are_told_as_waits(site):
+    (site.folder / "broken").touch()
+    site.kill("a")
+    site.run(20)
+    [held] = site.app.events("evacuation.held")
+    assert (held["hosts"], "a retry" in held["reason"]) == (["a"], True)
+    site.app.call("skip_task", task_id=site.app.tasks()[0]["id"])
+    site.run(2)
+    site.assert_held("skipped")
+
+
+def test_a_fence_that_failed_once_is_no_reason_after_it_has_succeeded(site):
+    (site.folder / "broken").touch()
+    site.compute.migration_errors = [OutcomeUnknown("no answer")] * 99
+    site.kill("a")
+    (site.folder / "broken").unlink()
+    site.run(30)
+    [task] = [each for each in site.app.tasks() if each["type"] == "Evacuation"]
+    site.app.call("retry_task", task_id=task["id"])
+    assert site.app.call("show_failover")["evacuation"]["dead"][0]["waiting_for"] is None

@@ -67,8 +67,10 @@ class Evacuation:
                 hold = last
             if hold != last:
                 self._queues.wake(tx, task.id)
-            if hold:
+            if hold := hold or _hold_of_failure(task):
                 held.setdefault(hold, []).append(host)
+        if skipped := sorted(dead.difference(due)):
+            held[SKIPPED] = skipped
         self._announcer.announce(tx, held)
 
     def holds(self) -> dict[str, Hold | None]:
@@ -80,10 +82,8 @@ class Evacuation:
             return _OFF
         if self._pause.is_skipped(_PREFIX + host):
             return SKIPPED
-        if not (task := self._task_of(host)):
-            return None
-        is_failing = task.last_error and not task.waiting_for
-        return Hold(Cause.FAILING, task.last_error or "") if is_failing else Hold.of(task)
+        task = self._task_of(host)
+        return (_hold_of_failure(task) or Hold.of(task)) if task else None
 
     def _task_of(self, host: str) -> Task | None:
         return self._queues.find(_PREFIX + host, Job(_TASK, host))
@@ -187,3 +187,8 @@ class Evacuation:
         task = self._task_of(step.source) if step.is_evacuation else None
         if task and (is_last or step.state != "done"):
             self._queues.wake(tx, task.id)
+
+
+def _hold_of_failure(task: Task) -> Hold | None:
+    reason = task.awaited_retry
+    return Hold(Cause.FAILING, reason) if reason else None

@@ -85,7 +85,7 @@ class Plans:
             "goal": plan.goal.kind,
             "hosts": list(plan.goal.hosts),
             "state": plan.state,
-            "reason": (task.waiting_for or task.last_error) if task else plan.reason,
+            "reason": (task.waiting_for or task.awaited_retry) if task else plan.reason,
             "created_at": plan.created_at + self._store.skew,
             "before": plan.before,
             "after": plan.after,
@@ -118,9 +118,8 @@ class Plans:
 
     def stuck(self) -> Iterator[tuple[str, str]]:
         for plan in self.stalled():
-            waits = (
-                f"it waits for {self.summary(plan)['reason']}; see `moorage plan show {plan.id}`"
-            )
+            reason = self.summary(plan)["reason"] or "the planner"
+            waits = f"it waits for {reason}; see `moorage plan show {plan.id}`"
             yield f"the plan to {plan.goal.describe()}", f"nothing has moved for an hour: {waits}"
         for host, plan in self.unfinished_drains().items():
             yield f"the drain of {host}", f"instances are left; see `moorage plan show {plan.id}`"

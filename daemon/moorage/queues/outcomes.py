@@ -7,7 +7,7 @@ from oslo_log import log
 
 from moorage.db.transaction import Transaction
 from moorage.queues.queues import Queues
-from moorage.queues.records import Done, Job, Keep, Outcome, Task, Wait
+from moorage.queues.records import PROGRESS, Done, Job, Keep, Outcome, Task, Wait
 from moorage.records import Json
 from moorage_rpc.exceptions import MoorageError
 
@@ -22,6 +22,8 @@ def conclude(queues: Queues, tx: Transaction, task: Task, outcome: Outcome, bega
         case Wait(reason, seconds, state, signal):
             until = None if seconds is None else tx.now + seconds
             task = _with_state(task, state, began)
+            if signal == PROGRESS:  # or one error would mark hours of sound work as failing
+                task = msgspec.structs.replace(task, failures=0, last_error=None)
             tx.update(queues.records, task, not_before=until, waiting_for=reason, signal=signal)
         case Keep(state, head, after):
             _insert_around(

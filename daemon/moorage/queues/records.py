@@ -49,6 +49,13 @@ class Task(Record, frozen=True, omit_defaults=True):
     def target(self) -> str:
         return self.job.target
 
+    @property
+    def awaited_retry(self) -> str | None:
+        """Returns the words that follow "waiting for", if the last attempt has failed."""
+        # The error stays after a later attempt that went well, but a wake-up clears `not_before`.
+        is_failing = self.last_error and self.not_before and not self.waiting_for
+        return f"a retry, after this error: {self.last_error}" if is_failing else None
+
 
 def identity(queue: str, job: Job) -> tuple[str, str, str, bytes]:
     return queue, job.type, job.target, msgspec.json.encode(job.payload, order="sorted")

@@ -120,3 +120,14 @@ def test_an_unknown_host_disables_none(nova):
 def test_without_the_option_a_drain_is_refused(cloud):
     with pytest.raises(InvalidRequest, match="nova_moves"):
         View(cloud).client.drain_hosts(["compute-1"])
+
+
+def test_a_move_no_longer_counts_as_failing_once_nova_answers_again(nova):
+    nova.add_server("vm", "compute-1")
+    drain(nova)
+    answer, nova.cloud.placement.answer = nova.cloud.placement.answer, lambda *call: (503, {})
+    nova.app.settle(5)
+    assert any(task["failures"] for task in nova.app.tasks())
+    nova.cloud.placement.answer = answer
+    nova.app.settle(60)
+    assert [(task["failures"], task["last_error"]) for task in nova.app.tasks()] == [(0, None)] * 2
