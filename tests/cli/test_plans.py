@@ -85,3 +85,10 @@ def test_cancel_finds_the_plan_by_its_host_or_goal(moorage, cloud):
 def test_a_mistake_is_named_and_starts_nothing(moorage, cloud, words, message):
     assert message in moorage.error(*words.split())
     assert cloud.call("list_plans") == cloud.events("host.disabled") == []
+
+
+def test_wait_fails_for_a_rebalancing_whose_move_was_refused(moorage, cloud):
+    plan = moorage.json("instance", "rebalance", "balance", "--max-moves", 1)
+    cloud.call("update_host", host="b", disabled=True)
+    status, out, _ = moorage.run("plan", "show", plan["plan_id"], "--wait")
+    assert (status, "Moves: 0, and 1 failed or refused." in out) == (1, True)

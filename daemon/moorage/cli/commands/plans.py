@@ -30,7 +30,19 @@ _OPTIONS = (
 
 def _describe_gain(plan: output.Row) -> str:
     before, after = output.text(plan["before"]), output.text(plan["after"])
-    return f"{_SCORES[plan['goal']]}: {before} before, {after} after"
+    end = "" if plan["after"] is None else f", {after} after"
+    return f"{_SCORES[plan['goal']]}: {before} before{end}"
+
+
+def _mishaps(plan: output.Row) -> int:
+    return sum(move.get("state") in ("failed", "refused") for move in plan["moves"])
+
+
+def _describe_state(plan: output.Row) -> str:
+    state = plan.get("state", "running")
+    joint = ", and waits for" if state == "running" else ":"
+    because = f"{joint} {output.text(plan['reason'])}" if plan.get("reason") else ""
+    return f"The plan {plan['plan_id']} is {state}{because}."
 
 
 def _show_plan(plan: output.Row | None) -> None:
@@ -46,13 +58,11 @@ def _show_plan(plan: output.Row | None) -> None:
         print()
     bound = output.text(plan["bound"])
     proof = "No bound was proven in time" if plan["bound"] is None else f"No plan can beat {bound}"
-    print(f"Moves: {len(plan['moves'])}. {_describe_gain(plan)}. {proof}.")
+    mishaps = _mishaps(plan)
+    others = f", and {mishaps} failed or refused" if mishaps else ""
+    print(f"Moves: {len(plan['moves']) - mishaps}{others}. {_describe_gain(plan)}. {proof}.")
     if plan["plan_id"]:
-        because = f": {output.text(plan['reason'])}" if plan.get("reason") else ""
-        because = (
-            f", and waits for{because[1:]}" if because and plan["state"] == "running" else because
-        )
-        print(f"The plan {plan['plan_id']} is {plan.get('state', 'running')}{because}.")
+        print(_describe_state(plan))
 
 
 def _wait_for(session: Session, plan_id: str) -> Any:
@@ -68,7 +78,7 @@ def _wait_for(session: Session, plan_id: str) -> Any:
     session.client.show_plan(plan_id)  # which refuses an unknown id
     progress.follow(states())
     plan = session.client.show_plan(plan_id)
-    is_short = plan["left"] if plan["goal"] == "drain" else plan["counts"]["failed"]
+    is_short = plan["left"] if plan["goal"] == "drain" else _mishaps(plan)
     session.status = int(plan["state"] != "done" or bool(is_short))
     return plan
 
