@@ -131,3 +131,16 @@ def test_a_move_no_longer_counts_as_failing_once_nova_answers_again(nova):
     nova.cloud.placement.answer = answer
     nova.app.settle(60)
     assert [(task["failures"], task["last_error"]) for task in nova.app.tasks()] == [(0, None)] * 2
+
+
+def test_a_cancelled_plan_asks_for_no_move_that_an_outage_had_delayed(nova):
+    nova.add_server("vm", "compute-1")
+    answer = nova.cloud.placement.answer
+    nova.cloud.placement.answer = lambda method, path, *rest: (
+        (503, {}) if "os-migrations" in path else answer(method, path, *rest)
+    )
+    plan = drain(nova)
+    nova.client.cancel_plan(plan["plan_id"])
+    nova.cloud.placement.answer = answer
+    nova.app.settle(300)
+    assert (nova.actions, nova.app.tasks()) == ([], [])

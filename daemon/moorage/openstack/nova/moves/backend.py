@@ -31,10 +31,10 @@ class NovaMoves:
         self.watch = ServiceWatch(nova, self._api)
 
     def attach(self, components: Components, additions: Additions) -> None:
-        self._store, steps = components.store, components.steps
+        self._store, self._plans, steps = components.store, components.plans, components.steps
         steps.backend, components.evacuation.watch = self, self.watch
         parts = self._nova, self._api, steps, components.queues
-        self._migrations = Migrations(self._conf, *parts, self._is_fenced)
+        self._migrations = Migrations(self._conf, *parts, self._why_too_late)
         additions.methods |= methods_of([switches.SwitchEndpoint(self._api)])
         additions.standalone["Nova host watch"] = self.watch.poll
 
@@ -46,6 +46,11 @@ class NovaMoves:
 
     def close(self, hosts: Collection[str], reason: str) -> None:
         switches.close(self._api, hosts, f"{reason} by moorage")
+
+    def is_deleted(self, host: str) -> bool:
+        cells = list(self._state.cells.values())
+        is_known = self._state.is_current and all(c.read_at and not c.problem for c in cells)
+        return is_known and not any(host in cell.services for cell in cells)
 
     def is_open(self, host: str, closed_at: float) -> bool:
         cells = [cell for cell in list(self._state.cells.values()) if not cell.problem]
@@ -65,6 +70,10 @@ class NovaMoves:
         tx.note("instance", step.instance, {"from": step.source, "host": step.target, "cause": why})
         self._migrations.queue(tx, step)
 
-    def _is_fenced(self, step: Step) -> bool:
+    def _why_too_late(self, step: Step) -> str | None:
+        if not step.is_evacuation:
+            is_running = self._plans.get(step.owner).state == "running"
+            return None if is_running else "Its plan was cancelled before Nova was asked"
         is_recent = self._store.now - step.at < self.watch.down_time
-        return is_recent and step.source in self.watch.dead_hosts()
+        is_fenced = is_recent and step.source in self.watch.dead_hosts()
+        return None if is_fenced else f"{step.source} needs a new fence"

@@ -22,8 +22,8 @@ from moorage.records import Json
 from moorage_rpc.exceptions import CloudUnreachable, Conflict, InvalidRequest
 
 _TASK = "NovaMove"
-_FAILED = ("error", "failed", "cancelled", "reverted")
 _SUCCEEDED = ("completed", "confirmed", "done")
+_ENDED = (*_SUCCEEDED, "error", "failed", "cancelled", "reverted")
 _SETTLE_SECONDS = 120.0  # for Nova to make its record, and at the end to free the source
 _HOST, _TASK_STATE = "OS-EXT-SRV-ATTR:host", "OS-EXT-STS:task_state"
 
@@ -40,12 +40,12 @@ class Migrations:
         api: ComputeApi,
         steps: Steps,
         tasks: queues.Queues,
-        is_fenced: Callable[[Step], bool],
+        why_too_late: Callable[[Step], str | None],
     ) -> None:
-        """`is_fenced` says whether an evacuation's fence still holds."""
+        """`why_too_late` says why Nova must not be asked any more for a step that has waited."""
         self._nova, self._api, self._steps, self._queues = nova, api, steps, tasks
         self._poll_seconds: float = conf.nova_moves.poll_interval
-        self._is_fenced = is_fenced
+        self._why_too_late = why_too_late
         tasks.register(_TASK, self._move, on_skip=self._give_up)
 
     def queue(self, tx: Transaction, step: Step) -> None:
@@ -58,9 +58,9 @@ class Migrations:
             ending, state = yield functools.partial(self._look, step, state, run.tx.now)
         else:
             try:
+                self._check_in_time(step)
                 way, earlier = yield functools.partial(self._prepare, step)
-                if step.is_evacuation and not self._is_fenced(step):
-                    raise Conflict(f"{step.source} needs a new fence")
+                self._check_in_time(step)
             except (Conflict, InvalidRequest) as error:
                 self._steps.end(run.tx, step.instance, "refused", str(error))
                 return Done()
@@ -73,17 +73,22 @@ class Migrations:
             return Done()
         return Wait(f"Nova to move it to {step.target}", self._poll_seconds, state, PROGRESS)
 
+    def _check_in_time(self, step: Step) -> None:
+        if reason := self._why_too_late(step):
+            raise Conflict(reason)
+
     def _prepare(self, step: Step) -> tuple[rules.Way, list[str]]:
         """Judges the move again. Returns the way to make it, and the server's migrations so far."""
         self._check_target(step)
-        earlier = [each["uuid"] for each in self._api.migrations(step.instance)]
+        earlier = self._api.migrations(step.instance)
         if not (server := self._api.server(step.instance)) or server[_HOST] != step.source:
             raise Conflict(f"It has left {step.source}")
         states = server["OS-EXT-STS:vm_state"], server[_TASK_STATE]
-        way = rules.way_to_move(*states, server["locked"], step.is_evacuation)
+        has_migration = any(each["status"] not in _ENDED for each in earlier)
+        way = rules.way_to_move(*states, server["locked"], has_migration, step.is_evacuation)
         if isinstance(way, Stay):
             raise Conflict(way.reason)
-        return way, earlier
+        return way, [each["uuid"] for each in earlier]
 
     def _check_target(self, step: Step) -> None:
         """Asks the filters first, since Nova gives no reason, and may leave a server in error."""
@@ -117,11 +122,8 @@ class Migrations:
 
     def _look(self, step: Step, state: Json, now: float) -> tuple[Ending | None, Json]:
         """Reads how far the move is, and confirms a cold one that is ready."""
-        is_new = lambda m: m["uuid"] not in state["earlier"]  # noqa: E731
-        ours = [
-            m for m in self._api.migrations(step.instance) if m["migration_type"] == state["type"]
-        ]
-        migration = next(filter(is_new, reversed(ours)), None)
+        new = [m for m in self._api.migrations(step.instance) if m["uuid"] not in state["earlier"]]
+        migration = next((m for m in reversed(new) if m["migration_type"] == state["type"]), None)
         if not (server := self._api.server(step.instance)):
             return ("refused", "It has been deleted"), state
         if migration is None:
@@ -134,7 +136,7 @@ class Migrations:
             answer = self._api.act(step.instance, "confirmResize", None)
             if answer.error and answer.status != 409:
                 raise CloudUnreachable(answer.error)
-        if status not in (*_FAILED, *_SUCCEEDED):
+        if status not in _ENDED:
             return None, state
         # The next move of a chain needs the source's room, which Nova frees last.
         state = {"ended_at": now} | state

@@ -32,22 +32,35 @@ _STATES = {
 
 
 def way_to_move(
-    vm_state: str | None, task_state: str | None, is_locked: bool, is_evacuation: bool
+    vm_state: str | None,
+    task_state: str | None,
+    is_locked: bool,
+    has_migration: bool,
+    is_evacuation: bool,
 ) -> Way | Stay:
+    """Chooses the call that moves a server. `has_migration` means one that has not ended."""
     if is_locked:  # Nova would let an administrator move it
         return Stay("It is locked.")
     if vm_state == "building" or (task_state and not is_evacuation):
         return Stay(f"It is busy: {task_state or vm_state}.", is_brief=True)
     if task_state and task_state.startswith(("migrating", "resize_")):
         return Stay("It was being moved, so an operator must find out where it is.")
-    reason = _STATES.get(vm_state or "", f"It is {vm_state}, and Nova cannot move it so.")
+    # Nova evacuates in any task state, and would build such a server twice or bring it back.
+    if has_migration and task_state and task_state.startswith("rebuild"):
+        return Stay("It is being evacuated already.", is_brief=True)
+    if task_state in ("deleting", "soft-deleting"):
+        return Stay("It was being deleted. Delete it again.")
+    reason = _STATES.get(
+        vm_state or "", f"It is {vm_state}, and Nova moves no server in that state."
+    )
     return (_EVACUATIONS if is_evacuation else _MOVES).get(vm_state or "") or Stay(reason)
 
 
 def why_it_stays(
     server: NovaServer, host: NovaHost, has_affinity: bool, is_evacuation: bool
 ) -> Stay | None:
-    way = way_to_move(server.vm_state, server.task_state, server.is_locked, is_evacuation)
+    states = server.vm_state, server.task_state
+    way = way_to_move(*states, server.is_locked, bool(server.migration), is_evacuation)
     specs = server.flavor.extra_specs
     if isinstance(way, Stay):
         return way
