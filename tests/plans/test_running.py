@@ -249,3 +249,21 @@ def test_an_old_plan_is_forgotten_with_its_moves(make_cloud):
     with pytest.raises(PlanNotFound):
         shown(app, plan_id)
     assert not app.components.steps.records.all()
+
+
+def test_a_drain_goes_on_when_an_emptied_host_is_deleted(make_cloud):
+    app = make_cloud(agents=False, a="", b="xy", c="")
+    plan_id = drain(app, "a", "b")
+    app.call("delete_hosts", hosts=["a"])
+    for uuid in "xy":
+        app.settle(), confirm(app, uuid)
+    app.settle()
+    assert (shown(app, plan_id)["state"], hosts(app)) == ("done", {"x": "c", "y": "c"})
+
+
+def test_a_drain_of_a_deleted_host_says_so(make_cloud):
+    app = make_cloud(a="", b="")
+    plan_id = app.call("drain_hosts", hosts=["a"])["plan_id"]
+    app.call("delete_hosts", hosts=["a"])
+    app.settle()
+    assert "deleted" in shown(app, plan_id)["reason"]

@@ -69,6 +69,9 @@ class Backend(Protocol):
     def close(self, hosts: Collection[str], reason: str) -> None:
         """Disables the hosts that are not disabled yet. The store must not be held."""
 
+    def is_deleted(self, host: str) -> bool:
+        """Says whether a host is known to exist no more."""
+
     def is_open(self, host: str, closed_at: float) -> bool:
         """Says whether a host that was disabled at that time is known to be enabled again."""
 

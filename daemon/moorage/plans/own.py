@@ -53,6 +53,9 @@ class OwnInstances:
                 if self.is_open(host, tx.now):
                     self._placement.update_host(tx, host, True, reason)
 
+    def is_deleted(self, host: str) -> bool:
+        return not self._cluster.nodes(host)
+
     def is_open(self, host: str, closed_at: float) -> bool:
         return not ((switch := self._cluster.switches.get(host)) and switch.is_disabled)
 

@@ -2,6 +2,7 @@
 
 import functools
 
+from msgspec.structs import replace
 from oslo_config import cfg
 
 from moorage.db.transaction import Transaction
@@ -28,6 +29,12 @@ class Runner:
 
     def _run(self, run: queues.Run) -> queues.Steps:
         plan, steps = self._plans.get(run.task.target), self._steps
+        hosts = tuple(host for host in plan.goal.hosts if not steps.backend.is_deleted(host))
+        if plan.goal.hosts and not hosts:
+            self._plans.cancel(run.tx, plan, "its hosts have been deleted")
+            return Done()
+        if hosts != plan.goal.hosts:
+            plan = run.tx.update(self._plans.records, plan, goal=replace(plan.goal, hosts=hosts))
         if opened := [h for h in plan.goal.hosts if steps.backend.is_open(h, plan.created_at)]:
             self._plans.cancel(run.tx, plan, f"{opened[0]} has been enabled")
             return Done()

@@ -122,17 +122,6 @@ def test_without_the_option_a_drain_is_refused(cloud):
         View(cloud).client.drain_hosts(["compute-1"])
 
 
-def test_a_move_no_longer_counts_as_failing_once_nova_answers_again(nova):
-    nova.add_server("vm", "compute-1")
-    drain(nova)
-    answer, nova.cloud.placement.answer = nova.cloud.placement.answer, lambda *call: (503, {})
-    nova.app.settle(5)
-    assert any(task["failures"] for task in nova.app.tasks())
-    nova.cloud.placement.answer = answer
-    nova.app.settle(60)
-    assert [(task["failures"], task["last_error"]) for task in nova.app.tasks()] == [(0, None)] * 2
-
-
 def test_a_cancelled_plan_asks_for_no_move_that_an_outage_had_delayed(nova):
     nova.add_server("vm", "compute-1")
     answer = nova.cloud.placement.answer
@@ -144,3 +133,25 @@ def test_a_cancelled_plan_asks_for_no_move_that_an_outage_had_delayed(nova):
     nova.cloud.placement.answer = answer
     nova.app.settle(300)
     assert (nova.actions, nova.app.tasks()) == ([], [])
+
+
+def test_a_drain_goes_on_when_an_emptied_hosts_service_is_deleted(nova):
+    nova.add_server("vm", "compute-1")
+    plan = nova.client.drain_hosts(["compute-1", "compute-3"])
+    nova.app.settle(1)
+    for table in ("services", "compute_nodes"):
+        nova.change(table, "host", "compute-3", deleted=1)
+    nova.cloud.scheduler.state.refresh(full=True)
+    nova.end_move("completed")
+    assert nova.client.show_plan(plan["plan_id"])["state"] == "done"
+
+
+def test_a_move_no_longer_counts_as_failing_once_nova_answers_again(nova):
+    nova.add_server("vm", "compute-1")
+    drain(nova)
+    answer, nova.cloud.placement.answer = nova.cloud.placement.answer, lambda *call: (503, {})
+    nova.app.settle(5)
+    assert any(task["failures"] for task in nova.app.tasks())
+    nova.cloud.placement.answer = answer
+    nova.app.settle(60)
+    assert [(task["failures"], task["last_error"]) for task in nova.app.tasks()] == [(0, None)] * 2
