@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from moorage.placement.hosts import Floats, Mask
 from moorage.placement.table import Rows
 from moorage.planning.draft import Abandoned, Draft
-from moorage.planning.model import MEMORY, Ints, moves_in
+from moorage.planning.model import MEMORY, UNLIMITED, Ints, moves_in
 
 _HOSTS_CONSIDERED = 200  # for one chain
 _HOSTS_TRIED = 4
@@ -23,6 +24,7 @@ class Greedy:
         self._draft, self._model, self._deadline = draft, draft.model, deadline
         self._is_busy = np.zeros(len(draft.net), bool)  # these hosts are being cleared
         self._homeless = np.zeros(len(draft.model.sizes), bool)  # no chain was found for these
+        self._most_sent = UNLIMITED  # from one host, for the present wish
         self._by_bulk: list[int] = np.argsort(-draft.model.bulk, kind="stable").tolist()
 
     def settle(self) -> None:
@@ -64,7 +66,7 @@ class Greedy:
         for host, room in self._wishes():
             if self._is_late() or draft.moves >= self._model.budget or failures > _FAILURES:
                 return
-            failures += 1
+            failures += not self._model.slot.any()  # those wishes end by themselves
             with draft.attempt():
                 if isinstance(room, int):
                     self._send_or_abandon(host, room)
@@ -106,22 +108,27 @@ class Greedy:
                 yield from itertools.takewhile(lambda wish: not self._homeless[wish[1]], wishes)
 
     def _wishes_for_slots(self) -> Iterator[tuple[int, Ints]]:
+        """Yields the slots that one move gains, then those that two gain, and so on."""
         draft, model = self._draft, self._model
-        hosts = np.flatnonzero(model.has_slots)
         for most in range(1, _MOST_MOVES_PER_SLOT + 1):
+            hosts = np.flatnonzero(model.has_slots)
             while len(hosts):
                 lacks = model.slot - draft.spare[:, hosts].T
                 moves = self._fewest_moves(hosts, lacks, ~self._homeless)
-                order = np.lexsort([-(lacks.clip(0) @ model.scarcity), moves])
-                chosen, worth = hosts[order[moves[order] <= most]], draft.worth
-                for host in chosen.tolist():
+                order = np.lexsort([lacks.clip(0) @ model.scarcity, moves])
+                gaining, failures = [], 0
+                for host in hosts[order[moves[order] <= most]].tolist():
                     if draft.moves + most > model.budget:
                         return
-                    yield host, (model.slots(draft.room[host], host) + 1) * model.slot
-                if draft.worth == worth:
-                    break
+                    self._most_sent, slots = most, model.slots(draft.room[host], host)
+                    yield host, (slots + 1) * model.slot
+                    if model.slots(draft.room[host], host) > slots:
+                        gaining.append(host)
+                    elif (failures := failures + 1) > _FAILURES + len(gaining):
+                        break
+                hosts = np.array(gaining, np.intp)
 
-    def _fewest_moves(self, hosts: Rows, lacks: Ints, kinds: np.ndarray) -> np.ndarray:
+    def _fewest_moves(self, hosts: Rows, lacks: Ints, kinds: Mask) -> Floats:
         """Returns a lower bound on how many of these kinds each host must give for more room."""
         held, fewest = self._draft.held(hosts)[:, kinds], np.zeros(len(hosts))
         for sizes, lack in zip(self._model.sizes[kinds].T, lacks.T, strict=True):
@@ -136,10 +143,12 @@ class Greedy:
 
     def _clear(self, host: int, room: Ints | None, may_chain: bool) -> None:
         """Sends instances away until a host has that room or, without one, is empty."""
-        draft, model = self._draft, self._model
+        draft, model, sent = self._draft, self._model, 0
         self._is_busy[host] = True
         try:
             while draft.population[host] if room is None else (draft.room[host] < room).any():
+                if (sent := sent + 1) > self._most_sent:
+                    raise Abandoned
                 kinds = np.flatnonzero(draft.held(host))
                 if room is None:
                     self._send_or_abandon(host, int(kinds[model.bulk[kinds].argmax()]))
@@ -191,10 +200,13 @@ class Greedy:
         hosts, lacks = hosts[nearest], lacks[nearest]
         can_leave = draft.held(hosts).any(0) & ~(model.sizes >= model.sizes[kind]).all(1)
         kinds = np.flatnonzero(can_leave)
-        fits = model.allowed[:, kinds] & ~self._is_busy[:, None]
-        for spare, sizes in zip(draft.spare, model.sizes[kinds].T, strict=True):
-            fits &= spare.clip(0)[:, None] >= sizes
-        can_leave[kinds] = fits.any(0)
+        can_leave[kinds] = self._fit_somewhere(kinds)
         moves = self._fewest_moves(hosts, lacks, can_leave)
         best = np.argsort(moves, kind="stable")[:_HOSTS_TRIED]
         return list(hosts[best[np.isfinite(moves[best])]].tolist())
+
+    def _fit_somewhere(self, kinds: Rows) -> Mask:
+        fits = self._model.allowed[:, kinds] & ~self._is_busy[:, None]
+        for spare, sizes in zip(self._draft.spare, self._model.sizes[kinds].T, strict=True):
+            fits &= spare.clip(0)[:, None] >= sizes
+        return np.asarray(fits.any(0))

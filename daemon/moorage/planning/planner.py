@@ -125,11 +125,13 @@ class _Planning:
         movers.sort(
             key=lambda m: (-len(m.needs.request.demand.size.further), *-survey.size_of(m.needs))
         )
-        for mover in movers:
-            if not survey.has_possible_host(mover):
-                continue
-            is_over = len(trial.steps) == self._budget
-            if is_over or time.monotonic() > deadline or not trial.move_to_best(*mover[:2]):
+        movers = [each for each in movers if survey.has_possible_host(each)]
+        began, wanted = time.monotonic(), min(len(movers), self._budget)
+        for done, mover in enumerate(movers):
+            is_over = done == self._budget
+            # The pace soon shows that a large drain will not end in time.
+            is_late = time.monotonic() > began + (deadline - began) * (done / max(wanted, 1) + 0.05)
+            if is_over or is_late or not trial.move_to_best(*mover[:2]):
                 if not is_over:
                     trial.undo()
                 return is_over
@@ -150,10 +152,11 @@ class _Planning:
                 model, share_of_time(deadline, 0.65)
             )
             bound = self._as_score(proven) if bound is None else bound
-            sequencer = Sequencer(survey, trial, modelled, draft, share_of_time(deadline, 0.6))
-            is_whole = sequencer.run()
+            # Pruning may make the steps a second time, which a drain seldom needs.
+            until = share_of_time(deadline, 0.9 if self._goal.is_drain else 0.7)
+            is_whole = Sequencer(survey, trial, modelled, draft, until).run()
             self._prune()
-            if is_whole or len(trial.steps) == self._budget:
+            if is_whole or len(trial.steps) == self._budget or time.monotonic() > until:
                 break
         return bound
 

@@ -38,11 +38,13 @@ def solve(model: Model, deadline: float) -> Solved:
     pricing = Pricing(model)
     relaxed = relax(model, pricing, share_of_time(deadline, 0.5))
     bound = _whole(MOVE_COST * model.budget - relaxed.bound)
+    if model.values_empty_hosts:  # the relaxation may leave only a fraction of a host in use
+        bound = min(bound, len(model.count) - 1)
     if model.drained.any():
         bound = min(bound, int(model.worth_after(-model.count).sum()))
         fewest = math.ceil(relaxed.bound / MOVE_COST - TOLERANCE)
-    rounded = Draft(model, relaxed.net)
-    draft = _mended(rounded, share_of_time(deadline, 0.4))
+    start = Draft(model, relaxed.net)
+    draft = _mended(start, share_of_time(deadline, 0.4))
 
     # With moves to spare, the relaxation's worth is all that is likely, whatever the bound.
     likely = min(bound, _whole(MOVE_COST * max(draft.moves, relaxed.moves) - relaxed.bound))
@@ -59,10 +61,10 @@ def solve(model: Model, deadline: float) -> Solved:
     if not (relaxed.is_solved or is_good(draft)):
         plain = Draft(model)
         Greedy(plain, share_of_time(deadline, 0.5)).advance()
-        draft = min(draft, plain, key=lambda each: each.cost)
+        start = draft = min(draft, plain, key=lambda each: each.cost)
     if not is_good(draft):
         until = share_of_time(deadline, 0.7)
-        for better in improvements(rounded, relaxed.mixed, wanted_cost, _PATIENCE, until):
+        for better in improvements(start, relaxed.mixed, wanted_cost, _PATIENCE, until):
             draft = min(draft, _mended(better, deadline), key=lambda each: each.cost)
             if is_good(draft):
                 break
