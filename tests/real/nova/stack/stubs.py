@@ -40,6 +40,8 @@ def application(environ, start_response):
             "container_format": "bare",
             **IMAGES[last],
         }
+    elif path == "/v2.0/extensions":  # Nova moves no running server with a PCI device without it
+        body = {"extensions": [{"alias": "binding-extended"}]}
     elif path.startswith("/v2.0/"):
         body = {last.replace("-", "_"): []}
     start_response("200 OK" if body else "404 Not Found", [("Content-Type", "application/json")])
