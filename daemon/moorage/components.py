@@ -12,12 +12,14 @@ from moorage.db.kept_notifications import KeptNotifications
 from moorage.db.store import Store
 from moorage.evacuation.evacuation import Evacuation
 from moorage.evacuation.own import AgentWatch
+from moorage.failover.grace import Grace
 from moorage.failover.pause import Pause
 from moorage.instances.claims import Claims
 from moorage.instances.forgetting import Forgetting
 from moorage.instances.migration import Migrations
 from moorage.instances.moves import Moves
 from moorage.instances.overview import Overview, own_overview
+from moorage.instances.rebuilding import Rebuilding
 from moorage.instances.registry import Instances
 from moorage.instances.reports import Reports
 from moorage.modules.contexts import Watched
@@ -61,7 +63,8 @@ class Components:
             own_overview, store, instances, conf.default_availability_zone
         )
         self.moves = moves = Moves(instances, placement.scheduler, agents, queues)
-        self.migrations = Migrations(instances, moves, agents, queues, compute)
+        rebuilding, grace = Rebuilding(instances, moves, agents, queues), Grace(agents)
+        self.migrations = Migrations(instances, moves, rebuilding, agents, grace, queues, compute)
         self.claims = claims = Claims(instances, placement.scheduler, moves)
         self.reports = Reports(store, conf, placement, instances, moves)
         kind = NovaNetworkBackend if conf.servers.backend == "nova_network" else BuiltinBackend
@@ -93,6 +96,6 @@ class Components:
         self.plans = Plans(store, steps, queues)
         self.plan_runner = Runner(conf, self.plans, steps, queues)
         moves.on_end(lambda tx, *_: self.plans.wake_all(tx))  # a caller's move frees its hosts too
-        self.forgetting = Forgetting(placement, moves, agents, queues, compute)
-        self.agent_watch = watch = AgentWatch(store, agents, placement)
+        self.forgetting = Forgetting(placement, moves, rebuilding, agents, queues, compute)
+        self.agent_watch = watch = AgentWatch(store, agents, placement, grace)
         self.evacuation = Evacuation(store, conf, watch, steps, queues, self.pause, fence)

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from moorage.cli.commands import maintenance
 from moorage_rpc.exceptions import ComputeAgentFailed, OutcomeUnknown
 from tests.harness import host, request
 from tests.instances.rig import aggregates, load, move, place, report, where
@@ -270,3 +271,86 @@ def test_a_fence_that_failed_once_is_no_reason_after_it_has_succeeded(site):
     [task] = [each for each in site.app.tasks() if each["type"] == "Evacuation"]
     site.app.call("retry_task", task_id=task["id"])
     assert site.app.call("show_failover")["evacuation"]["dead"][0]["waiting_for"] is None
+
+
+def _fail_after_the_source_has_forgotten(site):
+    site.compute.migration_errors = [OutcomeUnknown("no answer")] * 99
+    site.kill("a")
+    site.revive("a")
+    site.compute.migration_errors = [ComputeAgentFailed("the disk is full")] * 2
+    site.run(30)
+    report(site.app, "a"), report(site.app, "b"), report(site.app, "c")
+
+
+def test_an_instance_that_its_source_has_forgotten_is_rebuilt_after_a_failure(site):
+    _fail_after_the_source_has_forgotten(site)
+    site.run(10)
+    places = {(where(site.app, uuid)[1], uuid) for uuid in "xy"}
+    assert site.compute.running == places
+    assert not places & {("a", "x"), ("b", "x"), ("a", "y"), ("c", "y")}
+    assert (site.fences(), site.app.tasks()) == (["a"], [])
+
+
+def test_a_forgotten_instance_waits_for_a_target_and_is_never_missing(site):
+    _fail_after_the_source_has_forgotten(site)
+    for name in "bcd":
+        site.app.call("update_host", host=name, disabled=True)
+    site.run(40)
+    report(site.app, "a", "x"), report(site.app, "a")
+    assert where(site.app, "x") == ("claimed", "a")
+    assert "rebuild" in json.dumps(site.app.call("show_status")["stuck"])
+    site.app.call("update_host", host="b", disabled=False)
+    site.run(70)
+    assert site.compute.running == {("b", "x"), ("b", "y")}
+    assert not site.app.events("instance.missing")
+
+
+def test_a_source_that_returns_during_the_first_call_forgets_at_once(site, monkeypatch):
+    held, turn = [], site.app.turn
+
+    def hold_rebuilds():
+        attempts = turn()
+        held.extend(each for each in attempts if each.run.task.type == "InstanceMove")
+        return [each for each in attempts if each not in held]
+
+    monkeypatch.setattr(site.app, "turn", hold_rebuilds)
+    site.kill("a")
+    site.compute.running |= {("a", "x"), ("a", "y")}
+    site.revive("a")
+    assert (len(held), site.compute.running) == (2, set())
+
+
+def test_a_rebuild_is_not_repeated_before_its_source_could_have_been_heard(site):
+    site.compute.migration_errors = [OutcomeUnknown("no answer")] * 99
+    site.kill("a")
+    calls = len(site.rebuilds())
+    site.app.database.now += 600
+    site.app.settle()
+    site.run(5)
+    assert len(site.rebuilds()) == calls
+    site.run(10)
+    assert len(site.rebuilds()) > calls
+
+
+def test_the_age_of_a_fence_counts_from_the_fence(make_site):
+    site = make_site(hosts="ab")
+    load(site.app, host("b", memory_mb=1024))
+    site.kill("a")
+    load(site.app, host("b"))
+    site.run(4)
+    [task] = site.app.tasks()
+    site.app.call("retry_task", task_id=task["id"])
+    while where(site.app, "y")[0] != "moving":
+        for attempt in site.app.turn():
+            attempt.do_work()
+            site.app.runner.resumable.append(attempt)
+    assert site.fences() == ["a"]
+    site.app.database.now += 7
+    site.app.settle()
+    assert "too old" in site.app.events("instance.move.error")[-1]["reason"]
+
+
+def test_failover_status_says_which_fields_cover_only_routers(site, capsys):
+    maintenance._show_failover(site.app.call("show_failover"))
+    shown = capsys.readouterr().out
+    assert all(label in shown for label in ("router failover", "router brake", "quiet L3 agents"))

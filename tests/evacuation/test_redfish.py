@@ -2,7 +2,9 @@
 
 import base64
 import json
+import os
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -85,3 +87,20 @@ def test_a_url_that_is_the_same_for_every_host_switches_nothing_off(site, bmc):
     site.kill("a")
     assert bmc.resets == site.rebuilds() == []
     assert "{host}" in site.app.events("task.failed")[-1]["last_error"]
+
+
+@pytest.mark.parametrize(("silence", "age", "rebuilds"), [(60, 5, 2), (60, 90, 0), (9000, 4000, 0)])
+def test_a_marker_stands_for_a_bmc_only_if_it_is_recent_and_follows_the_last_heartbeat(
+    site, bmc, silence, age, rebuilds
+):
+    site.app.database.now = time.time() - silence
+    site.run(2)
+    url, password = f"http://127.0.0.1:{bmc.server_port}/gone/{{host}}", site.folder / "password"
+    redfish = {"url": url, "user": "fence", "passwordFile": str(password)}
+    settings = {"redfish": redfish | {"switchedOffDir": str(site.folder)}}
+    site.app.call("configure_module", name="global", settings=settings)
+    marked_at = time.time() - age
+    (site.folder / "a").touch()
+    os.utime(site.folder / "a", (marked_at, marked_at))
+    site.kill("a")
+    assert (bmc.resets, len(site.rebuilds())) == ([], rebuilds)

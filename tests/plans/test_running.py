@@ -267,3 +267,16 @@ def test_a_drain_of_a_deleted_host_says_so(make_cloud):
     app.call("delete_hosts", hosts=["a"])
     app.settle()
     assert "deleted" in shown(app, plan_id)["reason"]
+
+
+def test_a_drain_that_left_instances_is_kept_until_its_host_is_enabled(make_cloud):
+    app = make_cloud(a="x")
+    plan_id = drain(app, "a")
+    app.database.now += 8 * 24 * 3600
+    with app.store.writing() as tx:
+        app.components.plans.prune(tx)
+    assert plan_id in stuck(app)
+    app.call("update_host", host="a", disabled=False)
+    with app.store.writing() as tx:
+        app.components.plans.prune(tx)
+    assert not app.components.plans.records.all()

@@ -153,7 +153,7 @@ class Evacuation:
 
     def _begin(self, run: queues.Run, proposal: Proposal, state: dict[str, float]) -> Outcome:
         steps, queue = self._steps, run.task.queue
-        steps.add(run.tx, queue, proposal, is_evacuation=True)
+        steps.add(run.tx, queue, proposal, fenced_at=state["fenced_at"])
         why = f"{run.task.target} is dead, and has been fenced"
         # A list, so that a refusal stops none of the others.
         if all([steps.begin(run.tx, step, why) for step in steps.of(queue, "waiting")]):  # noqa: C419

@@ -19,9 +19,9 @@ from moorage.records import Json
 class AgentWatch:
     """See `Watch`. It proves silence as the failover of routers does."""
 
-    def __init__(self, store: Store, agents: Agents, placement: Placement) -> None:
+    def __init__(self, store: Store, agents: Agents, placement: Placement, grace: Grace) -> None:
         self._store, self._agents, self._placement = store, agents, placement
-        self._cluster, self._grace = placement.cluster, Grace(agents)
+        self._cluster, self._grace = placement.cluster, grace
         self._dead = agents.records.index(
             lambda a: (a.agent_type == COMPUTE and not a.alive) or None
         )

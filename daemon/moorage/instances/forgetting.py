@@ -7,6 +7,7 @@ from moorage.agents.records import COMPUTE, Agent
 from moorage.agents.registry import Agents
 from moorage.db.transaction import Transaction
 from moorage.instances.moves import RELEASED, Moves
+from moorage.instances.rebuilding import Rebuilding
 from moorage.placement.instance import Instance
 from moorage.placement.inventory import Placement
 from moorage.queues.queues import Queues, Run, Steps
@@ -19,9 +20,15 @@ class Forgetting:
     """Keeps those instances in the host's switch, which closes the host until they are gone."""
 
     def __init__(
-        self, placement: Placement, moves: Moves, agents: Agents, queues: Queues, compute: Compute
+        self,
+        placement: Placement,
+        moves: Moves,
+        rebuilding: Rebuilding,
+        agents: Agents,
+        queues: Queues,
+        compute: Compute,
     ) -> None:
-        self._placement, self._agents = placement, agents
+        self._placement, self._rebuilding, self._agents = placement, rebuilding, agents
         self._queues, self._compute = queues, compute
         queues.register(_TASK, self._forget, on_skip=self._give_up)
         moves.on_end(self._note_departure)
@@ -33,9 +40,13 @@ class Forgetting:
 
     def _note_departure(self, tx: Transaction, instance: Instance, failure: str | None) -> None:
         if host := self._host_with_remains(instance, failure):
-            uuids = tuple(dict.fromkeys([*self._unforgotten(host), instance.id]))
-            self._placement.set_switch(tx, host, unforgotten=uuids)
-            self._queue_if_due(tx, host)
+            self._add(tx, host, [instance.id])
+
+    def _add(self, tx: Transaction, host: str, uuids: list[str]) -> None:
+        if uuids:
+            unforgotten = tuple(dict.fromkeys([*self._unforgotten(host), *uuids]))
+            self._placement.set_switch(tx, host, unforgotten=unforgotten)
+        self._queue_if_due(tx, host)
 
     def _host_with_remains(self, instance: Instance, failure: str | None) -> str | None:
         """Returns the host that a move has freed, if that may still start the instance."""
@@ -52,8 +63,12 @@ class Forgetting:
         return freed if may_have_rebuilt or (switch and switch.is_fenced) else None
 
     def _note_return(self, tx: Transaction, old: Agent | None, new: Agent) -> None:
-        if new.agent_type == COMPUTE:
-            self._queue_if_due(tx, new.host)
+        if new.agent_type == COMPUTE and new.alive:
+            cluster = self._placement.cluster
+            nodes = cluster.nodes(new.host)
+            held = (each for node in nodes for each in cluster.instances_on(node.id).values())
+            leaving = [each.id for each in held if _is_being_rebuilt(each, new.host)]
+            self._add(tx, new.host, leaving)
 
     def _is_due(self, host: str) -> bool:
         agent = self._agents.find(COMPUTE, host)
@@ -70,7 +85,10 @@ class Forgetting:
             uuid = self._unforgotten(host)[0]
             instance = self._placement.instances.get(uuid)
             is_here_again = instance and instance.host == host and instance.held_nodes
-            if not is_here_again:
+            is_being_rebuilt = instance and _is_being_rebuilt(instance, host)
+            if is_being_rebuilt:
+                self._rebuilding.require(run.tx, uuid)
+            if is_being_rebuilt or not is_here_again:
                 yield functools.partial(self._compute.forget, host, uuid)
             rest = tuple(each for each in self._unforgotten(host) if each != uuid)
             self._placement.set_switch(run.tx, host, unforgotten=rest)
@@ -78,3 +96,9 @@ class Forgetting:
 
     def _give_up(self, tx: Transaction, task: Task) -> None:
         self._placement.set_switch(tx, task.target, unforgotten=())
+
+
+def _is_being_rebuilt(instance: Instance, source: str) -> bool:
+    """Says whether another host has been asked to rebuild an instance of this one."""
+    move = instance.move
+    return bool(instance.host == source and move and move.is_evacuation and move.calls)

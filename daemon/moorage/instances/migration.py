@@ -8,7 +8,9 @@ from moorage.agents.compute import Compute
 from moorage.agents.records import COMPUTE
 from moorage.agents.registry import Agents
 from moorage.db.transaction import Transaction
+from moorage.failover.grace import Grace
 from moorage.instances.moves import TASK_TYPE, Moves
+from moorage.instances.rebuilding import Rebuilding
 from moorage.instances.registry import Instances
 from moorage.placement.instance import Instance, Move
 from moorage.queues.queues import Queues, Run, Steps, Work
@@ -17,16 +19,24 @@ from moorage.records import Json, plain
 from moorage_rpc.exceptions import ComputeAgentFailed, OutcomeUnknown
 
 _DEAD_AGENT_POLL_SECONDS = 5.0
+_GRACE_POLL_SECONDS = 1.0
 
 
 class Migrations:
     """Calls the agent until it gives an answer that says where the instance is."""
 
     def __init__(
-        self, instances: Instances, moves: Moves, agents: Agents, queues: Queues, compute: Compute
+        self,
+        instances: Instances,
+        moves: Moves,
+        rebuilding: Rebuilding,
+        agents: Agents,
+        grace: Grace,
+        queues: Queues,
+        compute: Compute,
     ) -> None:
-        self._instances, self._moves = instances, moves
-        self._agents, self._compute = agents, compute
+        self._instances, self._moves, self._rebuilding = instances, moves, rebuilding
+        self._agents, self._grace, self._compute = agents, grace, compute
         queues.register(TASK_TYPE, self._migrate, on_skip=self._leave_to_operator)
 
     def _migrate(self, run: Run) -> Steps:
@@ -41,11 +51,12 @@ class Migrations:
         host = move.host if move.is_evacuation else instance.host
         if not self._is_alive(host):
             return Wait(f"the dead compute agent on {host}", _DEAD_AGENT_POLL_SECONDS)
-        if move.is_evacuation and self._may_run_unheard(instance):
-            silent = f"{instance.host}, which has reported since its fence and is silent again"
-            return Wait(f"{silent}, or an operator to end the move", _DEAD_AGENT_POLL_SECONDS)
+        if move.is_evacuation and (wait := self._wait_for_source(run.tx, instance, move)):
+            return wait
         is_repeat, call = move.calls > 0, self._call_for(instance, move)
         self._change(run.tx, instance, replace(move, calls=move.calls + 1))
+        if move.is_evacuation and self._is_alive(instance.host):
+            self._rebuilding.require(run.tx, instance.id)
         failure = None
         try:
             yield call
@@ -69,18 +80,24 @@ class Migrations:
     def _is_alive(self, host: str) -> bool:
         return bool((agent := self._agents.find(COMPUTE, host)) and agent.alive)
 
-    def _may_run_unheard(self, instance: Instance) -> bool:
-        """Says whether the source has been on since the move began, and cannot be asked now."""
+    def _wait_for_source(self, tx: Transaction, instance: Instance, move: Move) -> Wait | None:
+        """Returns a wait if the source may be running the instance, and cannot be asked now."""
         agent = self._agents.find(COMPUTE, instance.host)
-        return bool(agent and not agent.alive and self._agents.last_heard(agent) > instance.since)
+        if not agent or agent.alive:
+            return None
+        if self._agents.last_heard(agent) > move.fenced_at:
+            silent = f"{instance.host}, which has reported since its fence and is silent again"
+            return Wait(f"{silent}, or an operator to end the move", _DEAD_AGENT_POLL_SECONDS)
+        hold = self._grace.hold(agent, tx.now)
+        return Wait(hold.waiting_for, _GRACE_POLL_SECONDS) if hold else None
 
     def _why_fence_is_old(self, tx: Transaction, instance: Instance, move: Move) -> str | None:
         """Says why a rebuild that has not been asked for yet must not begin."""
         if move.calls:
             return None
         if self._is_alive(instance.host):
-            return f"{instance.host} is back"
-        is_old = tx.now - instance.since > self._agents.down_time[COMPUTE]
+            return None if instance.needs_rebuild else f"{instance.host} is back"
+        is_old = tx.now - move.fenced_at > self._agents.down_time[COMPUTE]
         return f"the fence of {instance.host} is too old" if is_old else None
 
     def _call_for(self, instance: Instance, move: Move) -> Work:

@@ -1,7 +1,7 @@
 """Begins and ends the move or resize of one instance."""
 
 import uuid as uuids
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -66,11 +66,13 @@ class Moves:
         flavor: Flavor | None,
         why: str,
         is_evacuation: bool = False,
+        fenced_at: float = 0.0,
+        limits: Sequence[Filter] = (),
     ) -> Move:
         """Claims the target, and has an agent do the work if it offers to."""
         cluster, old = self._instances.cluster, self._instances.request_of(instance)
         is_by_agent = is_evacuation or self._check(instance, host, is_resize=flavor is not None)
-        limits = [self.able_to_evacuate()] if is_evacuation else []
+        limits = [*limits, self.able_to_evacuate()] if is_evacuation else limits
         kept = old.changed(flavor=flavor) if flavor else old
         if flavor:
             _refuse_smaller_disk(instance.id, old, kept)
@@ -83,7 +85,7 @@ class Moves:
             record_refusal(tx, [instance.id], cause | reasons)
             raise NoValidHost(target.reason)
         move = Move(str(uuids.uuid4()), target.host, target.nodename, size, flavor, is_by_agent)
-        move = replace(move, is_evacuation=is_evacuation)
+        move = replace(move, is_evacuation=is_evacuation, fenced_at=fenced_at)
         moving = replace(instance, request_id=old.id, state="moving", since=tx.now, move=move)
         self._instances.put(tx, moving, old)
         tx.note("instance", instance.id, {"host": move.host, "nodename": move.nodename} | reasons)
@@ -135,6 +137,7 @@ class Moves:
             if confirm:
                 place = {"host": move.host, "nodename": move.nodename, "alternates": ()}
                 ended = replace(ended, **place, forced=False, building=False, reported_size=None)
+                ended = replace(ended, needs_rebuild=False)
         elif confirm:
             ended = replace(ended, reported_size=instance.reported_size or instance.size)
         is_listed = self._instances.is_listed(ended.id, ended.host_id)

@@ -135,6 +135,9 @@ class Reports:
         if nodes := [node for node in listing if node.id not in ignored]:
             if not self._instances.owner.is_building(instance.id):
                 self._relocate(tx, instance, max(nodes, key=lambda node: node.id == report.id))
+        elif instance.needs_rebuild:  # a missing instance could not be evacuated, and would expire
+            if instance.state == "running":
+                self._instances.put(tx, replace(instance, state="claimed", since=tx.now))
         elif is_overdue:
             self._set_missing(tx, instance, f"{instance.host} has never listed it")
         elif is_own and instance.state == "running":
@@ -164,6 +167,7 @@ class Reports:
         place = {"host": node.host, "nodename": node.nodename, "from": instance.host}
         tx.note("instance", instance.id, place | {"reason": f"Only {node.host} lists it."})
         moved = replace(instance, host=node.host, nodename=node.nodename, alternates=())
+        moved = replace(moved, needs_rebuild=False)
         moved = with_assumed_fit(self._cluster, moved, self._instances.request_of(moved))
         self._set_running(tx, replace(moved, forced=True, building=False, reported_size=None))
         self._instances.owner.follow(tx, self._instances.get(instance.id))

@@ -82,6 +82,7 @@ class Move(Record, frozen=True, omit_defaults=True):
     calls: int = 0  # to the compute agent
     error: str | None = None  # of a repeated call, which leaves open where the instance is
     is_evacuation: bool = False  # the source is fenced, and the target's agent rebuilds it
+    fenced_at: float = 0.0  # when that fence succeeded
 
     @property
     def host_id(self) -> str:
@@ -120,6 +121,7 @@ class Instance(Record, frozen=True, omit_defaults=True):
     last_move: EndedMove | None = None
     former_nodes: tuple[str, ...] = ()  # it has left them, so their late reports do not count
     reported_size: Size | None = None  # its size before a resize that its host has not reported
+    needs_rebuild: bool = False  # its host was told to forget it, and no other is known to have it
 
     def __post_init__(self) -> None:
         # Each of these has few values, so a million instances need no copies of their own.

@@ -35,6 +35,7 @@ class Step(Record, frozen=True, omit_defaults=True):
     target: str
     group: str | None = None  # members of one group move one at a time
     is_evacuation: bool = False
+    fenced_at: float = 0.0  # for an evacuation, when the source's fence succeeded
     state: StepState = "waiting"
     at: float = 0.0  # when it entered the state
     reason: str | None = None  # why it failed or was refused

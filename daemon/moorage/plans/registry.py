@@ -70,7 +70,9 @@ class Plans:
                 self._queues.wake(tx, task.id)
 
     def prune(self, tx: Transaction) -> None:
-        ended = [plan for plan in self.by_age() if plan.state != "running"]
+        """Forgets one old plan, but no drain that `unfinished_drains` may still need."""
+        needed = {plan.id for plan in self._short_drains().values()}
+        ended = [p for p in self.by_age() if p.state != "running" and p.id not in needed]
         for number, plan in enumerate(ended):
             is_old = number < len(ended) - _KEPT or plan.active_at < tx.now - _KEPT_SECONDS
             if is_old and not self._steps.count(plan.id, "moving"):
@@ -107,12 +109,17 @@ class Plans:
 
     def unfinished_drains(self) -> dict[str, Plan]:
         """Returns, by host, a drain that has ended and left it disabled with instances."""
+        is_in_use = self._steps.backend.is_in_use
+        return {host: plan for host, plan in self._short_drains().items() if is_in_use(host)}
+
+    def _short_drains(self) -> dict[str, Plan]:
+        """Returns each disabled host's last drain, if that left instances when it ended."""
         latest = {host: plan for plan in self.by_age() for host in plan.goal.hosts}
         backend = self._steps.backend
         return {
             host: plan
             for host, plan in latest.items()
-            if plan.state == "done" and plan.left and backend.is_in_use(host)
+            if plan.state == "done" and plan.left and not backend.is_deleted(host)
             if not backend.is_open(host, plan.created_at)
         }
 

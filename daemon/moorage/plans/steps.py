@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 
+from msgspec.structs import replace
 from sortedcontainers import SortedList
 
 from moorage.db import tables
@@ -62,9 +63,12 @@ class Steps:
         return dict(by_instance)
 
     def add(
-        self, tx: Transaction, owner: str, proposal: Proposal, is_evacuation: bool = False
+        self, tx: Transaction, owner: str, proposal: Proposal, fenced_at: float | None = None
     ) -> None:
-        """Stores a proposal's moves in place of the owner's steps that have not begun."""
+        """Stores a proposal's moves in place of the owner's steps that have not begun.
+
+        With `fenced_at`, they are an evacuation's.
+        """
         self.delete(tx, owner, "waiting")
         batch = tx.next_sequence()
         for number, move in enumerate(proposal.moves):
@@ -72,7 +76,9 @@ class Steps:
                 joined(owner, f"{batch:015}.{number:07}"),
                 proposal.groups.get(move.instance),
             )
-            step = Step(key, owner, move.instance, move.source, move.target, group, is_evacuation)
+            step = Step(key, owner, move.instance, move.source, move.target, group)
+            if fenced_at is not None:
+                step = replace(step, is_evacuation=True, fenced_at=fenced_at)
             tx.put(self.records, step)
 
     def delete(self, tx: Transaction, owner: str, *states: StepState) -> None:

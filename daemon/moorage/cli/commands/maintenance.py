@@ -102,7 +102,8 @@ def failover_resume(session: Session) -> None:
 
 def _show_failover(status: dict[str, Any]) -> None:
     evacuation = status["evacuation"]
-    shown = {name: value for name, value in status.items() if name != "dead"}
+    labels = {"mode": "router failover", "brake": "router brake", "quiet": "quiet L3 agents"}
+    shown = {labels.get(name, name): value for name, value in status.items() if name != "dead"}
     output.fields(shown | {"evacuation": evacuation["mode"]})
     if status["dead"]:
         print()

@@ -181,7 +181,10 @@ class Metrics(Collector):
         yield _gauge("queue_tasks", "Tasks, running or waiting.", depth, "queue")
         failing = {kind: sum(t.failures > 0 for t in tasks) for kind, tasks in kinds.items()}
         yield _gauge(
-            "queue_failing_tasks", "Tasks that have failed at least once.", failing, "queue"
+            "queue_failing_tasks",
+            "Tasks that have failed, and made no progress since.",
+            failing,
+            "queue",
         )
         ages = {
             kind: store.now - min((task.created_at for task in tasks), default=store.now)

@@ -74,6 +74,6 @@ class NovaMoves:
         if not step.is_evacuation:
             is_running = self._plans.get(step.owner).state == "running"
             return None if is_running else "Its plan was cancelled before Nova was asked"
-        is_recent = self._store.now - step.at < self.watch.down_time
+        is_recent = self._store.now - step.fenced_at < self.watch.down_time
         is_fenced = is_recent and step.source in self.watch.dead_hosts()
         return None if is_fenced else f"{step.source} needs a new fence"
