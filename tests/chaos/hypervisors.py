@@ -12,7 +12,7 @@ from moorage_rpc.exceptions import OutcomeUnknown
 from tests import harness
 from tests.chaos import moves
 from tests.chaos.cluster import AGENT_TIMEOUT_SECONDS
-from tests.chaos.history import Arrival
+from tests.chaos.history import Arrival, Silence
 
 HOSTS = [f"hypervisor-{number}" for number in range(5)]
 INSTANCES = [f"kept-{number}" for number in range(7)]
@@ -107,6 +107,7 @@ class Hypervisors:
         if self.fences(host) != machine.fences_before:
             self.note_harm(f"{host} was fenced while it lived")
         machine.has_hung, machine.fences_before = True, self.fences(host)
+        self.history.silences.append(silence := Silence(host, time.time()))
         while self.fences(host) == machine.fences_before:
             yield from moves.pause(0.2)
         yield from self._restart_an_agent(self._random.choice(HOSTS))
@@ -115,7 +116,7 @@ class Hypervisors:
                 yield None
             move_id = self.history.running()[uuid].move_id
             yield from self._until(moves.ENDINGS, lambda e, own=move_id: e["move_id"] == own)
-        machine.has_hung = False
+        machine.has_hung, silence.end = False, time.time()
         while machine.leftovers:
             yield None
         machine.fences_before = self.fences(host)
