@@ -142,6 +142,8 @@ class TestOneDaemon:
             nova.clear()
         with nova.without("compute-3"):  # a node frees what was evacuated when it starts again
             pass
+        held = "SELECT 1 FROM pci_devices WHERE status != 'available' AND deleted = 0"
+        wait(lambda: not nova.in_cells(held), 150)  # its devices, only at its next report
 
     def test_unshelve(self, nova):
         server = boot_gpu(nova, "compute-1")
