@@ -37,7 +37,7 @@ def compare(nova, folder):
         their_four = show("nova-scheduler", bench(nova, 16, callers=4))
     with nova.moorage(folder):
         one = show("moorage", bench(nova, 80, "--beside-claim"))
-        many = bench(nova, 3, "--beside-claim", "--instances", 100, "--warmup", 0)
+        many = bench(nova, 5, "--beside-claim", "--instances", 100, "--warmup", 0)
         four = show("moorage", bench(nova, 160, callers=4))
     nova.command("seed", "--hosts", 10_000)
     with nova.moorage(folder):

@@ -80,7 +80,7 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
             default=50,
             min=0,
             help="A request asks Placement for all candidates, and does not use the cache, if the "
-            "cloud has fewer resource providers than this for each instance in the request.",
+            "cloud has fewer resource providers than this.",
         ),
     ],
     "api_database": _database("Nova's API database."),

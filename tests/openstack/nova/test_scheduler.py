@@ -3,7 +3,7 @@ import logging
 
 import pytest
 
-from moorage.openstack.nova import objects, placement_api
+from moorage.openstack.nova import objects, placement_api, providers
 from moorage.openstack.nova.objects import NoValidHost
 from tests.openstack.nova.captures import CELL, DATA, NODES, boot, capture, selecting
 from tests.openstack.nova.cloud import PLACEMENT_TOKEN
@@ -187,6 +187,13 @@ STALE = {
 
 @pytest.mark.parametrize("change", STALE)
 def test_a_stale_cache_gives_no_wrong_host(cloud, change):
+    STALE[change](cloud)
+    assert cloud.hosts(boot(availability_zone="az1")) == [["compute-2"]]
+
+
+@pytest.mark.parametrize("change", STALE)
+def test_one_listing_checks_many_hosts(cloud, monkeypatch, change):
+    monkeypatch.setattr(providers, "_FEW_CALLS", 0)
     STALE[change](cloud)
     assert cloud.hosts(boot(availability_zone="az1")) == [["compute-2"]]
 

@@ -14,6 +14,8 @@ from moorage.openstack.nova.candidates import SHARING_TRAIT, Amounts, Inventory,
 from moorage.openstack.nova.placement_api import PlacementApi
 from moorage.records import Json
 
+_FEW_CALLS = 4
+_LISTED_PER_CALL = 100  # Placement lists about that many providers in the time of one call
 _READERS = 4
 _MANY = 50  # from this many providers on, one search gives their use and traits more cheaply
 _POLL_SHARE = 0.1  # of the time, Placement may spend on listing the providers for this daemon
@@ -112,6 +114,18 @@ class Providers:
                 is_sure = provider.read_at < sent_at and provider.generation != _UNKNOWN
                 generation = provider.generation + 1 if is_sure else _UNKNOWN
                 self._store(provider.uuid, replace(provider, used=used, generation=generation))
+
+    def are_as_cached(self, parts: list[tuple[str, str]], api: PlacementApi) -> bool:
+        """Compares parts of providers, such as `(uuid, "traits")`, with what Placement has now."""
+        cached = {uuid: self.by_uuid.get(uuid) for uuid, _ in parts}
+        if len(parts) > max(_FEW_CALLS, self.count / _LISTED_PER_CALL):
+            listed = map(_identity, api.providers())
+            same = {each.uuid for each in listed if not _differs(each, cached.get(each.uuid))}
+            parts = [(uuid, name) for uuid, name in parts if uuid not in same]
+        return all(
+            set(api.of_provider(uuid, name) or ()) == getattr(cached[uuid], name, None)
+            for uuid, name in parts
+        )
 
     def doubt(self, uuids: Iterable[str]) -> None:
         """Has these providers read again by the next poll."""

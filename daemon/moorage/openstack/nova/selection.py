@@ -122,7 +122,7 @@ class Selection:
 
     def _ranking_by_cache(self, uuids: Sequence[str], is_dry: bool = False) -> Ranking | None:
         """Returns a ranking from the caches, unless they are in doubt or would save little."""
-        least = self._conf.nova_scheduler.ask_placement_below * len(uuids)
+        least = self._conf.nova_scheduler.ask_placement_below
         is_current = self._state.is_current and self._providers.is_current
         if self._providers.count < least or not is_current or self._spec.is_rebuild:
             return None
@@ -252,11 +252,10 @@ class Selection:
         shares = not givers.isdisjoint(self._providers.sharing)
         checks = [(uuid, "traits") for uuid in (givers if reads_traits or shares else roots)]
         checks += [(uuid, "aggregates") for uuid in givers if reads_members or shares]
-        cached = [getattr(self._providers.by_uuid.get(uuid), part, None) for uuid, part in checks]
         try:
-            return self._state.services_are_as_cached(each.node for each in choices) and all(
-                set(self._api.of_provider(*check) or ()) == value
-                for check, value in zip(checks, cached, strict=True)
+            nodes = (each.node for each in choices)
+            return self._state.services_are_as_cached(nodes) and self._providers.are_as_cached(
+                checks, self._api
             )
         except MoorageError:
             return False
