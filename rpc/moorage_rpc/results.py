@@ -185,6 +185,7 @@ Decision = TypedDict(
         "filters": NotRequired[list[FilterStep]],
         "ignored": NotRequired[list[str]],
         "from": NotRequired[str],
+        "cause": NotRequired[str],  # of a move
         "host": NotRequired[str],
         "nodename": NotRequired[str],
         "candidates": NotRequired[int],
