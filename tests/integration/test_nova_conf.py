@@ -38,7 +38,7 @@ rabbit_transient_quorum_queue = true
 rabbit_stream_fanout = true
 rabbit_qos_prefetch_count = 1
 [pci]
-alias = {"name": "gpu", "vendor_id": "10de"}
+alias = {"name": "gpu", "vendor_id": "10de", "product_id": "20b5"}
 """
 CALLER = "[oslo_messaging_rabbit]\nrabbit_quorum_queue = true\nrabbit_transient_quorum_queue = true"
 

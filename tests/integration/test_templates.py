@@ -31,7 +31,7 @@ def test_a_template_destroys_and_shows_nothing_unasked(start, tmp_path):
     cloud.call("update_inventory", hosts=[host("one")])
     text = (
         "heat_template_version: rocky\n"
-        "parameters: {size: {type: string, default: small}, name: {type: string, hidden: true}}\n"
+        "parameters: {size: {type: string, default: medium}, name: {type: string, hidden: true}}\n"
         "resources: {vm: {type: OS::Nova::Server, properties: "
         "{flavor: {get_param: size}, name: {get_param: name}}}}"
     )
@@ -44,5 +44,5 @@ def test_a_template_destroys_and_shows_nothing_unasked(start, tmp_path):
     assert "give --stack shop" in cli_error(*apply, second)
     words = f"{second}: resource vm: the stack other cannot take over the server ******,"
     assert words in cli_error(*apply, second, "--stack", "other")
-    assert "by RESIZE" in cli_error(*apply, first, "--parameter", "size=medium")
+    assert "by RESIZE" in cli_error(*apply, first, "--parameter", "size=small")  # less disk
     assert cli_json(*apply, second, "--stack", "shop") == applied

@@ -116,7 +116,7 @@ def test_a_try_that_fails_because_the_database_is_away_does_not_count(app, monke
 
     body = message("update_inventory", hosts=[host("a")])
     with monkeypatch.context() as patch:
-        patch.setattr(app.components.placement, "update_inventory", fail)
+        patch.setattr(app.components.reports, "update_inventory", fail)
         for _ in range(30):
             with pytest.raises(DatabaseUnavailable):
                 redeliver(app, body)

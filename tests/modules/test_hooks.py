@@ -84,7 +84,9 @@ def test_a_bad_run_fails_its_module_alone(boot, site, script, words):
 def test_a_global_hook_without_a_configuration_harms_nothing_else(boot, site, script):
     app = boot({"global/h": f"#!/bin/sh\n{script}", "modules/a/values.yaml": ""}, hook_timeout=0.3)
     assert (statuses(app), list(failures(app))) == ({"a": "ready"}, ["h"])
-    assert str(site.root / "global/h") in app.components.modules.global_hooks.obstacle()
+    assert str(site.root / "global/h") in app.components.modules.global_hooks.obstacle(
+        "beforeFailover"
+    )
 
 
 def test_a_mended_global_hook_joins_in(boot, site):

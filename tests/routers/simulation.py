@@ -120,13 +120,13 @@ class World:
         self._calm_down()
         return self.seen
 
-    def obstacle(self):
+    def obstacle(self, stage):
         return None
 
     def inspect(self, run):
         yield from ()
 
-    def fence(self, run, agent):
+    def fence(self, run, stage, agent):
         if not (yield lambda: self.random.random() < 0.8):
             raise Conflict("The machine did not switch off")
         self.fenced.add(agent["host"])

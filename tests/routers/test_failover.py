@@ -9,7 +9,7 @@ class Fence:
     def __init__(self):
         self.hosts, self.is_broken, self.meanwhile = [], False, lambda: None
 
-    def __call__(self, run, agent):
+    def __call__(self, run, stage, agent):
         self.hosts.append(agent["host"])
         yield self.meanwhile
         if self.is_broken:

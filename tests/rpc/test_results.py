@@ -40,6 +40,8 @@ CALLS = {
     "list_instances": [{}],
     "show_instance": INSTANCES,
     "move_instance": [{"instance_uuid": "full", "flavor": {"vcpus": 2}}],
+    "drain_hosts": [{"hosts": ["plain"], "dry_run": flag} for flag in (True, False)],
+    "rebalance_instances": [{"goal": "consolidate", "max_moves": 3, "dry_run": True}],
 }
 
 
@@ -66,13 +68,22 @@ def result_type(method):
     return typing.get_type_hints(getattr(Client, method))["return"]
 
 
+def check(client, method, **arguments):
+    result = getattr(client, method)(**arguments)
+    assert result
+    # The conversion refuses a missing key or a wrong type, and drops an undeclared key.
+    assert msgspec.convert(result, result_type(method)) == result
+
+
 @pytest.mark.parametrize("method", CALLS)
 def test_a_result_has_the_keys_and_types_that_are_declared(client, method):
     for arguments in CALLS[method]:
-        result = getattr(client, method)(**arguments)
-        assert result
-        # The conversion refuses a missing key or a wrong type, and drops an undeclared key.
-        assert msgspec.convert(result, result_type(method)) == result
+        check(client, method, **arguments)
+
+
+def test_a_stored_plan_has_the_keys_and_types_that_are_declared(client):
+    check(client, "show_plan", plan_id=client.drain_hosts(["plain"])["plan_id"])
+    check(client, "list_plans")
 
 
 def test_every_optional_key_of_a_decision_occurs(client):
@@ -82,4 +93,5 @@ def test_every_optional_key_of_a_decision_occurs(client):
 
 def test_every_typed_method_is_checked():
     public = [name for name, _ in inspect.getmembers(Client, inspect.isfunction) if name[0] != "_"]
-    assert {name for name in public if results.__name__ in repr(result_type(name))} == set(CALLS)
+    typed = {name for name in public if results.__name__ in repr(result_type(name))}
+    assert typed == {*CALLS, "show_plan", "list_plans"}

@@ -76,7 +76,7 @@ def test_neutrons_own_verdict_is_needed_too(site):
 def test_the_fence_comes_once_and_before_the_first_call(site, monkeypatch):
     fenced = []
 
-    def fence(run, agent):
+    def fence(run, stage, agent):
         yield lambda: fenced.append((agent["host"], list(site.neutron.changes)))
 
     monkeypatch.setattr(site.app.components.modules.global_hooks, "fence", fence)

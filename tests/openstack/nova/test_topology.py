@@ -198,7 +198,8 @@ def test_with_pci_in_placement_the_allocation_names_the_near_devices(
     cells = {"a": 0, "b": 1, "c": 1, "d": 0}
     equip(cloud, "compute-2", [{"numa_node": n, "rp_uuid": name} for name, n in cells.items()])
     for name in "abc":  # Placement does not offer d, so only cell 1 has two
-        placement.providers[name] = Provider(name, NODES["compute-2"], {"CUSTOM_GPU": 1})
+        device = Provider(name, NODES["compute-2"], {"CUSTOM_GPU": 1}, {"OWNER_NOVA"})
+        placement.providers[name] = device
     cloud.refresh()
     groups = [{"requester_id": f"r-{n}", "resources": {"CUSTOM_GPU": 1}} for n in range(2)]
     asked = {"pci_requests": gpus(2, request_id="r", numa_policy="required")}

@@ -29,7 +29,10 @@ def test_computed_defaults(tmp_path, shared, own, roles, interval):
 
 @pytest.mark.parametrize(
     ("action", "configurations", "timeout"),
-    [("build_instance", {}, 120), ("migrate_instance", {"moves": True}, 3600)],
+    [
+        ("build_instance", {}, 120),
+        ("migrate_instance", {"moves": True, "evacuates": False}, 3600),
+    ],
 )
 def test_only_an_agent_that_can_migrate_says_so(tmp_path, action, configurations, timeout):
     path = write_config(tmp_path / "c", {"moorage_agent": {action: RUN}})
