@@ -118,6 +118,9 @@ class TestOneDaemon:
         assert is_refused(boot_gpu(nova, "compute-3"))
 
     def test_live_migration_of_a_pinned_server(self, nova):
+        # A node counts a server that was deleted just after its resize until its next report.
+        in_use = "SELECT 1 FROM compute_nodes WHERE vcpus_used > 0 AND host = 'compute-3'"
+        wait(lambda: not nova.in_cells(in_use), 150)
         [server] = nova.boot(flavorRef="pinned", host="compute-1")
         nova.act(server, "os-migrateLive", {"host": None, "block_migration": "auto"})
         others = nova.boot(3, flavorRef="pinned", host="compute-3")
