@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from moorage import scalars
 from moorage_rpc.exceptions import InvalidRequest
 from moorage_rpc.targets import MAX_FILE_NESTING, MAX_MESSAGE_BYTES
 from moorage_rpc.text import position
@@ -37,7 +38,9 @@ class _Loader(yaml.SafeLoader):
             raise _error_at(node, "JSON has no such value; put it in quotes")
         return value
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+    def construct_mapping(self, node: yaml.Node, deep: bool = False) -> dict[Any, Any]:
+        if not isinstance(node, yaml.MappingNode):
+            raise _error_at(node, "the value is not of its type")
         seen = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
@@ -46,35 +49,45 @@ class _Loader(yaml.SafeLoader):
                 if key.style is None and key.value.startswith("\xa0"):
                     raise _error_at(key, "a key is wrongly indented")
                 seen.add(key.value)
-        return super().construct_mapping(node, deep)
+        self.flatten_mapping(node)
+        return {self._key(key): self.construct_object(value, deep) for key, value in node.value}
+
+    def _key(self, node: yaml.Node) -> str:
+        if not isinstance(node, yaml.ScalarNode):
+            raise _error_at(node, "a key must be text")
+        return self.construct_text(node)
+
+    def construct_text(self, node: yaml.ScalarNode) -> str:
+        """Joins the pairs of escapes with which JSON writes a character above U+FFFF."""
+        text = str(self.construct_scalar(node))
+        return text if text.isascii() else str(json.loads(json.dumps(text)))
+
+    def construct_boolean(self, node: yaml.ScalarNode) -> scalars.Boolean:
+        return scalars.Boolean(self.construct_yaml_bool(node), node.value)
 
     def construct_number(self, node: yaml.ScalarNode) -> Any:
-        if ":" in node.value:
+        if ":" in self.construct_text(node):
             return node.value
         if node.tag.endswith("float"):
-            return self.construct_yaml_float(node)
-        is_decimal = node.value.lstrip("+-").isdigit()
-        return int(node.value) if is_decimal else self.construct_yaml_int(node)
+            return scalars.Float(self.construct_yaml_float(node), node.value)
+        digits = node.value.replace("_", "")
+        is_decimal = digits.lstrip("+-").isdigit()
+        number = int(digits if is_decimal else str(self.construct_yaml_int(node)))
+        return scalars.Integer(number, node.value)
 
 
+_Loader.add_constructor("tag:yaml.org,2002:bool", _Loader.construct_boolean)
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_number)
 _Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_number)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+_Loader.add_constructor("tag:yaml.org,2002:str", _Loader.construct_text)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_text)
 
 
-class VersionLoader(_Loader):
-    """Keeps decimal fractions as text, so that the version `1.10` does not become 1.1."""
-
-
-VersionLoader.add_constructor("tag:yaml.org,2002:float", lambda _, node: node.value)
-
-
-def load_all(text: str, place: object, loader: type[_Loader] = _Loader) -> list[Any]:
-    """Parses YAML, and returns the documents that are not empty."""
+def load_all_typed(text: str, place: object) -> list[Any]:
+    """Parses YAML, and returns the documents that are not empty. See `load_typed`."""
     try:
         _check_size(text)
-        documents = [each for each in yaml.load_all(text, loader) if each is not None]
-        return list(json.loads(json.dumps(documents, allow_nan=False)))
+        return [_unshared(each) for each in yaml.load_all(text, _Loader) if each is not None]
     except _PastLimit as error:
         raise InvalidRequest(f"{place}: it is past the limit of {error}") from None
     except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
@@ -83,6 +96,13 @@ def load_all(text: str, place: object, loader: type[_Loader] = _Loader) -> list[
             line = text.count("\n", 0, found.start()) + 1
             problem = f"line {line} has a no-break space; {problem}"
         raise InvalidRequest(f"{place}: not valid YAML: {problem}") from None
+
+
+def _unshared(data: Any) -> Any:
+    """Copies the collections, so that a change to one does not show in its aliases."""
+    if isinstance(data, dict):
+        return {key: _unshared(value) for key, value in data.items()}
+    return [_unshared(item) for item in data] if isinstance(data, list | tuple) else data
 
 
 class _PastLimit(Exception):
@@ -155,12 +175,20 @@ def _unquoted(words: str) -> str:
     return re.sub(r""" ?['"].*['"]""", "", words)
 
 
-def load(text: str, place: object, loader: type[_Loader] = _Loader) -> Any:
-    """Parses one YAML document, or returns `{}` if there is none."""
-    documents = load_all(text, place, loader)
+def load_typed(text: str, place: object) -> Any:
+    """Parses one YAML document, or returns `{}` if there is none.
+
+    Keys are text. Numbers and booleans are those of `scalars`, whose `conform` makes them plain.
+    """
+    documents = load_all_typed(text, place)
     if len(documents) > 1:
         raise InvalidRequest(f"{place}: has {len(documents)} YAML documents, not one")
     return documents[0] if documents else {}
+
+
+def load(text: str, place: object, schema: Any = Any) -> Any:
+    """Parses one YAML document as plain data. Where the schema wants text, it is kept as typed."""
+    return scalars.conform(load_typed(text, place), schema)
 
 
 def json_values(

@@ -26,12 +26,19 @@ def read_text(path: str) -> str:
 
 def read_data(path: str, schema: Any = Any, is_yaml: bool = False) -> Any:
     """Reads JSON, or YAML if the name says so, and checks it against a schema."""
-    from moorage import documents, records
+    from moorage import records, scalars
 
-    is_yaml = is_yaml or path.lower().endswith(YAML_SUFFIXES)
-    data = (documents.load if is_yaml else decode)(read_text(path), path)
+    data = scalars.conform(read_typed(path, is_yaml), schema)
     records.parse(data, schema, path)
     return data
+
+
+def read_typed(path: str, is_yaml: bool = False) -> Any:
+    """Reads JSON or YAML whose scalars remember how they were typed, for `scalars.conform`."""
+    from moorage import documents
+
+    is_yaml = is_yaml or path.lower().endswith(YAML_SUFFIXES)
+    return (documents.load_typed if is_yaml else decode_typed)(read_text(path), path)
 
 
 def read_lines(path: str) -> Iterator[tuple[str, Any]]:
@@ -66,11 +73,18 @@ def read_flavors(path: str) -> dict[str, dict[str, Any]]:
     return {name: plain(each) | {"name": name} for name, each in flavors.items()}
 
 
-def decode(text: str, place: str) -> Any:
+def decode(text: str, place: str, **options: Any) -> Any:
     try:
-        return _check_nesting(json.loads(text, object_pairs_hook=_without_repeats), place)
+        data = json.loads(text, object_pairs_hook=_without_repeats, **options)
+        return _check_nesting(data, place)
     except (ValueError, RecursionError) as error:
         raise _refusal(place, error) from None
+
+
+def decode_typed(text: str, place: str) -> Any:
+    from moorage.scalars import Float
+
+    return decode(text, place, parse_float=lambda typed: Float(float(typed), typed))
 
 
 def _check_nesting(value: Any, place: str) -> Any:

@@ -22,7 +22,7 @@ _PARTS = {"module.yaml", "values.yaml", "enabled", "hooks", "templates"}
 class _Requirements(Record, frozen=True):
     """The `requirements` section of `module.yaml`."""
 
-    modules: dict[str, str | int | None] | None = None
+    modules: dict[str, str | None] | None = None
 
 
 class _Manifest(Record, frozen=True):
@@ -31,7 +31,7 @@ class _Manifest(Record, frozen=True):
     name: Name | None = None
     weight: Count | None = None
     critical: bool = False
-    version: str | int = "0.0.0"
+    version: str = "0.0.0"
     requirements: _Requirements | None = None
 
 
@@ -103,16 +103,18 @@ def read_module(folder: Path, name: str | None = None) -> Module:
     own_name, weight = _name_and_weight(folder)
     manifest, path = _Manifest(), folder / "module.yaml"
     if path.name in files:
-        data = documents.load(inputs.read_text(path), path, documents.VersionLoader)
+        data = documents.load(inputs.read_text(path), path, _Manifest)
         manifest = parse(data, _Manifest, str(path))
         weight = manifest.weight or _WEIGHT_IF_UNSTATED
     name = name or manifest.name or own_name
     if name == GLOBAL:
         raise InvalidRequest(f"{folder}: a module cannot be called {GLOBAL}")
     try:
-        version = parse_version(str(manifest.version))
+        version = parse_version(manifest.version)
         stated = (manifest.requirements and manifest.requirements.modules) or {}
-        requires = {other: _requirement(text) for other, text in stated.items() if other != name}
+        requires = {
+            other: _requirement(text or "") for other, text in stated.items() if other != name
+        }
     except ValueError as error:
         raise InvalidRequest(f"{path}: {error}") from None
     stated_values, key = read_values(folder), values_key(name)
@@ -154,8 +156,7 @@ def _name_and_weight(folder: Path) -> tuple[str, int]:
     return (found[2], int(found[1])) if found else (folder.name, _WEIGHT_WITHOUT_FILE)
 
 
-def _requirement(stated: object) -> Requirement:
-    text = "" if stated is None else str(stated)
+def _requirement(text: str) -> Requirement:
     constraint = text.replace("!optional", "").strip()
     satisfies((0, 0, 0), constraint)  # raises if it cannot be read
     return Requirement(constraint, "!optional" in text)

@@ -12,7 +12,7 @@ import jinja2
 import jinja2.sandbox
 import markupsafe
 
-from moorage import documents, masking
+from moorage import documents, masking, scalars
 from moorage.records import Json, parse
 from moorage_rpc.exceptions import InvalidRequest
 from moorage_rpc.targets import MAX_MESSAGE_BYTES
@@ -107,7 +107,9 @@ def render(
         path = folder / name
         with masking.masking_values([{"global": global_values}, values], but=path):
             text = _text(renderer, path, values=values, global_values=global_values)
-            for document in renderer.restored(documents.load_all(text, path)):
+            for document in renderer.restored(
+                scalars.conform(documents.load_all_typed(text, path))
+            ):
                 lists = parse(document, dict[str, list[Json] | None], str(path))
                 for kind, records in lists.items():
                     if kind not in kinds:
