@@ -92,7 +92,8 @@ def microseconds_a_task(waiting, queue_of, fields):
 
     def renewing(run):
         times.append(time.perf_counter())
-        return Done(tail=[Job("Empty", f"next {len(times)}")])
+        app.components.queues.add_last(run.tx, run.task.queue, Job("Empty", f"next {len(times)}"))
+        return Done()
 
     with engine() as app:
         app.components.queues.register("Empty", renewing)

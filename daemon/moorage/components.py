@@ -64,7 +64,6 @@ class Components:
         )
         self.moves = moves = Moves(instances, placement.scheduler, agents, queues)
         rebuilding, grace = Rebuilding(instances, moves, agents, queues), Grace(agents)
-        self.migrations = Migrations(instances, moves, rebuilding, agents, grace, queues, compute)
         self.claims = claims = Claims(instances, placement.scheduler, moves)
         self.reports = Reports(store, conf, placement, instances, moves)
         kind = NovaNetworkBackend if conf.servers.backend == "nova_network" else BuiltinBackend
@@ -96,6 +95,9 @@ class Components:
         self.plans = Plans(store, steps, queues)
         self.plan_runner = Runner(conf, self.plans, steps, queues)
         moves.on_end(lambda tx, *_: self.plans.wake_all(tx))  # a caller's move frees its hosts too
-        self.forgetting = Forgetting(placement, moves, rebuilding, agents, queues, compute)
+        self.forgetting = forgetting = Forgetting(
+            placement, moves, rebuilding, agents, queues, compute
+        )
+        self.migrations = Migrations(instances, moves, forgetting, agents, grace, queues, compute)
         self.agent_watch = watch = AgentWatch(store, agents, placement, grace)
         self.evacuation = Evacuation(store, conf, watch, steps, queues, self.pause, fence)

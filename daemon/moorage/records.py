@@ -19,6 +19,8 @@ Count = Annotated[int, msgspec.Meta(ge=0, lt=2**40)]
 Positive = Annotated[int, msgspec.Meta(ge=1, lt=2**40)]
 Number = Annotated[float, msgspec.Meta(ge=-1e18, le=1e18)]
 
+_SEPARATOR = "\t"  # no name has it, and it sorts before all that a name may have
+
 
 class Record(msgspec.Struct, frozen=True, gc=False):
     """An immutable value. A change makes a new one, so that it can be undone."""
@@ -26,7 +28,12 @@ class Record(msgspec.Struct, frozen=True, gc=False):
 
 def joined(*names: str) -> str:
     """Joins names into one key, which sorts as the names would."""
-    return "\t".join(names)
+    return _SEPARATOR.join(names)
+
+
+def names_in(key: str) -> list[str]:
+    """Returns the names that `joined` made a key from."""
+    return key.split(_SEPARATOR)
 
 
 def parse(value: Any, kind: type[T], where: str = "") -> T:

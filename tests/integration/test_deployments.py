@@ -39,18 +39,19 @@ def strict(tmp_path_factory):
         yield private
 
 
+def deployed(url, rabbit_options):
+    notifications = {"transport_url": url, "driver": "messagingv2", "topics": "notifications"}
+    return {
+        "DEFAULT": {"transport_url": url},
+        "oslo_messaging_notifications": notifications,
+        "oslo_messaging_rabbit": COMMON | rabbit_options,
+    }
+
+
 def kolla(private):
     url = f"rabbit://guest:guest@localhost:{private.tls_port}//"
     options = {"heartbeat_in_pthread": False, "ssl": True, "ssl_ca_file": private.ca_file}
-    return {
-        "DEFAULT": {"transport_url": url},
-        "oslo_messaging_notifications": {
-            "transport_url": url,
-            "driver": "messagingv2",
-            "topics": "notifications",
-        },
-        "oslo_messaging_rabbit": COMMON | options | {"rabbit_qos_prefetch_count": 50},
-    }
+    return deployed(url, options | {"rabbit_qos_prefetch_count": 50})
 
 
 def openstack_ansible(private):
@@ -62,15 +63,7 @@ def openstack_ansible(private):
         "rabbit_quorum_delivery_limit": 0,
         "rabbit_quorum_max_memory_bytes": 0,
     }
-    return {
-        "DEFAULT": {"transport_url": url},
-        "oslo_messaging_notifications": {
-            "transport_url": url,
-            "driver": "messagingv2",
-            "topics": "notifications",
-        },
-        "oslo_messaging_rabbit": COMMON | options,
-    }
+    return deployed(url, options)
 
 
 def defaults(private):

@@ -144,7 +144,7 @@ def test_an_unknown_task_is_refused(app, method):
 
 
 def test_cancelling_a_scope_reaches_all_its_queues_and_its_running_task(app):
-    script = Script(app, T=[slow(Done(tail=[job("Z")]))])
+    script = Script(app, T=[slow(Done(after=[job("Z")]))])
     script.add("TU", scope="doomed")
     script.add("X")
     [attempt] = app.turn()
@@ -178,8 +178,8 @@ def test_a_task_that_comes_and_is_cancelled_within_one_turn_does_no_work(app):
 
 
 def test_a_restart_between_steps_repeats_the_phase_and_keeps_the_order(make_app):
-    before = Script(make_app(), T=[Keep({"phase": 1}, after=[job("A")]), slow(Done())])
-    before.add("TX")
+    before = Script(make_app(), T=[Keep({"phase": 1}), slow(Done())])
+    before.add("TAX")
     before.app.turn()
     assert before.app.turn()
     after = Script(make_app())

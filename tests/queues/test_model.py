@@ -115,16 +115,16 @@ class Engine(stateful.RuleBasedStateMachine):
     @stateful.rule(
         data=st.data(),
         how=st.sampled_from(["done", "keep", "fail", "wait", "sleep"]),
-        counts=st.tuples(COUNTS, COUNTS, COUNTS),
+        counts=st.tuples(COUNTS, COUNTS),
     )
     def end(self, data, how, counts):
         queue = data.draw(st.sampled_from(sorted(self.running)))
         line, entry = self.lines[queue], self.running.pop(queue)
         added = [self.fresh(count) for count in counts]
-        head, after, tail = ([job_of(each.name) for each in entries] for entries in added)
+        head, after = ([job_of(each.name) for each in entries] for entries in added)
         self.outcome = {
-            "done": Done(head, after, tail),
-            "keep": Keep(None, head, after),
+            "done": Done(head, after),
+            "keep": Keep(None, head),
             "wait": Wait("rain"),
             "sleep": Wait("dawn", 2),
         }.get(how)
@@ -132,8 +132,9 @@ class Engine(stateful.RuleBasedStateMachine):
         if any(each is entry for each in line):
             self.conclude(line, entry, how, *added)
 
-    def conclude(self, line, entry, how, head, after, tail):
+    def conclude(self, line, entry, how, head, after):
         place, stays_first = line.index(entry), entry.put_first
+        after = after if how == "done" else []
         if how in ("done", "keep") and (head or after):
             ahead = [each for each in line[:place] if not each.is_aside(self.now)]
             self.to_front(line, [*head, *ahead, entry, *after])
@@ -142,7 +143,6 @@ class Engine(stateful.RuleBasedStateMachine):
             del line[place]
             if entry.again:
                 line.insert(place if stays_first else len(line), Entry(entry.name))
-            line += tail
         elif how == "fail":
             entry.failures += 1
             entry.due_at = self.now + entry.failures

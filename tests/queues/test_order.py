@@ -7,16 +7,15 @@ import pytest
 from moorage.queues.records import Done, Keep, Wait
 from tests.queues.rig import Script, failing, job, slow
 
-HEAD, AFTER, TAIL = [job("H"), job("I")], [job("A"), job("B")], [job("Y"), job("Z")]
+HEAD, AFTER = [job("H"), job("I")], [job("A"), job("B")]
 
 OUTCOMES = {
     "success removes the task": (Done(), "X"),
     "head tasks go first": (Done(head=HEAD), "HIX"),
     "after tasks go next": (Done(after=AFTER), "ABX"),
-    "tail tasks go last": (Done(tail=TAIL), "XYZ"),
-    "head, after and tail keep their order": (Done(HEAD, AFTER, TAIL), "HIABXYZ"),
+    "head and after keep their order": (Done(HEAD, AFTER), "HIABX"),
     "keep leaves the task": (Keep(), "TX"),
-    "keep resumes between head and after": (Keep(head=HEAD, after=AFTER), "HITABX"),
+    "keep resumes after the head tasks": (Keep(head=HEAD), "HITX"),
     "a head task that was waiting moves up": (Keep(head=[job("X")]), "XT"),
 }
 
@@ -42,7 +41,8 @@ def test_tasks_are_added_last_or_first_and_run_from_the_head(app):
 
 
 @pytest.mark.parametrize(
-    ("outcome", "left"), [(Done(), "FX"), (Keep(head=HEAD, after=AFTER), "HIFTABX")]
+    ("outcome", "left"),
+    [(Done(), "FX"), (Done(HEAD, AFTER), "HIFABX"), (Keep(head=HEAD), "HIFTX")],
 )
 def test_adding_first_does_not_interrupt_the_running_task(app, outcome, left):
     script = Script(app, T=[slow(outcome)])

@@ -63,6 +63,10 @@ class Agents:
     def find(self, agent_type: AgentType, host: str) -> Agent | None:
         return self._by_host.one((agent_type, host))
 
+    def is_alive(self, agent_type: AgentType, host: str) -> bool:
+        """Says whether the host has such an agent, and that has not been declared dead."""
+        return bool((agent := self.find(agent_type, host)) and agent.alive)
+
     def on_host(self, agent_type: AgentType, host: str) -> Agent:
         if agent := self.find(agent_type, host):
             return agent

@@ -4,7 +4,7 @@ from moorage.db import tables
 from moorage.db.store import Store
 from moorage.db.transaction import Transaction
 from moorage.failover.holds import Cause, Hold
-from moorage.records import Record, joined
+from moorage.records import Record, joined, names_in
 
 PAUSED = Hold(Cause.PAUSE, "the end of the pause")
 SKIPPED = Hold(Cause.SKIPPED, "a resume, since it was skipped")
@@ -42,7 +42,7 @@ class Pause:
         tx.delete(self._holds, joined("skipped", host))
 
     def skipped(self) -> set[str]:
-        return {key.partition("\t")[2] for key in self._holds.by_id if key != _PAUSE_ID}
+        return {names_in(key)[1] for key in self._holds.by_id if key != _PAUSE_ID}
 
     def is_skipped(self, host: str) -> bool:
         return self._holds.get(joined("skipped", host)) is not None

@@ -10,7 +10,7 @@ from moorage.instances.moves import RELEASED, Moves
 from moorage.instances.rebuilding import Rebuilding
 from moorage.placement.instance import Instance
 from moorage.placement.inventory import Placement
-from moorage.queues.queues import Queues, Run, Steps
+from moorage.queues.queues import Queues, Run, Steps, Work
 from moorage.queues.records import Done, Job, Task
 
 _TASK = "ForgetInstances"
@@ -33,6 +33,15 @@ class Forgetting:
         queues.register(_TASK, self._forget, on_skip=self._give_up)
         moves.on_end(self._note_departure)
         agents.on_change(self._note_return)
+
+    def call_for(self, tx: Transaction, host: str, uuid: str) -> Work:
+        """Returns the call that has a host forget an instance, to be made once `tx` is committed.
+
+        If another host has been asked to rebuild the instance, a rebuild must now succeed.
+        """
+        if _is_being_rebuilt(self._placement.instances.get(uuid), host):
+            self._rebuilding.require(tx, uuid)
+        return functools.partial(self._compute.forget, host, uuid)
 
     def _unforgotten(self, host: str) -> tuple[str, ...]:
         switch = self._placement.cluster.switches.get(host)
@@ -71,8 +80,7 @@ class Forgetting:
             self._add(tx, new.host, leaving)
 
     def _is_due(self, host: str) -> bool:
-        agent = self._agents.find(COMPUTE, host)
-        return bool(agent and agent.alive and self._unforgotten(host))
+        return self._agents.is_alive(COMPUTE, host) and bool(self._unforgotten(host))
 
     def _queue_if_due(self, tx: Transaction, host: str) -> None:
         if self._is_due(host):
@@ -85,11 +93,8 @@ class Forgetting:
             uuid = self._unforgotten(host)[0]
             instance = self._placement.instances.get(uuid)
             is_here_again = instance and instance.host == host and instance.held_nodes
-            is_being_rebuilt = instance and _is_being_rebuilt(instance, host)
-            if is_being_rebuilt:
-                self._rebuilding.require(run.tx, uuid)
-            if is_being_rebuilt or not is_here_again:
-                yield functools.partial(self._compute.forget, host, uuid)
+            if not is_here_again or _is_being_rebuilt(instance, host):
+                yield self.call_for(run.tx, host, uuid)
             rest = tuple(each for each in self._unforgotten(host) if each != uuid)
             self._placement.set_switch(run.tx, host, unforgotten=rest)
         return Done()
@@ -98,7 +103,7 @@ class Forgetting:
         self._placement.set_switch(tx, task.target, unforgotten=())
 
 
-def _is_being_rebuilt(instance: Instance, source: str) -> bool:
+def _is_being_rebuilt(instance: Instance | None, source: str) -> bool:
     """Says whether another host has been asked to rebuild an instance of this one."""
-    move = instance.move
-    return bool(instance.host == source and move and move.is_evacuation and move.calls)
+    move = instance.move if instance and instance.host == source else None
+    return bool(move and move.is_evacuation and move.calls)

@@ -2,6 +2,8 @@
 target's.
 """
 
+import functools
+
 from msgspec.structs import replace
 
 from moorage.agents.compute import Compute
@@ -9,8 +11,8 @@ from moorage.agents.records import COMPUTE
 from moorage.agents.registry import Agents
 from moorage.db.transaction import Transaction
 from moorage.failover.grace import Grace
+from moorage.instances.forgetting import Forgetting
 from moorage.instances.moves import TASK_TYPE, Moves
-from moorage.instances.rebuilding import Rebuilding
 from moorage.instances.registry import Instances
 from moorage.placement.instance import Instance, Move
 from moorage.queues.queues import Queues, Run, Steps, Work
@@ -29,35 +31,56 @@ class Migrations:
         self,
         instances: Instances,
         moves: Moves,
-        rebuilding: Rebuilding,
+        forgetting: Forgetting,
         agents: Agents,
         grace: Grace,
         queues: Queues,
         compute: Compute,
     ) -> None:
-        self._instances, self._moves, self._rebuilding = instances, moves, rebuilding
+        self._instances, self._moves, self._forgetting = instances, moves, forgetting
         self._agents, self._grace, self._compute = agents, grace, compute
-        queues.register(TASK_TYPE, self._migrate, on_skip=self._leave_to_operator)
+        queues.register(TASK_TYPE, self._carry_out, on_skip=self._leave_to_operator)
 
-    def _migrate(self, run: Run) -> Steps:
+    def _carry_out(self, run: Run) -> Steps:
         if not (found := self._moving(run.task)):
             return Done()
         instance, move = found
         if move.error:
             return _await_report(instance, move.error)
-        if move.is_evacuation and (why := self._why_fence_is_old(run.tx, instance, move)):
+        steps = self._evacuate if move.is_evacuation else self._migrate
+        return (yield from steps(run, instance, move))
+
+    def _migrate(self, run: Run, instance: Instance, move: Move) -> Steps:
+        if wait := self._wait_for_agent(instance.host):
+            return wait
+        given = self._count_call(run.tx, instance, move)
+        call = functools.partial(self._compute.migrate, instance.host, given, move.host)
+        return (yield from self._ask(run, move, call, f"the agent on {instance.host} has moved it"))
+
+    def _evacuate(self, run: Run, instance: Instance, move: Move) -> Steps:
+        if why := self._why_fence_is_old(run.tx, instance, move):
             self._moves.end(run.tx, instance, False, why, by_task=True)
             return Done()
-        host = move.host if move.is_evacuation else instance.host
-        if not self._is_alive(host):
-            return Wait(f"the dead compute agent on {host}", _DEAD_AGENT_POLL_SECONDS)
-        if move.is_evacuation and (wait := self._wait_for_source(run.tx, instance, move)):
+        if wait := self._wait_for_agent(move.host) or self._wait_for_source(run.tx, instance, move):
             return wait
-        is_repeat, call = move.calls > 0, self._call_for(instance, move)
-        self._change(run.tx, instance, replace(move, calls=move.calls + 1))
-        if move.is_evacuation and self._is_alive(instance.host):
-            self._rebuilding.require(run.tx, instance.id)
-        failure = None
+        given, forget = self._count_call(run.tx, instance, move), None
+        # A source that is back may have started the instance again, which must not run twice.
+        if self._agents.is_alive(COMPUTE, instance.host):
+            forget = self._forgetting.call_for(run.tx, instance.host, instance.id)
+
+        def call() -> None:
+            if forget:
+                try:
+                    forget()
+                except ComputeAgentFailed as error:
+                    raise OutcomeUnknown(str(error)) from None
+            self._compute.evacuate(move.host, given)
+
+        return (yield from self._ask(run, move, call, f"the agent on {move.host} has rebuilt it"))
+
+    def _ask(self, run: Run, move: Move, call: Work, success: str) -> Steps:
+        """Makes the call, and ends the move if the answer allows. `move` is as before the call."""
+        is_repeat, failure = move.calls > 0, None
         try:
             yield call
         except ComputeAgentFailed as error:
@@ -70,15 +93,13 @@ class Migrations:
             if failure and is_repeat:
                 self._change(run.tx, instance, replace(move, error=failure))
                 return _await_report(instance, failure)
-            why = (
-                failure
-                or f"the agent on {host} has {'rebuilt' if move.is_evacuation else 'moved'} it"
-            )
-            self._moves.end(run.tx, instance, not failure, why, by_task=True)
+            self._moves.end(run.tx, instance, not failure, failure or success, by_task=True)
         return Done()
 
-    def _is_alive(self, host: str) -> bool:
-        return bool((agent := self._agents.find(COMPUTE, host)) and agent.alive)
+    def _wait_for_agent(self, host: str) -> Wait | None:
+        if self._agents.is_alive(COMPUTE, host):
+            return None
+        return Wait(f"the dead compute agent on {host}", _DEAD_AGENT_POLL_SECONDS)
 
     def _wait_for_source(self, tx: Transaction, instance: Instance, move: Move) -> Wait | None:
         """Returns a wait if the source may be running the instance, and cannot be asked now."""
@@ -95,26 +116,10 @@ class Migrations:
         """Says why a rebuild that has not been asked for yet must not begin."""
         if move.calls:
             return None
-        if self._is_alive(instance.host):
+        if self._agents.is_alive(COMPUTE, instance.host):
             return None if instance.needs_rebuild else f"{instance.host} is back"
         is_old = tx.now - move.fenced_at > self._agents.down_time[COMPUTE]
         return f"the fence of {instance.host} is too old" if is_old else None
-
-    def _call_for(self, instance: Instance, move: Move) -> Work:
-        given, compute = self._for_agent(instance, move), self._compute
-        if not move.is_evacuation:
-            return lambda: compute.migrate(instance.host, given, move.host)
-        is_back = self._is_alive(instance.host)
-
-        def evacuate() -> None:
-            if is_back:  # it may have started the instance again, which must not run twice
-                try:
-                    compute.forget(instance.host, instance.id)
-                except ComputeAgentFailed as error:
-                    raise OutcomeUnknown(str(error)) from None
-            compute.evacuate(move.host, given)
-
-        return evacuate
 
     def _moving(self, task: Task) -> tuple[Instance, Move] | None:
         instance = self._instances.records.get(task.target)
@@ -125,11 +130,14 @@ class Migrations:
     def _change(self, tx: Transaction, instance: Instance, move: Move) -> None:
         self._instances.put(tx, replace(instance, move=move))
 
-    def _for_agent(self, instance: Instance, move: Move) -> Json:
+    def _count_call(self, tx: Transaction, instance: Instance, move: Move) -> Json:
+        """Records that a call is about to be made. Returns the instance as the agent gets it."""
         kept = self._instances.request_of(instance)
-        given = {"flavor": plain(move.flavor or kept.flavor), "image": plain(kept.image)}
+        given = self._instances.view(instance)
+        given |= {"flavor": plain(move.flavor or kept.flavor), "image": plain(kept.image)}
         nics = self._instances.owner.nics_of(instance.id)
-        return self._instances.view(instance) | given | ({} if nics is None else {"nics": nics})
+        self._change(tx, instance, replace(move, calls=move.calls + 1))
+        return given | ({} if nics is None else {"nics": nics})
 
     def _leave_to_operator(self, tx: Transaction, task: Task) -> None:
         """Keeps both hosts held. A report, `confirm_move` or `revert_move` then ends the move."""

@@ -2,6 +2,7 @@
 
 import uuid as uuids
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -59,20 +60,38 @@ class Moves:
         return self.begin(tx, instance, host, new, "it was requested")
 
     def begin(
+        self, tx: Transaction, instance: Instance, host: str | None, flavor: Flavor | None, why: str
+    ) -> Move:
+        """Claims the target, and has the source's agent do the work if it offers to."""
+        is_by_agent = self._check(instance, host, is_resize=flavor is not None)
+        return self._begin(tx, instance, host, flavor, why, (), is_by_agent=is_by_agent)
+
+    def begin_evacuation(
+        self,
+        tx: Transaction,
+        instance: Instance,
+        host: str | None,
+        why: str,
+        fenced_at: float = 0.0,
+        limits: Sequence[Filter] = (),
+    ) -> Move:
+        """Claims the target, and has its agent rebuild the instance."""
+        limits = [*limits, self.able_to_evacuate()]
+        fields = {"is_by_agent": True, "is_evacuation": True, "fenced_at": fenced_at}
+        return self._begin(tx, instance, host, None, why, limits, **fields)
+
+    def _begin(
         self,
         tx: Transaction,
         instance: Instance,
         host: str | None,
         flavor: Flavor | None,
         why: str,
-        is_evacuation: bool = False,
-        fenced_at: float = 0.0,
-        limits: Sequence[Filter] = (),
+        limits: Sequence[Filter],
+        **fields: Any,
     ) -> Move:
-        """Claims the target, and has an agent do the work if it offers to."""
+        """Chooses the target, and stores a move to it that has the given fields."""
         cluster, old = self._instances.cluster, self._instances.request_of(instance)
-        is_by_agent = is_evacuation or self._check(instance, host, is_resize=flavor is not None)
-        limits = [*limits, self.able_to_evacuate()] if is_evacuation else limits
         kept = old.changed(flavor=flavor) if flavor else old
         if flavor:
             _refuse_smaller_disk(instance.id, old, kept)
@@ -84,13 +103,12 @@ class Moves:
             cause = {"reason": target.reason, "filter": target.filter}
             record_refusal(tx, [instance.id], cause | reasons)
             raise NoValidHost(target.reason)
-        move = Move(str(uuids.uuid4()), target.host, target.nodename, size, flavor, is_by_agent)
-        move = replace(move, is_evacuation=is_evacuation, fenced_at=fenced_at)
+        move = Move(str(uuids.uuid4()), target.host, target.nodename, size, flavor, **fields)
         moving = replace(instance, request_id=old.id, state="moving", since=tx.now, move=move)
         self._instances.put(tx, moving, old)
         tx.note("instance", instance.id, {"host": move.host, "nodename": move.nodename} | reasons)
         _notify(tx, "start", moving, why)
-        if is_by_agent:
+        if move.is_by_agent:
             job = Job(TASK_TYPE, instance.id, {"move_id": move.id}, scope=_queue(instance))
             self._queues.add_last(tx, _queue(instance), job)
         return move

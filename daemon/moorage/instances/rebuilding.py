@@ -42,14 +42,13 @@ class Rebuilding:
             return Done()
         tried: list[str] = run.task.state.get("tried", [])
         if not (move := instance.move):
-            source = self._agents.find(COMPUTE, instance.host)
-            if not (source and source.alive):
+            if not self._agents.is_alive(COMPUTE, instance.host):
                 return Wait(f"{instance.host} to return, or to be evacuated", _RETRY_SECONDS)
             why = f"its rebuild failed after {instance.host} was told to forget it"
             limits = [NotAgain(dict.fromkeys(tried, "an earlier rebuild"))]
             try:
                 with run.tx.savepoint():
-                    move = self._moves.begin(run.tx, instance, None, None, why, True, limits=limits)
+                    move = self._moves.begin_evacuation(run.tx, instance, None, why, limits=limits)
             except NoValidHost as error:  # the next try includes the hosts that have failed
                 return Wait(f"a host to rebuild it on: {error}", _RETRY_SECONDS, {"tried": []})
         state = {"tried": sorted({*tried, move.host})}

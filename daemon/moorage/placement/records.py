@@ -11,7 +11,7 @@ from msgspec.structs import force_setattr
 from moorage.placement.size import BASIC_CLASSES, DEDICATED_CLASS, Size, check_name
 from moorage.placement.topology.records import Cell, Pool, check_topology, stated_cell_use
 from moorage.placement.topology.use import Topology
-from moorage.records import Count, Json, Label, Name, Number, Positive, Record, joined
+from moorage.records import Count, Json, Label, Name, Number, Positive, Record, joined, names_in
 
 Ratio = Annotated[float, msgspec.Meta(ge=0, le=1e6)]  # as in Nova, 0 means the default
 Scalar = str | int | float | bool
@@ -298,5 +298,5 @@ class Inventory(Record, frozen=True, forbid_unknown_fields=True):
             seen: dict[str, Record] = {}
             for record in getattr(self, kind):
                 if seen.setdefault(record.id, record) != record:
-                    name = "/".join(dict.fromkeys(record.id.split("\t")))
+                    name = "/".join(dict.fromkeys(names_in(record.id)))
                     raise ValueError(f"{kind} has two different records for {name}")

@@ -81,7 +81,10 @@ class OwnInstances:
             raise MoveConflict(stay.reason)
         if not self._instances.request_of(instance).owner.movable:
             raise MoveConflict("It is not movable")
-        self._moves.begin(tx, instance, step.target, None, why, step.is_evacuation, step.fenced_at)
+        if step.is_evacuation:
+            self._moves.begin_evacuation(tx, instance, step.target, why, step.fenced_at)
+        else:
+            self._moves.begin(tx, instance, step.target, None, why)
 
     def _plan(self, order: Order) -> Proposal:
         of_request = kept_needs(self._cluster, self._instances.request_of)

@@ -25,15 +25,11 @@ def conclude(queues: Queues, tx: Transaction, task: Task, outcome: Outcome, bega
             if signal == PROGRESS:  # or one error would mark hours of sound work as failing
                 task = msgspec.structs.replace(task, failures=0, last_error=None)
             tx.update(queues.records, task, not_before=until, waiting_for=reason, signal=signal)
-        case Keep(state, head, after):
-            _insert_around(
-                queues, tx, queues.retry(tx, _with_state(task, state, began)), head, after
-            )
-        case Done(head, after, tail):
+        case Keep(state, head):
+            _insert_around(queues, tx, queues.retry(tx, _with_state(task, state, began)), head)
+        case Done(head, after):
             _insert_around(queues, tx, task, head, after)
             _finish(queues, tx, queues.get(task.id), began, task.position < began.position)
-            for job in tail:
-                queues.add_last(tx, task.queue, job)
 
 
 def fail(queues: Queues, tx: Transaction, task: Task, error: Exception, began: Task) -> None:
@@ -70,7 +66,7 @@ def _with_state(task: Task, state: Json | None, began: Task) -> Task:
 
 
 def _insert_around(
-    queues: Queues, tx: Transaction, task: Task, head: Sequence[Job], after: Sequence[Job]
+    queues: Queues, tx: Transaction, task: Task, head: Sequence[Job], after: Sequence[Job] = ()
 ) -> None:
     if head or after:
         # Whatever was put first while the task ran stays before it.

@@ -70,20 +70,18 @@ class Queue(Record, frozen=True):
 
 @dataclasses.dataclass(frozen=True)
 class Done:
-    """Ends the task. The queue `[this, X]` becomes `[*head, *after, X, *tail]`."""
+    """Ends the task. The queue `[this, X]` becomes `[*head, *after, X]`."""
 
     head: Sequence[Job] = ()
     after: Sequence[Job] = ()
-    tail: Sequence[Job] = ()
 
 
 @dataclasses.dataclass(frozen=True)
 class Keep:
-    """Runs the task again with a new state. `[this, X]` becomes `[*head, this, *after, X]`."""
+    """Runs the task again with a new state. `[this, X]` becomes `[*head, this, X]`."""
 
     state: Json | None = None
     head: Sequence[Job] = ()
-    after: Sequence[Job] = ()
 
 
 @dataclasses.dataclass(frozen=True)
