@@ -2,20 +2,25 @@
 
 import hashlib
 import json
-import math
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from oslo_utils import strutils
+import msgspec
 
+from moorage import scalars
 from moorage.cli.heat.budget import Budget
+from moorage.cli.heat.constraints import meets
+from moorage.cli.heat.merging import merged_sections
+from moorage.cli.heat.operands import kind_of
+from moorage.cli.heat.parameter_types import as_nested_parameter, as_parameter, as_property
+from moorage.cli.heat.placeholders import first_placeholder
 from moorage.cli.heat.template import Environment, Parameter, Template
-from moorage.records import Json, is_too_deep
+from moorage.records import Json
 from moorage.servers.errors import at
 from moorage_rpc.exceptions import InvalidRequest
 
-_BAD_RULE = ValueError, TypeError, AttributeError, LookupError, ArithmeticError, RecursionError
+_TYPE_NAMES = "string", "number", "boolean", "json", "comma_delimited_list"
+_Conversion = Callable[[str, Any], Any]
 
 
 def hidden_names(template: Template, environments: Sequence[Environment]) -> set[str]:
@@ -27,108 +32,99 @@ def parameter_values(
     template: Template, environments: Sequence[Environment], given: Json, budget: Budget
 ) -> Json:
     """Returns the checked value of each parameter that has one. Later sources win."""
-    for each in environments:
-        if any(way != "overwrite" for way in (each.parameter_merge_strategies or {}).values()):
-            raise InvalidRequest("parameter_merge_strategies: only overwrite is supported")
-    hidden = hidden_names(template, environments)
-    explicit = [*(each.parameters or {} for each in environments), given]
-    if unknown := {name for source in explicit for name in source} - template.parameters.keys():
-        raise InvalidRequest(f"{template.file}: has no parameter {', '.join(sorted(unknown))}")
-    sources = [
-        {name: each.default for name, each in template.parameters.items()},
-        *(each.parameter_defaults or {} for each in environments),
-        *explicit,
-    ]
-    chosen = {name: v for source in sources for name, v in source.items() if v is not None}
-    return {
-        name: _checked(
-            parameter, chosen[name], f"{template.file}: parameter {name}", name in hidden, budget
-        )
-        for name, parameter in template.parameters.items()
-        if name in chosen
-    }
+    _refuse_unknown(template, *(each.parameters or {} for each in environments), given)
+    defaults, explicit = merged_sections(environments, _types(template))
+    chosen = defaults | explicit | {name: v for name, v in given.items() if v is not None}
+    return _values(template, hidden_names(template, environments), chosen, {}, budget)
+
+
+def nested_parameter_values(
+    template: Template, environments: Sequence[Environment], properties: Json, budget: Budget
+) -> Json:
+    """Like `parameter_values`, for a nested template with the properties that its parent gives.
+
+    As in Heat, a property that is null is the empty value of its type, and not the default.
+    """
+    _refuse_unknown(template, properties)
+    outer = [msgspec.structs.replace(each, parameters=None) for each in environments]
+    defaults, _ = merged_sections(outer, _types(template))
+    return _values(template, hidden_names(template, environments), defaults, properties, budget)
+
+
+def converted(type_name: str | None, value: Any) -> Any:
+    """Returns the value of an `OS::Heat::Value` in its type, or raises `InvalidRequest`."""
+    if type_name is None:
+        return value
+    if type_name not in _TYPE_NAMES:
+        raise InvalidRequest(f"the type {type_name} is not one of {', '.join(_TYPE_NAMES)}")
+    try:
+        return as_property(type_name, value)
+    except ValueError:
+        raise InvalidRequest(
+            f"the value, {kind_of(value)}, is not of the type {type_name}"
+        ) from None
 
 
 def immutable_digests(template: Template, values: Json) -> dict[str, str]:
     """Hashes the immutable parameters, so that the daemon sees a change but no value."""
     return {
-        name: hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+        name: hashlib.sha256(
+            json.dumps(scalars.conform(value), sort_keys=True).encode()
+        ).hexdigest()
         for name, value in values.items()
         if template.parameters[name].immutable
     }
 
 
-def _checked(parameter: Parameter, given: Any, place: str, is_hidden: bool, budget: Budget) -> Any:
-    shown = "the value" if is_hidden else repr(given)
-    convert = _TYPES[parameter.type]
+def _types(template: Template) -> dict[str, str]:
+    return {name: each.type for name, each in template.parameters.items()}
+
+
+def _refuse_unknown(template: Template, *sources: Json) -> None:
+    if unknown := {name for source in sources for name in source} - template.parameters.keys():
+        raise InvalidRequest(f"{template.file}: has no parameter {', '.join(sorted(unknown))}")
+
+
+def _values(
+    template: Template, hidden: set[str], chosen: Json, properties: Json, budget: Budget
+) -> Json:
+    values = {}
+    for name, parameter in template.parameters.items():
+        given = properties.get(name, chosen.get(name, parameter.default))
+        if given is not None or name in properties:
+            convert = as_nested_parameter if name in properties else as_parameter
+            with at(f"{template.file}: parameter {name}"):
+                values[name] = _checked(parameter, given, convert, name in hidden, budget)
+    return values
+
+
+def _checked(
+    parameter: Parameter, given: Any, convert: _Conversion, is_hidden: bool, budget: Budget
+) -> Any:
+    def refusal(problem: str) -> InvalidRequest:
+        shown = "the value" if is_hidden else _shown(given)
+        return InvalidRequest(f"{shown} {problem}")
+
+    budget.spend_on(given)
     try:
-        value = convert(given)
-    except (ValueError, TypeError, RecursionError):
-        raise InvalidRequest(f"{place}: {shown} is not of the type {parameter.type}") from None
-    for constraint in parameter.constraints or ():
+        value = convert(parameter.type, given)
+    except ValueError:
+        raise refusal(f"is not of the type {parameter.type}") from None
+    budget.spend_on(value)
+    for constraint in () if first_placeholder(value) else parameter.constraints or ():
         for kind, rule in constraint.items():
-            named = kind if is_hidden else f"{kind} {rule}"  # the rule may list the secret
+            # The rule may list the secret.
+            named = kind if is_hidden else f"{kind} {scalars.conform(rule)}"
             try:
-                with at(place):
-                    is_met = _meets(value, kind, rule, convert, budget)
-            except (*_BAD_RULE, re.error):
-                raise InvalidRequest(f"{place}: {named} is not a valid constraint") from None
+                is_met = meets(value, parameter.type, kind, rule, budget)
+            except ValueError as error:
+                raise InvalidRequest(f"{named} is not a valid constraint: {error}") from None
             if not is_met:
-                raise InvalidRequest(f"{place}: {shown} breaks the constraint {named}")
+                raise refusal(f"breaks the constraint {named}")
     return value
 
 
-def _meets(value: Any, kind: str, rule: Any, convert: Callable[[Any], Any], budget: Budget) -> bool:
-    match kind:
-        case "allowed_values" if isinstance(value, list):
-            return set(value) <= set(convert(rule))
-        case "allowed_values":
-            return value in map(convert, rule)
-        case "allowed_pattern":
-            with budget.matching():
-                return bool(re.fullmatch(rule, value))
-        case "length" | "range":
-            size = len(value) if kind == "length" else value
-            return bool(float(rule.get("min", size)) <= size <= float(rule.get("max", size)))
-        case "modulo":
-            return bool(value % _number(rule["step"]) == _number(rule["offset"]))
-        case "description" | "custom_constraint":  # the build checks a custom one, in the cloud
-            return True
-    raise ValueError
-
-
-def _string(value: Any) -> str:
-    if isinstance(value, dict | list):
-        raise TypeError
-    return str(value)
-
-
-def _number(value: Any) -> float:
-    if not math.isfinite(number := float(str(value))):
-        raise ValueError
-    return int(value) if str(value).lstrip("+-").isdigit() else number
-
-
-def _boolean(value: Any) -> bool:
-    return bool(strutils.bool_from_string(value, strict=True))
-
-
-def _json(value: Any) -> Any:
-    if isinstance(value, str) and is_too_deep(value := json.loads(value or "{}")):
-        raise ValueError
-    return value
-
-
-def _list(value: Any) -> list[str]:
-    if isinstance(value, list):
-        return [str(each) for each in value]
-    return [each.strip() for each in _string(value).split(",")] if value != "" else []
-
-
-_TYPES: dict[str, Callable[[Any], Any]] = {
-    "string": _string,
-    "number": _number,
-    "boolean": _boolean,
-    "json": _json,
-    "comma_delimited_list": _list,
-}
+def _shown(value: Any) -> str:
+    if isinstance(value, str | list | dict):
+        return repr(scalars.conform(value))
+    return "null" if value is None else str(value)
