@@ -7,7 +7,6 @@ from typing import Any
 
 from moorage.cli.heat.budget import Budget
 from moorage.cli.heat.operands import (
-    are_equal,
     as_index,
     as_list,
     as_map,
@@ -98,6 +97,7 @@ def repeat(arguments: Any, budget: Budget) -> list[Any]:
         count = min(count * len(each), _MAX_REPEATS + 1)
     if permutations and count > _MAX_REPEATS:
         raise ValueError(f"it would give more than {_MAX_REPEATS} values")
+    lists = [[as_text(v) if isinstance(v, int | float) else v for v in each] for each in lists]
     rows = itertools.product(*lists) if permutations else zip(*lists, strict=False)
     with budget.matching():
         return [_filled(template, dict(zip(for_each, row, strict=True)), budget) for row in rows]
@@ -122,8 +122,10 @@ def _filled(value: Any, items: Json, budget: Budget) -> Any:
 
 
 def equals(arguments: Any, budget: Budget) -> bool:
-    budget.spend_on(unpacked(arguments, "value", "value"))
-    return are_equal(*arguments)
+    """Says whether two values are equal, either as they were typed or as Heat reads them."""
+    one, other = unpacked(arguments, "value", "value")
+    budget.spend_on(arguments)
+    return bool(one == other or in_heat(one) == in_heat(other))
 
 
 def contains(arguments: Any, budget: Budget) -> bool:
@@ -131,11 +133,9 @@ def contains(arguments: Any, budget: Budget) -> bool:
     if not isinstance(within, list | str):
         raise ValueError(f"the second argument must be a list or text, not {kind_of(within)}")
     budget.spend_on(arguments)
-    with budget.matching():
-        if isinstance(within, list):
-            return any(are_equal(value, each) for each in within)
-        text = as_text(value, "a value to find in text")
-        return text in within or in_heat(text) in in_heat(within)
+    if isinstance(within, str):
+        value = as_text(value, "a value to find in text")
+    return value in within or in_heat(value) in in_heat(within)
 
 
 def fn_select(arguments: Any, budget: Budget) -> Any:
@@ -160,11 +160,11 @@ def fn_member_list_to_map(arguments: Any, budget: Budget) -> Json:
     if not isinstance(items, list | dict) and items != "":
         raise ValueError(f"the third argument must be a list, not {kind_of(items)}")
     budget.spend_on(items)
+    pairs = [as_text(each, "each item").partition("=") for each in items]
+    if not all(equals_sign for _, equals_sign, _ in pairs):
+        raise ValueError("each item must have the form .member.0.Name=value")
     members: dict[int, Json] = {}
-    for item in items:
-        path, equals_sign, value = as_text(item, "each item").partition("=")
-        if not equals_sign:
-            raise ValueError("each item must have the form .member.0.Name=value")
+    for path, value in {path: value for path, _, value in pairs}.items():
         if found := _MEMBER.match(path):
             members.setdefault(int(found[1]), {})[found[2]] = value
     whole = (each for _, each in sorted(members.items()) if key_name in each and value_name in each)

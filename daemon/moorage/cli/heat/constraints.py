@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from moorage.cli.heat.budget import Budget
-from moorage.cli.heat.operands import are_equal, as_text, printed
+from moorage.cli.heat.operands import as_text, in_heat, printed
 from moorage.cli.heat.parameter_types import as_number, as_parameter
 
 
@@ -38,8 +38,8 @@ def _is_allowed(value: Any, type_name: str, rule: Any) -> bool:
         allowed = [printed(each) if is_list else as_parameter(type_name, each) for each in rule]
     except ValueError:
         raise ValueError(f"each value must be of the type {type_name}") from None
-    items = value if is_list else [value]
-    return all(any(are_equal(item, each) for each in allowed) for item in items)
+    typed, parsed = set(allowed), {in_heat(each) for each in allowed}
+    return all(each in typed or in_heat(each) in parsed for each in (value if is_list else [value]))
 
 
 def _matches(text: str, rule: Any) -> bool:

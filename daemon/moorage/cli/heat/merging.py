@@ -70,17 +70,15 @@ def _merged_maps(old: Any, new: Any, is_deep: bool) -> Json:
     if not (isinstance(old, dict) and isinstance(new, dict)):
         raise ValueError(f"only maps can be merged, not {kind_of(old)} and {kind_of(new)}")
     return old | {
-        key: _deeply_merged(old.get(key), value, key) if is_deep else value
+        key: _deeply_merged(old.get(key), value) if is_deep else value
         for key, value in new.items()
         if value is not None
     }
 
 
-def _deeply_merged(old: Any, new: Any, key: str) -> Any:
+def _deeply_merged(old: Any, new: Any) -> Any:
     if not old or not isinstance(new, dict | list | str):
         return new
     if kind_of(old) != kind_of(new):
-        raise ValueError(
-            f"its key {key} has {kind_of(old)} in one file and {kind_of(new)} in another"
-        )
+        raise ValueError(f"a key has {kind_of(old)} in one file and {kind_of(new)} in another")
     return _merged_maps(old, new, True) if isinstance(new, dict) else old + new

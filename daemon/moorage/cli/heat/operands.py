@@ -125,8 +125,3 @@ def hashable(value: Any) -> Hashable:
     if isinstance(value, dict):
         return frozenset((key, hashable(each)) for key, each in value.items())
     return tuple(map(hashable, value)) if isinstance(value, list) else value
-
-
-def are_equal(one: Any, other: Any) -> bool:
-    """Says whether two values are equal, either as they were typed or as Heat reads them."""
-    return bool(one == other or in_heat(one) == in_heat(other))

@@ -64,6 +64,8 @@ def as_property(type_name: str, value: Any) -> Any:
             return as_text(value)
         case "comma_delimited_list", list():
             return value
+        case "json", int() | float():
+            raise ValueError
     return as_parameter(type_name, value)
 
 

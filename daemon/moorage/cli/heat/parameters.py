@@ -105,7 +105,6 @@ def _checked(
         shown = "the value" if is_hidden else _shown(given)
         return InvalidRequest(f"{shown} {problem}")
 
-    budget.spend_on(given)
     try:
         value = convert(parameter.type, given)
     except ValueError:
