@@ -50,10 +50,8 @@ def test_a_network_gives_each_address_once_and_then_says_it_is_full(app, subnets
 
 REFUSALS = {
     "no-cidr": ([{"cidr": "ten"}], "cidr"),
-    "host-bits": ([{"cidr": "10.0.0.1/24"}], "cidr"),
     "scope": ([{"cidr": "fe80::%eth0/64"}], "scope"),
     "wrong-version": ([V4 | {"ip_version": 6}], "ip_version"),
-    "gateway-outside": ([V4 | {"gateway_ip": "10.0.1.1"}], "gateway_ip"),
     "pool-outside": ([V4 | pools((2, 7))], "allocation_pools"),
     "pool-backwards": ([V4 | pools((5, 3))], "upwards"),
     "pools-overlap": ([V4 | pools((2, 4), (4, 5))], "overlap"),

@@ -22,7 +22,6 @@ INVALID = {
     "address-outside-network": (FRONT | {"fixed_ip": "10.1.0.5"}, "fixed_ip"),
     "address-outside-subnet": ({"subnet": "front-0", "fixed_ip": "10.0.1.5"}, "fixed_ip"),
     "address-of-other-version": (FRONT | {"fixed_ip": "::a00:5"}, "fixed_ip"),
-    "gateway": (FRONT | {"fixed_ip": "10.0.0.1"}, "gateway"),
     "broadcast": (FRONT | {"fixed_ip": "10.0.0.255"}, "fixed_ip"),
     "port-and-address": ({"port": "mine", "fixed_ip": "10.1.0.99"}, "fixed_ip"),
     "port-and-extra": ({"port": "mine", "port_extra_properties": {"a": 1}}, "port_extra"),

@@ -1,6 +1,7 @@
 """Calls compute agents with a stock client."""
 
 import threading
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import oslo_messaging
@@ -18,7 +19,8 @@ class Compute(Protocol):
 
     def build(self, host: str, server: Json) -> None: ...
 
-    def terminate(self, host: str, server_id: str) -> None: ...
+    def terminate(self, host: str, server_id: str, keep_volumes: Sequence[str] = ()) -> None:
+        """Destroys an instance. `keep_volumes` stay, whatever their `delete_on_termination`."""
 
     def migrate(self, host: str, instance: Json, target: str) -> None:
         """Raises `ComputeAgentFailed` if the agent says so, or else `OutcomeUnknown`."""
@@ -40,8 +42,10 @@ class ComputeAgents:
     def build(self, host: str, server: Json) -> None:
         self._call(host, "build_instance", server=server)
 
-    def terminate(self, host: str, server_id: str) -> None:
-        self._call(host, "terminate_instance", server_id=server_id)
+    def terminate(self, host: str, server_id: str, keep_volumes: Sequence[str] = ()) -> None:
+        # An agent that does not know this argument fails, and so deletes nothing.
+        keep: Json = {"keep_volumes": list(keep_volumes)} if keep_volumes else {}
+        self._call(host, "terminate_instance", server_id=server_id, **keep)
 
     def migrate(self, host: str, instance: Json, target: str) -> None:
         self._call(host, "migrate_instance", OutcomeUnknown, instance=instance, target=target)

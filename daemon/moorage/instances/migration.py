@@ -135,9 +135,8 @@ class Migrations:
         kept = self._instances.request_of(instance)
         given = self._instances.view(instance)
         given |= {"flavor": plain(move.flavor or kept.flavor), "image": plain(kept.image)}
-        nics = self._instances.owner.nics_of(instance.id)
         self._change(tx, instance, replace(move, calls=move.calls + 1))
-        return given | ({} if nics is None else {"nics": nics})
+        return given | self._instances.owner.server_fields_of(instance.id)
 
     def _leave_to_operator(self, tx: Transaction, task: Task) -> None:
         """Keeps both hosts held. A report, `confirm_move` or `revert_move` then ends the move."""

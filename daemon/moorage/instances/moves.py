@@ -214,7 +214,7 @@ def _changed(flavor: Flavor, changes: Json) -> Flavor:
 
 
 def _refuse_smaller_disk(uuid: str, old: KeptRequest, new: KeptRequest) -> None:
-    if field := new.flavor.shrinks(old.flavor):
+    if field := new.flavor.shrinks(old.flavor, old.boots_from_volume):
         before, after = getattr(old.flavor, field), getattr(new.flavor, field)
     else:
         field = "extra_specs.resources:DISK_GB"

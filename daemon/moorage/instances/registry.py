@@ -35,7 +35,8 @@ class Owner(Protocol):
     def request_of(self, uuid: str) -> KeptRequest | None:
         """Returns the request that would place the server's instance."""
 
-    def nics_of(self, uuid: str) -> list[Json] | None: ...
+    def server_fields_of(self, uuid: str) -> Json:
+        """Returns what an agent that moves the instance must know of its server, if it has one."""
 
     def follow(self, tx: Transaction, instance: Instance, flavor: Flavor | None = None) -> None:
         """Gives the server its instance's host and, after a resize, the new `flavor`."""

@@ -46,6 +46,10 @@ class Addresses:
         if not runs:
             del self._taken[subnet_id]
 
+    def is_free(self, subnet_id: str, address: str) -> bool:
+        number = int(ipaddress.ip_address(address))
+        return (self._taken.get(subnet_id) or Runs()).first_free(number) == number
+
     def lowest_free(self, subnet: Subnet) -> str | None:
         runs = self._taken.get(subnet.id) or Runs()
         for pool in subnet.allocation_pools:

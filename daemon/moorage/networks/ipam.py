@@ -2,7 +2,7 @@
 
 import ipaddress
 import uuid
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from moorage.db import tables
 from moorage.db.store import Store
@@ -10,6 +10,7 @@ from moorage.db.transaction import Transaction
 from moorage.networks.addresses import Addresses
 from moorage.networks.lookup import only_match
 from moorage.networks.records import (
+    FixedIp,
     FloatingIp,
     Location,
     Network,
@@ -18,7 +19,7 @@ from moorage.networks.records import (
     Reservation,
     Subnet,
 )
-from moorage.networks.subnets import build_subnets, usable_range
+from moorage.networks.subnets import build_subnets, is_assignable, slaac_address
 from moorage.records import Json, plain
 from moorage_rpc.exceptions import (
     InvalidRequest,
@@ -43,9 +44,9 @@ class Networks:
         self._by_subnet_name = self.records.multi_index(lambda n: {s.name for s in n.subnets})
         self._addresses = Addresses()
         self._holders: dict[Reservation, set[str]] = {}
-        self.port_at = self.ports.index(lambda port: (port.subnet_id, port.ip_address))
-        self._floating_at = self.floating_ips.index(lambda f: (f.subnet_id, f.floating_ip_address))
-        self.ports_in = self.ports.index(lambda port: port.subnet_id)
+        self.port_at = self.ports.multi_index(_places_of)
+        self._floating_at = self.floating_ips.multi_index(_places_of)
+        self.ports_in = self.ports.multi_index(lambda port: port.subnet_ids)
         self._floating_in = self.floating_ips.index(lambda floating: floating.subnet_id)
         self.ports.observe(self._count_address)
         self.floating_ips.observe(self._count_address)
@@ -83,12 +84,12 @@ class Networks:
         return old or self._store(tx, None, network)
 
     def replace(self, tx: Transaction, network_id: str, spec: NetworkSpec) -> None:
-        """Creates or changes a network. A subnet that is in use keeps its id and its cidr."""
+        """Creates or changes a network. A subnet in use keeps its id, cidr and use of SLAAC."""
         network = self._built(spec, network_id, is_ha=False)
-        kept = {(subnet.id, subnet.cidr) for subnet in network.subnets}
+        kept = {(subnet.id, subnet.cidr, subnet.uses_slaac) for subnet in network.subnets}
         if old := self.records.get(network_id):
             self._refuse_if_used(
-                old, [each for each in old.subnets if (each.id, each.cidr) not in kept]
+                old, [s for s in old.subnets if (s.id, s.cidr, s.uses_slaac) not in kept]
             )
         self._store(tx, old, network)
 
@@ -114,22 +115,23 @@ class Networks:
         if address is None:
             return Location(network.id, subnet.id if subnet else None)
         for each in [subnet] if subnet else network.subnets:
-            wanted, cidr = ipaddress.ip_address(address), ipaddress.ip_network(each.cidr)
-            first, last = usable_range(cidr)
-            if wanted in cidr and int(first) <= int(wanted) <= int(last):
-                if address == each.gateway_ip:
-                    raise InvalidRequest(f"fixed_ip {address} is the gateway of {each.cidr}")
+            if is_assignable(ipaddress.ip_address(address), ipaddress.ip_network(each.cidr)):
                 return Location(network.id, each.id, address)
         raise InvalidRequest(
             f"fixed_ip {address} is no host's address in {subnet_name or network_name}"
         )
 
     def allocate(
-        self, location: Location, holder: str | None = None, ip_version: int | None = None
+        self,
+        location: Location,
+        holder: str | None = None,
+        ip_version: int | None = None,
+        mac_address: str | None = None,
     ) -> tuple[str, str]:
         """Gives the oldest subnet that is not full, and its lowest free address.
 
-        Only subnets of `ip_version` count, if the network has any.
+        Only subnets of `ip_version` count, if the network has any. A subnet with SLAAC offers only
+        the address that follows from `mac_address`.
         """
         if location.subnet_id and location.ip_address:
             self.check_free(location, holder)
@@ -138,12 +140,50 @@ class Networks:
         subnets = [each for each in network.subnets if location.subnet_id in (None, each.id)]
         subnets = [each for each in subnets if each.ip_version == ip_version] or subnets
         for subnet in subnets:
-            if address := self._addresses.lowest_free(subnet):
+            if address := self._free_address(subnet, mac_address):
                 return subnet.id, address
-        cidrs = ", ".join(subnet.cidr for subnet in subnets) or "it has no subnet"
-        raise SubnetFull(
-            f"The network {network.name or network.id} is full: no address is free ({cidrs})"
+        cidrs = ", ".join(
+            f"{each.cidr} gives only one for each MAC address" if each.uses_slaac else each.cidr
+            for each in subnets
         )
+        raise SubnetFull(
+            f"The network {network.name or network.id} is full: no address is free "
+            f"({cidrs or 'it has no subnet'})"
+        )
+
+    def allocate_all(
+        self,
+        locations: Sequence[Location],
+        holder: str | None,
+        ip_version: int | None,
+        mac_address: str,
+    ) -> list[FixedIp]:
+        """Acts as `allocate` for each location, and gives no address twice."""
+        if len(locations) == 1:
+            return [FixedIp(*self.allocate(locations[0], holder, ip_version, mac_address))]
+        found: dict[int, tuple[str, str]] = {}
+        try:
+            # Given addresses first, or a location that takes any could take one of them.
+            for index, location in sorted(enumerate(locations), key=lambda e: not e[1].ip_address):
+                found[index] = self.allocate(location, holder, ip_version, mac_address)
+                self._addresses.count(*found[index], 1)
+        finally:  # storing the port counts them for good
+            for place in found.values():
+                self._addresses.count(*place, -1)
+        return [FixedIp(*found[index]) for index in sorted(found)]
+
+    def check_slaac(self, location: Location, mac_address: str | None) -> None:
+        """Refuses an address that a guest with this MAC address would not give itself."""
+        if not (location.subnet_id and location.ip_address):
+            return
+        subnet = self.subnet(location.subnet_id)
+        if subnet.uses_slaac and not (
+            mac_address and location.ip_address == slaac_address(subnet, mac_address)
+        ):
+            raise InvalidRequest(
+                f"fixed_ip {location.ip_address} does not follow from a given mac_address, as it "
+                f"must in {subnet.cidr}, which uses SLAAC"
+            )
 
     def check_free(
         self, location: Location, holder: str | None, own_ports: Collection[str] = ()
@@ -175,6 +215,12 @@ class Networks:
             if each.address:
                 self._addresses.count(each.key, each.address, 1 if each in new else -1)
 
+    def _free_address(self, subnet: Subnet, mac_address: str | None) -> str | None:
+        if not subnet.uses_slaac:
+            return self._addresses.lowest_free(subnet)
+        address = mac_address and slaac_address(subnet, mac_address)
+        return address if address and self._addresses.is_free(subnet.id, address) else None
+
     def _store(self, tx: Transaction, old: Network | None, new: Network) -> Network:
         tx.put(self.records, new)
         for reaction in self._reactions if old != new else ():
@@ -200,14 +246,14 @@ class Networks:
                 )
 
     def _count_address(self, old: Port | FloatingIp | None, new: Port | FloatingIp | None) -> None:
-        before, after = _place_of(old), _place_of(new)
+        before, after = _places_of(old), _places_of(new)
         if before != after:
-            for place, change in ((after, 1), (before, -1)):
-                if place:
+            for places, change in ((after, 1), (before, -1)):
+                for place in places:
                     self._addresses.count(*place, change)
 
 
-def _place_of(record: Port | FloatingIp | None) -> tuple[str, str] | None:
+def _places_of(record: Port | FloatingIp | None) -> list[tuple[str, str]]:
     if isinstance(record, FloatingIp):
-        return record.subnet_id, record.floating_ip_address
-    return (record.subnet_id, record.ip_address) if record else None
+        return [(record.subnet_id, record.floating_ip_address)]
+    return [(each.subnet_id, each.ip_address) for each in record.fixed_ips] if record else []

@@ -5,14 +5,26 @@ import uuid
 from collections.abc import Callable, Collection
 from typing import Any
 
+from msgspec.structs import replace
+
 from moorage.db.transaction import Transaction
 from moorage.networks.ipam import Networks
 from moorage.networks.lookup import only_match
-from moorage.networks.records import FloatingIp, Location, Port, PortSpec, Reservation
+from moorage.networks.records import (
+    FixedIp,
+    FloatingIp,
+    Location,
+    Port,
+    PortSpec,
+    Reservation,
+    is_ipv4,
+)
+from moorage.networks.subnets import slaac_address
 from moorage_rpc.exceptions import (
     FloatingIpInUse,
     FloatingIpNotFound,
     InvalidRequest,
+    IpAddressInUse,
     MacAddressInUse,
     PortExists,
     PortInUse,
@@ -28,9 +40,7 @@ class Ports:
         self.records, self.floating_ips = networks.ports, networks.floating_ips
         self._named = self.records.index(lambda port: port.name or None)
         self._with_mac = self.records.index(lambda port: (port.network_id, port.mac_address))
-        self.on_host = self.records.index(
-            lambda port: (port.host, port.subnet_id) if port.host else None
-        )
+        self.on_host = self.records.multi_index(_presences)
         self._random = random.Random()
         self._reactions: list[Callable[[Transaction, str, str], None]] = []
 
@@ -43,7 +53,7 @@ class Ports:
     def store(self, tx: Transaction, port_id: str, port: Port | None) -> None:
         """Stores or deletes a server's port, whose host may have changed."""
         both = filter(None, [self.records.get(port_id), port])
-        places = {(each.host, each.subnet_id) for each in both if each.host}
+        places = {place for each in both for place in _presences(each)}
         had_ports = {place: bool(self.on_host[place]) for place in sorted(places)}
         if port:
             tx.put(self.records, port)
@@ -62,37 +72,53 @@ class Ports:
             return floating
         raise FloatingIpNotFound(f"No floating IP has the id {floating_id}")
 
+    def needs_ipv4(self, floating_id: str | None) -> bool:
+        """Says whether the port of this floating IP must have an IPv4 address."""
+        floating = self.floating_ips.get(floating_id or "")
+        return bool(floating and is_ipv4(floating.floating_ip_address))
+
     def create(self, tx: Transaction, spec: PortSpec) -> Port:
         """Creates a port that belongs to no server yet."""
-        location = self._networks.locate(spec.network, spec.subnet, spec.fixed_ip)
+        locations = self._locate(spec)
+        fields = {key: getattr(spec, key) for key in ("name", "security_groups", "extra")}
         if old := self.records.get(spec.id or ""):
-            is_same = (old.name, old.security_groups) == (spec.name, spec.security_groups)
+            is_same = all(getattr(old, key) == value for key, value in fields.items())
             is_same = is_same and spec.mac_address in (None, old.mac_address)
-            if not (is_same and location.matches(old)):
+            if not (is_same and _has_exactly(old, locations)):
                 raise PortExists(f"A different port already has the id {spec.id}")
             return old
-        fields: dict[str, Any] = {"name": spec.name, "security_groups": spec.security_groups}
-        return self.add(tx, location, port_id=spec.id, mac_address=spec.mac_address, **fields)
+        for location in locations:
+            self._networks.check_slaac(location, spec.mac_address)
+        return self.add(tx, *locations, port_id=spec.id, mac_address=spec.mac_address, **fields)
 
     def add(
         self,
         tx: Transaction,
-        location: Location,
+        *locations: Location,
         holder: str | None = None,
         port_id: str | None = None,
         mac_address: str | None = None,
+        ip_version: int | None = None,
         **fields: Any,
     ) -> Port:
-        network_id = location.network_id
-        subnet_id, address = self._networks.allocate(location, holder)
+        """Creates a port with an address at each location. All are in one network."""
+        network_id = locations[0].network_id
+        mac = mac_address or self._new_mac(network_id)
+        first, *further = self._networks.allocate_all(locations, holder, ip_version, mac)
         if mac_address:
             self.check_mac_free(network_id, mac_address, holder)
-        mac_address = mac_address or self._new_mac(network_id)
         port_id, serial = port_id or str(uuid.uuid4()), tx.next_sequence()
-        return tx.put(
-            self.records,
-            Port(port_id, serial, network_id, subnet_id, address, mac_address, **fields),
-        )
+        place = network_id, first.subnet_id, first.ip_address
+        port = Port(port_id, serial, *place, mac, further_ips=tuple(further), **fields)
+        return tx.put(self.records, port)
+
+    def change(self, tx: Transaction, port: Port, **fields: Any) -> None:
+        """Updates a port. Its SLAAC addresses follow a new MAC address."""
+        new = replace(port, **fields)
+        if new.mac_address != port.mac_address:
+            new = new.with_ips([self._readdressed(each, new) for each in port.fixed_ips])
+        if new != port:
+            tx.put(self.records, new)
 
     def check_mac_free(
         self, network_id: str, mac_address: str, holder: str | None, own_ports: Collection[str] = ()
@@ -103,7 +129,7 @@ class Ports:
     def vacate_mac(self, tx: Transaction, network_id: str, mac_address: str) -> None:
         """Gives a new MAC address to the port that has this one, if any does."""
         if port := self._with_mac.one((network_id, mac_address)):
-            tx.update(self.records, port, mac_address=self._new_mac(network_id))
+            self.change(tx, port, mac_address=self._new_mac(network_id))
 
     def delete(self, tx: Transaction, port: Port) -> None:
         if user := self._networks.holder(Reservation("port", port.id)) or port.device_id:
@@ -135,6 +161,19 @@ class Ports:
             )
         tx.delete(self.floating_ips, floating.id)
 
+    def _locate(self, spec: PortSpec) -> list[Location]:
+        subnet = next((each.subnet for each in spec.addresses if each.subnet), None)
+        network = spec.network or self._networks.locate(None, subnet).network_id
+        return [self._networks.locate(network, e.subnet, e.ip_address) for e in spec.addresses]
+
+    def _readdressed(self, old: FixedIp, port: Port) -> FixedIp:
+        if not (subnet := self._networks.subnet(old.subnet_id)).uses_slaac:
+            return old
+        address = slaac_address(subnet, port.mac_address)
+        if other := self._networks.port_at.one((subnet.id, address)):
+            raise IpAddressInUse(f"{address} is in use by the port {other.name or other.id}")
+        return FixedIp(subnet.id, address)
+
     def _mac_user(
         self, network_id: str, mac: str, holder: str | None = None, own_ports: Collection[str] = ()
     ) -> str | None:
@@ -147,3 +186,17 @@ class Ports:
             mac = f"{_MAC_PREFIX}:{self._random.randbytes(3).hex(':')}"
             if not self._mac_user(network_id, mac):
                 return mac
+
+
+def _presences(port: Port) -> list[tuple[str, str]]:
+    return [(port.host, subnet_id) for subnet_id in port.subnet_ids] if port.host else []
+
+
+def _has_exactly(port: Port, locations: list[Location]) -> bool:
+    """Says whether the port has one address for each location, and no other."""
+    left = list(port.fixed_ips)
+    for location in sorted(locations, key=lambda each: not each.ip_address):
+        if not (address := next(filter(location.admits, left), None)):
+            return False
+        left.remove(address)
+    return not left and port.network_id == locations[0].network_id

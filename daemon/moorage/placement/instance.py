@@ -42,6 +42,7 @@ class KeptRequest(Record, frozen=True, omit_defaults=True):
     is_partial: bool = False  # the instance was placed before requests were kept
     pci_requests: list[PortDevices] = []
     network_metadata: Networks | None = None
+    boots_from_volume: bool = False
 
     @classmethod
     def of(cls, request: Request) -> Self:
@@ -49,7 +50,11 @@ class KeptRequest(Record, frozen=True, omit_defaults=True):
         names = request.properties.filter_class_names
         kept = cls("", request.flavor, request.image, request.owner, hints, names)
         spec = request.spec
-        return kept.changed(pci_requests=spec.port_devices, network_metadata=spec.network_metadata)
+        return kept.changed(
+            pci_requests=spec.port_devices,
+            network_metadata=spec.network_metadata,
+            boots_from_volume=spec.boots_from_volume,
+        )
 
     @classmethod
     def partial(cls, size: Size) -> Self:
@@ -63,7 +68,14 @@ class KeptRequest(Record, frozen=True, omit_defaults=True):
 
     def request(self, uuid: str, ignore_hosts: list[str] | None = None, **fields: Any) -> Request:
         ports = self.pci_requests, self.network_metadata
-        spec = RequestSpec([uuid], self.flavor, self.owner, self.image, *ports)
+        spec = RequestSpec(
+            [uuid],
+            self.flavor,
+            self.owner,
+            self.image,
+            *ports,
+            boots_from_volume=self.boots_from_volume,
+        )
         properties = FilterProperties(
             self.hints, ignore_hosts, filter_class_names=self.filter_class_names
         )

@@ -49,9 +49,9 @@ class Flavor(Record, frozen=True):
         """The disk that a claim takes. As in Nova, swap must fit but is not claimed."""
         return self.root_gb + self.ephemeral_gb
 
-    def shrinks(self, old: "Flavor") -> str | None:
+    def shrinks(self, old: "Flavor", boots_from_volume: bool = False) -> str | None:
         """Names a disk that is smaller than in the old flavor."""
-        disks = ("root_gb", "ephemeral_gb")
+        disks = ("ephemeral_gb",) if boots_from_volume else ("root_gb", "ephemeral_gb")
         return next((name for name in disks if getattr(self, name) < getattr(old, name)), None)
 
     @property
@@ -104,6 +104,7 @@ class RequestSpec(Record, frozen=True):
     # Nova has these two here, and not in `instance_properties` and `filter_properties`.
     availability_zone: str | None = None
     scheduler_hints: Json | None = None
+    boots_from_volume: bool = False  # so the flavor's root disk takes no room on the host
 
     def __post_init__(self) -> None:
         count = len(self.instance_uuids)
@@ -228,7 +229,8 @@ class Request(msgspec.Struct, frozen=True):
             hints = hints | more
         if demand is None:
             _refuse_misplaced(spec, owner, properties)
-            demand = read_demand(flavor.size, flavor.extra_specs, image.properties)
+            size = (replace(flavor, root_gb=0) if spec.boots_from_volume else flavor).size
+            demand = read_demand(size, flavor.extra_specs, image.properties)
             if spec.pci_requests or spec.network_metadata:
                 demand = _with_ports(demand, spec)
         return cls(spec, properties, flavor, image, owner, hints, first, demand, **fields)

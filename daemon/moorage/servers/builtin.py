@@ -3,6 +3,7 @@
 After a crash it repeats at most one call to a compute agent.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -61,11 +62,14 @@ class BuiltinBackend:
         self._cluster, self._networks, self._compute = placement.cluster, networks, compute
         self._claims, self._moves = claims, moves
         self._ports, self._validator = InstancePorts(ports), Validator(networks, ports)
+        self._needs_ipv4 = ports.needs_ipv4
+        self._unterminated = queues.records.multi_index(_still_held)
         queues.register(_TERMINATE, self._terminate_again, on_skip=self._forget_leftover)
         placement.on_stricter_groups(self._refuse_broken_groups)
 
     def validate(self, spec: ServerSpec, server: Server | None) -> DesiredServer:
         self._cluster.topologies.check(placement_request("validation", spec).demand.topology)
+        self._refuse_held_volumes(spec)
         return self._validator.validate(spec, server)
 
     def accept(self, tx: Transaction, desired: DesiredServer) -> None:
@@ -74,7 +78,8 @@ class BuiltinBackend:
             self._networks.create(tx, AUTO_NETWORK)
 
     def plan_ports(self, old: ServerInstance | None, desired: DesiredServer) -> list[PortStep]:
-        return plan_ports(old.nics if old else (), self._networks.ports.by_id, desired)
+        nics = old.nics if old else ()
+        return plan_ports(nics, self._networks.ports.by_id, desired, self._needs_ipv4)
 
     def resizes(self, old: ServerInstance, spec: ServerSpec) -> bool:
         instance, agent = self._cluster.instances.get(old.id), self._agents.find(COMPUTE, old.host)
@@ -107,12 +112,12 @@ class BuiltinBackend:
     def build(self, run: ServerRun, build: Build) -> Step:
         new = build.instance
         given = dict.fromkeys(ServerSpec.__struct_fields__) | plain(new.spec)
-        given |= {"id": new.id, "host": new.host, "nics": [*map(self._ports.view, new.nics)]}
+        given |= {"id": new.id, "host": new.host} | self._ports.for_agent(new)
         del given["hidden_values"]
         try:
             yield from self._call_agent(run.server.id, self._compute.build, new.host, given)
         except ComputeAgentFailed as error:  # the agent may have built the instance even so
-            run.change(build=replace(build, error=str(error)), leftover=Leftover(new.id, new.host))
+            run.change(build=replace(build, error=str(error)), leftover=Leftover.of_failed(new))
             return None
         if old := run.server.current:
             self._ports.release(run.tx, old, but=[nic.port_id for nic in new.nics])
@@ -154,7 +159,7 @@ class BuiltinBackend:
         if server.leftover:
             self._terminate_later(run, server.leftover)
         if build := server.build:
-            self._terminate_later(run, Leftover(build.instance.id, build.instance.host))
+            self._terminate_later(run, Leftover.of_failed(build.instance))
             self._roll_back(run, build, SKIPPED)
         elif server.desired:
             run.fail(SKIPPED)
@@ -185,6 +190,7 @@ class BuiltinBackend:
 
     def _start_build(self, run: ServerRun, desired: DesiredServer) -> None:
         old, new_id, spec = run.server.current, run.server.next_instance_id, desired.spec
+        self._refuse_held_volumes(spec)
         before, steps = self._ports.of(old), self.plan_ports(old, desired)
         new = ServerInstance(new_id, spec, *self._place(run.tx, new_id, spec, ()))
         run.start_build(Build(self._wire(run, new, steps), before))
@@ -202,6 +208,8 @@ class BuiltinBackend:
 
     def _try_another_host(self, run: ServerRun, build: Build) -> bool:
         failed = build.instance
+        if failed.spec.has_volumes and self._unterminated["instance", failed.id]:
+            return False  # two hosts could write to one volume
         tried = (*build.tried, (failed.host, failed.nodename))
         try:
             with run.tx.savepoint():
@@ -241,7 +249,10 @@ class BuiltinBackend:
         return None
 
     def _terminate(self, name: str, leftover: Leftover) -> Step:
-        return self._call_agent(name, self._compute.terminate, leftover.host, leftover.instance_id)
+        terminate: Callable[..., None] = self._compute.terminate
+        if leftover.keep_volumes:
+            terminate = functools.partial(terminate, keep_volumes=leftover.keep_volumes)
+        return self._call_agent(name, terminate, leftover.host, leftover.instance_id)
 
     def _terminate_later(self, run: ServerRun, leftover: Leftover) -> None:
         job = Job(_TERMINATE, run.server.id, plain(leftover), steps_aside=True)
@@ -272,6 +283,15 @@ class BuiltinBackend:
         if all(each.id != leftover.instance_id for each in in_use):
             self._claims.release(tx, [leftover.instance_id])
 
+    def _refuse_held_volumes(self, spec: ServerSpec) -> None:
+        for volume in spec.volume_keys:
+            if task := self._unterminated.one(("volume", volume)):
+                raise Conflict(
+                    f"block_device_mapping_v2: a failed build of {task.target} may still have the "
+                    f"volume {volume} attached on {task.job.payload['host']}; wait for the task "
+                    f"{task.id}, which terminates it"
+                )
+
     def _refuse_broken_groups(self, changed: list[ServerGroup]) -> None:
         """Refuses a group's change that its servers would break, since they are not moved."""
         hosts = {i.id: i.host for server in self._servers.all() for i in server.claimed_instances}
@@ -279,6 +299,14 @@ class BuiltinBackend:
             used = [hosts[each] for each in self._cluster.members(group) if each in hosts]
             if breach := groups.breach(self._cluster, group, used):
                 raise Conflict(f"Running servers are not moved, and with this change {breach}")
+
+
+def _still_held(task: Task) -> list[tuple[str, str]]:
+    """Lists the instance that a task has yet to terminate, and that instance's volumes."""
+    if task.job.type != _TERMINATE:
+        return []
+    leftover = parse(task.job.payload, Leftover)
+    return [("instance", leftover.instance_id), *(("volume", key) for key in leftover.volume_keys)]
 
 
 class NovaNetworkBackend(BuiltinBackend):

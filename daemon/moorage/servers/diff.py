@@ -18,10 +18,16 @@ class PortStep(NamedTuple):
 
 
 def plan_ports(
-    nics: Sequence[Nic], ports: Mapping[str, Port], desired: DesiredServer
+    nics: Sequence[Nic],
+    ports: Mapping[str, Port],
+    desired: DesiredServer,
+    needs_ipv4: Callable[[str | None], bool] = bool,
 ) -> list[PortStep]:
-    """Gives a step for each item in order, then one for each port that is no longer wanted."""
-    matches = _match(nics, ports, desired.nic_requests)
+    """Gives a step for each item in order, then one for each port that is no longer wanted.
+
+    `needs_ipv4` says whether an item's floating IP is an IPv4 one, as all of Neutron's are.
+    """
+    matches = _match(nics, ports, desired.nic_requests, needs_ipv4)
     before = {nic.port_id: nic.request for nic in nics}
     steps = []
     for index, request in enumerate(desired.nic_requests):
@@ -51,22 +57,35 @@ def recorded_ports(nics: Sequence[Nic], desired: DesiredServer) -> dict[str, Por
 
 
 def _match(
-    nics: Sequence[Nic], ports: Mapping[str, Port], nic_requests: Sequence[NicRequest]
+    nics: Sequence[Nic],
+    ports: Mapping[str, Port],
+    nic_requests: Sequence[NicRequest],
+    needs_ipv4: Callable[[str | None], bool],
 ) -> dict[int, Port]:
     free = sorted((nic for nic in nics if nic.is_owned), key=lambda nic: ports[nic.port_id].serial)
+    with_ipv6_port = {port.network_id for nic in free if not (port := ports[nic.port_id]).ipv4}
+
+    def fits(request: NicRequest, port: Port) -> bool:
+        return request.location.matches(port) and bool(
+            port.ipv4 or not needs_ipv4(request.floating_ip)
+        )
+
     # An item that names an address can have no other port, so it chooses first. One that names
     # only a network can have any, so it chooses last.
     rounds: list[Callable[[NicRequest, NicRequest], bool]] = [
         lambda request, old: request.location.ip_address is not None,
         lambda request, old: request == old,
         lambda request, old: request.location.subnet_id is not None,
+        lambda request, old: (
+            request.location.network_id in with_ipv6_port and needs_ipv4(request.floating_ip)
+        ),
         lambda request, old: True,
     ]
     matches: dict[int, Port] = {}
     for takes_part in rounds:
         for index, request in enumerate(nic_requests):
             if index not in matches and not request.port_id:
-                at_place = (n for n in free if request.location.matches(ports[n.port_id]))
+                at_place = (n for n in free if fits(request, ports[n.port_id]))
                 fitting = (nic for nic in at_place if takes_part(request, nic.request))
                 if nic := next(fitting, None):
                     free.remove(nic)

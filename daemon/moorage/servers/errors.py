@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from moorage_rpc.exceptions import MoorageError
+from moorage_rpc.exceptions import InvalidRequest, MoorageError
 
 
 @contextlib.contextmanager
@@ -13,3 +13,9 @@ def at(place: str) -> Iterator[None]:
         yield
     except MoorageError as error:
         raise type(error)(f"{place}: {error}") from None
+
+
+def no_ipv4(floating_id: str | None, place: str) -> InvalidRequest:
+    return InvalidRequest(
+        f"floating_ip {floating_id} must lead to an IPv4 address, and {place} has none"
+    )

@@ -16,13 +16,19 @@ from moorage.placement.request import (
     Retry,
 )
 from moorage.queues.queues import Queues
-from moorage.records import Json, parse
+from moorage.records import Json, parse, plain
 from moorage.servers.ports import InstancePorts
 from moorage.servers.records import Server
 from moorage.servers.spec import ServerSpec
 from moorage_rpc.exceptions import InvalidRequest
 
 Nodes = tuple[tuple[str, str], ...]  # each is a host and a node name
+
+# The target of a move was not called at the build. Secrets stay out, since a move's error is shown.
+_NEEDED_ON_A_NEW_HOST = (
+    *("name", "display_name", "block_device_mapping_v2", "disk_config", "key_name", "public_key"),
+    "security_group_rules",
+)
 
 
 class Ownership:
@@ -51,9 +57,11 @@ class Ownership:
         except InvalidRequest:  # it was built before its extra specs were checked
             return None
 
-    def nics_of(self, uuid: str) -> list[Json] | None:
-        server = self._of.one(uuid)
-        return [*map(self._ports.view, server.current.nics)] if server and server.current else None
+    def server_fields_of(self, uuid: str) -> Json:
+        if not ((server := self._of.one(uuid)) and server.current):
+            return {}
+        fields = {key: getattr(server.current.spec, key) for key in _NEEDED_ON_A_NEW_HOST}
+        return dict(plain(fields)) | self._ports.for_agent(server.current)
 
     def follow(self, tx: Transaction, instance: Instance, flavor: Flavor | None = None) -> None:
         server = self._of.one(instance.id)
@@ -80,4 +88,7 @@ def placement_request(instance_id: str, spec: ServerSpec, tried: Nodes = ()) -> 
     # All nodes of a tried host are left out, or a late termination there could hit the new build.
     hosts = [host for host, _ in tried]
     properties = FilterProperties(spec.scheduler_hints, ignore_hosts=hosts, retry=retry)
-    return Request.of(RequestSpec([instance_id], spec.flavor, owner, image), properties)
+    wanted = RequestSpec(
+        [instance_id], spec.flavor, owner, image, boots_from_volume=spec.boots_from_volume
+    )
+    return Request.of(wanted, properties)

@@ -6,9 +6,10 @@ from msgspec.structs import replace
 
 from moorage.db.transaction import Transaction
 from moorage.networks.ports import Ports
-from moorage.networks.records import Port
-from moorage.records import Json
+from moorage.networks.records import Port, is_ipv4
+from moorage.records import Json, plain
 from moorage.servers.diff import PortStep
+from moorage.servers.errors import no_ipv4
 from moorage.servers.records import Build, Nic, ServerInstance
 
 DEVICE_OWNER = "compute:moorage"
@@ -29,9 +30,14 @@ class InstancePorts:
         if mac_address := fields.get("mac_address"):
             # The request reserved it, so only another port of this server can have it.
             self._ports.vacate_mac(tx, location.network_id, mac_address)
-        if step.port:
-            tx.update(self._ports.records, self._ports.records.by_id[step.port.id], **fields)
-        port = step.port or self._ports.add(tx, location, holder=server_name, **fields)
+        needs_ipv4 = self._ports.needs_ipv4(step.request.floating_ip)
+        if port := step.port:
+            self._ports.change(tx, self._ports.records.by_id[port.id], **fields)
+        else:
+            version = 4 if needs_ipv4 else None
+            port = self._ports.add(tx, location, holder=server_name, ip_version=version, **fields)
+        if needs_ipv4 and not port.ipv4:  # the network has changed since the request was checked
+            raise no_ipv4(step.request.floating_ip, f"the network {location.network_id}")
         return Nic(step.request, port.id)
 
     def bind(self, tx: Transaction, new: ServerInstance | None, old: ServerInstance | None) -> None:
@@ -66,14 +72,22 @@ class InstancePorts:
     def view(self, nic: Nic) -> Json:
         port = nic.port or self._ports.records.by_id[nic.port_id]
         floating = None if nic.port else self._ports.floating_ips.get(nic.request.floating_ip or "")
+        address = floating.floating_ip_address if floating else nic.floating_address
+        leads_to = port.ipv4 if address and is_ipv4(address) else None
         return {
             "port_id": port.id,
             "network_id": port.network_id,
-            "ip_address": port.ip_address or None,
+            "ip_address": (leads_to or port).ip_address or None,
+            "fixed_ips": port.fixed_ips_view(),
             "mac_address": port.mac_address,
-            "floating_ip": floating.floating_ip_address if floating else nic.floating_address,
+            "floating_ip": address,
             "tag": nic.request.tag,
         }
+
+    def for_agent(self, instance: ServerInstance) -> Json:
+        """Describes the ports as a compute agent needs them to plug and filter them."""
+        ports = [port.view() for port in self.of(instance)]
+        return {"nics": [*map(self.view, instance.nics)], "ports": plain(ports)}
 
     def _change(self, tx: Transaction, port_id: str, **fields: str) -> None:
         self._ports.store(tx, port_id, replace(self._ports.records.by_id[port_id], **fields))

@@ -73,6 +73,16 @@ class Leftover(Record, frozen=True, omit_defaults=True):
     instance_id: str  # empty if only ports are left
     host: str
     port_ids: tuple[str, ...] = ()  # its own ports in an external back end
+    # Of a failed build: the existing volumes that it may have attached, and those of them that an
+    # ordinary termination would delete.
+    volume_keys: tuple[str, ...] = ()
+    keep_volumes: tuple[str, ...] = ()
+
+    @classmethod
+    def of_failed(cls, built: ServerInstance) -> "Leftover":
+        devices = built.spec.block_devices
+        keep = tuple(d.volume_id for d in devices if d.volume_id and d.delete_on_termination)
+        return cls(built.id, built.host, (), built.spec.volume_keys, keep)
 
 
 class Server(Record, frozen=True, omit_defaults=True):
@@ -137,14 +147,15 @@ class Server(Record, frozen=True, omit_defaults=True):
         return Server(self.id, self.next_instance_id, **{key: getattr(self, key) for key in kept})
 
     def reservations(self) -> set[Reservation]:
-        """The ports and addresses that the server has, has requested, or needs for a rollback."""
+        """The ports, addresses and volumes that it has, has requested, or needs for a rollback."""
         nics = [nic for each in self.instances for nic in each.nics]
         requests = [nic.request for nic in nics]
         requests += self.desired.nic_requests if self.desired else ()
         reserved = {each for request in requests for each in _reservations(request)}
+        reserved |= {Reservation("volume", key) for spec in self.specs for key in spec.volume_keys}
         if self.is_external:  # Neutron guards the rest, but a port between two instances looks free
             ports = {Reservation("port", nic.port_id) for nic in nics}
-            return ports | {each for each in reserved if each.kind in ("port", "floating IP")}
+            return ports | {e for e in reserved if e.kind in ("port", "floating IP", "volume")}
         before = self.build.ports_before if self.build else ()
         return reserved | {Reservation.of_mac(port.network_id, port.mac_address) for port in before}
 

@@ -95,6 +95,7 @@ class Servers:
         return server
 
     def _validate(self, spec: ServerSpec) -> DesiredServer:
+        spec.check_disk_sizes()
         if server := self.records.get(spec.name):
             self._refuse_other_backend(server)
             # The change must suit both instances: a build may yet succeed or be rolled back.
@@ -140,10 +141,12 @@ def _refuse_if_in_stack(server: Server) -> None:
 def _described(step: PortStep) -> Json:
     port, request = step.port, step.request
     place = port or (request.location if request else None)
+    # As in `nics`, the address is the one that a floating IP leads to.
+    address = (port.ipv4 if port and request and request.floating_ip else None) or place
     return {
         "action": step.action,
         "port_id": port.id if port else None,
         "network_id": (place.network_id or None) if place else None,
-        "ip_address": (place.ip_address or None) if place else None,
+        "ip_address": (address.ip_address or None) if address else None,
         "floating_ip": request.floating_ip if request else None,
     }

@@ -1,25 +1,25 @@
 """A server as a caller describes it, with the rules that need no look-up."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec.structs import force_setattr
 
 from moorage.masking import texts_in
-from moorage.networks.records import parse_address, parse_mac
+from moorage.networks.records import parse_address, parse_port_properties
+from moorage.networks.security_rules import SecurityRule
 from moorage.placement.request import Flavor
 from moorage.records import Json, Label, Name, Record
+from moorage.servers.block_devices import BlockDevice, check_mapping, check_sizes, volume_key
 from moorage_rpc.exceptions import InvalidRequest
 
-# An item's other keys, or moorage itself, set these fields of a port.
-_DERIVED_PORT_PROPERTIES = (
-    *("network", "network_id", "fixed_ips", "fixed_ip", "ip_address", "subnet", "subnet_id"),
-    *("security_groups", "id", "name", "device_id", "device_owner", "binding:host_id"),
-)
 _REPLACING = ("flavor", "image", "availability_zone", "user_data")
 # These take effect only when an instance is placed or built.
-_FIXED_AT_BUILD = ("scheduler_hints", "project_id", "key_name", "config_drive")
+_FIXED_AT_BUILD = (
+    *("scheduler_hints", "project_id", "key_name", "public_key", "config_drive", "disk_config"),
+    *("admin_pass", "display_name", "block_device_mapping_v2", "security_group_rules"),
+)
 POLICIES = ("flavor_update_policy", "image_update_policy", "user_data_update_policy")
 _SHORTEST_SECRET = 6  # masking a metadata value such as `web` would only garble messages
 
@@ -54,28 +54,23 @@ class Item(Record, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
             self._refuse_beside("allocate_network", "floating_ip", "port_extra_properties", "tag")
         if self.fixed_ip:
             force_setattr(self, "fixed_ip", str(parse_address(self.fixed_ip, "fixed_ip")))
-        force_setattr(self, "port_extra_properties", _flattened(self.port_extra_properties))
+        if extra := self.port_extra_properties:
+            extra = parse_port_properties(extra, "port_extra_properties")
+            force_setattr(self, "port_extra_properties", extra)
+
+    @property
+    def place(self) -> str:
+        """Says where its port's address comes from, for messages."""
+        if self.port:
+            return f"the port {self.port}"
+        if self.subnet or self.fixed_ip:
+            return f"the subnet {self.subnet or f'of {self.fixed_ip}'}"
+        return f"the network {self.network or 'for allocate_network'}"
 
     def _refuse_beside(self, key: str, *others: str) -> None:
         for other in others:
             if getattr(self, other):
                 raise ValueError(f"{key} cannot go with {other}")
-
-
-def _flattened(extra: Json | None) -> Json | None:
-    """Merges Heat's `value_specs` into the port's other properties."""
-    if not extra:
-        return None
-    specs: Any = extra.get("value_specs") or {}
-    if not isinstance(specs, dict):
-        raise ValueError("port_extra_properties.value_specs must be a map")
-    flat = {key: value for key, value in (extra | specs).items() if key != "value_specs"}
-    for key in _DERIVED_PORT_PROPERTIES:
-        if key in flat:
-            raise ValueError(f"port_extra_properties cannot set {key}")
-    if mac_address := flat.pop("mac_address", None):
-        flat["mac_address"] = parse_mac(mac_address)
-    return flat
 
 
 class ServerSpec(Record, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -93,6 +88,14 @@ class ServerSpec(Record, frozen=True, forbid_unknown_fields=True, omit_defaults=
     tags: tuple[str, ...] | None = None
     description: str | None = None
     config_drive: bool | None = None
+    block_device_mapping_v2: (
+        Annotated[tuple[BlockDevice, ...], msgspec.Meta(max_length=256)] | None
+    ) = None
+    admin_pass: str | None = None
+    disk_config: Literal["AUTO", "MANUAL"] | None = None
+    public_key: str | None = None  # of the key pair `key_name`
+    display_name: Label | None = None  # the instance's name, which need not be unique
+    security_group_rules: dict[Name, tuple[SecurityRule, ...]] | None = None
     # Heat's policies. A change that needs a rebuild, or a resize that cannot be made, is refused.
     flavor_update_policy: Literal["REPLACE", "RESIZE"] | None = None
     image_update_policy: Literal["REPLACE", "REBUILD", "REBUILD_PRESERVE_EPHEMERAL"] | None = None
@@ -109,6 +112,10 @@ class ServerSpec(Record, frozen=True, forbid_unknown_fields=True, omit_defaults=
                 )
             if item.allocate_network and len(self.items) > 1:
                 raise ValueError(f"networks[{index}]: allocate_network must be the only item")
+        if self.block_devices:
+            check_mapping(self.block_devices, has_image=bool(self.image))
+        if self.public_key and not self.key_name:
+            raise ValueError("public_key needs a key_name")
 
     @property
     def items(self) -> tuple[Item, ...]:
@@ -119,6 +126,28 @@ class ServerSpec(Record, frozen=True, forbid_unknown_fields=True, omit_defaults=
         """The items that ask for a port."""
         return [item for item in self.items if item.allocate_network != "none"]
 
+    @property
+    def block_devices(self) -> tuple[BlockDevice, ...]:
+        return self.block_device_mapping_v2 or ()
+
+    @property
+    def has_volumes(self) -> bool:
+        return any(each.is_volume for each in self.block_devices)
+
+    @property
+    def boots_from_volume(self) -> bool:
+        return any(each.is_boot_volume for each in self.block_devices)
+
+    @property
+    def volume_keys(self) -> tuple[str, ...]:
+        """The existing volumes that it names, in the form in which they are compared."""
+        return tuple(volume_key(each.volume_id) for each in self.block_devices if each.volume_id)
+
+    def check_disk_sizes(self) -> None:
+        """Refuses block devices that the flavor has no room for, if its sizes are known."""
+        if self.block_devices and isinstance(self.flavor, Flavor):
+            check_sizes(self.block_devices, self.flavor)
+
     def replaces(self, old: "ServerSpec") -> list[str]:
         """Lists the changed fields that a running instance cannot take on."""
         return [key for key in self._changed(old, _REPLACING) if self._policy(key) != "IGNORE"]
@@ -128,21 +157,27 @@ class ServerSpec(Record, frozen=True, forbid_unknown_fields=True, omit_defaults=
         return (
             self.replaces(old) == ["flavor"]
             and self.flavor_update_policy != "REPLACE"
-            and not self._changed(old, _FIXED_AT_BUILD)
+            and not self._changed_at_build(old)
             and isinstance(self.flavor, Flavor)
             and isinstance(old.flavor, Flavor)
-            and not self.flavor.shrinks(old.flavor)
+            and not self.flavor.shrinks(old.flavor, self.boots_from_volume)
         )
 
     def refuse_impossible_change(self, old: "ServerSpec") -> None:
         """Refuses what neither an update in place nor a permitted replacement would apply."""
-        for key in (replacing := self.replaces(old)):
+        # The new instance is built while the old one runs, so it cannot take a volume over.
+        if (replacing := self.replaces(old)) and old.has_volumes:
+            raise InvalidRequest(
+                f"{', '.join(replacing)}: this change needs a new instance, which would lose the "
+                "server's volumes or attach them a second time; delete the server first"
+            )
+        for key in replacing:
             if (policy := self._policy(key)) != "REPLACE":
                 raise InvalidRequest(
                     f"{key}: moorage cannot change it by {policy}; set {key}_update_policy to "
                     "REPLACE for a new instance, which loses the old one's disks"
                 )
-        if not replacing and (fixed := self._changed(old, _FIXED_AT_BUILD)):
+        if not replacing and (fixed := self._changed_at_build(old)):
             raise InvalidRequest(
                 f"{', '.join(fixed)}: a server that is built cannot take this change; delete the "
                 "server first, or make the change together with one that replaces it"
@@ -157,10 +192,23 @@ class ServerSpec(Record, frozen=True, forbid_unknown_fields=True, omit_defaults=
     def secrets(self) -> set[str]:
         """The texts to mask in a fault, which reaches notifications, the log and `status`."""
         texts = texts_in([self.user_data, self.metadata])
-        return {text for text in texts if len(text) >= _SHORTEST_SECRET} | {*self.hidden_values}
+        long = {text for text in texts if len(text) >= _SHORTEST_SECRET}
+        return long | texts_in(self.admin_pass) | {*self.hidden_values}
 
     def _policy(self, key: str) -> str:
         return getattr(self, f"{key}_update_policy", None) or "REPLACE"
 
+    def _changed_at_build(self, old: "ServerSpec") -> list[str]:
+        """Lists the changed fields that only a build applies."""
+        joined_or_left = {*(self.security_groups or ())} ^ {*(old.security_groups or ())}
+        is_enforced = not joined_or_left.isdisjoint(old.security_group_rules or ())
+        return self._changed(old, _FIXED_AT_BUILD) + ["security_groups"] * is_enforced
+
     def _changed(self, old: "ServerSpec", keys: Iterable[str]) -> list[str]:
-        return [key for key in keys if (getattr(self, key) or None) != (getattr(old, key) or None)]
+        return [key for key in keys if self._compared(key) != old._compared(key)]
+
+    def _compared(self, key: str) -> object:
+        value = getattr(self, key) or None
+        if value and key == "security_group_rules":  # their order means nothing
+            return {group: set(rules) for group, rules in value.items()}
+        return value

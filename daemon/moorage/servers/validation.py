@@ -5,10 +5,10 @@ from collections.abc import Hashable
 from moorage.networks.ipam import Networks
 from moorage.networks.ports import Ports
 from moorage.networks.records import Location, NetworkSpec, Reservation, SubnetSpec
-from moorage.servers.errors import at
+from moorage.servers.errors import at, no_ipv4
 from moorage.servers.records import DesiredServer, NicRequest, Server, ServerInstance
 from moorage.servers.spec import Item, ServerSpec
-from moorage_rpc.exceptions import FloatingIpInUse, InvalidRequest, PortInUse
+from moorage_rpc.exceptions import Conflict, FloatingIpInUse, InvalidRequest, PortInUse
 
 AUTO_NETWORK = NetworkSpec(
     "auto_allocated_network", "auto_allocated_network", subnets=(SubnetSpec(cidr="10.255.0.0/16"),)
@@ -19,6 +19,11 @@ def check_reservations(desired: DesiredServer, server: Server | None, networks: 
     """Refuses what is requested twice, by this server or by another of moorage's."""
     nics = server.current.nics if server and server.current else ()
     name, owned = desired.spec.name, {nic.port_id for nic in nics if nic.is_owned}
+    for volume in desired.spec.volume_keys:
+        if other := networks.holder(Reservation("volume", volume), but=name):
+            raise Conflict(
+                f"block_device_mapping_v2: the volume {volume} belongs to the server {other}"
+            )
     seen: set[Hashable] = set()
     for index, request in enumerate(desired.nic_requests):
         port_id, floating_id, place = request.port_id, request.floating_ip, request.location
@@ -66,9 +71,13 @@ class Validator:
         else:
             location = self._networks.locate(item.network, item.subnet, item.fixed_ip)
         owned = [port_id for port_id, is_owned in own.items() if is_owned]
+        mac_address = (item.port_extra_properties or {}).get("mac_address")
+        if self._ports.needs_ipv4(item.floating_ip) and not self._offers_ipv4(location):
+            raise no_ipv4(item.floating_ip, item.place)
         if item.fixed_ip:
+            self._networks.check_slaac(location, mac_address)
             self._networks.check_free(location, name, owned)
-        if mac_address := (item.port_extra_properties or {}).get("mac_address"):
+        if mac_address:
             self._ports.check_mac_free(location.network_id, mac_address, name, owned)
         return NicRequest.of(item, location)
 
@@ -80,7 +89,16 @@ class Validator:
         place = (item.network or item.subnet) and self._networks.locate(item.network, item.subnet)
         if place and not place.matches(port):
             raise InvalidRequest(f"port {port_name} is not in {item.subnet or item.network}")
+        if self._ports.needs_ipv4(item.floating_ip) and not port.ipv4:
+            raise no_ipv4(item.floating_ip, item.place)
         return NicRequest.of(item, Location(port.network_id), port.id)
+
+    def _offers_ipv4(self, location: Location) -> bool:
+        if not (network := self._networks.records.get(location.network_id)):
+            return True  # it is `AUTO_NETWORK`, which is yet to be made
+        return any(
+            s.ip_version == 4 and location.subnet_id in (None, s.id) for s in network.subnets
+        )
 
     def _auto_network(self, instances: list[ServerInstance]) -> str:
         """Chooses as Nova does: the only internal network, or else one made for the purpose."""

@@ -55,9 +55,12 @@ class ComputeEndpoint:
         with self._turn("build_instance", server["id"]):
             self._executables.run("build_instance", server)
 
-    def terminate_instance(self, context: Json, server_id: str) -> None:
+    def terminate_instance(
+        self, context: Json, server_id: str, keep_volumes: list[str] | None = None
+    ) -> None:
+        keep = {"keep_volumes": keep_volumes} if keep_volumes else {}
         with self._turn("terminate_instance", server_id):
-            self._executables.run("terminate_instance", {"id": server_id})
+            self._executables.run("terminate_instance", {"id": server_id, **keep})
 
     def migrate_instance(self, context: Json, instance: Json, target: str) -> None:
         """Moves or resizes an instance. A repeated call waits, and gets the first one's outcome."""

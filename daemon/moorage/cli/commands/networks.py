@@ -20,7 +20,7 @@ _show_ports = output.table(
     "network_id",
     "mac_address",
     "device_id",
-    address=lambda p: p["fixed_ips"][0]["ip_address"],
+    address=lambda port: [each["ip_address"] for each in port["fixed_ips"]],
 )
 _show_floating_ips = output.table("floating_ip_address", "id", "port_id")
 

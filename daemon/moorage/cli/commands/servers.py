@@ -14,13 +14,17 @@ WAIT = arg(
     "--wait", action="store_true", help="Wait for the outcome, and fail if the server has a fault."
 )
 
+
+def _addresses(nic: dict[str, Any]) -> list[str]:
+    fixed = [each["ip_address"] for each in nic["fixed_ips"]]
+    return [*fixed, nic["floating_ip"]] if nic["floating_ip"] else fixed
+
+
 show_servers = output.table(
     "name",
     "status",
     "host",
-    addresses=lambda s: [
-        a for nic in s["nics"] for a in (nic["ip_address"], nic["floating_ip"]) if a
-    ],
+    addresses=lambda server: [address for nic in server["nics"] for address in _addresses(nic)],
     fault=lambda server: server["fault"],
 )
 

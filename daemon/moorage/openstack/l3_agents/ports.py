@@ -9,7 +9,7 @@ from oslo_log import log
 from moorage.db.transaction import Transaction
 from moorage.networks.ipam import Networks
 from moorage.networks.ports import Ports
-from moorage.networks.records import Location, Network, Port, Subnet
+from moorage.networks.records import Location, Network, Port, is_ipv4
 from moorage.routers.queries import Routers
 from moorage.routers.records import AgentAllocations, FloatingIpMapping, Router
 from moorage_rpc.exceptions import Conflict, InvalidRequest, IpAddressInUse, MoorageError
@@ -124,28 +124,36 @@ class RouterPorts:
             return
         if not subnet.gateway_ip:
             raise InvalidRequest(f"the subnet {name} has no gateway address for an interface")
+        if ipaddress.ip_address(subnet.gateway_ip) not in ipaddress.ip_network(subnet.cidr):
+            raise InvalidRequest(
+                f"the gateway of the subnet {name} is outside its cidr, so no interface can have it"
+            )
+        if subnet.ipv6_address_mode and not subnet.ipv6_ra_mode:
+            raise InvalidRequest(
+                f"the subnet {name} has no ipv6_ra_mode, so it expects a router outside the cloud"
+            )
         if other := self._networks.port_at.one((subnet.id, subnet.gateway_ip)):
             user = other.device_id or other.id
             raise IpAddressInUse(f"the gateway address of the subnet {name} is in use by {user}")
-        self._add(tx, router, INTERFACE, subnet, subnet.gateway_ip)
+        self._add(tx, router, INTERFACE, Location(subnet.network_id, subnet.id, subnet.gateway_ip))
 
     def _add_gateway(self, tx: Transaction, router: Router, name: str) -> None:
         if not (network := self._networks.find(name)):
             return
         if not network.external:
             raise InvalidRequest(f"the gateway's network {name} is not external")
-        subnet_id, address = self._networks.allocate(Location(network.id), ip_version=4)
-        self._add(tx, router, GATEWAY, self._networks.subnet(subnet_id), address)
+        self._add(tx, router, GATEWAY, Location(network.id))
 
-    def _add(
-        self, tx: Transaction, router: Router, kind: str, subnet: Subnet, address: str
-    ) -> None:
-        for port in self._of_router[router.id]:
-            cidr = self._networks.subnet(port.subnet_id).cidr
-            if ipaddress.ip_network(cidr).overlaps(ipaddress.ip_network(subnet.cidr)):
-                raise InvalidRequest(f"{subnet.cidr} overlaps {cidr}, on which it has a port")
-        location = Location(subnet.network_id, subnet.id, address)
-        self._ports.add(tx, location, device_id=router.id, device_owner=kind)
+    def _add(self, tx: Transaction, router: Router, kind: str, location: Location) -> None:
+        others = [self._networks.subnet(port.subnet_id).cidr for port in self._of_router[router.id]]
+        with tx.savepoint():
+            port = self._ports.add(
+                tx, location, ip_version=4, device_id=router.id, device_owner=kind
+            )
+            own = self._networks.subnet(port.subnet_id).cidr
+            for cidr in others:
+                if ipaddress.ip_network(cidr).overlaps(ipaddress.ip_network(own)):
+                    raise InvalidRequest(f"{own} overlaps {cidr}, on which it has a port")
 
     def _add_vr_id(self, tx: Transaction, router: Router, project: str) -> None:
         if router.ha_vr_id:
@@ -160,12 +168,14 @@ class RouterPorts:
         if not (gateway := self.gateway(router_id)):
             return ()
         found = [
-            FloatingIpMapping(floating.id, floating.floating_ip_address, port.id, port.ip_address)
+            FloatingIpMapping(floating.id, floating.floating_ip_address, port.id, fixed.ip_address)
             for interface in self.interfaces(router_id)
             for port in self._networks.ports_in[interface.subnet_id]
             for floating in self._floating_ips_of[port.id]
             if floating.network_id == gateway.network_id
-            and ":" not in floating.floating_ip_address + port.ip_address
+            and is_ipv4(floating.floating_ip_address)
+            and (fixed := port.ipv4)
+            and fixed.subnet_id == interface.subnet_id
         ]
         return tuple(sorted(found, key=lambda each: each.id))
 
@@ -186,7 +196,8 @@ class RouterPorts:
         return sorted(self._of_router[router_id], key=lambda port: port.serial)
 
     def _routers_on_subnet_of(self, port: Port) -> list[str]:
-        return self._routers_naming([port.subnet_id, self._networks.subnet(port.subnet_id).name])
+        subnets = map(self._networks.subnet, port.subnet_ids)
+        return self._routers_naming(name for each in subnets for name in (each.id, each.name))
 
     def _routers_naming(self, names: Iterable[str]) -> list[str]:
         return sorted({router.id for name in names for router in self._referring_to[name]})

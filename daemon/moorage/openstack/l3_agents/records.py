@@ -76,7 +76,7 @@ def _subnet(subnet: Subnet) -> Json:
         "cidr": subnet.cidr,
         "gateway_ip": subnet.gateway_ip,
         "dns_nameservers": subnet.dns_nameservers,
-        "ipv6_ra_mode": None,
+        "ipv6_ra_mode": subnet.ipv6_ra_mode,
         "subnetpool_id": None,
     }
 

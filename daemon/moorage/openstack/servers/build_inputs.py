@@ -14,7 +14,9 @@ def read_inputs(api: Api, server: Server, spec: ServerSpec) -> BuildInputs:
     cloud = observe(api, server, desired.nic_requests)
     boot_from = None
     if not old or old.id not in cloud.servers or spec.replaces(old.spec):
-        boot_from = names.flavor(spec.flavor), names.image(str(spec.image))
+        flavor_id = names.flavor(spec.flavor)
+        images = filter(None, [spec.image, *(each.image for each in spec.block_devices)])
+        boot_from = flavor_id, {name: names.image(name) for name in map(str, images)}
     projects = [
         cloud.ports[nic.port_id]["project_id"]
         for nic in (old.nics if old and not spec.security_groups else ())

@@ -7,6 +7,7 @@ lost answer there is nothing to repair: the next reading gives the calls that re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from moorage.networks.records import is_ipv4
 from moorage.openstack.http import path
 from moorage.openstack.servers.api import NEUTRON, NOVA, Request
 from moorage.openstack.servers.observed import Observed, user_of
@@ -61,7 +62,12 @@ def to_build(
     if journal.server:
         yield from _edit_server(new.id, journal.server.after, cloud)
     targets = {nic.request.floating_ip: nic.port_id for nic in new.nics}
-    yield from _associate({key: targets.get(key) for key in journal.floating_before}, ours, cloud)
+    fixed = {
+        nic.request.floating_ip: nic.port.ipv4.ip_address
+        for nic in new.nics
+        if nic.request.floating_ip and nic.port and nic.port.ipv4
+    }
+    yield from _associate({k: targets.get(k) for k in journal.floating_before}, ours, cloud, fixed)
     if journal.boot:  # a call that took effect only after its retry has made a duplicate
         duplicates = {each["id"] for each in cloud.servers_marked(new.mark)} - {new.id}
         yield from _delete_servers(duplicates, cloud)
@@ -108,7 +114,7 @@ def to_delete(instance: ServerInstance, cloud: Observed) -> Iterator[ApiCall]:
     """Deletes an instance and its own ports. Floating IPs and supplied ports are only detached."""
     yield from _delete_servers({instance.id}, cloud)
     floating_ids = (nic.request.floating_ip for nic in instance.nics if nic.request.floating_ip)
-    yield from _associate(dict.fromkeys(floating_ids), _our_ports(instance, None, cloud), cloud)
+    yield from _associate(dict.fromkeys(floating_ids), _our_ports(instance, None, cloud), cloud, {})
     yield from _release([n.port_id for n in instance.nics if not n.is_owned], {instance.id}, cloud)
     yield from _delete_ports([n.port_id for n in instance.nics if n.is_owned], {instance.id}, cloud)
 
@@ -263,12 +269,12 @@ def _associate(
     targets: dict[str, str | None],
     our_ports: list[str],
     cloud: Observed,
-    fixed_before: Mapping[str, str] | None = None,
+    fixed_ips: Mapping[str, str],
 ) -> Iterator[ApiCall]:
     """Points floating IPs at ports, or at none. One on somebody else's port is left alone.
 
     An address takes one floating IP, so one that is in another's way is disassociated first.
-    A rollback gives `fixed_before`, since Neutron will not choose among a port's addresses.
+    `fixed_ips` has the address for each, since Neutron will not choose among a port's addresses.
     """
     ours = {None, *our_ports}
     wrong = {
@@ -282,14 +288,12 @@ def _associate(
             yield _point(floating, None)
     for floating, target in wrong.values():
         if target and floating["port_id"] in ours:
-            fixed = None
-            if fixed_before is not None:
-                fixed = _ipv4_address(cloud.ports[target], fixed_before.get(floating["id"]))
+            fixed = _ipv4_address(cloud.ports[target], fixed_ips.get(floating["id"]))
             yield _point(floating, target, fixed)
 
 
 def _ipv4_address(port: Json, preferred: str | None) -> str | None:
-    addresses = [each["ip_address"] for each in port["fixed_ips"] if ":" not in each["ip_address"]]
+    addresses = [each["ip_address"] for each in port["fixed_ips"] if is_ipv4(each["ip_address"])]
     return preferred if preferred in addresses else next(iter(addresses), None)
 
 

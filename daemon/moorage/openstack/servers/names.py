@@ -6,11 +6,11 @@ import ipaddress
 from oslo_utils import uuidutils
 
 from moorage.networks.lookup import matching, only_match
-from moorage.networks.records import Location
+from moorage.networks.records import Location, is_ipv4
 from moorage.openstack.servers.api import GLANCE, NEUTRON, NOVA, Api
 from moorage.placement.request import Flavor
 from moorage.records import Json
-from moorage.servers.errors import at
+from moorage.servers.errors import at, no_ipv4
 from moorage.servers.records import DesiredServer, NicRequest, ServerInstance
 from moorage.servers.spec import Item, ServerSpec
 from moorage_rpc.exceptions import InvalidRequest
@@ -80,6 +80,8 @@ class Names:
             subnet_ids = [None, *(each["subnet_id"] for each in port["fixed_ips"])]
             if place.network_id != port["network_id"] or place.subnet_id not in subnet_ids:
                 raise InvalidRequest(f"port {item.port} is not in {item.subnet or item.network}")
+        if item.floating_ip and not any(is_ipv4(e["ip_address"]) for e in port["fixed_ips"]):
+            raise no_ipv4(item.floating_ip, item.place)
         return NicRequest.of(item, Location(port["network_id"]), port["id"])
 
     def _locate(self, item: Item, old: ServerInstance | None) -> Location:
@@ -91,6 +93,8 @@ class Names:
         if subnet and subnet["network_id"] != network_id:
             raise InvalidRequest(f"subnet {item.subnet} is not in the network {item.network}")
         subnets = [subnet] if subnet else self._subnets_of(network_id)
+        if item.floating_ip and not item.port and all(e["ip_version"] != 4 for e in subnets):
+            raise no_ipv4(item.floating_ip, item.place)
         if not item.fixed_ip:
             return Location(network_id, subnet["id"] if subnet else None)
         for each in subnets:

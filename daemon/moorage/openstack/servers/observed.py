@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from moorage.networks.records import Port
+from moorage.networks.records import FixedIp, Port
 from moorage.openstack.servers.api import NOVA, Api
 from moorage.records import Json
 from moorage.servers.records import Build, Nic, NicRequest, Server
@@ -76,16 +76,11 @@ def user_of(port: Json) -> str:
 
 
 def as_seen(port: Port, seen: Json) -> Port:
-    """Updates a port from the cloud's record. Of several addresses, the recorded one wins."""
+    """Updates a port from the cloud's record. Of several addresses, the recorded one is first."""
     addresses = sorted(seen["fixed_ips"], key=lambda each: each["ip_address"] != port.ip_address)
-    address = addresses[0] if addresses else {"subnet_id": "", "ip_address": ""}
-    return replace(
-        port,
-        id=seen["id"],
-        subnet_id=address["subnet_id"],
-        ip_address=address["ip_address"],
-        mac_address=seen["mac_address"],
-    )
+    fixed_ips = [FixedIp(each["subnet_id"], each["ip_address"]) for each in addresses]
+    port = replace(port, id=seen["id"], mac_address=seen["mac_address"])
+    return port.with_ips(fixed_ips or [FixedIp("", "")])
 
 
 def with_observed_ids(build: Build, cloud: Observed) -> Build:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from moorage.networks.records import Port
+from moorage.openstack.servers.block_devices import nova_mapping
 from moorage.openstack.servers.observed import Observed, as_seen, user_of
 from moorage.openstack.servers.validation import MARK_PREFIX
 from moorage.records import Json
@@ -42,7 +43,7 @@ class BuildInputs(NamedTuple):
     subnets: dict[str, list[Json]]  # by network, oldest first
     security_groups: list[str]
     cloud: Observed
-    boot_from: tuple[str, str] | None  # the flavor's and the image's id, for a new instance
+    boot_from: tuple[str, dict[str, str]] | None  # for a new instance: its flavor's and images' ids
     default_groups: list[str]  # if the ports are to go back to them
     attached: list[str]  # every port of the old instance, if it is to be replaced
     project_id: str | None
@@ -150,7 +151,9 @@ def _new_port(nic: Nic, step: PortStep, inputs: BuildInputs) -> NewPort:
     fields = _port_fields(step, inputs.security_groups)
     fields |= {"network_id": place.network_id, "description": nic.port_id}
     if not place.subnet_id:
-        choices = [{"subnet_id": each["id"]} for each in inputs.subnets[place.network_id]]
+        subnets = inputs.subnets[place.network_id]
+        usable = (e for e in subnets if e["ip_version"] == 4 or not nic.request.floating_ip)
+        choices = [{"subnet_id": each["id"]} for each in usable]
     else:
         address = {"ip_address": place.ip_address} if place.ip_address else {}
         choices = [{"subnet_id": place.subnet_id, **address}]
@@ -209,14 +212,18 @@ def _server_edit(old: ServerSpec, new: ServerSpec, seen: Json) -> Edit | None:
 
 def _boot(spec: ServerSpec, inputs: BuildInputs, mark: str) -> Json:
     assert inputs.boot_from is not None
-    flavor_id, image_id = inputs.boot_from
+    flavor_id, image_ids = inputs.boot_from
+    image_id = image_ids[str(spec.image)] if spec.image else None
     server = {
-        "name": spec.name,
+        "name": spec.display_name or spec.name,
         "flavorRef": flavor_id,
         "imageRef": image_id,
         "tags": [mark, *(spec.tags or ())],
         "user_data": base64.b64encode((spec.user_data or "").encode()).decode(),
         "metadata": _as_text(spec.metadata or {}),
+        "adminPass": spec.admin_pass,
+        "OS-DCF:diskConfig": spec.disk_config,
+        "block_device_mapping_v2": nova_mapping(spec.block_devices, image_id, image_ids),
     }
     for key in ("availability_zone", "key_name", "description", "config_drive"):
         server[key] = getattr(spec, key)

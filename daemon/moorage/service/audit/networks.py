@@ -12,7 +12,7 @@ from moorage.servers.records import Nic
 def addresses(components: Components) -> Iterator[str]:
     subnets = {s.id: s for network in components.networks.records.all() for s in network.subnets}
     ports = components.ports
-    taken = [(port.subnet_id, port.ip_address) for port in ports.records.all()]
+    taken = [(ip.subnet_id, ip.ip_address) for port in ports.records.all() for ip in port.fixed_ips]
     taken += [(each.subnet_id, each.floating_ip_address) for each in ports.floating_ips.all()]
     for (subnet_id, address), count in Counter(taken).items():
         subnet = subnets.get(subnet_id)

@@ -32,7 +32,7 @@ class ServersEndpoint:
         return [self._networks.view(network) for network in networks]
 
     def create_port(self, tx: Transaction, port: PortSpec) -> Json:
-        """Creates a port with one address; a repeat by id is no error. Returns the port."""
+        """Creates a port with its addresses; a repeat by id is no error. Returns the port."""
         return self._ports.create(tx, port).view()
 
     def delete_port(self, tx: Transaction, port: str) -> None:
