@@ -24,7 +24,8 @@ class Claims:
         self._cluster = instances.cluster
 
     def select_destinations(self, tx: Transaction, request: Request) -> list[Json]:
-        uuids, found = request.spec.instance_uuids, dict[str, Json]()
+        uuids = request.spec.instance_uuids
+        found: dict[str, Json] = {}
         for part in self._by_groups(request):
             found |= zip(part.spec.instance_uuids, self._claim(tx, part, uuids), strict=True)
         destinations = [found[uuid] for uuid in uuids]

@@ -67,6 +67,7 @@ class Cluster:
         self.by_host, self.by_node, self.listing = RowsByName(), RowsByName(), RowsByName()
         self.metadata_keys: Counter[str] = Counter()
         self.images: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        self.has_had_failed_builds = False
         self.located: Mapping[str, Collection[str]] = {}  # by host, see `knowing`
         self._located_on: Mapping[str, Collection[str]] = {}
         self._ratios: list[Any] = [conf[opt.dest] or opt.default for opt in RATIOS]
@@ -237,13 +238,16 @@ class Cluster:
     def groups_of(self, uuid: str) -> list[ServerGroup]:
         """Returns the group that an instance was placed in, then those that declare it."""
         instance, declared = self.instances.get(uuid), self._declared_in.get(uuid, ())
+        if not (instance or declared):  # as for most new instances
+            return []
         ids = dict.fromkeys([instance and instance.group, *sorted(declared)])
         return [self.groups[each] for each in ids if each in self.groups]
 
     def hosts_of(self, uuid: str) -> set[str]:
         """Returns the hosts that list an instance, or on which it holds room."""
-        hosts = {self.table.host(row).host for row in self.listing[uuid]}
-        hosts.update(self._located_on.get(uuid, ()))
+        hosts = set(self._located_on.get(uuid, ()))
+        for row in self.listing[uuid]:
+            hosts.add(self.table.host(row).host)
         if (instance := self.instances.get(uuid)) and instance.state != "missing":
             hosts.add(instance.host)
             if instance.move:
@@ -329,6 +333,8 @@ class Cluster:
         available_disk_mb = min(local_gb * 1024, usable_disk_mb)
         stats = host.stats
         reported_count = int(stats.get("num_instances", len(host.instances)))
+        if failed_builds := int(stats.get("failed_builds", 0)):
+            self.has_had_failed_builds = True
         self.table.numbers[:, row] = Numbers(
             vcpus_total=host.vcpus,
             vcpus_used=used.vcpus + used.pcpus,
@@ -346,7 +352,7 @@ class Cluster:
             disk_allocation_ratio=disk_ratio,
             num_instances=reported_count + usage.unlisted_count,
             num_io_ops=int(stats.get("io_workload", 0)) + usage.building,
-            failed_builds=int(stats.get("failed_builds", 0)),
+            failed_builds=failed_builds,
             hypervisor_version=host.hypervisor_version or 0,
             available_vcpus=min(host.vcpus, usable_shared) if counts_vcpus else math.inf,
             available_ram_mb=min(host.memory_mb, usable_ram_mb),

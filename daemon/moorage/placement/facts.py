@@ -56,7 +56,7 @@ class Facts:
         return self.map(bool, function, *arguments)
 
     def map(self, kind: type, function: Callable[..., Any], *arguments: Hashable) -> NDArray[Any]:
-        return self._distinct.answers(kind, function, *arguments).take(self._codes, mode="clip")
+        return self._distinct.answers(kind, function, *arguments).take(self._codes, mode="wrap")
 
     def groups(
         self, function: Callable[..., Any], *arguments: Hashable

@@ -3,6 +3,7 @@
 A domain is the set of hosts that share a value of the group's scope, a key of aggregates' metadata.
 """
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -33,26 +34,28 @@ def locate(spec: GroupSpec, cluster: Cluster, uuids: Sequence[str]) -> Group:
     """Counts the members on each host or in each domain, leaving out those being placed."""
     others = set(spec.member_ids).difference(uuids) if spec.hosts is None else ()
     places = [*map(cluster.hosts_of, others), *({host} for host in spec.hosts or ())]
-    rows = [cluster.by_host.of(hosts) for hosts in places]
-    moves = (i.move and (i.host, i.move.host) for i in map(cluster.instances.get, others) if i)
+    # Only a member that has several hosts can be in transit.
+    spread = (uuid for uuid, hosts in zip(others, places, strict=False) if len(hosts) > 1)
+    moves = (i.move and (i.host, i.move.host) for i in map(cluster.instances.get, spread) if i)
     ends = [cluster.by_host.of(set(hosts)) for hosts in moves if hosts and hosts[0] != hosts[1]]
     size, domains, no_domain = len(cluster.table.records), None, -1
     if scope := spec.scope:
         view = cluster.table.view(f"scope {scope}", lambda host: domain_of(cluster, host, scope))
         assert view.distinct is not None
         domains, no_domain = view.values[:size], view.distinct.code("")
+        rows = [cluster.by_host.of(hosts) for hosts in places]
         counts = np.zeros(len(view.distinct.values))
         # A member that is at both ends of a move within one domain counts once.
         np.add.at(counts, [code for each in rows for code in set(map(domains.item, each))], 1)
         counts[no_domain] = 0
         members = counts.take(domains, mode="clip")
         # Under a soft policy, a host outside every domain is judged by itself.
-        rows = [[row for row in each if domains.item(row) == no_domain] for each in rows]
+        alone = [row for each in rows for row in each if domains.item(row) == no_domain]
         ends = [each for each in ends if len(set(map(domains.item, each))) > 1]
     else:
-        members = np.zeros(size)
-    if flat := [row for each in rows for row in each]:
-        np.add.at(members, flat, 1)
+        members, alone = np.zeros(size), cluster.by_host.of(itertools.chain.from_iterable(places))
+    if alone:
+        np.add.at(members, alone, 1)
     policy = spec.uuid, spec.policy, spec.max_per_host, spec.member_ids
     return Group(*policy, members, any(places), scope, domains, no_domain, bool(ends))
 

@@ -30,7 +30,8 @@ class Scores:
                 continue
             out = raw[len(self._weighers)]
             if weigher.column_index is not None and hosts.placed is None:
-                columns[weigher.column_index].take(self.rows, None, out, "clip")
+                # Every row is in range, and "wrap" is the mode that finds that out quickest.
+                columns[weigher.column_index].take(self.rows, None, out, "wrap")
             elif (values := weigher(hosts, request)) is not None:
                 out[:] = values
             else:

@@ -66,7 +66,8 @@ class BuildFailureWeigher(Weigher):
     column = "failed_builds"
 
     def multiplier(self, hosts: Hosts) -> float | Floats:
-        return -super().multiplier(hosts)
+        # A column of zeros adds nothing, and takes as long to weigh as any other.
+        return -super().multiplier(hosts) if hosts.cluster.has_had_failed_builds else 0.0
 
 
 class ServerGroupSoftAffinityWeigher(Weigher):
