@@ -24,9 +24,11 @@ class FakeCompute:
         self.running, self.builds = set(), []
         self.failing_builds, self.unreachable = 0, set()
         self.migrations, self.migration_errors = [], []
+        self.last_built, self.kept_volumes = None, []
 
     def build(self, host, server):
         self.builds.append(host)
+        self.last_built = server
         self.running.add((host, server["id"]))
         if self.failing_builds:
             self.failing_builds -= 1
@@ -34,9 +36,10 @@ class FakeCompute:
         if server["image"] == "broken":
             raise ComputeAgentFailed("no such image")
 
-    def terminate(self, host, server_id):
+    def terminate(self, host, server_id, keep_volumes=()):
         if host in self.unreachable:
             raise ComputeAgentFailed(f"{host} does not answer")
+        self.kept_volumes.append(list(keep_volumes))
         self.running.discard((host, server_id))
 
     def migrate(self, host, instance, target):

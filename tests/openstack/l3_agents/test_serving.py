@@ -159,6 +159,40 @@ def test_a_floating_ip_belongs_to_the_router_of_its_ports_subnet(app):
     assert [len(each["_floatingips"]) for each in sync(app).values()] == [1, 0]
 
 
+def test_a_floating_ip_leads_to_the_first_ipv4_address_of_its_port(app):
+    six = {
+        "id": "six",
+        "cidr": "2001:db8::/64",
+        "gateway_ip": "2001:db8::",
+        "ipv6_ra_mode": "slaac",
+    }
+    for network in (PUBLIC, PRIVATE | {"subnets": [six, *PRIVATE["subnets"]]}):
+        app.call("create_network", network=network)
+    app.routers("r", **EDGE)
+    app.routers("other", **EDGE | {"subnet_ids": ["six", "b"]})
+    floating_ip(app)
+    app.call(
+        "create_port", port={"id": "p", "fixed_ips": [{"subnet": s} for s in ("six", "b", "a")]}
+    )
+    app.call("apply_server", server=server() | {"networks": [{"port": "p", "floating_ip": "f"}]})
+    app.settle()
+    records = sync(app)
+    assert records["r"]["_floatingips"] == []
+    assert [each["fixed_ip_address"] for each in records["other"]["_floatingips"]] == ["10.0.1.2"]
+    assert records["other"]["_interfaces"][0]["subnets"][0]["ipv6_ra_mode"] == "slaac"
+    assert app.call("audit") == []
+
+
+@pytest.mark.parametrize("fields", [{"gateway_ip": "fe80::1"}, {"ipv6_address_mode": "slaac"}])
+def test_a_subnet_with_a_router_elsewhere_takes_a_gateway_but_no_interface(app, fields):
+    subnet = {"id": "six", "cidr": "2001:db8::/64"} | fields
+    app.call("create_network", network=PUBLIC | {"subnets": [subnet]})
+    with pytest.raises(exceptions.InvalidRequest, match="outside"):
+        app.routers("r", subnet_ids=["six"])
+    app.routers("r", **EDGE | {"subnet_ids": []})
+    assert [router for router, _ in ports(app)] == ["r"]
+
+
 def test_ports_follow_the_routers_updates(app):
     networks(app)
     app.routers("r", **EDGE)

@@ -187,7 +187,10 @@ class FakeCloud:
         return port
 
     def _create_servers(self, fields):
-        if fields["imageRef"] not in self.all["images"]:
+        mapping = fields.get("block_device_mapping_v2")
+        if mapping and all(each["boot_index"] != 0 for each in mapping):
+            raise Refusal(400, "badRequest", "Block Device Mapping is Invalid: Boot sequence")
+        if not mapping and fields["imageRef"] not in self.all["images"]:
             raise Refusal(400, "badRequest", "Can not find requested image")
         items = [] if fields["networks"] == "none" else fields["networks"]
         ports = [self._free_port(item["port"]) for item in items]
