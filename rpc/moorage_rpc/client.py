@@ -289,8 +289,11 @@ class Client:
     def router_removed_from_agent(self, router_id: str, host: str) -> None:
         self.call("router_removed_from_agent", router_id=router_id, host=host)
 
-    def auto_schedule_routers(self, host: str, router_ids: Names | None = None) -> list[str]:
-        return list(self.call("auto_schedule_routers", host=host, router_ids=router_ids))
+    def auto_schedule_routers(
+        self, host: str, router_ids: Names | None = None, limit: int | None = None
+    ) -> list[str]:
+        more = {"limit": limit} if limit else {}
+        return list(self.call("auto_schedule_routers", host=host, router_ids=router_ids, **more))
 
     def sync_routers(self, host: str, router_ids: Names | None = None) -> list[Json]:
         return list(self.call("sync_routers", host=host, router_ids=router_ids))
@@ -311,8 +314,17 @@ class Client:
     def list_routers_on_l3_agent(self, agent_id: str) -> Json:
         return dict(self.call("list_routers_on_l3_agent", agent_id=agent_id))
 
-    def list_router_ids_on_host(self, host: str, router_ids: Names | None = None) -> list[str]:
-        return list(self.call("list_router_ids_on_host", host=host, router_ids=router_ids))
+    def list_router_ids_on_host(
+        self,
+        host: str,
+        router_ids: Names | None = None,
+        with_distributed: bool = False,
+        marker: str | None = None,
+        limit: int | None = None,
+    ) -> list[str]:
+        given = {"with_distributed": with_distributed, "marker": marker, "limit": limit}
+        more = {name: value for name, value in given.items() if value}
+        return list(self.call("list_router_ids_on_host", host=host, router_ids=router_ids, **more))
 
     def add_router_to_l3_agent(self, agent_id: str, router_id: str) -> None:
         self.call("add_router_to_l3_agent", agent_id=agent_id, router_id=router_id)
@@ -433,9 +445,15 @@ class Client:
         return list(self.call("list_modules"))
 
     def configure_module(
-        self, name: str, enabled: bool | None = None, settings: Fields | None = None
+        self,
+        name: str,
+        enabled: bool | None = None,
+        settings: Fields | None = None,
+        confirm: bool = False,
     ) -> None:
-        self.call("configure_module", name=name, enabled=enabled, settings=settings)
+        self.call(
+            "configure_module", name=name, enabled=enabled, settings=settings, confirm=confirm
+        )
 
     def install_package(self, name: str, version: str, settings: Fields | None = None) -> None:
         self.call("install_package", name=name, version=version, settings=settings)

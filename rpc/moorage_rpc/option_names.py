@@ -22,7 +22,7 @@ _SHARED_SECTIONS = {
 
 # Options that Nova, Neutron or oslo have, or once had, and that look like mistakes for moorage's.
 _FOREIGN = {
-    "DEFAULT": "agent_mode agent_timeout default_availability_zones driver "
+    "DEFAULT": "agent_mode agent_timeout driver "
     "gateway_external_network_id handle_internal_only_routers report_interval resync_interval",
     "agent": "availability_zone report_interval",
     "api_database": "backend",

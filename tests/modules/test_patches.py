@@ -1,5 +1,9 @@
 """Which of the hooks' patches stand, through runs and restarts."""
 
+import random
+
+import jsonpatch
+import jsonpointer
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -174,3 +178,55 @@ def test_keys_that_come_and_go_leave_nothing_stored():
 def test_a_list_that_grows_for_ever_is_refused():
     with pytest.raises(InvalidRequest, match="4 MiB"):
         after_runs({"a": {"l": []}}, [("h", add("/a/l/-", "x" * 2**20))] * 4)
+
+
+LISTS = {"a": {"l": [{"m": [0, 1]}, {"m": []}], "d": {"0": {}, "1": {"m": [2]}}}}
+
+
+def random_operation(chance, serial):
+    keys = [chance.choice("lld"), chance.choice("0012-"), chance.choice("mx"), chance.choice("01-")]
+    path = "/".join(["/a", *keys[: chance.choice([1, 2, 2, 2, 3, 3, 3, 4, 4])]])
+    value = chance.choice([serial, [{"n": serial}], {"0": {"n": serial}}, {"m": [serial]}])
+    return add(path, value) if chance.random() < 0.75 else {"op": "remove", "path": path}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_what_is_stored_gives_what_applying_each_operation_in_turn_does(seed):
+    chance = random.Random(seed)
+    for _ in range(60):
+        standing, expected = (), LISTS
+        for serial in range(30):
+            operation = random_operation(chance, serial)
+            try:
+                expected = jsonpatch.apply_patch(expected, [operation])
+            except (jsonpatch.JsonPatchException, jsonpointer.JsonPointerException, TypeError):
+                if operation["op"] == "add":
+                    continue
+            new = [Patch(chance.choice(["g", "h", "h", "gone"]), "tick", operation)]
+            standing = patches.after_run(LISTS, standing, new, lambda _: False, ["g", "h"])
+            assert patches.applied(LISTS, standing) == expected
+
+
+@pytest.mark.parametrize(
+    "tick",
+    [[add("/a/l", []), add("/a/l/0", 1), add("/a/l/0", 2)], [add("/a/l/0/x", 1)]],
+    ids=["a list is built again", "an element's key is set again"],
+)
+def test_a_schedules_patches_of_a_list_do_not_pile_up(tick):
+    assert len(after_runs(LISTS, [("h", each) for each in tick * 9])) == len(tick)
+
+
+@pytest.mark.parametrize(
+    ("earlier", "then", "ids"),
+    [
+        ([add("/a/ids/0", "new")], [{"op": "remove", "path": "/a/ids/0"}], ["old"]),
+        ([add("/a/ids/0", "new"), {"op": "remove", "path": "/a/ids/1"}], None, ["new"]),
+    ],
+    ids=["it names an element of the list that it saw", "it writes the same again"],
+)
+def test_a_hooks_indexes_after_a_restart(earlier, then, ids):
+    base = {"a": {"ids": ["old"]}}
+    new = [Patch("h", "tick", each) for each in then or earlier]
+    old = after_runs(base, [("h", each) for each in earlier])
+    standing = patches.after_run(base, old, new, lambda _: True, "h")
+    assert patches.applied(base, standing) == {"a": {"ids": ids}}

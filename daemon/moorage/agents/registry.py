@@ -40,6 +40,7 @@ class Agents:
         self._by_host = self.records.index(lambda agent: (agent.agent_type, agent.host))
         self._by_type = self.records.index(lambda agent: agent.agent_type)
         self._default_zone: str = conf.default_availability_zone
+        self._opens_new_l3_agents: bool = conf.enable_new_agents
         self._refusals: dict[AgentType, str] = {}
         self._reactions: list[Reaction] = []
         self.down_time: dict[AgentType, float] = {
@@ -97,7 +98,15 @@ class Agents:
         self.hear(tx, Heartbeat(agent_id, tx.now))
         if old is None:
             identity = agent_id, state.host, state.agent_type
-            self.keep(tx, Agent(*identity, zone, configurations, holds_foreign_routers=is_held))
+            is_open = state.agent_type != L3 or self._opens_new_l3_agents
+            agent = Agent(
+                *identity,
+                zone,
+                configurations,
+                admin_state_up=is_open,
+                holds_foreign_routers=is_held,
+            )
+            self.keep(tx, agent)
             return "new"
         if not old.alive or (old.availability_zone, old.configurations) != (zone, configurations):
             self.change(tx, old, alive=True, availability_zone=zone, configurations=configurations)

@@ -20,12 +20,50 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
             default=True,
             help="Move the routers of a dead L3 agent.",
         ),
+        cfg.ListOpt(
+            "default_availability_zones",
+            default=[],
+            help="The zone hints of a router that has none. As in Neutron, only a driver that "
+            "knows zones, such as az_least_routers, follows hints.",
+        ),
+        cfg.BoolOpt(
+            "enable_new_agents",
+            default=True,
+            help="If false, an L3 agent is closed from its first report until it is opened.",
+        ),
+        cfg.BoolOpt(
+            "enable_services_on_agents_with_admin_state_down",
+            default=False,
+            help="Let routers be bound by hand to a closed agent. Beside Neutron, it also means "
+            "that a disabled agent still runs its routers.",
+        ),
+        cfg.BoolOpt(
+            "router_distributed",
+            default=False,
+            help="Make a router distributed unless it says otherwise.",
+        ),
+        cfg.BoolOpt(
+            "enable_dvr",
+            default=True,
+            help="If false, and router_distributed is too, no router can be made distributed.",
+        ),
+        cfg.BoolOpt(
+            "enable_snat_by_default",
+            default=True,
+            help="The enable_snat of a new gateway that states none.",
+        ),
+        cfg.ListOpt(
+            "service_plugins",
+            default=[],
+            help="Neutron's plug-ins. ovn-router is refused, and the others have no effect.",
+        ),
         cfg.BoolOpt("l3_ha", default=False, help="Make a router HA unless it says otherwise."),
         cfg.IntOpt(
             "min_l3_agents_per_router",
             default=2,
             min=1,
-            help="An HA router waits until this many agents are eligible.",
+            help="An HA router waits until this many agents are eligible. The default is 1 if the "
+            "maximum is.",
         ),
         cfg.IntOpt(
             "max_l3_agents_per_router",

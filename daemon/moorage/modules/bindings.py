@@ -1,14 +1,13 @@
 """Reads a hook's bindings: the stages, schedules and watches that it prints for `--config`."""
 
-import datetime
 from typing import Annotated, Any, Literal
 
-import croniter
 import msgspec
 from msgspec.structs import force_setattr
 
 from moorage import documents
 from moorage.failover.fence import BEFORE_EVACUATION, BEFORE_FAILOVER
+from moorage.modules import crontab
 from moorage.records import Json, Name, Record, parse
 from moorage_rpc.exceptions import InvalidRequest
 
@@ -45,12 +44,9 @@ class Schedule(Binding, frozen=True, kw_only=True):
         return f"schedule {self.name} {self.crontab}"
 
     def next_after(self, moment: float) -> float:
-        """Returns the next tick in the daemon's time zone. With six fields, seconds come first."""
-        start = datetime.datetime.fromtimestamp(moment).astimezone()
         try:
-            ticks = croniter.croniter(self.crontab, start, second_at_beginning=True)
-            return float(ticks.get_next())
-        except croniter.CroniterError as error:
+            return crontab.next_after(self.crontab, moment)
+        except ValueError as error:
             raise ValueError(f"crontab {self.crontab!r}: {error}") from None
 
 

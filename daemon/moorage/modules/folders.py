@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from moorage import documents
 from moorage.modules import missing_inputs
+from moorage.modules.openapi import Schemas, read_schemas
 from moorage.modules.versions import Version, parse_version, satisfies
 from moorage.records import Count, Json, Name, Record, parse
 from moorage_rpc import inputs
@@ -19,13 +20,24 @@ _WEIGHT_IF_UNSTATED, _WEIGHT_WITHOUT_FILE = 900, 100
 _PARTS = {"module.yaml", "values.yaml", "enabled", "hooks", "templates"}
 
 
-class _Requirements(Record, frozen=True):
+class _Requirements(Record, frozen=True, forbid_unknown_fields=True):
     """The `requirements` section of `module.yaml`."""
 
     modules: dict[str, str | None] | None = None
+    # These three are about a Deckhouse cluster, and say nothing about moorage.
+    deckhouse: object = None
+    kubernetes: object = None
+    bootstrapped: object = None
 
 
-class _Manifest(Record, frozen=True):
+class _DisableOptions(Record, frozen=True):
+    """The `disable` section of `module.yaml`."""
+
+    confirmation: bool = False
+    message: str | None = None
+
+
+class _Manifest(Record, frozen=True, rename="camel"):
     """The contents of `module.yaml`. Deckhouse's other keys are ignored."""
 
     name: Name | None = None
@@ -33,6 +45,14 @@ class _Manifest(Record, frozen=True):
     critical: bool = False
     version: str = "0.0.0"
     requirements: _Requirements | None = None
+    exclusive_group: str | None = None
+    disable: _DisableOptions | None = None
+
+    @property
+    def disable_warning(self) -> str | None:
+        if self.disable and self.disable.confirmation:
+            return self.disable.message or "its module.yaml asks for that"
+        return None
 
 
 class Requirement(NamedTuple):
@@ -57,6 +77,9 @@ class Module:
     sources: frozenset[str] = frozenset()  # the values files that are not blank
     is_empty: bool = False  # has no module file, like a mount point whose volume is missing
     problem: str | None = None  # why the folder cannot be read
+    schemas: Schemas = dataclasses.field(default_factory=Schemas)
+    exclusive_group: str | None = None  # only one module of a group may be enabled
+    disable_warning: str | None = None  # why disabling it must be confirmed
 
     @property
     def key(self) -> str:
@@ -122,10 +145,23 @@ def read_module(folder: Path, name: str | None = None) -> Module:
     if unknown := values.keys() - {name, key, f"{key}Enabled"}:
         raise InvalidRequest(f"{folder}/values.yaml: {min(unknown)} must stand under the key {key}")
     own, enabled = section(values, name, folder)
-    sources = frozenset(() if stated_values is None else [missing_inputs.VALUES])
+    schemas = read_schemas(folder)
+    sources = schemas.files.union(() if stated_values is None else [missing_inputs.VALUES])
     is_empty = files.isdisjoint(_PARTS)
     return Module(
-        name, folder, weight, manifest.critical, version, requires, own, enabled, sources, is_empty
+        name,
+        folder,
+        weight,
+        manifest.critical,
+        version,
+        requires,
+        own,
+        enabled,
+        sources,
+        is_empty,
+        schemas=schemas,
+        exclusive_group=manifest.exclusive_group,
+        disable_warning=manifest.disable_warning,
     )
 
 

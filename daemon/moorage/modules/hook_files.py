@@ -36,6 +36,15 @@ def find_hooks(folder: Path) -> dict[str, Path]:
 
 
 def find_module_hooks(module_folder: Path) -> dict[str, Path]:
+    """Leaves Go hooks out. They refuse their module, but are no fences, so they block no more."""
+    return {name: path for name, path in _of_module(module_folder).items() if not _is_go(path)}
+
+
+def go_hooks(module_folder: Path) -> list[Path]:
+    return [path for path in _of_module(module_folder).values() if _is_go(path)]
+
+
+def _of_module(module_folder: Path) -> dict[str, Path]:
     folder = module_folder / "hooks"
     return find_hooks(folder) if os.path.lexists(folder) else {}
 
@@ -46,6 +55,11 @@ def enabled_script(module_folder: Path) -> Path | None:
 
 
 def why_unrunnable(path: Path) -> str | None:
+    if _is_go(path):
+        return (
+            "it is a Go hook, which works only if compiled into addon-operator; "
+            "make it an executable, or move it under lib/ if it is no hook"
+        )
     try:
         head = _head(path)
     except OSError as error:
@@ -76,7 +90,17 @@ def _is_left_out(folder_name: str) -> bool:
     return folder_name in ("lib", "lost+found") or folder_name.startswith(".")
 
 
+def _is_go(path: Path) -> bool:
+    """Says whether a file is Go source. With a `#!` line, it is a script like any other."""
+    try:
+        return path.suffix == ".go" and not _head(path).startswith(b"#!")
+    except OSError:
+        return False
+
+
 def _looks_like_hook(path: Path) -> bool:
+    if _is_go(path):
+        return not path.name.endswith("_test.go")
     if os.access(path, os.X_OK):
         return True
     if _BACKUP.search(path.name):

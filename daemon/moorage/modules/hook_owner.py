@@ -13,6 +13,7 @@ from moorage.failover.fence import BEFORE_EVACUATION, BEFORE_FAILOVER
 from moorage.modules import folders, patches, values
 from moorage.modules.folders import GLOBAL
 from moorage.modules.hooks import Hook
+from moorage.modules.openapi import Schemas
 from moorage.modules.records import ModuleConfig, Package, Patch, SavedState
 from moorage.queues.records import Job
 from moorage.records import Json
@@ -37,6 +38,7 @@ class HookOwner:
     hooks_folder: Path | None = None
     static_values: Json = dataclasses.field(default_factory=dict)
     sources: frozenset[str] = frozenset()  # of its static values
+    schemas: Schemas = dataclasses.field(default_factory=Schemas)
     hooks: dict[str, Hook] = dataclasses.field(default_factory=dict)
     watching: set[str] = dataclasses.field(default_factory=set)  # names of hooks
     next_ticks: dict[tuple[str, int], float] = dataclasses.field(default_factory=dict)
@@ -47,6 +49,7 @@ class HookOwner:
     def use(self, module: folders.Module) -> Self:
         self.folder, self.hooks_folder = module.folder, module.folder / "hooks"
         self.static_values, self.sources = module.values, module.sources
+        self.schemas = module.schemas
         return self
 
     def _record(self) -> ModuleConfig | Package:
@@ -81,7 +84,7 @@ class HookOwner:
         self.next_ticks = {key: due for key, due in self.next_ticks.items() if key[0] != hook}
 
     def unpatched(self) -> Json:
-        return {self.key: values.merged(self.static_values, self.settings())}
+        return {self.key: self.schemas.layered(self.static_values, self.settings())}
 
     def document(self) -> Json:
         """Returns the patched values under the owner's key, with any `...Enabled` flags."""

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from oslo_log import log
 
 from moorage import documents, masking
-from moorage.modules import hook_files, jq_filter, patches, sandbox, templates
+from moorage.modules import hook_files, jq_filter, openapi, patches, sandbox, templates
 from moorage.modules.bindings import Bindings, read_bindings
 from moorage.records import Json, is_too_deep
 from moorage_rpc import processes
@@ -70,7 +70,17 @@ class Executor:
 
     def run_hook(self, hook: Hook, contexts: list[Json], inputs: Inputs) -> Patches:
         outputs = ["VALUES_JSON_PATCH_PATH", "CONFIG_VALUES_JSON_PATCH_PATH"]
-        stdout, *texts = self._run(hook.path, inputs, outputs, BINDING_CONTEXT_PATH=contexts)
+        outputs += ["KUBERNETES_PATCH_PATH", "METRICS_PATH"]
+        stdout, *texts, objects, metrics = self._run(
+            hook.path, inputs, outputs, BINDING_CONTEXT_PATH=contexts
+        )
+        if objects:
+            raise ExecutableFailed(
+                f"{hook.path} wrote to $KUBERNETES_PATCH_PATH, but moorage has no Kubernetes "
+                "objects to change; patch the values, and declare records in a template"
+            )
+        if metrics:
+            LOG.warning("%s wrote to $METRICS_PATH, which moorage does not export", hook.path)
         values, settings = (_operations(text, hook.path) for text in texts)
         written = {str(each.get("path")): each.get("value") for each in (*values, *settings)}
         _log(hook.path, stdout, [_sensitive(inputs), written])
@@ -98,6 +108,9 @@ class Executor:
             return templates.Render({}, {})
         name, arguments = f"Rendering {folder}/templates", (kinds, values, global_values)
         return templates.Render(*self._sandboxed(name, templates.render, str(folder), *arguments))
+
+    def validate(self, checks: list[openapi.Check]) -> None:
+        self._sandboxed(f"Checking values by {checks[0][0]}", openapi.validate, checks)
 
     def _sandboxed(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
         seconds = min(self.timeout, _SANDBOX_SECONDS)

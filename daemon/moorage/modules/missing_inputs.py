@@ -12,6 +12,7 @@ from moorage_rpc.exceptions import Conflict
 
 VALUES, SHARED_VALUES = "values.yaml", "modules_dir/values.yaml"
 TEMPLATES = "templates"  # any template; each one is a source too, as `templates/NAME`
+GLOBAL_PREFIX = "global_hooks_dir/"  # of the global values' schemas
 _MODULE_PREFIX = "module "
 
 _RUNNING = ("servers", "routers")
@@ -55,7 +56,11 @@ def lost_since(
 
 
 def outside_folder(sources: Iterable[str]) -> tuple[str, ...]:
-    return tuple(s for s in sources if s == SHARED_VALUES or s.startswith(_MODULE_PREFIX))
+    return tuple(s for s in sources if _is_shared(s) or s.startswith(_MODULE_PREFIX))
+
+
+def _is_shared(source: str) -> bool:
+    return source == SHARED_VALUES or source.startswith(GLOBAL_PREFIX)
 
 
 def _reads_enabled_modules(templates: Mapping[str, str]) -> bool:
@@ -77,7 +82,7 @@ def of_lost_sources(
             kinds = _UNDER_SERVERS if has_servers else ()
             yield MissingInput(f"{folder / source} is missing or empty", _RESTORE, kinds)
         else:
-            path = source if source == SHARED_VALUES else folder / source
+            path = source if _is_shared(source) else folder / source
             yield MissingInput(f"{path} is missing or empty", _RESTORE)
 
 

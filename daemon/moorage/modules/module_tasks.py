@@ -251,7 +251,12 @@ def _deletion(name: str) -> Job:
 
 def _status(module: Module, scan: ModuleScan) -> ModuleStatus:
     name = module.name
-    facts = module.weight, module.critical, ".".join(map(str, module.version))
+    facts = (
+        module.weight,
+        module.critical,
+        ".".join(map(str, module.version)),
+        module.disable_warning,
+    )
     if name in scan.disabled:
         return ModuleStatus(name, False, "disabled", scan.disabled[name], *facts)
     error = scan.errors.get(name)

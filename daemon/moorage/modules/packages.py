@@ -10,7 +10,7 @@ from oslo_log import log
 from moorage.db import tables
 from moorage.db.store import Store
 from moorage.db.transaction import Transaction
-from moorage.modules import folders, missing_inputs
+from moorage.modules import folders, missing_inputs, unsupported
 from moorage.modules.hook_owner import HookOwner
 from moorage.modules.records import Package, SavedState
 from moorage.modules.steps import ModuleSteps, Substeps, rerun
@@ -128,6 +128,7 @@ class Packages:
         return Done()
 
     def _load(self, run: Run) -> Steps:
+        yield functools.partial(unsupported.refuse, self._path(run.task.target))
         owner = self._new_owner((yield from self._read(run.task.target)))
         yield from self._steps.load_hooks(run, owner)
         self._steps.owners[owner.scope] = owner
@@ -156,6 +157,8 @@ class Packages:
         return Done()
 
     def _enable(self, run: Run) -> Steps:
+        if run.task.failures and run.task.type == "Enable":  # a schema may have been mended
+            self._owner(run).use((yield from self._read(run.task.target)))
         return (yield from self._triggers.start_up(run, self._owner(run))) or Done()
 
     def _run(self, run: Run) -> Steps:

@@ -49,6 +49,7 @@ class ModuleStatus(Record, frozen=True):
     weight: int = 0
     critical: bool = False
     version: str = ""
+    disable_warning: str | None = None
 
 
 class Package(Record, frozen=True):

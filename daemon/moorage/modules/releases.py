@@ -160,7 +160,7 @@ class Releases:
             spec: Any = parse(fields, resource.schema, f"templates: {kind}[{number}]")
             if (key := resource.key_of(spec)) in specs:
                 raise InvalidRequest(f"templates: {kind} has {_shown(key)} twice")
-            specs[key] = fields if resource.takes_fields else spec
+            specs[key] = fields if resource.takes_fields else resource.completed(spec)
         return specs
 
     def _take_ownership(self, tx: Transaction, owner: str, kind: str, key: str, spec: Any) -> bool:

@@ -36,6 +36,8 @@ class Resource:
     # Registers a listener for delete requests, for a kind whose records are deleted later.
     on_delete: Callable[[Callable[[Transaction, str], None]], None] | None = None
     takes_fields: bool = False  # `apply` gets each record as it was written, once that is checked
+    # Fills in a spec before its digest is taken, which must stay the same from release to release.
+    completed: Callable[[Any], Any] = lambda spec: spec
 
 
 def _network_id(spec: NetworkSpec) -> str:
@@ -105,6 +107,7 @@ def resources(
             apply_routers,
             lambda tx, key: scheduling.delete(tx, routers.get(key)),
             routers.records,
+            completed=routers.defaults.with_distributed,
         ),
         "servers": Resource(
             ServerSpec,

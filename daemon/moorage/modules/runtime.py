@@ -23,7 +23,7 @@ from moorage.modules.triggers import Triggers
 from moorage.queues.queues import Queues
 from moorage.queues.records import Job
 from moorage.records import Json, plain
-from moorage_rpc.exceptions import ModuleNotFound
+from moorage_rpc.exceptions import InvalidRequest, ModuleNotFound
 
 
 class Modules:
@@ -41,7 +41,11 @@ class Modules:
         options = conf.modules
         self.releases = Releases(store, queues, resources)
         self._steps = steps = ModuleSteps(
-            conf, _path(options.modules_dir), {w.kind: w for w in watched}, self.releases
+            conf,
+            _path(options.modules_dir),
+            _path(options.global_hooks_dir),
+            {w.kind: w for w in watched},
+            self.releases,
         )
         checks = HookChecks(queues, steps)
         self._triggers = triggers = Triggers(queues, steps, checks)
@@ -64,7 +68,7 @@ class Modules:
         queues.sources.append(self)
 
     def configure(
-        self, tx: Transaction, name: str, enabled: bool | None, settings: Json | None
+        self, tx: Transaction, name: str, enabled: bool | None, settings: Json | None, confirm: bool
     ) -> None:
         """Replaces a module's flag or settings. None leaves the stored one as it is."""
         modules = self._modules
@@ -72,6 +76,15 @@ class Modules:
         if not (is_known or (modules.folder and name in read_modules(modules.folder))):
             raise ModuleNotFound(f"No module is called {name}")
         old = modules.config(name)
+        status = modules.statuses.get(name)
+        if (
+            enabled is False
+            and not confirm
+            and status
+            and status.enabled
+            and status.disable_warning
+        ):
+            raise InvalidRequest(f"Disabling {name} needs --confirm: {status.disable_warning}")
         flag = old.enabled if enabled is None else enabled
         settings = old.settings if settings is None else settings
         tx.update(modules.configs, old, enabled=flag, settings=settings)
@@ -82,7 +95,9 @@ class Modules:
     def listing(self) -> list[Json]:
         listed = []
         for status in sorted(self._modules.statuses.all(), key=lambda each: each.id):
-            view = {"name": status.id} | {k: v for k, v in plain(status).items() if k != "id"}
+            view = {"name": status.id} | {
+                k: v for k, v in plain(status).items() if k not in ("id", "disable_warning")
+            }
             if (run := self._modules.pending_run(status.id)) and run.failures:
                 view |= {"status": "error", "reason": run.last_error}
             listed.append(view)
@@ -106,7 +121,7 @@ class Modules:
         self._modules.scan = ModuleScan()
         self._steps.enabled_modules = []
         self._steps.owners = {GLOBAL: self._global_owner()}
-        if self._modules.folder:
+        if self._modules.folder or self.global_hooks.folder:
             job = Job("ReadGlobalValues", scope=GLOBAL, allow_failure=True)
             self._queues.add_last(tx, MAIN, job)
         self.global_hooks.start(tx)

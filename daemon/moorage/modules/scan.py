@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 
-from moorage.modules import folders, hook_files, missing_inputs, ordering, values
+from moorage.modules import folders, hook_files, missing_inputs, ordering, unsupported, values
 from moorage.modules.folders import GLOBAL, Module
 from moorage.modules.hooks import Executor, Inputs
 from moorage.modules.records import ModuleConfig
@@ -69,7 +69,19 @@ def scan_modules(
             scan.errors[module.name] = error
         else:
             _decide(scan, module, executor, _inputs(scan, module, configs, global_document))
+    _refuse_rivals(scan)
     return scan
+
+
+def _refuse_rivals(scan: ModuleScan) -> None:
+    """Puts the enabled modules that share an exclusive group in error, with their dependants."""
+    groups = {name: scan.modules[name].exclusive_group for name in scan.enabled}
+    for name, group in groups.items():
+        rivals = [other for other in groups if group and groups[other] == group]
+        clash = f"{', '.join(rivals)} share the exclusiveGroup {group}; disable all but one"
+        if error := clash if len(rivals) > 1 else _inherited_error(scan, scan.modules[name]):
+            scan.errors[name] = error
+            scan.enabled.remove(name)
 
 
 def _decide(scan: ModuleScan, module: Module, executor: Executor, inputs: Inputs) -> None:
@@ -80,6 +92,7 @@ def _decide(scan: ModuleScan, module: Module, executor: Executor, inputs: Inputs
             if unmet and _lacks_requirement(scan, module):
                 scan.requirement_absent.add(module.name)
         else:
+            unsupported.refuse(module.folder)
             scan.enabled.append(module.name)
     except MoorageError as error:
         scan.errors[module.name] = str(error)
@@ -113,8 +126,9 @@ def _inputs(
         name: configs[name].settings if name in configs else {} for name in (GLOBAL, module.name)
     }
     global_values = global_document.get(GLOBAL, {}) | {"enabledModules": list(scan.enabled)}
+    own = module.schemas.layered(module.values, settings[module.name])
     return Inputs(
-        {GLOBAL: global_values, module.key: values.merged(module.values, settings[module.name])},
+        {GLOBAL: global_values, module.key: own},
         {GLOBAL: settings[GLOBAL], module.key: settings[module.name]},
     )
 

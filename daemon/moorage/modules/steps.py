@@ -9,7 +9,7 @@ from oslo_config import cfg
 from oslo_log import log
 
 from moorage import masking
-from moorage.modules import folders, hook_files, missing_inputs
+from moorage.modules import folders, hook_files, missing_inputs, openapi
 from moorage.modules.bindings import MODULE_STAGES, Watch
 from moorage.modules.contexts import Contexts, Watched
 from moorage.modules.folders import GLOBAL
@@ -36,11 +36,12 @@ class ModuleSteps:
         self,
         conf: cfg.ConfigOpts,
         modules_dir: Path | None,
+        global_hooks_dir: Path | None,
         watched: Mapping[str, Watched],
         releases: Releases,
     ) -> None:
         self._timeout: float = conf.modules.hook_timeout
-        self._modules_dir = modules_dir
+        self._modules_dir, self._global_hooks_dir = modules_dir, global_hooks_dir
         self.watched, self.releases = watched, releases
         self.owners: dict[str, HookOwner] = {}  # by scope
         self.enabled_modules: list[str] = []
@@ -61,11 +62,32 @@ class ModuleSteps:
         )
 
     def read_global_values(self) -> Substeps:
+        shared, static, schemas = None, dict[str, Any](), openapi.Schemas()
         if folder := self._modules_dir:
             shared = yield functools.partial(folders.read_values, folder)
-            owner = self.owners[GLOBAL]
-            owner.static_values = folders.section(shared or {}, GLOBAL, folder)[0]
-            owner.sources = frozenset(() if shared is None else [missing_inputs.SHARED_VALUES])
+            static = folders.section(shared or {}, GLOBAL, folder)[0]
+        if self._global_hooks_dir:
+            schemas = yield functools.partial(openapi.read_schemas, self._global_hooks_dir)
+        owner = self.owners[GLOBAL]
+        owner.static_values, owner.schemas = static, schemas
+        owner.sources = frozenset(
+            [missing_inputs.GLOBAL_PREFIX + name for name in schemas.files]
+            + ([] if shared is None else [missing_inputs.SHARED_VALUES])
+        )
+
+    def check_settings(self, run: Run, owner: HookOwner) -> Substeps:
+        """Raises if the owner's or the global settings break their schema."""
+        yield from self._validate(
+            run,
+            owner,
+            lambda each: each.schemas.settings_checks(each.static_values, each.settings()),
+        )
+
+    def _validate(
+        self, run: Run, owner: HookOwner, checks_of: Callable[[HookOwner], list[openapi.Check]]
+    ) -> Substeps:
+        if checks := [*checks_of(self.owners[GLOBAL]), *checks_of(owner)]:
+            yield functools.partial(self.executor(run).validate, checks)
 
     def load_hooks(self, run: Run, owner: HookOwner) -> Substeps:
         """Reads the bindings of new or moved hooks, and returns the names of all hooks."""
@@ -75,7 +97,7 @@ class ModuleSteps:
 
         def load() -> tuple[list[str], list[Hook]]:
             paths = hook_files.find_module_hooks(folder)
-            for path in paths.values():
+            for path in (*paths.values(), *hook_files.go_hooks(folder)):
                 hook_files.refuse_unrunnable(path)
             new = [(name, path) for name, path in paths.items() if path not in known]
             return list(paths), [
@@ -141,6 +163,9 @@ class ModuleSteps:
         """Renders and applies a release. Returns whether `afterHelm` has changed the values."""
         assert owner.folder is not None
         yield from self.run_stage(run, owner, "beforeHelm")
+        yield from self._validate(
+            run, owner, lambda each: each.schemas.values_checks(each.values())
+        )
         given, kinds = self.inputs(owner).values, list(self.releases.resources)
         sources = {*owner.sources, *self.owners[GLOBAL].sources}
         rendered, texts = yield functools.partial(

@@ -83,6 +83,7 @@ class Triggers:
 
     def start_up(self, run: Run, owner: HookOwner) -> Substeps:
         """Starts a module's or package's hooks. Returns a `Wait` if it must be called again."""
+        yield from self._steps.check_settings(run, owner)
         names = yield from self._steps.load_hooks(run, owner)
         self._checks.report_missing(run.tx, owner, names)
         yield from self._steps.run_stage(run, owner, "onStartup")

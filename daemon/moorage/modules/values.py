@@ -54,6 +54,19 @@ def without_effect(values: Json, operations: list[Json]) -> set[int]:
     return {index for index, each in enumerate(operations) if not _apply(result, each)}
 
 
+def lands_in_map(values: Json, operations: list[Json]) -> list[bool]:
+    """Says of each operation whether its path ends in a map's key, when its turn comes."""
+    result, answers = plain(values), []
+    for operation in operations:
+        try:
+            parent = jsonpointer.resolve_pointer(result, operation["path"].rpartition("/")[0])
+        except (jsonpointer.JsonPointerException, TypeError):
+            parent = None
+        answers.append(isinstance(parent, dict))
+        _apply(result, operation)
+    return answers
+
+
 def _apply(values: Json, operation: Json) -> bool:
     kind = jsonpatch.AddOperation if operation["op"] == "add" else jsonpatch.RemoveOperation
     try:

@@ -33,10 +33,14 @@ def mismatch(router: Router, agent: Agent) -> Objection | None:
     return None
 
 
-def objection(router: Router, agent: Agent) -> Objection | None:
-    """Returns why the router may not be bound to the agent now, even by hand."""
+def objection(router: Router, agent: Agent, may_be_closed: bool = False) -> Objection | None:
+    """Returns why the router may not be bound to the agent now."""
     if found := mismatch(router, agent):
         return found
     if agent.holds_foreign_routers:
         return InvalidL3Agent, "runs routers of another database; see `moorage status`"
-    return None if agent.admin_state_up else (InvalidL3Agent, "is closed to new routers")
+    return (
+        None
+        if agent.admin_state_up or may_be_closed
+        else (InvalidL3Agent, "is closed to new routers")
+    )

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from moorage.agents.records import Agent
 from moorage.routers.drivers import BUILT_IN, Candidate, Driver, LeastRoutersScheduler
 from moorage.routers.eligibility import objection
@@ -10,11 +12,18 @@ from moorage.routers.records import Move, Router
 
 
 class Rules(NamedTuple):
-    """The configured driver, and the bounds on an HA router's number of replicas."""
+    """The configured driver, the bounds on an HA router's replicas, and the default zones."""
 
     driver: Driver
     min_replicas: int
     max_replicas: int  # 0: no limit
+    default_zones: tuple[str, ...] = ()
+
+    def with_hints(self, router: Router) -> Router:
+        """Returns the router as drivers see it: the default zones stand in for missing hints."""
+        if router.availability_zone_hints or not self.default_zones:
+            return router
+        return replace(router, availability_zone_hints=self.default_zones)
 
     def lacks_agents(self, router: Router, bindings: int) -> bool:
         limit = self.max_replicas if router.ha else 1
@@ -122,7 +131,7 @@ class Planner:
         driver = driver if getattr(driver, "evens_load", False) else LeastRoutersScheduler()
         zones = [self._all[host].zone for host in bound if host != source.host]
         # The source is a candidate too, so the driver can keep the router for its zone's sake.
-        target = driver(router, [*lighter, source], zones)
+        target = driver(self._rules.with_hints(router), [*lighter, source], zones)
         return None if target is source else target
 
     def count(self, move: Move) -> Move:
@@ -166,4 +175,5 @@ class Planner:
         self, router: Router, candidates: list[Candidate], staying: Iterable[str]
     ) -> Candidate | None:
         zones = [self._all[host].zone for host in staying]
+        router = self._rules.with_hints(router)
         return self._rules.driver(router, candidates, zones) if candidates else None

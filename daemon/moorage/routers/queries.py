@@ -7,6 +7,7 @@ from oslo_config import cfg
 
 from moorage.agents.records import L3
 from moorage.agents.registry import Agents
+from moorage.conf.explicit import is_set
 from moorage.conf.plugins import Plugins
 from moorage.db import history, tables
 from moorage.db.store import Store
@@ -14,6 +15,7 @@ from moorage.networks.ipam import Networks
 from moorage.networks.ports import Ports
 from moorage.records import Json, joined, plain
 from moorage.routers.bindings import Bindings
+from moorage.routers.defaults import RouterDefaults
 from moorage.routers.drivers import BUILT_IN, Plugin
 from moorage.routers.ha_ports import HaPorts
 from moorage.routers.movers import Mover, StoreMover
@@ -26,12 +28,26 @@ def load_rules(conf: cfg.ConfigOpts) -> tuple[str, Rules]:
     """Returns the configured driver's short name, and the scheduling rules."""
     option = "[DEFAULT] router_scheduler_driver"
     name, driver = Plugins("moorage.router_drivers").find(conf.router_scheduler_driver, option)
+    _refuse_ovn(conf.service_plugins)
     minimum, maximum = conf.min_l3_agents_per_router, conf.max_l3_agents_per_router
+    if maximum and not is_set(conf, "min_l3_agents_per_router"):  # Neutron has dropped that option
+        minimum = min(minimum, maximum)
     if maximum and maximum < minimum:
         raise InvalidConfiguration(
             f"[DEFAULT] max_l3_agents_per_router ({maximum}) is below min_l3_agents_per_router"
         )
-    return name, Rules(driver() if driver in BUILT_IN else Plugin(name, driver()), minimum, maximum)
+    instance = driver() if driver in BUILT_IN else Plugin(name, driver())
+    zones = tuple(filter(None, conf.default_availability_zones))
+    return name, Rules(instance, minimum, maximum, zones)
+
+
+def _refuse_ovn(plugins: list[str]) -> None:
+    for name in plugins:
+        if name == "ovn-router" or name.endswith(".OVNL3RouterPlugin"):
+            raise InvalidConfiguration(
+                f"[DEFAULT] service_plugins: with {name}, OVN places the routers on its chassis, "
+                "by [ovn] ovn_l3_scheduler. moorage places routers only on L3 agents"
+            )
 
 
 class Routers:
@@ -42,7 +58,7 @@ class Routers:
     ) -> None:
         self.store, self._agents = store, agents
         self._rules = load_rules(conf)[1]
-        self._is_ha_by_default: bool = conf.l3_ha
+        self.defaults = RouterDefaults.of(conf)
         self.records = store.records(tables.routers, Router)
         self.bindings = Bindings(store, self.records, agents, ports, HaPorts(conf, networks, ports))
         self.mover: Mover = StoreMover(self.bindings)
@@ -71,8 +87,7 @@ class Routers:
         raise RouterNotFound(f"No router has the id {router_id}")
 
     def from_spec(self, spec: RouterSpec) -> Router:
-        is_ha = self._is_ha_by_default if spec.ha is None else spec.ha
-        return Router(**{**msgspec.structs.asdict(spec), "ha": is_ha})
+        return self.defaults.applied(spec, self.records.get(spec.id))
 
     def view(self, router: Router) -> Json:
         fields: Json = plain(router)
@@ -105,16 +120,19 @@ class Routers:
             return self._sorted({each for each in router_ids if binding_of(joined(each, host))})
         return self._sorted([binding.router_id for binding in self.bindings.on_host[host]])
 
-    def sync(self, host: str, router_ids: Collection[str] | None) -> list[Json]:
+    def to_run_on(self, host: str, router_ids: Collection[str] | None) -> list[Router]:
         """Returns the host's bound routers, and the distributed ones that its servers need."""
         named = filter(None, map(self.records.get, router_ids or ()))
         asked = named if router_ids else self.bindings.distributed[True]
         needed = [router.id for router in asked if self.bindings.is_needed_on(router, host)]
-        routers = self._sorted({*needed, *(router.id for router in self.on_host(host, router_ids))})
+        return self._sorted({*needed, *(router.id for router in self.on_host(host, router_ids))})
+
+    def sync(self, host: str, router_ids: Collection[str] | None) -> list[Json]:
+        """Returns the full records of the routers that the host must run."""
         return [
             self.view(router)
             | self._binding_view(self.bindings.records.get(joined(router.id, host)))
-            for router in routers
+            for router in self.to_run_on(host, router_ids)
             if router.status != "ALLOCATING"
         ]
 

@@ -21,7 +21,7 @@ class RouterSpec(Record, frozen=True, forbid_unknown_fields=True):
     name: Label = ""
     project_id: Label = ""
     ha: bool | None = None  # None: as `l3_ha` says
-    distributed: bool = False
+    distributed: bool | None = None  # None: as `router_distributed` says
     status: Name = "ACTIVE"
     admin_state_up: bool = True
     external_gateway_info: Json | None = None
@@ -57,6 +57,7 @@ class AgentAllocations(Record, frozen=True, omit_defaults=True):
 class Router(RouterSpec, frozen=True):
     """A stored router: the caller's fields, and those that moorage keeps for itself."""
 
+    distributed: bool = False
     # Such a router is scheduled again only on request, or when an agent syncs.
     is_manually_unbound: bool = field(default=False, name="parked")
     allocations: AgentAllocations = field(default=AgentAllocations(), name="fittings")

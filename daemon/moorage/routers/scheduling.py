@@ -33,6 +33,7 @@ class Scheduling:
         self._agents, self._routers, self._bindings = agents, routers, routers.bindings
         self._records = routers.records
         self._is_automatic: bool = conf.router_auto_schedule
+        self._may_bind_to_closed: bool = conf.enable_services_on_agents_with_admin_state_down
         self._reactions: list[Reaction] = []
         agents.on_change(self._on_agent_change)
 
@@ -86,7 +87,7 @@ class Scheduling:
         bound = self._bindings.hosts(router.id)
         if agent.agent_type == L3 and agent.host in bound:
             return
-        if found := objection(router, agent):
+        if found := objection(router, agent, self._may_bind_to_closed):
             error, reason = found
             raise error(f"Router {router.id} cannot go to {agent.host}, which {reason}")
         if bound and not router.ha:
@@ -119,7 +120,13 @@ class Scheduling:
         self._allow_scheduling(tx, router)
         self._bindings.apply(tx, moves, "rescheduled")
 
-    def adopt(self, tx: Transaction, agent: Agent, router_ids: Collection[str] | None) -> list[str]:
+    def adopt(
+        self,
+        tx: Transaction,
+        agent: Agent,
+        router_ids: Collection[str] | None,
+        limit: int | None = None,
+    ) -> list[str]:
         """Binds to a syncing agent the routers that lack one, even those unbound by hand."""
         self._routers.refuse_if_mirrored()
         planner, moves = self._routers.planner(), []
@@ -127,6 +134,8 @@ class Scheduling:
             if planned := planner.adopt(router, self._bindings.hosts(router.id), agent.host):
                 moves += planned
                 self._allow_scheduling(tx, router)
+                if len(moves) == limit:
+                    break
         self._bindings.apply(tx, moves, "sync")
         return [move.router_id for move in moves]
 

@@ -10,10 +10,12 @@ from functools import partial
 
 import oslo_messaging
 
-from moorage_rpc.agent.errors import summary
+from moorage_rpc.agent.errors import is_too_large, summary
 from moorage_rpc.agent.executables import Executables
+from moorage_rpc.agent.listing import RouterListing
 from moorage_rpc.agent.memory import RouterStore
 from moorage_rpc.agent.settings import Settings
+from moorage_rpc.chunks import ChunkSize
 from moorage_rpc.client import Client, Json
 from moorage_rpc.exceptions import ExecutableFailed, InvalidRequest, WrongDatabase
 
@@ -43,7 +45,9 @@ class RouterSync:
         self._fetch_at: dict[str, float] = {}
         self._retry_pauses: dict[str, float] = {}
         self._resync_at = math.inf  # the daemon must first have had a report
-        self._wants_unbound = False
+        self._resync_pause = _FIRST_RETRY_SECONDS
+        self._listing = RouterListing(settings, daemon)
+        self._chunks = ChunkSize(settings.sync_chunk_size)
 
     def hint(self, router_ids: Iterable[str]) -> None:
         """Asks for these routers to be fetched, ahead of those of a resync."""
@@ -52,7 +56,7 @@ class RouterSync:
     def resync(self, take_unbound: bool) -> None:
         def request() -> None:
             self._resync_at = _AT_ONCE
-            self._wants_unbound |= take_unbound
+            self._listing.wants_unbound |= take_unbound
 
         self._requests.put(request)
 
@@ -74,7 +78,7 @@ class RouterSync:
             self._resync()
         now = self._clock()
         due = [router_id for router_id, at in self._fetch_at.items() if at <= now]
-        chunk = heapq.nsmallest(self._settings.sync_chunk_size, due, self._fetch_at.__getitem__)
+        chunk = heapq.nsmallest(self._chunks.size, due, self._fetch_at.__getitem__)
         if chunk:
             self._sync(chunk)
 
@@ -87,22 +91,31 @@ class RouterSync:
         request()
 
     def _resync(self) -> None:
-        if self._wants_unbound:
-            self._daemon.auto_schedule_routers(self._settings.host)
-            self._wants_unbound = False
-        bound = self._daemon.list_router_ids_on_host(self._settings.host)
-        if self._settings.configurations.get("agent_mode", "legacy") != "legacy":
-            # Only a full sync also names the distributed routers that this host's servers need.
-            bound = [each["id"] for each in self._daemon.sync_routers(self._settings.host)]
-        now = self._clock()
-        # Stored routers are fetched too, since only a fetch can confirm that one is gone.
-        lost = set(self._store.ids()).difference(bound)
-        for router_id in [*sorted(lost), *bound]:
-            self._fetch_at.setdefault(router_id, now)
-        self._resync_at = now + self._settings.resync_interval
+        self._listing.take_unbound()
+        listed, now = self._listing.router_ids(), self._clock()
+        if listed is not None:
+            if all(at > now for at in self._fetch_at.values()):  # the last resync has finished
+                self._chunks.end_round()
+            # Stored routers are fetched too, since only a fetch can confirm that one is gone.
+            lost = set(self._store.ids()).difference(listed)
+            for router_id in [*sorted(lost), *listed]:
+                self._fetch_at.setdefault(router_id, now)
+        if listed is None or self._listing.wants_unbound:
+            # The pause lets the routers that are known be fetched meanwhile.
+            self._resync_at = now + min(self._resync_pause, self._settings.resync_interval)
+            self._resync_pause = min(2 * self._resync_pause, _LONGEST_RETRY_SECONDS)
+        else:
+            self._resync_at = now + self._settings.resync_interval
+            self._resync_pause = _FIRST_RETRY_SECONDS
 
     def _sync(self, router_ids: Sequence[str]) -> None:
-        answer, origin = self._fetch(router_ids)
+        try:
+            answer, origin = self._fetch(router_ids)
+        except Exception as error:
+            if not is_too_large(error):
+                raise
+            self._ask_for_less(router_ids, error)
+            return
         routers = {router["id"]: router for router in answer}
         changed = {key: each for key, each in routers.items() if each != self._applied.get(key)}
         self._store.remember(changed.values(), origin)  # first, so a crash leaves none untracked
@@ -127,6 +140,8 @@ class RouterSync:
                 host, router_ids, origin, () if origin else self._store.ids()
             )
         except (InvalidRequest, oslo_messaging.RemoteError) as error:
+            if is_too_large(error):
+                raise
             LOG.warning("The database is unknown, so no router is removed: %s", summary(error))
             return self._daemon.sync_routers(host, router_ids), None
         if answer["routers"] is None:
@@ -135,6 +150,13 @@ class RouterSync:
                 f"`moorage db accept {host}` removes the routers that it lacks"
             )
         return answer["routers"], answer["origin"]
+
+    def _ask_for_less(self, router_ids: Sequence[str], error: Exception) -> None:
+        if len(router_ids) == 1:  # it must not hold up the others
+            self._retry_later(router_ids[0], error)
+        else:
+            self._chunks.shrink(len(router_ids))
+            LOG.warning("The sync goes on in chunks of %d: %s", self._chunks.size, summary(error))
 
     def _apply(self, router: Json) -> None:
         self._applied.pop(router["id"], None)  # a failure leaves it in no known state
@@ -147,8 +169,9 @@ class RouterSync:
             self._executables.run("remove_router", router)
             self._store.forget(router_id)
 
-    def _retry_later(self, router_id: str, error: ExecutableFailed) -> None:
+    def _retry_later(self, router_id: str, error: Exception) -> None:
         pause = self._retry_pauses.get(router_id, _FIRST_RETRY_SECONDS)
-        LOG.warning("Router %r will be tried again in %g s: %s", router_id, pause, error)
+        reason = error if isinstance(error, ExecutableFailed) else summary(error)
+        LOG.warning("Router %r will be tried again in %g s: %s", router_id, pause, reason)
         self._fetch_at[router_id] = self._clock() + pause
         self._retry_pauses[router_id] = min(2 * pause, _LONGEST_RETRY_SECONDS)

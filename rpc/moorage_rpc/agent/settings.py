@@ -36,7 +36,7 @@ OPTS = [
     cfg.FloatOpt(
         "resync_interval", default=60.0, min=0.1, max=_DAY, help="Seconds between full resyncs."
     ),
-    cfg.IntOpt("sync_chunk_size", default=256, min=1, help="Routers fetched in one call."),
+    cfg.IntOpt("sync_chunk_size", default=256, min=1, help="Routers fetched in one call, at most."),
     cfg.StrOpt("availability_zone", default="nova", help="The zone that the agent reports."),
     cfg.StrOpt(
         "agent_mode",
@@ -86,6 +86,9 @@ _DOWN_TIMES = [
 ]
 _CONFIGURATIONS = ("agent_mode", "handle_internal_only_routers", "gateway_external_network_id")
 
+# Where Neutron's L3 agent has these options. Such a value counts unless moorage's section has one.
+_NEUTRON_SECTIONS = dict.fromkeys(_CONFIGURATIONS, "DEFAULT") | {"availability_zone": "agent"}
+
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
@@ -123,6 +126,7 @@ def load(conf: config.Configuration) -> Settings:
     shared = config.values(conf, "DEFAULT", ["host"])
     if not shared["host"]:
         raise InvalidConfiguration("[DEFAULT] host: it is empty")
+    _default_to_neutron_options(conf)
     own = _values(conf, SECTION, OPTS)
     down_time = min(_values(conf, "DEFAULT", _DOWN_TIMES).values())
     executables = {
@@ -150,6 +154,13 @@ def load(conf: config.Configuration) -> Settings:
             for action in executables
         },
     )
+
+
+def _default_to_neutron_options(conf: cfg.ConfigOpts) -> None:
+    for opt in OPTS:
+        if section := _NEUTRON_SECTIONS.get(opt.dest):
+            conf.register_opt(opt, None if section == "DEFAULT" else section)
+            conf.set_default(opt.dest, _values(conf, section, [opt])[opt.dest], SECTION)
 
 
 def _values(conf: cfg.ConfigOpts, section: str, opts: Sequence[cfg.Opt]) -> dict[str, Any]:

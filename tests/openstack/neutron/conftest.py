@@ -52,9 +52,9 @@ def make_site(make_app, monkeypatch):
     """Gives a `Site` whose agents have one-letter names. Each word of `routers` is one's hosts."""
     with contextlib.ExitStack() as undo:
 
-        def make(hosts="abc", routers="a a b b c c", mode="act", **options):
+        def make(hosts="abc", routers="a a b b c c", mode="act", default=None, **options):
             sections = {
-                "DEFAULT": {"agent_down_time": DOWN_TIME},
+                "DEFAULT": {"agent_down_time": DOWN_TIME} | (default or {}),
                 "failover": {"mode": mode} if mode else {},
                 "neutron_scheduler": {"enabled": True, "poll_interval": 1.0, **options},
             }

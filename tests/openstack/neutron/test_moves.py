@@ -271,3 +271,37 @@ def test_replicas_that_will_not_go_hold_no_failover_up(make_site):
     site.silent.add("d")
     site.run(13)
     assert site.neutron.hosting["r2"].keys() < {"b", "c"}
+
+
+def test_a_drain_keeps_to_neutrons_default_zones(make_site):
+    options = {"router_scheduler_driver": "az_least_routers", "default_availability_zones": ["w"]}
+    site = make_site(routers="a a c", default=options)
+    site.neutron.agents["c"]["availability_zone"] = "w"
+    site.run(1)
+    drain(site)
+    assert site.loads() == [0, 0, 3]
+
+
+@pytest.mark.parametrize(("runs", "hosts"), [(False, {"a", "b", "c"}), (True, {"b", "c"})])
+def test_a_disabled_agents_replica_is_live_only_if_neutron_lets_it_run(make_site, runs, hosts):
+    site = make_site(
+        routers="ab", default={"enable_services_on_agents_with_admin_state_down": runs}
+    )
+    site.neutron.agents["b"]["admin_state_up"] = False
+    site.run(12)
+    drain(site, seconds=2)
+    assert set(site.neutron.hosting["r0"]) == hosts
+
+
+def test_the_pages_of_routers_shrink_until_neutron_answers_in_time(site):
+    answer = site.neutron.answer
+
+    def slow_answer(method, path, query, body):
+        is_large = path.endswith("/routers") and int(query["limit"]) > 100
+        return (504, {}) if is_large else answer(method, path, query, body)
+
+    site.neutron.answer = slow_answer
+    site.neutron.create("unbound", "")
+    site.restart()
+    site.run(25)
+    assert "unbound" in site.app.bindings()

@@ -1,3 +1,6 @@
+import dataclasses
+
+import oslo_messaging
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -6,7 +9,8 @@ from moorage_rpc.agent.memory import RouterStore
 from moorage_rpc.agent.reporter import Reporter
 from moorage_rpc.agent.routers import RouterSync
 from moorage_rpc.agent.settings import Settings
-from moorage_rpc.exceptions import ExecutableFailed, InvalidConfiguration
+from moorage_rpc.client import Client
+from moorage_rpc.exceptions import ExecutableFailed, InvalidConfiguration, InvalidRequest
 
 SETTINGS = Settings("net-1", frozenset(["l3"]), 1, 60, 2, "nova", {}, {}, {})
 
@@ -41,10 +45,10 @@ class World:
         self.calls.append(call)
         return answer
 
-    def auto_schedule_routers(self, host):
+    def auto_schedule_routers(self, host, limit):
         return self._answer("schedule", [])
 
-    def list_router_ids_on_host(self, host):
+    def list_router_ids_on_host(self, host, **paging):
         return self._answer("list", list(self.bound))
 
     def fetch_routers(self, host, ids, origin, held_ids):
@@ -133,6 +137,100 @@ def test_the_machine_ends_with_exactly_the_bound_routers(tmp_path_factory, event
     assert world.machine == world.bound
     assert set(world.memory.ids()) == set(world.bound)
     world.memory.close()
+
+
+class SlowDaemon:
+    """The real methods, except that a call about more than `most` routers fails."""
+
+    def __init__(self, app, folder, most, error, mode="legacy"):
+        self.app, self.most, self._error, self.now = app, most, error, 0
+        self.machine, self.sizes, self.too_slow = [], [], set()
+        app.agent("net-1", agent_mode=mode)
+        self.memory = RouterStore(folder, "net-1")
+        settings = dataclasses.replace(
+            SETTINGS, sync_chunk_size=32, configurations={"agent_mode": mode}
+        )
+        client = Client.__new__(Client)
+        client.call = self._call
+        self.keeper = RouterSync(settings, client, self, self.memory, lambda: self.now)
+        self.keeper.resync(True)
+
+    def _call(self, method, **arguments):
+        asked = arguments["router_ids"] or ()
+        size = len(asked) or arguments.get("limit") or len(self.app.call("list_routers"))
+        if asked:
+            self.sizes.append(size)
+        if size > self.most or self.too_slow.intersection(asked):
+            self.now += 60
+            raise self._error
+        return self.app.call(method, **arguments)
+
+    def run(self, action, record):
+        self.machine.append(record["id"])
+
+    def work(self, seconds):
+        for _ in range(seconds):
+            self.keeper.step()
+            self.now += 1
+
+
+TIMEOUT = oslo_messaging.MessagingTimeout("No reply")
+PAST_LIMIT = InvalidRequest("The request is past the limit of 9 s; split it")
+IDS = [f"r{number:02}" for number in range(40)]
+
+
+@pytest.fixture
+def make_slow(make_app, tmp_path):
+    made = []
+
+    def make(most, error=TIMEOUT, mode="legacy"):
+        app = make_app(DEFAULT={"router_auto_schedule": False})
+        app.routers(*IDS)
+        made.append(SlowDaemon(app, tmp_path, most, error, mode))
+        return made[0]
+
+    yield make
+    made[0].memory.close()
+
+
+@pytest.mark.parametrize(
+    ("most", "error", "mode"),
+    [
+        (10, TIMEOUT, "legacy"),
+        (10, PAST_LIMIT, "legacy"),
+        (10, TIMEOUT, "dvr_snat"),
+        (1, TIMEOUT, "legacy"),
+    ],
+    ids=["timeouts", "the daemon's own limit", "an agent for distributed routers", "one at a time"],
+)
+def test_a_sync_finishes_when_every_large_call_fails(make_slow, most, error, mode):
+    slow = make_slow(most, error, mode)
+    slow.work(100)
+    assert sorted(slow.machine) == IDS
+
+
+def test_chunks_halve_at_a_timeout_and_grow_with_each_resync_that_has_none(make_slow):
+    slow = make_slow(40)
+    slow.work(2)
+    slow.most, slow.sizes = 10, []
+    slow.keeper.hint(IDS)
+    slow.work(20)
+    assert slow.sizes[:4] == [32, 16, 8, 8]
+    slow.most, firsts = 40, []
+    for _ in range(9):
+        slow.sizes, slow.now = [], slow.now + 60
+        slow.work(6)
+        firsts.append(slow.sizes[0])
+    assert firsts == sorted(firsts)
+    assert firsts[0] <= 12
+    assert firsts[-1] == 32
+
+
+def test_a_router_whose_fetch_never_succeeds_holds_up_no_other(make_slow):
+    slow = make_slow(40)
+    slow.too_slow = {"r00"}
+    slow.work(60)
+    assert sorted(slow.machine) == IDS[1:]
 
 
 class ScriptedDaemon:

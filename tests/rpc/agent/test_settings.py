@@ -63,3 +63,17 @@ def test_a_mistake_is_refused_by_name(tmp_path, sections, words):
     settings.register(conf := config.new_config())
     with pytest.raises(InvalidConfiguration, match=words):
         settings.load(config.read_config(conf, [f"--config-file={path}"]))
+
+
+def test_the_options_of_neutrons_agent_count_where_it_has_them(tmp_path):
+    shared = {"agent_mode": "dvr", "handle_internal_only_routers": False}
+    sections = {
+        "DEFAULT": shared | {"gateway_external_network_id": "public"},
+        "AGENT": {"availability_zone": "west", "root_helper": "sudo"},
+        "moorage_agent": {"agent_mode": "dvr_snat"},
+    }
+    path = write_config(tmp_path / "l3_agent.ini", sections)
+    settings.register(conf := config.new_config())
+    state = settings.load(config.read_config(conf, [f"--config-file={path}"])).state("l3")
+    assert state["availability_zone"] == "west"
+    assert state["configurations"] == sections["DEFAULT"] | {"agent_mode": "dvr_snat"}

@@ -66,9 +66,13 @@ def module_list(session: Session) -> Any:
 )
 def module_plan(session: Session, folder: str) -> Any:
     """Show the order in which modules would start. Needs no daemon."""
-    from moorage.modules import folders, ordering
+    from moorage.modules import folders, ordering, unsupported
 
-    return ordering.plan(folders.read_modules(Path(folder)))
+    modules = folders.read_modules(Path(folder))
+    plan = ordering.plan(modules)
+    for module in modules.values():
+        unsupported.refuse(module.folder)
+    return plan
 
 
 @commands.add("module enable", _MODULE)
@@ -77,10 +81,14 @@ def module_enable(session: Session, module: str) -> None:
     session.client.configure_module(module, enabled=True)
 
 
-@commands.add("module disable", _MODULE)
-def module_disable(session: Session, module: str) -> None:
+@commands.add(
+    "module disable",
+    _MODULE,
+    arg("--confirm", action="store_true", help="Needed if its module.yaml asks for confirmation."),
+)
+def module_disable(session: Session, module: str, confirm: bool) -> None:
     """Disable a module: drop its tasks, and remove its records."""
-    session.client.configure_module(module, enabled=False)
+    session.client.configure_module(module, enabled=False, confirm=confirm)
 
 
 @commands.add("module configure", _MODULE, arg("file", help="JSON or YAML with its settings."))

@@ -11,11 +11,12 @@ from moorage.openstack import sessions
 from moorage.openstack.http import all_pages, neutron_service, path
 from moorage.records import Json, Label, Name, Record, parse
 from moorage.routers.records import Router
+from moorage_rpc.chunks import ChunkSize
 from moorage_rpc.exceptions import CloudUnreachable, InvalidConfiguration, InvalidRequest
 
 T = TypeVar("T")
 
-_PAGE_SIZE = 500
+_PAGE_SIZE, _SMALLEST_PAGE = 500, 20
 _ROUTER_FIELDS = (
     *("id", "name", "project_id", "ha", "distributed", "status", "admin_state_up"),
     *("external_gateway_info", "availability_zone_hints"),
@@ -58,6 +59,7 @@ class NeutronApi:
 
     def __init__(self, adapter: Any) -> None:
         self._call = neutron_service(adapter).expect
+        self._router_pages = ChunkSize(_PAGE_SIZE, _SMALLEST_PAGE)
 
     def agents(self) -> list[NeutronAgent]:
         # Not filtered by `alive`, which Neutron applies after it has cut the page.
@@ -67,7 +69,13 @@ class NeutronApi:
         return found
 
     def routers(self) -> list[Router]:
-        return [_router(each) for each in self._list("routers", fields=_ROUTER_FIELDS)]
+        try:
+            listed = self._list("routers", fields=_ROUTER_FIELDS, limit=self._router_pages.size)
+        except CloudUnreachable:  # a proxy in front of Neutron turns a timeout into any error
+            self._router_pages.shrink()
+            raise
+        self._router_pages.end_round()
+        return [_router(each) for each in listed]
 
     def routers_on(self, agent_id: str) -> list[Router]:
         answer = self._call("GET", path("agents", agent_id, "l3-routers"), allow="AgentNotFound")
@@ -94,7 +102,7 @@ class NeutronApi:
         def get(query: Json) -> Json:
             return self._call("GET", path(kind), params=query) or {}
 
-        return _read(list(all_pages(get, kind, filters | {"limit": _PAGE_SIZE})), list[Json])
+        return _read(list(all_pages(get, kind, {"limit": _PAGE_SIZE} | filters)), list[Json])
 
 
 def _read(value: Any, kind: type[T]) -> T:

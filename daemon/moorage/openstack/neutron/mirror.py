@@ -13,16 +13,18 @@ from moorage.routers.records import Binding, Departure, Router
 
 
 class Mirror:
-    def __init__(self, agents: Agents, routers: Routers) -> None:
+    def __init__(self, agents: Agents, routers: Routers, disabled_agents_run: bool) -> None:
         self.agents, self.routers, self._bindings = agents, routers, routers.bindings
+        self._disabled_agents_run = disabled_agents_run
 
     def agent(self, host: str | None) -> Agent | None:
         return self.agents.find(L3, host or "")
 
     def runs_routers(self, host: str | None) -> bool:
-        """Says whether the agent is alive and enabled in Neutron, even if moorage has closed it."""
+        """Says whether the agent is alive and Neutron lets it run, even if moorage closed it."""
         agent = self.agent(host)
-        return bool(agent and agent.enabled_in_neutron and host not in self.routers.suspect_hosts())
+        may_run = agent and (agent.enabled_in_neutron or self._disabled_agents_run)
+        return bool(may_run and host not in self.routers.suspect_hosts())
 
     def hosting(self, router_id: str) -> Hosting:
         return {each.host: each.ha_state for each in self._bindings.in_order(router_id)}

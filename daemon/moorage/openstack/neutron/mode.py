@@ -24,7 +24,8 @@ class NeutronMode(Mode):
 
     def attach(self, components: Components, additions: Additions) -> None:
         agents, routers, failover = components.agents, components.routers, components.failover
-        mirror, limit = Mirror(agents, routers), self._conf.neutron_scheduler.max_concurrent_moves
+        mirror = Mirror(agents, routers, self._conf.enable_services_on_agents_with_admin_state_down)
+        limit = self._conf.neutron_scheduler.max_concurrent_moves
         mover = NeutronMover(self._api, mirror, components.queues, limit)
         routers.hand_over(mover, f"Neutron owns the routers and L3 agents ({_OPTION}); use its API")
         agents.refuse_reports(L3, f"L3 agents report to Neutron ({_OPTION})")

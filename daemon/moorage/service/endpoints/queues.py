@@ -33,10 +33,18 @@ class QueuesEndpoint:
         return self._modules.listing()
 
     def configure_module(
-        self, tx: Transaction, name: Name, enabled: bool | None = None, settings: Json | None = None
+        self,
+        tx: Transaction,
+        name: Name,
+        enabled: bool | None = None,
+        settings: Json | None = None,
+        confirm: bool = False,
     ) -> None:
-        """Stores a module's `enabled` flag and settings. The name `global` sets global values."""
-        self._modules.configure(tx, name, enabled, settings)
+        """Stores a module's `enabled` flag and settings. The name `global` sets global values.
+
+        Disabling a module needs `confirm` if its `module.yaml` says so.
+        """
+        self._modules.configure(tx, name, enabled, settings, confirm)
 
     def install_package(
         self, tx: Transaction, name: Name, version: Name, settings: Json | None = None

@@ -77,10 +77,14 @@ class RoutersEndpoint:
         return self._hosts(router_id)
 
     def auto_schedule_routers(
-        self, tx: Transaction, host: str, router_ids: list[str] | None = None
+        self,
+        tx: Transaction,
+        host: str,
+        router_ids: list[str] | None = None,
+        limit: Positive | None = None,
     ) -> list[str]:
-        """Binds routers that lack an agent to this one, if it may host them. Returns the ids."""
-        return self._scheduling.adopt(tx, self._agents.on_host(L3, host), router_ids)
+        """Binds up to `limit` routers that lack an agent to this one. Returns their ids."""
+        return self._scheduling.adopt(tx, self._agents.on_host(L3, host), router_ids, limit)
 
     def update_ha_routers_states(
         self, tx: Transaction, host: str, states: dict[str, Literal["active", "standby", "unknown"]]
@@ -121,9 +125,20 @@ class RoutersEndpoint:
         routers = self._routers.on_host(agent.host) if agent.agent_type == L3 else []
         return {"routers": [self._routers.view(router) for router in routers]}
 
-    def list_router_ids_on_host(self, host: str, router_ids: list[str] | None = None) -> list[str]:
-        """Lists the ids of the routers that are bound to the host's L3 agent."""
-        return [router.id for router in self._routers.on_host(host, router_ids)]
+    def list_router_ids_on_host(
+        self,
+        host: str,
+        router_ids: list[str] | None = None,
+        with_distributed: bool = False,
+        limit: Positive | None = None,
+        marker: str | None = None,
+    ) -> list[str]:
+        """Lists the ids of the routers that are bound to the host's L3 agent, after `marker`.
+
+        `with_distributed` adds the distributed routers that the host's servers need.
+        """
+        find = self._routers.to_run_on if with_distributed else self._routers.on_host
+        return page((router.id for router in find(host, router_ids)), str, limit, marker)
 
     def get_hosts_to_notify(self, router_id: str) -> list[str]:
         """Lists the hosts to which a router is bound, or whose servers need it if distributed."""
