@@ -42,7 +42,8 @@ from moorage.servers.builtin import BuiltinBackend, NovaNetworkBackend
 from moorage.servers.ownership import Ownership
 from moorage.servers.records import Server
 from moorage.servers.requests import Servers, summary
-from moorage.servers.stacks import Stacks
+from moorage.servers.stacks.records import Stack
+from moorage.servers.stacks.requests import Stacks
 
 
 class Components:
@@ -87,7 +88,8 @@ class Components:
             watched,
         )
         module_of = functools.partial(self.modules.releases.owner_of, "servers")
-        self.stacks = Stacks(networks, ports, servers, module_of)
+        stacks = store.records(tables.stacks, Stack)
+        self.stacks = Stacks(stacks, networks, ports, servers, placement, queues, module_of)
         self.pause, fence = Pause(store), self.modules.global_hooks
         self.failover = Failover(conf, agents, routers, queues, self.pause, fence)
         self.steps = steps = Steps(store)

@@ -41,3 +41,8 @@ resources:
   db_volume:
     type: OS::Cinder::Volume
     properties: {size: 10}
+
+outputs:
+  url:
+    value:
+      list_join: ["", ["http://", {get_attr: [address, floating_ip_address]}, /]]

@@ -412,9 +412,6 @@ class Client:
     def apply_server(self, server: Fields) -> Json:
         return dict(self.call("apply_server", server=server))
 
-    def apply_stack(self, stack: Fields) -> Json:
-        return dict(self.call("apply_stack", stack=stack))
-
     def plan_server(self, server: Fields) -> Json:
         return dict(self.call("plan_server", server=server))
 
@@ -429,6 +426,21 @@ class Client:
 
     def delete_server(self, name: str) -> None:
         self.call("delete_server", name=name)
+
+    def apply_stack(self, stack: Fields, dry_run: bool = False) -> Json:
+        return dict(self.call("apply_stack", stack=stack, dry_run=dry_run))
+
+    def set_stack_outputs(self, name: str, outputs: Fields) -> None:
+        self.call("set_stack_outputs", name=name, outputs=outputs)
+
+    def show_stack(self, name: str) -> Json:
+        return dict(self.call("show_stack", name=name))
+
+    def list_stacks(self) -> list[Json]:
+        return list(self.call("list_stacks"))
+
+    def delete_stack(self, name: str) -> None:
+        self.call("delete_stack", name=name)
 
     # Queues, modules and packages
 

@@ -117,6 +117,10 @@ class ServerNotFound(NotFound):
     """No server has that name."""
 
 
+class StackNotFound(NotFound):
+    """No stack has that name."""
+
+
 class SubnetNotFound(NotFound):
     """No subnet has that name or id."""
 

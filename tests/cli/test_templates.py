@@ -1,4 +1,4 @@
-"""`template check` shows no hidden value, and warns of what `apply` would refuse."""
+"""`template check` shows no hidden value, and refuses what `apply` would refuse."""
 
 import pytest
 
@@ -29,6 +29,7 @@ def check(moorage, tmp_path):
         f"user_data: {HIDDEN}",
         f"user_data: {{str_replace: {{template: aXb, params: {{X: {PART}}}}}}}",
         f"metadata: {{a: {{repeat: {{for_each: {{X: [{PART}]}}, template: {{X: 1}}}}}}}}",
+        f"user_data: {{digest: [md5, {HIDDEN}]}}, admin_pass: {HIDDEN}",
         f"name: {PART}, networks: [{{network: {HIDDEN}}}]",
         f"key_name: {{if: [{{equals: [{PART}, x]}}, {{get_attr: [a, b]}}, {HIDDEN}]}}",
     ],
@@ -61,15 +62,18 @@ def test_a_constraint_a_flavor_and_an_encrypted_parameter_are_masked(check, tmp_
     assert check(f"flavor: {HIDDEN}", "hidden: false", "-e", file)[0] == 0
 
 
+def test_only_the_hidden_part_of_a_joined_text_is_masked(check):
+    joined = f"{{list_join: [' ', [set, {PART}, now]]}}"
+    assert "set ****** now" in check(f"flavor: m, user_data: {joined}")[1]
+
+
 @pytest.mark.parametrize(
     ("properties", "words"),
     [
-        (f"admin_pass: {HIDDEN}", "admin_pass is not supported"),
-        ("user_data: {get_attr: [a, b]}", "the function get_attr"),
+        (f"personality: {HIDDEN}", "personality is not supported"),
         (f"user_data: {{get_file: {PART}}}", "******"),
     ],
 )
-def test_check_shows_the_servers_and_warns_where_apply_would_refuse(check, properties, words):
-    status, text = check(f"flavor: m, networks: [{{network: front}}], {properties}")
-    assert status == 0
-    assert all(each in text for each in (words, "apply would refuse it", '"front"'))
+def test_check_refuses_what_apply_would(check, properties, words):
+    status, text = check(f"flavor: m, {properties}")
+    assert (status, words in text) == (1, True)

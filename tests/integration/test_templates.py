@@ -1,8 +1,10 @@
 """A Heat template becomes running servers."""
 
+import re
+
 from tests import ROOT
 from tests.harness import host
-from tests.integration.programs import cli_error, cli_json, write_tree
+from tests.integration.programs import cli, cli_error, cli_json, write_tree
 
 EXAMPLES = ROOT / "etc" / "templates"
 
@@ -12,7 +14,7 @@ def test_a_template_is_applied_once_however_often_it_is_sent(start):
     cloud.call("update_inventory", hosts=[host("one")])
     apply = ["--config-file", cloud.config, "template", "apply", EXAMPLES / "web.yaml", "--wait"]
     apply += ["-e", EXAMPLES / "production.yaml", "--flavors", EXAMPLES / "flavors.yaml"]
-    assert "resource address: it needs one external network called public" in cli_error(*apply)
+    assert re.search("resource address: .* public", cli_error(*apply))
     assert cloud.call("list_networks") == []
 
     public = {"name": "public", "external": True, "subnets": [{"cidr": "203.0.113.0/24"}]}
@@ -24,6 +26,10 @@ def test_a_template_is_applied_once_however_often_it_is_sent(start):
     assert cli_json(*apply) == first
     assert cloud.call("list_ports") == ports
     assert cloud.used() == {"one": 2 * 4096}
+    assert first["outputs"] == {"url": "http://203.0.113.2/"}
+
+    deleted = cli("--config-file", cloud.config, "template", "delete", "web", "--yes", "--wait")
+    assert (deleted.returncode, cloud.used(), cloud.call("list_ports")) == (0, {"one": 0}, [])
 
 
 def test_a_template_destroys_and_shows_nothing_unasked(start, tmp_path):

@@ -114,6 +114,7 @@ def test_another_stack_does_not_take_a_network_port_or_floating_ip(site, kind):
         ("web", {"tags": ["new"]}, True, False),
         ("shop-vm", {"tags": ["new"]}, False, True),
         ("shop-vm", {"image": "two"}, False, False),
+        ("shop-vm", {"user_data": "new"}, True, False),
     ],
 )
 def test_a_server_stored_without_a_maker(site, name, change, is_named, is_taken):
@@ -130,7 +131,7 @@ def test_a_new_name_is_refused_and_a_server_that_has_left_is_named(site):
     apply(site)
     with pytest.raises(Conflict, match="web cannot be renamed to www"):
         apply(site, spec(name="www"))
-    assert apply(site, servers={})["left"] == ["web"]
+    assert apply(site, servers={})["left"][0]["name"] == "web"
     assert site.show()["status"] == "ACTIVE"
 
 
@@ -155,3 +156,22 @@ def test_an_immutable_parameter_keeps_its_value(site):
     with pytest.raises(Conflict, match="the parameter image is immutable"):
         apply(site, spec(image="two"), immutable={"image": "2"})
     assert everything(site) == before
+
+
+def test_two_first_applies_cannot_give_a_stack_two_passwords(site):
+    apply(site, generated={"secret": {"value": "one", "digest": "same"}})
+    with pytest.raises(Conflict, match="someone else has just applied"):
+        apply(site, generated={"secret": {"value": "two", "digest": "same"}})
+
+
+def test_nothing_is_deleted_before_the_last_step(site):
+    apply(site)
+    remove = [{"kind": "server", "id": "web"}]
+    apply(site, servers={}, later=["db"], remove=remove)
+    assert (site.show()["status"], site.call("list_stacks")[0]["status"]) == (
+        "ACTIVE",
+        "INCOMPLETE",
+    )
+    apply(site, servers={"db": spec(name="db")})
+    site.app.settle(2)
+    assert [each["name"] for each in site.call("list_servers")] == ["db"]

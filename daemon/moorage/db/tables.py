@@ -145,3 +145,4 @@ floating_ips = _records(
     port_id=NAME,
 )
 servers = _records("servers", instance_id=NAME, status=NAME)
+stacks = _records("stacks")

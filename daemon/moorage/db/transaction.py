@@ -15,6 +15,10 @@ from moorage.db.outbox import Cast, Notification
 from moorage.records import Json
 
 
+class _TrialEnded(Exception):
+    """Makes a savepoint undo a block that went well."""
+
+
 class Transaction:
     """Changes the cache at once, and remembers enough to write the changes or to undo them."""
 
@@ -107,6 +111,13 @@ class Transaction:
             for report in self._kept_reports[reports:]:
                 report()
             raise
+
+    @contextlib.contextmanager
+    def trial(self) -> Iterator[None]:
+        """Undoes the block's changes, however it ends."""
+        with contextlib.suppress(_TrialEnded), self.savepoint():
+            yield
+            raise _TrialEnded
 
     def undo(self, keep: int = 0) -> None:
         while len(self._log) > keep:

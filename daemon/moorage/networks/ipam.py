@@ -4,6 +4,8 @@ import ipaddress
 import uuid
 from collections.abc import Callable, Collection, Iterable, Sequence
 
+from msgspec.structs import replace
+
 from moorage.db import tables
 from moorage.db.store import Store
 from moorage.db.transaction import Transaction
@@ -19,7 +21,7 @@ from moorage.networks.records import (
     Reservation,
     Subnet,
 )
-from moorage.networks.subnets import build_subnets, is_assignable, slaac_address
+from moorage.networks.subnets import build_subnets, check_apart, is_assignable, slaac_address
 from moorage.records import Json, plain
 from moorage_rpc.exceptions import (
     InvalidRequest,
@@ -82,6 +84,23 @@ class Networks:
         if (old := self.records.get(network.id)) and old != network:
             raise NetworkExists(f"A different network already has the id {network.id}")
         return old or self._store(tx, None, network)
+
+    def create_or_extend(self, tx: Transaction, spec: NetworkSpec) -> Network:
+        """Acts as `create`, but adds new subnets to a network that is otherwise the same."""
+        if not (old := self.records.get(spec.id or "")):
+            return self.create(tx, spec)
+        new = self._built(spec, old.id, old.is_ha)
+        subnets = tuple(dict.fromkeys(old.subnets + new.subnets))
+        ids = {subnet.id for subnet in subnets}
+        if replace(new, subnets=old.subnets) != old or len(ids) < len(subnets):
+            raise NetworkExists(f"The network {old.name} or a subnet of it exists, and differs")
+        check_apart(subnets)
+        return self._store(tx, old, replace(old, subnets=subnets))
+
+    def delete_subnet(self, tx: Transaction, subnet: Subnet) -> None:
+        old = self.records.by_id[subnet.network_id]
+        self._refuse_if_used(old, [subnet])
+        self._store(tx, old, replace(old, subnets=tuple(s for s in old.subnets if s != subnet)))
 
     def replace(self, tx: Transaction, network_id: str, spec: NetworkSpec) -> None:
         """Creates or changes a network. A subnet in use keeps its id, cidr and use of SLAAC."""

@@ -72,8 +72,7 @@ class Origin(Record, frozen=True):
 
     stack: str
     resource: str
-    template: str  # the absolute path of the file that the stack was last applied from
-    immutable: dict[str, str] = {}  # the digest of each immutable parameter's value
+    is_retained: bool = False  # whether it only leaves the stack, where it would be deleted
 
 
 class Pool(Record, frozen=True, forbid_unknown_fields=True):

@@ -25,13 +25,18 @@ def build_subnets(network_id: str, specs: Sequence[SubnetSpec]) -> tuple[Subnet,
             subnets.append(_build(network_id, spec))
         except ValueError as error:
             raise InvalidRequest(f"subnets[{index}]: {error}") from None
+    check_apart(subnets)
+    return tuple(subnets)
+
+
+def check_apart(subnets: Sequence[Subnet]) -> None:
+    """Refuses subnets of one network that overlap or share an id."""
     cidrs = sorted((ipaddress.ip_network(s.cidr) for s in subnets), key=lambda c: (c.version, c))
     for one, other in itertools.pairwise(cidrs):
         if one.version == other.version and one.overlaps(other):
             raise InvalidRequest(f"subnets: the cidr {one} overlaps {other}")
     if len({subnet.id for subnet in subnets}) != len(subnets):
         raise InvalidRequest("subnets: two have the same id")
-    return tuple(subnets)
 
 
 def is_assignable(address: Address, cidr: Cidr) -> bool:

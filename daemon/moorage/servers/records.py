@@ -133,6 +133,10 @@ class Server(Record, frozen=True, omit_defaults=True):
         return "ACTIVE" if self.current else "ERROR"
 
     @property
+    def is_changing(self) -> bool:
+        return self.status in ("BUILD", "UPDATING")
+
+    @property
     def specs(self) -> list[ServerSpec]:
         """The specs of its instances and of its waiting request, oldest first."""
         return [each.spec for each in (*self.instances, self.desired) if each]

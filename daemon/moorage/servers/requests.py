@@ -76,9 +76,16 @@ class Servers:
 
     def plan(self, spec: ServerSpec) -> Json:
         """Says what `apply` would do."""
-        server = self.records.get(spec.name)
+        return self._plan(self.records.get(spec.name), self._validate(spec))
+
+    def plan_of(self, server: Server) -> Json:
+        """Says what the request that `apply` has just stored will do."""
+        assert server.desired is not None
+        return self._plan(server, server.desired)
+
+    def _plan(self, server: Server | None, desired: DesiredServer) -> Json:
         old = server.current if server and not server.is_deleting else None
-        steps = self.backend.plan_ports(old, self._validate(spec))
+        spec, steps = desired.spec, self.backend.plan_ports(old, desired)
         changed = spec.replaces(old.spec) if old and not self.backend.resizes(old, spec) else []
         if old is None or changed:
             action = "replace" if old else "create"

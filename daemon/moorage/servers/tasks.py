@@ -17,7 +17,7 @@ from moorage.servers.records import DesiredServer, Server
 from moorage_rpc.exceptions import WrongBackend
 
 _TASK_TYPES = {False: "ServerApply", True: "ServerApplyInOpenStack"}  # by `Server.is_external`
-_POLL_SECONDS = 0.5
+POLL_SECONDS = 0.5
 
 
 class ServerTasks:
@@ -64,8 +64,8 @@ class ServerTasks:
         """Waits until the servers that this one depends on are done. Fails if one of them has."""
         for name in desired.after:
             other = self._records.get(name)
-            if other and other.status in ("BUILD", "UPDATING"):
-                return Wait(f"the server {name}, which it depends on", _POLL_SECONDS)
+            if other and other.is_changing:
+                return Wait(f"the server {name}, which it depends on", POLL_SECONDS)
             if not other or other.status != "ACTIVE" or other.fault:
                 fault = f"It depends on the server {name}, which has failed or was deleted"
                 run.fail(fault, desired=None)

@@ -1,45 +1,42 @@
-"""A template is built as it says, or refused."""
+"""A template is built as it says, or refused with the cause."""
 
 import pytest
-import yaml
 
-from moorage.cli.heat.template import Environment, parse_template
-from moorage.cli.heat.translate import translate
 from moorage.cli.heat.validation import check_for_openstack
 from moorage_rpc.exceptions import InvalidRequest
-from tests.cli.heat import test_templates
 
 SERVER = "type: OS::Nova::Server, properties: {flavor: m}"
 ON_PORT = "networks: [{port: {get_resource: port}}]"
-
-
-def stack_of(*arguments, **named):
-    """The stack, if `apply` would take it once its parameters have values."""
-    stack = test_templates.stack_of(*arguments, **named)
-    if stack.obstacles:
-        stack.refuse_if_incomplete()
-    return stack
+OTHERS = """
+handle: {type: OS::Heat::WaitConditionHandle}
+pair: {type: OS::Nova::KeyPair, properties: {name: made, save_private_key: true}}
+init: {type: OS::Heat::CloudConfig, properties: {cloud_config: {a: {get_attr: [handle, token]}}}}"""
 
 
 @pytest.mark.parametrize(
     ("server", "words"),
     [
-        ("user_data: {get_attr: [volume, id]}", "user_data: the function get_attr"),
-        ("key_name: {get_resource: volume}", "key_name needs the resource volume"),
-        ("metadata: {a: {yaql: {}}}", "metadata: the function yaql"),
-        ("user_data: {get_file: 'http://example.org/a'}", "does not fetch URLs"),
-        ("block_device_mapping_v2: [{volume_id: v}]", "block_device_mapping_v2 is not supported"),
-        ("personality: {/etc/motd: {get_attr: [a, b]}}", "personality is not supported"),
-        ("admin_pass: {get_param: unset}", "admin_pass is not supported"),
-        ("user_data_format: SOFTWARE_CONFIG", "user_data_format is not supported unless it is RAW"),
+        ("user_data: {get_attr: [volume, id]}", "user_data needs the resource volume"),
+        ("user_data: {get_attr: [handle, curl_cli]}", "handle .* needs Heat's API"),
+        ("user_data: {get_resource: init}", "handle .* needs Heat's API"),
+        ("user_data: {get_attr: [port, dns_assignment]}", "the attribute dns_assignment of port"),
+        ("user_data: {get_file: nothing.sh}", "cannot be read"),
+        ("user_data: {get_file: 'http://example.org/a'}", "fetches no URL"),
+        ("key_name: {get_resource: pair}", "generates no key pair"),
+        ("key_name: made", "generates no key pair"),
+        ("metadata: {a: {yaql: {}}}", "metadata needs the function yaql"),
+        ("availability_zone: {'Fn::GetAZs': ''}", "the function Fn::GetAZs"),
+        ("block_device_mapping_v2: [{volume_id: {get_resource: volume}}]", "the resource volume"),
+        ("personality: {/etc/motd: hello}", "personality is not supported"),
+        ("user_data_format: raw", "user_data_format must be one of"),
         ("user_data_update_policy: ignore", "user_data_update_policy"),
         ("usr_data: x", "usr_data is not supported"),
-        ("scheduler_hints: {different_host: {get_resource: vm}}", "the id of the server vm"),
+        ("user_data: {get_attr: [vm, first_address]}", "in a circle"),
     ],
 )
-def test_a_property_of_a_server(server, words):
+def test_a_property_of_a_server(stack_of, server, words):
     with pytest.raises(InvalidRequest, match=f"resource vm.*{words}"):
-        stack_of(server)
+        stack_of(server, OTHERS)
 
 
 @pytest.mark.parametrize(
@@ -47,24 +44,24 @@ def test_a_property_of_a_server(server, words):
     [
         ("Net", "shared: true", "shared is not supported"),
         ("Net", "value_specs: {mtu: 9000}", "mtu in value_specs"),
-        ("Subnet", "network: net, cidr: 10.9.0.0/24, host_routes: [{}]", "host_routes"),
-        ("Port", "network: net, port_security_enabled: false", "port_security_enabled"),
-        ("Port", "network: net, allowed_address_pairs: [{ip_address: a}]", "allowed_address_pairs"),
+        ("Subnet", "network: net, subnetpool: p", "no subnet pools"),
+        ("Subnet", "network: theirs, cidr: 10.9.0.0/24", "theirs is not one network"),
+        ("Port", "network: net, device_id: d", "device_id"),
         ("FloatingIP", "floating_network: x, floating_subnet: y", "floating_subnet"),
         ("FloatingIP", "floating_network: x, port_id: elsewhere", "cannot be attached"),
         ("FloatingIPAssociation", "floatingip_id: f, port_id: port, fixed_ip_address: a", "fixed_"),
     ],
 )
-def test_a_property_of_another_type(kind, properties, words):
+def test_a_property_of_another_type(stack_of, kind, properties, words):
     with pytest.raises(InvalidRequest, match=f"resource it: .*{words}"):
         stack_of(ON_PORT, f"it: {{type: OS::Neutron::{kind}, properties: {{{properties}}}}}")
 
 
 @pytest.mark.parametrize(
     "key",
-    ["deletion_policy: Retain", "update_policy: {a: b}", "metadata: {a: b}", "depends_on: nothing"],
+    ["deletion_policy: Snapshot", "update_policy: {a: b}", "metadata: {a: b}", "depends_on: none"],
 )
-def test_a_key_of_a_resource(key):
+def test_a_key_of_a_resource(stack_of, key):
     with pytest.raises(InvalidRequest, match=f"resource it.*{key.partition(':')[0]}"):
         stack_of(more=f"it: {{{SERVER}, {key}}}")
 
@@ -72,99 +69,78 @@ def test_a_key_of_a_resource(key):
 @pytest.mark.parametrize(
     "kind",
     [
-        *("OS::Heat::ResourceGroup", "OS::Heat::AutoScalingGroup", "OS::Heat::Stack"),
-        *("nested.yaml", "My::Server", "OS::Nova::server", "AWS::EC2::Instance"),
-        *("OS::Cinder::VolumeAttachment", "OS::Heat::SoftwareDeployment", "OS::Neutron::Trunk"),
+        *("OS::Heat::InstanceGroup", "OS::Heat::ResourceChain", "OS::Heat::Stack"),
+        *("My::Server", "OS::Nova::server", "AWS::EC2::Instance"),
     ],
 )
-def test_a_type_that_may_make_or_change_a_server(kind):
+def test_a_type_that_may_make_a_server(stack_of, kind):
     with pytest.raises(InvalidRequest, match=f"resource it: the type {kind} is not supported"):
         stack_of(more=f"it: {{type: {kind}}}")
     for key in ("condition: big", "external_id: theirs"):
         assert "it" in stack_of(more=f"it: {{type: {kind}, {key}}}").skipped
 
 
-@pytest.mark.parametrize(
-    ("environment", "words"),
-    [
-        ({"resource_registry": {"OS::Nova::Server": "mine.yaml"}}, "the type mine.yaml"),
-        ({"resource_registry": {"OS::Cinder::Volume": "A", "A": "a.yaml"}}, "the type a.yaml"),
-        ({"resource_registry": {"OS::Cinder::Volume": "A", "A": "B", "B": "A"}}, "circle"),
-        ({"resource_registry": {"OS::Nova::*": "My::*"}}, "wildcards"),
-        ({"resource_registry": {"resources": {"vm": {"restricted_actions": "replace"}}}}, "single"),
-        ({"parameter_merge_strategies": {"names": "merge"}}, "parameter_merge_strategies"),
-    ],
-)
-def test_an_environment(environment, words):
-    with pytest.raises(InvalidRequest, match=words):
-        stack_of(environments=[Environment(**environment)])
+@pytest.mark.parametrize("kind", ["SoftwareDeployment", "WaitCondition"])
+def test_what_awaits_a_guest_is_skipped_unless_a_server_must_wait_for_it(stack_of, kind):
+    more = f"ready: {{type: OS::Heat::{kind}}}\nlb: {{type: OS::Octavia::Pool, depends_on: ready}}"
+    stack = stack_of("user_data_format: SOFTWARE_CONFIG", more)
+    assert stack.skipped == ["volume", "ready", "lb"]
+    assert ("made without it" in "".join(stack.warnings)) == (kind == "SoftwareDeployment")
+    with pytest.raises(InvalidRequest, match=r"resource it: it must wait for .* Heat's API"):
+        stack_of(more=f"{more}\nit: {{{SERVER}, depends_on: lb}}")
 
 
 @pytest.mark.parametrize(
-    ("keys", "words"),
+    ("registry", "words"),
     [
-        ("hiden: true", "hiden"),
-        ("constraints: [modulo: {step: 2, offset: 0}]", "breaks the constraint modulo"),
-        ("constraints: [rnage: {max: 2}]", "rnage .* is not a valid constraint"),
+        ("{'OS::Nova::Server': mine.yaml}", "env/mine.yaml"),
+        ("{'OS::Nova::Server': 'http://example.org/mine.yaml'}", "fetches no URL"),
+        ("{'OS::Cinder::Volume': A, A: B, B: A}", "circle"),
+        ("{'OS::Nova::*': 'My::*'}", "the type My::Server"),
+        ("{resources: {vm: {restricted_actions: replace}}}", "its key resources"),
     ],
 )
-def test_a_parameter(keys, words):
-    text = f"heat_template_version: rocky\nparameters: {{p: {{type: number, default: 3, {keys}}}}}"
+def test_a_resource_registry(stack_of, registry, words):
     with pytest.raises(InvalidRequest, match=words):
-        translate(parse_template(yaml.safe_load(text), "t"), "demo", [], {}, str, str)
+        stack_of(environments=[f"resource_registry: {registry}"])
 
 
-def test_what_changes_nothing_is_passed_over():
+def test_a_misspelt_key_of_a_parameter(stack_of):
+    text = "heat_template_version: rocky\nparameters: {p: {type: number, hiden: true}}"
+    with pytest.raises(InvalidRequest, match=r"parameter p: .*hiden"):
+        stack_of(files={"t.yaml": text})
+
+
+def test_what_changes_nothing_is_passed_over(stack_of):
     harmless = "user_data_format: RAW, personality: {}, reservation_id: {get_attr: [a, b]}"
-    more = "it: {type: OS::Neutron::Net, deletion_policy: Retain, properties: {shared: false}}"
-    stack = stack_of(harmless, more)
+    stack = stack_of(harmless, "it: {type: OS::Neutron::Net, properties: {shared: no}}")
     assert stack.warnings == ["t.yaml: resource vm: ignored: reservation_id"]
     assert stack.skipped == ["volume"]
 
 
-def test_a_port_that_a_parameter_will_name_passes_the_check():
+def test_a_port_that_a_parameter_will_name_passes_the_check(stack_of):
     more = "ip: {type: OS::Neutron::FloatingIP, properties: {floating_network: x, port_id: p}}"
     assert stack_of("networks: [{port: {get_param: unset}}]", more).unset == {"unset"}
 
 
-@pytest.mark.parametrize("kind", ["OS::Neutron::SecurityGroup", "AWS::EC2::SecurityGroup"])
-def test_openstack_is_not_given_a_security_group_that_nobody_made(kind):
-    more = f"group: {{type: {kind}}}"
-    stack = stack_of("security_groups: [{get_resource: group}]", more)
+@pytest.mark.parametrize(
+    ("kind", "use"),
+    [
+        ("OS::Neutron::SecurityGroup", "security_groups: [{get_resource: group}]"),
+        ("AWS::EC2::SecurityGroup", "security_groups: [{get_resource: group}]"),
+        ("OS::Nova::ServerGroup", "scheduler_hints: {group: {get_resource: group}}"),
+    ],
+)
+def test_openstack_is_not_given_a_group_that_nobody_made(stack_of, kind, use):
+    stack = stack_of(use, f"group: {{type: {kind}}}")
     stack.networks = stack.ports = stack.floating_ips = {}
-    with pytest.raises(InvalidRequest, match=r"resource group: .* makes no security group"):
+    with pytest.raises(InvalidRequest, match=r"resource group: the back end openstack makes"):
         check_for_openstack(stack)
 
 
-def test_servers_depend_on_each_other_through_other_resources():
+def test_servers_depend_on_each_other_through_other_resources(stack_of):
     more = "disk: {type: OS::Cinder::Volume, depends_on: vm}\n"
     stack = stack_of(more=more + f"it: {{{SERVER}, depends_on: [disk, net]}}")
     assert stack.request()["depends_on"] == {"it": ["demo-vm"]}
     with pytest.raises(InvalidRequest, match="circle"):
         stack_of(more=f"it: {{{SERVER}, depends_on: it}}")
-
-
-@pytest.mark.parametrize(
-    "more",
-    [
-        "group: {type: OS::Neutron::SecurityGroup, properties: {rules: [{protocol: icmp}]}}",
-        "group: {type: AWS::EC2::SecurityGroup, properties: {SecurityGroupIngress: [{}]}}",
-        "group: {type: OS::Neutron::SecurityGroup}\nrule: {type: OS::Neutron::SecurityGroupRule, "
-        "properties: {security_group: {get_resource: group}}}",
-    ],
-)
-def test_a_server_is_not_built_without_its_security_groups_rules(more):
-    with pytest.raises(InvalidRequest, match=r"resource group: .* security group's rules"):
-        stack_of("security_groups: [{get_resource: group}]", more)
-    assert "group" in stack_of("security_groups: [theirs]", more).skipped
-
-
-def test_the_daemon_is_told_when_an_immutable_parameter_has_another_value():
-    parameters = "{p: {type: number, immutable: true}, q: {type: number}}"
-    text = f"heat_template_version: rocky\nparameters: {parameters}"
-    template = parse_template(yaml.safe_load(text), "t")
-    first, same, other = (
-        translate(template, "demo", [], {"p": p, "q": q}, str, str).request()["immutable"]
-        for p, q in ((1, 1), ("1", 2), (2, 1))
-    )
-    assert first == same != other

@@ -3,14 +3,11 @@
 Each takes resolved arguments, and raises `ValueError` or `LookupError` for bad ones.
 """
 
-import re
 from collections.abc import Callable
 from typing import Any
 
 from moorage.cli.heat import collection_functions, text_functions
 from moorage.cli.heat.budget import Budget
-
-_INDEX = re.compile(r"0|-?[1-9][0-9]{0,9}")
 
 PURE: dict[str, Callable[[Any, Budget], Any]] = {
     "str_replace": text_functions.str_replace,
@@ -35,19 +32,3 @@ PURE: dict[str, Callable[[Any, Budget], Any]] = {
     "Fn::Select": collection_functions.fn_select,
     "Fn::MemberListToMap": collection_functions.fn_member_list_to_map,
 }
-
-
-def follow(value: Any, path: list[Any]) -> Any:
-    """Follows a path of keys and indexes into a value, or raises `LookupError`."""
-    for step in map(str, path):
-        if isinstance(value, dict) and step in value:
-            value = value[step]
-        elif (
-            isinstance(value, list)
-            and _INDEX.fullmatch(step)
-            and int(step) in range(-len(value), len(value))
-        ):
-            value = value[int(step)]
-        else:
-            raise LookupError(f"there is no element {step}")
-    return value

@@ -37,7 +37,7 @@ def _list(value: Any) -> list[str]:
     if isinstance(value, list):
         return [first_placeholder(each) or printed(each) for each in value]
     if "," in (text := as_text(value)):
-        return text.split(",")
+        return [each.strip() for each in text.split(",")]  # Heat keeps the spaces
     return [text] if text else []
 
 

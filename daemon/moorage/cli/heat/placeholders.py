@@ -1,36 +1,85 @@
-"""Placeholders for values that are not known yet, and valid stand-ins for checking the rest."""
+"""Placeholders for values that are not known, each with the causes of that."""
 
-from typing import Any
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal, NamedTuple, Self
 
-from moorage.servers.spec import POLICIES
+_INDEX = re.compile(r"0|-?[1-9][0-9]{0,9}")
 
-# Something valid for each key whose rules a placeholder's text would break. None is "absent".
-_STAND_INS = {
-    "fixed_ip": "192.0.2.1",
-    "allocate_network": "auto",
-    **dict.fromkeys(("mac_address", "value_specs", "port_extra_properties", "networks")),
-    **dict.fromkeys(("metadata", "scheduler_hints", "tags", "config_drive", *POLICIES)),
-    "security_groups": (),
-}
+Kind = Literal["unset", "later", "unavailable"]
+
+
+class Cause(NamedTuple):
+    """Why a value is not known.
+
+    `unset`: the subject is a parameter that has no value. `later`: it is a resource that must be
+    made first. `unavailable`: it describes something that moorage can never give.
+    """
+
+    kind: Kind
+    subject: str
 
 
 class Placeholder(str):
-    """A value that is not known yet. Its text has the form `<name>`."""
+    """A value that is not known. Its text is, or contains, something of the form `<name>`."""
 
-    __slots__ = ()
+    causes: frozenset[Cause]
+
+    def __new__(cls, text: str, causes: Iterable[Cause] = ()) -> Self:
+        self = super().__new__(cls, text)
+        self.causes = frozenset(causes)
+        return self
+
+
+def placeholder(kind: Kind, subject: str, *path: Any) -> Placeholder:
+    """Stands for a parameter or a resource, or for what the path leads to inside it."""
+    return Placeholder(f"<{'.'.join(map(str, [subject, *path]))}>", [Cause(kind, subject)])
+
+
+def unavailable(name: str, what: str) -> Placeholder:
+    """Stands for something that moorage cannot give. `what` completes "the property needs"."""
+    return Placeholder(f"<{name}>", [Cause("unavailable", what)])
+
+
+def made_from(text: str, ingredients: Any) -> str:
+    """Returns the text, as a placeholder if it was made from any."""
+    if first_placeholder(ingredients) is None:
+        return text
+    return Placeholder(text, causes_in(ingredients))
 
 
 def first_placeholder(value: Any) -> Placeholder | None:
-    if isinstance(value, Placeholder):
-        return value
-    if isinstance(value, dict):
-        value = list(value.values())
-    return next(filter(None, map(first_placeholder, value)), None) if type(value) is list else None
+    return next(_placeholders(value), None)
 
 
-def with_stand_ins(value: Any, key: str = "") -> Any:
+def causes_in(value: Any) -> set[Cause]:
+    return {cause for each in _placeholders(value) for cause in each.causes}
+
+
+def subjects_in(value: Any, kind: Kind) -> set[str]:
+    return {cause.subject for cause in causes_in(value) if cause.kind == kind}
+
+
+def _placeholders(value: Any) -> Iterator[Placeholder]:
     if isinstance(value, Placeholder):
-        return _STAND_INS.get(key, str(value))
-    if isinstance(value, dict):
-        return {name: with_stand_ins(each, name) for name, each in value.items()}
-    return [with_stand_ins(each) for each in value] if isinstance(value, list) else value
+        yield value
+    elif isinstance(value, dict | list):
+        for each in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _placeholders(each)
+
+
+def select(value: Any, path: list[Any], missing: Any = None) -> Any:
+    """Follows a path of keys and indexes. One that leads nowhere gives `missing`, as in Heat."""
+    for depth, step in enumerate(map(str, path)):
+        if isinstance(value, Placeholder):
+            rest = ".".join(map(str, path[depth:]))
+            return Placeholder(f"{value.removesuffix('>')}.{rest}>", value.causes)
+        if isinstance(value, dict) and step in value:
+            value = value[step]
+        elif isinstance(value, list) and _INDEX.fullmatch(step):
+            if int(step) not in range(-len(value), len(value)):
+                return missing
+            value = value[int(step)]
+        else:
+            return missing
+    return value

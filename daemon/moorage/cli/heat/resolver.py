@@ -1,111 +1,103 @@
 """Replaces the functions in a value by their results."""
 
-import dataclasses
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import contextlib
+import textwrap
+from typing import Any, Protocol
 
 import msgspec
 
-from moorage.cli.heat.budget import Budget, PastLimit
-from moorage.cli.heat.functions import PURE, follow
-from moorage.cli.heat.placeholders import Placeholder, first_placeholder
-from moorage.cli.heat.template import Template
-from moorage.masking import MASK, texts_in
-from moorage.records import Json
-from moorage_rpc.exceptions import InvalidRequest
-from moorage_rpc.inputs import FileTooLarge
-
-_UNSUPPORTED = (
-    *("get_attr", "resource_facade", "digest", "yaql", "filter", "make_url", "map_replace"),
-    *("list_concat_unique", "str_replace_strict", "str_replace_vstrict", "Ref"),
+from moorage.cli.heat.budget import Budget
+from moorage.cli.heat.functions import PURE
+from moorage.cli.heat.hidden import Secrets
+from moorage.cli.heat.placeholders import (
+    Placeholder,
+    causes_in,
+    first_placeholder,
+    made_from,
+    unavailable,
 )
+from moorage.cli.heat.template import Template
+from moorage.scalars import Boolean
+from moorage_rpc.exceptions import InvalidRequest
+
+_REFERENCES = ("get_param", "get_resource", "get_attr", "get_file", "resource_facade")
+_OLD_REFERENCES = ("Ref", "Fn::ResourceFacade")
+# These put texts together and never look into them, so a result can show its placeholders.
+_JOINING = (
+    *("str_replace", "str_replace_strict", "str_replace_vstrict", "list_join"),
+    *("Fn::Replace", "Fn::Join", "Fn::Base64"),
+)
+_LONGEST_QUOTE = 100
 _OMITTED = object()  # what an `if` with two arguments gives when its condition is false
 
 
-class UnresolvableError(InvalidRequest):
-    """The template may be valid, but moorage cannot work the value out."""
+class Names(Protocol):
+    """What a template's functions can refer to."""
+
+    template: Template
+
+    def parameter(self, name: str, path: list[Any]) -> Any: ...
+
+    def reference(self, name: str) -> Any: ...
+
+    def attribute(self, name: str, path: list[Any]) -> Any: ...
+
+    def file(self, name: str) -> str: ...
+
+    def facade(self, key: str) -> Any: ...
 
 
-class Needs(NamedTuple):
-    """The parameters and resources that a value refers to."""
+def is_function(value: Any) -> bool:
+    if not (isinstance(value, dict) and len(value) == 1):
+        return False
+    [name] = value
+    return name in PURE or name in (*_REFERENCES, "Ref", "if", "yaql") or name.startswith("Fn::")
 
-    parameters: set[str]  # those that have no value
-    skipped: set[str]  # resources that moorage does not make
-    resources: set[str]  # resources whose ids were used
 
-
-@dataclasses.dataclass
-class Hidden:
-    """The hidden parameters, and what has been worked out from them."""
-
-    names: set[str]
-    is_masked: bool = False  # whether each gives a placeholder, except to a condition
-    texts: set[str] = dataclasses.field(default_factory=set)
+def _keeps_placeholders(function: str, arguments: Any) -> bool:
+    """Says whether a function would only put the placeholders that it is given in its result."""
+    if function == "repeat" and isinstance(arguments, dict):
+        return first_placeholder(arguments | {"template": None}) is None
+    return function in ("list_concat", "map_merge")
 
 
 class Resolver:
     """Evaluates one template's functions and conditions."""
 
-    def __init__(
-        self,
-        template: Template,
-        values: Json,
-        ids: dict[str, str],
-        read_file: Callable[[str], str],
-        hidden: Hidden,
-        budget: Budget,
-    ) -> None:
-        self._template, self._values, self._budget = template, values, budget
-        self._ids, self._read_file = ids, read_file
+    def __init__(self, names: Names, secrets: Secrets, budget: Budget) -> None:
+        self._names, self._secrets, self._budget = names, secrets, budget
         self._open_conditions: set[str] = set()
-        self._needs = Needs(set(), set(), set())
-        self._hidden, self._is_masked = hidden, hidden.is_masked
-        self._hidden_reads = 0
-        hidden.texts |= texts_in([values.get(name) for name in hidden.names], with_keys=True)
 
-    def evaluate(self, value: Any) -> tuple[Any, Needs]:
-        self._needs = Needs(set(), set(), set())
-        try:
-            return self._resolve(value), self._needs
-        except RecursionError:
-            raise PastLimit("its conditions and functions are nested too deeply") from None
-
-    def _resolve(self, value: Any) -> Any:
+    def evaluate(self, value: Any) -> Any:
         return None if (result := self._walk(value)) is _OMITTED else result
 
-    def _holds(self, condition: Any) -> bool | Placeholder:
-        """Evaluates a condition on the real values, so that masking changes no branch."""
-        before, self._is_masked = (self._is_masked, self._hidden_reads), False
-        try:
-            return self._verdict(condition)
-        finally:
-            self._is_masked, self._hidden_reads = before
-
-    def _verdict(self, condition: Any) -> bool | Placeholder:
+    def holds(self, condition: Any) -> bool | Placeholder:
         self._budget.spend(1)
         match condition:
             case str(name):
                 return self._named_condition(name)
             case {"not": inner}:
-                verdict = self._holds(inner)
+                verdict = self.holds(inner)
                 return first_placeholder(verdict) or not verdict
             case {"and": list(parts)} | {"or": list(parts)}:
-                verdicts, deciding = [self._holds(each) for each in parts], "or" in condition
+                verdicts, deciding = [self.holds(each) for each in parts], "or" in condition
                 if deciding in verdicts:
                     return deciding
                 return first_placeholder(verdicts) or not deciding
-        if not isinstance(result := self._resolve(condition), bool | Placeholder):
+        if isinstance(result := self.evaluate(condition), Placeholder):
+            return result
+        if not isinstance(result, bool | Boolean):
             raise InvalidRequest(f"the condition {condition} is neither true nor false")
-        return result
+        return bool(result)
 
     def _named_condition(self, name: str) -> bool | Placeholder:
-        if name not in self._template.conditions:
+        if name not in self._names.template.conditions:
             raise InvalidRequest(f"there is no condition {name}")
         if name in self._open_conditions:
             raise InvalidRequest(f"the condition {name} depends on itself")
         self._open_conditions.add(name)
         try:
-            return self._holds(self._template.conditions[name])
+            return self.holds(self._names.template.conditions[name])
         finally:
             self._open_conditions.remove(name)
 
@@ -115,88 +107,70 @@ class Resolver:
             return [each for each in map(self._walk, value) if each is not _OMITTED]
         if not isinstance(value, dict):
             return value
-        if len(value) == 1:
-            [(name, arguments)] = value.items()
-            if name in _UNSUPPORTED or name.startswith("Fn::"):
-                raise UnresolvableError(f"the function {name} is not supported")
-            if name == "if":
-                return self._if(arguments)
-            if name in PURE or name in ("get_param", "get_resource", "get_file"):
-                reads = self._hidden_reads
-                result = self._call(name, self._resolve(arguments))
-                self._budget.spend_on(result)
-                if (
-                    self._hidden_reads > reads
-                ):  # the result is secret, except the template's own text
-                    self._hidden.texts |= texts_in(result, True) - texts_in(arguments, True)
-                return result
-        return {key: v for key, each in value.items() if (v := self._walk(each)) is not _OMITTED}
+        if not is_function(value):
+            return {k: v for k, each in value.items() if (v := self._walk(each)) is not _OMITTED}
+        [(name, arguments)] = value.items()
+        if name == "if":
+            return self._if(arguments)
+        if name in PURE:
+            result = self._compute(name, self.evaluate(arguments))
+        elif name in _REFERENCES + _OLD_REFERENCES:
+            result = self._look_up(name, self.evaluate(arguments))
+        else:
+            return unavailable(name, f"the function {name}, which is not supported")
+        self._budget.spend_on(result)
+        return result
 
     def _if(self, arguments: Any) -> Any:
         if not (isinstance(arguments, list) and len(arguments) in (2, 3)):
             raise InvalidRequest("if: it takes a condition and one or two values")
         condition, then, otherwise = [*arguments, _OMITTED][:3]
-        if isinstance(verdict := self._holds(condition), Placeholder):
-            return Placeholder(f"<if of {verdict}>")
+        if isinstance(verdict := self.holds(condition), Placeholder):
+            return self._unknown("if", verdict)
         return self._walk(then if verdict else otherwise)
 
-    def _call(self, function: str, arguments: Any) -> Any:
-        if unknown := first_placeholder(arguments):
-            return Placeholder(f"<{function} of {unknown}>")
-        match function, arguments:
-            case ("get_param", str(name)):
-                return self._get_param(name, [])
-            case ("get_param", [str(name), *path]):
-                return self._get_param(name, path)
-            case ("get_resource", str(name)):
-                return self._get_resource(name)
-            case ("get_file", str(name)):
-                return self._get_file(name)
-        if function not in PURE:
-            raise InvalidRequest(f"{function}: {arguments!r} is not a name")
-        try:
-            return PURE[function](arguments, self._budget)
-        except (ValueError, LookupError, msgspec.ValidationError) as error:
-            raise InvalidRequest(f"{function}: {error}") from None
-
-    def _get_param(self, name: str, path: list[Any]) -> Any:
-        if name in self._values:
-            if name in self._hidden.names:
-                self._hidden_reads += 1
-                if self._is_masked:
-                    return Placeholder(MASK)
+    def _compute(self, function: str, arguments: Any) -> Any:
+        def call(given: Any) -> Any:
             try:
-                return follow(self._values[name], path)
-            except LookupError:
-                return ""  # as in Heat; templates rely on it for optional keys
-        if name == "OS::project_id":
-            raise UnresolvableError("the parameter OS::project_id is not supported")
-        if name not in self._template.parameters:
-            raise InvalidRequest(f"get_param: there is no parameter {name}")
-        self._needs.parameters.add(name)
-        return Placeholder(f"<{'.'.join(map(str, [name, *path]))}>")
+                return PURE[function](given, self._budget)
+            except (LookupError, msgspec.ValidationError) as error:
+                raise ValueError(str(error)) from None
 
-    def _get_file(self, name: str) -> str:
-        if "://" in name:
-            raise UnresolvableError("get_file does not fetch URLs")
-        try:
-            return self._read_file(name)
-        except FileTooLarge:
-            raise PastLimit("get_file: the file is past the limit of 16 MiB") from None
-        except InvalidRequest as error:
-            raise UnresolvableError(f"get_file: {error}") from None
+        only_joins = function in _JOINING
+        if first_placeholder(arguments) is None:
+            try:
+                return self._secrets.call(call, arguments, only_joins)
+            except ValueError as error:
+                raise InvalidRequest(f"{function}: {error}") from None
+        if only_joins or _keeps_placeholders(function, arguments):
+            with contextlib.suppress(ValueError):  # a placeholder may stand for a list or a map
+                result = self._secrets.call(call, arguments, only_joins)
+                return made_from(result, arguments) if only_joins else result
+        return self._unknown(function, arguments)
 
-    def _get_resource(self, name: str) -> Any:
-        if not (resource := self._template.resources.get(name)):
-            raise InvalidRequest(f"get_resource: there is no resource {name}")
-        if not self._holds(resource.condition):
-            return None
-        if name in self._ids:
-            self._needs.resources.add(name)
-            return self._ids[name]
-        if resource.external_id is None:
-            self._needs.skipped.add(name)
-            return Placeholder(f"<{name}>")
-        if "get_resource" in str(resource.external_id):  # it could lead back here
-            raise InvalidRequest(f"the external_id of {name} cannot refer to a resource")
-        return self._resolve(resource.external_id)
+    def _look_up(self, function: str, arguments: Any) -> Any:
+        if first_placeholder(arguments) is not None:
+            return self._unknown(function, arguments)
+        names = self._names
+        match function, arguments:
+            case ("get_resource", str(name)):
+                return names.reference(name)
+            case ("Ref", str(name)) if name in names.template.resources:
+                return names.reference(name)
+            case ("get_param" | "Ref", str(name)):
+                return names.parameter(name, [])
+            case ("get_param", [str(name), *path]):
+                return names.parameter(name, path)
+            case ("get_attr", [str(name), *path]):
+                return names.attribute(name, path)
+            case ("get_file", str(name)):
+                return names.file(name)
+            case ("resource_facade" | "Fn::ResourceFacade", str(key)):
+                return names.facade(key)
+        raise InvalidRequest(f"{function}: {arguments!r} does not name anything")
+
+    def _unknown(self, function: str, arguments: Any) -> Placeholder:
+        """Stands for the result of a function that cannot work on a placeholder."""
+        first = self._secrets.shown(first_placeholder(arguments))
+        text = textwrap.shorten(first, _LONGEST_QUOTE, placeholder="...")
+        return Placeholder(f"<{function} of {text}>", causes_in(arguments))

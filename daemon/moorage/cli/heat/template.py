@@ -2,7 +2,8 @@
 
 from typing import Any, Literal
 
-from moorage.records import Json, Name, Record, parse
+from moorage.records import Json, Name, Record, T, parse
+from moorage.scalars import conform
 from moorage_rpc.exceptions import InvalidRequest
 
 
@@ -19,7 +20,7 @@ class Parameter(Record, frozen=True, forbid_unknown_fields=True):
     tags: Any = None
 
 
-class Resource(Record, frozen=True, forbid_unknown_fields=True):
+class Definition(Record, frozen=True, forbid_unknown_fields=True):
     """An entry of a template's `resources`."""
 
     type: str
@@ -31,6 +32,14 @@ class Resource(Record, frozen=True, forbid_unknown_fields=True):
     metadata: Any = None
     update_policy: Any = None
     deletion_policy: Any = None
+
+
+class Output(Record, frozen=True, forbid_unknown_fields=True):
+    """An entry of a template's `outputs`."""
+
+    value: Any = None
+    condition: Any = True
+    description: Any = None
 
 
 class Environment(Record, frozen=True, forbid_unknown_fields=True):
@@ -53,7 +62,7 @@ class _Sections(Record, frozen=True, forbid_unknown_fields=True):
     conditions: Json | None = None
     description: Any = None
     parameter_groups: Any = None
-    outputs: Any = None
+    outputs: Json | None = None
 
 
 class Template(Record, frozen=True):
@@ -61,20 +70,31 @@ class Template(Record, frozen=True):
 
     file: str
     parameters: dict[str, Parameter]
-    resources: dict[str, Resource]
+    resources: dict[str, Definition]
     conditions: Json
+    outputs: dict[str, Output]
 
 
 def parse_template(data: Any, file: str) -> Template:
     if not isinstance(data, dict) or "heat_template_version" not in data:
         raise InvalidRequest(f"{file}: not a HOT template: it has no heat_template_version")
     sections = parse(data, _Sections, file)
-    parameters = {
-        name: parse(each, Parameter, f"{file}: parameter {name}")
-        for name, each in (sections.parameters or {}).items()
-    }
-    resources = {
-        name: parse(each, Resource, f"{file}: resource {name}")
-        for name, each in (sections.resources or {}).items()
-    }
-    return Template(file, parameters, resources, sections.conditions or {})
+
+    def entries(section: Json | None, kind: type[T], noun: str) -> dict[str, T]:
+        items = (section or {}).items()
+        return {name: parse(_flags(each), kind, f"{file}: {noun} {name}") for name, each in items}
+
+    return Template(
+        file,
+        entries(sections.parameters, Parameter, "parameter"),
+        entries(sections.resources, Definition, "resource"),
+        sections.conditions or {},
+        entries(sections.outputs, Output, "output"),
+    )
+
+
+def _flags(entry: Any) -> Any:
+    """Makes an entry's own flags plain. Its values stay as typed until their use is known."""
+    if not isinstance(entry, dict):
+        return entry
+    return entry | {key: conform(entry[key]) for key in ("hidden", "immutable") if key in entry}

@@ -1,144 +1,106 @@
 """Translates a template and its parameters into a validated `Stack`."""
 
-import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
-from moorage.cli.heat import floating, omissions, resources, validation
-from moorage.cli.heat.budget import Budget, PastLimit
-from moorage.cli.heat.order import server_dependencies
-from moorage.cli.heat.parameters import hidden_names, immutable_digests, parameter_values
-from moorage.cli.heat.placeholders import Placeholder
-from moorage.cli.heat.registry import resource_types
-from moorage.cli.heat.resolver import Hidden, Resolver
-from moorage.cli.heat.stack import SECURITY_GROUPS, Properties, Stack
-from moorage.cli.heat.template import Environment, Template
+from moorage.cli.heat import validation
+from moorage.cli.heat.budget import PastLimit
+from moorage.cli.heat.order import order_servers
+from moorage.cli.heat.placeholders import Placeholder, subjects_in
+from moorage.cli.heat.reading import Facts, Reading
+from moorage.cli.heat.resources.base import Resource
+from moorage.cli.heat.scope import Scope
+from moorage.cli.heat.sources import Sources
+from moorage.cli.heat.stack import Stack
 from moorage.masking import masked, masking
-from moorage.records import Json, joined
-from moorage.servers.errors import at
+from moorage.records import Json
+from moorage.scalars import conform
 from moorage_rpc.exceptions import InvalidRequest
 
-Steps = dict[str, Callable[[Stack, Properties], None]]
 
-# Both are in the order in which their types are read.
-_ADD: Steps = {
-    "OS::Neutron::Net": resources.add_network,
-    "OS::Neutron::Subnet": resources.add_subnet,
-    "OS::Neutron::Port": resources.add_port,
-    "OS::Neutron::FloatingIP": resources.add_neutron_floating_ip,
-    "OS::Nova::FloatingIP": resources.add_nova_floating_ip,
-    "OS::Nova::Server": resources.add_server,
-}
-_ATTACH: Steps = {
-    "OS::Neutron::FloatingIP": floating.attach_by_port_id,
-    "OS::Neutron::FloatingIPAssociation": floating.attach_by_neutron_association,
-    "OS::Nova::FloatingIPAssociation": floating.attach_by_nova_association,
-}
+def translate(sources: Sources, name: str, parameters: Json, facts: Facts | None = None) -> Stack:
+    """Builds the stack of this name, or raises if the template is invalid or unsupported.
 
-
-def stable_id(*names: str) -> str:
-    return str(uuid.uuid5(uuid.NAMESPACE_URL, joined("moorage:stack", *names)))
-
-
-def translate(
-    template: Template,
-    stack_name: str,
-    environments: Sequence[Environment],
-    parameters: Json,
-    read_file: Callable[[str], str],
-    identify: Callable[[str], str],
-    is_masked: bool = False,
-) -> Stack:
-    """Builds a stack, or raises for an invalid template. Unsupported parts become obstacles.
-
-    `identify` turns a resource's name into its id. With `is_masked`, whatever comes from a hidden
-    parameter is a placeholder, so the result is only fit for display.
+    Without `facts` the result is only fit for display: it has resources' names in place of ids.
     """
-    types = resource_types(template, environments)
-    hidden = Hidden(hidden_names(template, environments), is_masked)
-    stack = Stack(template.file, stack_name, types, _ids(types, stack_name, identify), hidden.texts)
-    budget = Budget()
-    values = parameter_values(template, environments, parameters, budget)
-    stack.immutable = immutable_digests(template, values)
-    values |= {"OS::stack_name": stack_name, "OS::stack_id": stable_id(stack_name)}
-    with masking(stack.secrets):
+    stack = Stack(sources.root.file, name)
+    reading = Reading(sources, stack, facts or Facts(), is_offline=facts is None)
+    limit: PastLimit | None = None
+    with masking(stack.secrets.texts):
         try:
-            _read(stack, template, Resolver(template, values, stack.ids, read_file, hidden, budget))
-        except PastLimit:
-            stack.secrets.clear()  # the message has no secret, and searching for huge ones is slow
-            raise
-    stack.obstacles = list(dict.fromkeys(masked(each, stack.secrets) for each in stack.obstacles))
+            _read(reading, Scope(reading, sources.root, parameters))
+        except RecursionError:
+            limit = PastLimit(f"{stack.file}: it is past the limit of nested references")
+        except PastLimit as error:
+            limit = error
+    if limit:  # its message has no secret, and searching it for huge ones would be slow
+        raise limit
+    stack.refuse_obstacles()
+    stack.warnings = [masked(each, stack.secrets.texts) for each in dict.fromkeys(stack.warnings)]
     return stack
 
 
-def _read(stack: Stack, template: Template, resolver: Resolver) -> None:
-    found = _wanted(stack, template, resolver)
-    _run(_ADD, stack, found)
-    _check_each(stack)  # attaching relies on the shape of the items
-    _run(_ATTACH, stack, found)
-    _check_each(stack)
+def _read(reading: Reading, root: Scope) -> None:
+    stack = reading.stack
+    _read_needed(root.resources())
+    resources = list(reading.resources.values())
+    validation.check_each(stack)  # connecting relies on the shape of the requests
+    for resource in resources:
+        if not (resource.is_needed and resource.is_skipped):
+            with resource.as_reader():
+                resource.connect()
+    for resource in resources:
+        resource.finish()
+    _make_names_unique(reading)
+    order_servers(reading)
+    stack.outputs = {name: _output(stack, root, name) for name in root.template.outputs}
+    for resource in resources:
+        if resource.is_skipped:
+            stack.skipped.append(resource.name)
+            continue
+        resource.refuse_unread()
+        if resource.is_retained:
+            stack.retained.append(resource.name)
+    validation.check_each(stack)
     validation.check_together(stack)
-    stack.depends_on = server_dependencies(stack, template)
-    for each in found:
-        omissions.block_unread(each, stack.types[each.name], template.resources[each.name])
-    omissions.block_security_rules(stack, template)
+
+
+def _read_needed(resources: Iterable[Resource]) -> None:
+    for resource in resources:
+        if resource.is_needed:
+            _read_needed(resource.prepared().children())
+
+
+def _make_names_unique(reading: Reading) -> None:
+    """Lets servers share a name in the cloud, as in Heat. moorage knows each by another."""
+    taken = set()
+    for resource, server in sorted(reading.stack.servers.items()):
+        if (name := server["name"]) in taken and not isinstance(name, Placeholder):
+            server |= {"name": reading.resources[resource].default_name, "display_name": name}
+        taken.add(name)
+
+
+def _output(stack: Stack, root: Scope, name: str) -> object:
+    """Evaluates an output. As in Heat, one that fails is null, and the stack is still made."""
+    try:
+        value = root.output(name)
+    except PastLimit:
+        raise
+    except InvalidRequest as error:
+        stack.warnings.append(str(error))
+        return None
+    if missing := subjects_in(value, "unavailable"):
+        stack.warnings.append(f"{stack.file}: output {name} is null, since it needs {min(missing)}")
+        return None
+    return conform(value)
 
 
 def size_servers(stack: Stack, flavors: Mapping[str, Json]) -> None:
     """Replaces each server's flavor name with that flavor's sizes."""
     for name, server in stack.servers.items():
-        if "flavor" in server and not isinstance(flavor := server["flavor"], Placeholder):
+        if not isinstance(flavor := server["flavor"], Placeholder):
             if str(flavor) not in flavors:
-                raise InvalidRequest(
-                    f"{stack.place(name)}, property flavor: --flavors gives no flavor {flavor}"
+                message = (
+                    f"{stack.places[name]}, property flavor: --flavors gives no flavor {flavor}"
                 )
+                raise InvalidRequest(masked(message, stack.secrets.texts))
             server["flavor"] = flavors[str(flavor)]
-
-
-def _ids(types: dict[str, str], stack_name: str, identify: Callable[[str], str]) -> dict[str, str]:
-    ids = {name: identify(name) for name, kind in types.items() if kind in _ADD}
-    for name, kind in types.items():
-        if kind in SECURITY_GROUPS:  # moorage keeps a group as a label on ports
-            ids[name] = f"{stack_name}-{name}"
-    return ids
-
-
-def _wanted(stack: Stack, template: Template, resolver: Resolver) -> list[Properties]:
-    """Returns the resources to build. The others are skipped, or become obstacles."""
-    found = []
-    for name, resource in template.resources.items():
-        kind = stack.types.get(name)
-        is_wanted = kind is not None and not omissions.is_skippable(kind)
-        if is_wanted:
-            with at(f"{stack.place(name)}, condition"):
-                is_wanted, needs = resolver.evaluate({"if": [resource.condition, True, False]})
-            stack.unset |= needs.parameters
-        if is_wanted and kind in _ADD | _ATTACH:
-            raw = resource.properties or {}
-            found.append(Properties(stack, name, stack.ids.get(name, ""), raw, resolver))
-            continue
-        stack.skipped.append(name)
-        if is_wanted:
-            stack.obstacles.append(
-                f"{stack.place(name)}: the type {kind} is not supported, and cannot be skipped "
-                "because it may make or change a server"
-            )
-    return found
-
-
-def _run(steps: Steps, stack: Stack, found: list[Properties]) -> None:
-    for kind, step in steps.items():
-        for each in found:
-            if stack.types[each.name] == kind:
-                step(stack, each)
-
-
-def _check_each(stack: Stack) -> None:
-    for requests, check in (
-        (stack.networks, validation.check_network),
-        (stack.ports, validation.check_port),
-        (stack.floating_ips, validation.check_floating_ip),
-        (stack.servers, validation.check_server),
-    ):
-        for name, request in requests.items():
-            with at(stack.place(name)):
-                check(request)

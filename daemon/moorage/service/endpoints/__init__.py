@@ -13,6 +13,7 @@ from moorage.service.endpoints.plans import PlansEndpoint
 from moorage.service.endpoints.queues import QueuesEndpoint
 from moorage.service.endpoints.routers import RoutersEndpoint
 from moorage.service.endpoints.servers import ServersEndpoint
+from moorage.service.endpoints.stacks import StacksEndpoint
 
 
 def methods(components: Components, membership: Membership) -> dict[str, Method]:
@@ -27,6 +28,7 @@ def methods(components: Components, membership: Membership) -> dict[str, Method]
             RoutersEndpoint(components),
             MaintenanceEndpoint(components),
             ServersEndpoint(components),
+            StacksEndpoint(components),
             QueuesEndpoint(components),
         ]
     )

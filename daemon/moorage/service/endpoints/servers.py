@@ -6,7 +6,6 @@ from moorage.messaging.methods import listing
 from moorage.networks.records import NetworkSpec, PortSpec
 from moorage.records import Json, Name, Positive
 from moorage.servers.spec import ServerSpec
-from moorage.servers.stacks import StackSpec
 from moorage.service.endpoints.paging import page
 
 
@@ -15,7 +14,7 @@ class ServersEndpoint:
 
     def __init__(self, components: Components) -> None:
         self._networks, self._ports = components.networks, components.ports
-        self._servers, self._stacks = components.servers, components.stacks
+        self._servers = components.servers
 
     def create_network(self, tx: Transaction, network: NetworkSpec) -> Json:
         """Creates a network with its subnets; a repeat by id is no error. Returns the network."""
@@ -64,13 +63,6 @@ class ServersEndpoint:
     def apply_server(self, tx: Transaction, server: ServerSpec) -> Json:
         """Validates a server, and queues its creation, update or replacement. Returns it."""
         return self._servers.view(self._servers.apply(tx, server))
-
-    def apply_stack(self, tx: Transaction, stack: StackSpec) -> Json:
-        """Applies all of a translated template, or none of it. Returns `{servers, left}`.
-
-        `left` names the stack's servers that the template no longer has.
-        """
-        return self._stacks.apply(tx, stack)
 
     def plan_server(self, server: ServerSpec) -> Json:
         """Shows what `apply_server` would do. Returns `{name, action, replaced_for, ports}`."""

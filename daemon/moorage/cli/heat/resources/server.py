@@ -1,0 +1,208 @@
+"""Servers, their volume attachments, their key pairs and their groups."""
+
+import functools
+from typing import Any
+
+from moorage.cli.heat.placeholders import Placeholder, select, subjects_in
+from moorage.cli.heat.resources import addresses
+from moorage.cli.heat.resources.base import Resource, present
+from moorage.cli.heat.resources.security import rules_of
+from moorage.cli.heat.resources.values import ConfigId
+from moorage.placement import records
+from moorage.records import Json
+from moorage.scalars import conform
+from moorage.servers.spec import POLICIES, ServerSpec
+from moorage_rpc.exceptions import InvalidRequest
+
+_PASSED_ON = (
+    *("flavor", "image", "security_groups", "availability_zone", "scheduler_hints", "key_name"),
+    *("tags", "description", "config_drive", "admin_pass", *POLICIES),
+)
+_USER_DATA_FORMATS = (None, "HEAT_CFNTOOLS", "RAW", "SOFTWARE_CONFIG")
+_Metadata = dict[str, str | Json | list[Any]]  # Nova's values are text
+
+
+class Server(Resource):
+    ignored = ("reservation_id", "software_config_transport", "deployment_swift_data")
+
+    def read(self) -> None:
+        items = self.get("networks") or []
+        fields = {
+            "name": self.get("name") or self.default_name,
+            "networks": [_item(each) for each in items] if isinstance(items, list) else items,
+            **{key: self.get(key) for key in _PASSED_ON},
+            "user_data": self._user_data(),
+            "metadata": conform(self.get("metadata"), _Metadata | None),
+            "disk_config": self.get("diskConfig"),
+            "block_device_mapping_v2": self._block_devices(),
+        }
+        self.request = self.stack.servers[self.name] = conform(present(fields), ServerSpec)
+        self._given_name, self._port_networks = self.request["name"], dict[str, str]()
+        self.answer_to("server's port", *(i["port"] for i in self._items() if "port" in i))
+        if fields["flavor"] is None:
+            self.refuse("it has no flavor")
+        if self.evaluate(self.definition.metadata):
+            self.refuse("metadata beside the properties is not supported: it needs Heat's API")
+        if self.definition.update_policy:
+            self.refuse("update_policy is not supported")
+
+    def _user_data(self) -> Any:
+        """Gives the text itself in every format. What Heat adds to it only serves Heat's API."""
+        form, data = self.get("user_data_format"), self.take("user_data")
+        if form not in _USER_DATA_FORMATS and not isinstance(form, Placeholder):
+            forms = ", ".join(filter(None, _USER_DATA_FORMATS))
+            raise InvalidRequest(f"{self.place}: user_data_format must be one of {forms}")
+        return self.need("user_data", data.text if isinstance(data, ConfigId) else data) or None
+
+    def _block_devices(self) -> Any:
+        older = self.get("block_device_mapping")
+        if (devices := self.get("block_device_mapping_v2")) and older:
+            raise InvalidRequest(f"{self.place}: give one of the two block device mappings")
+        if not isinstance(given := devices or older, list):
+            return given
+        devices = [present(each) if isinstance(each, dict) else each for each in given]
+        for each in devices if older else ():
+            if isinstance(each, dict):  # in this form, the server boots from the device called vda
+                is_root = str(each.get("device_name")).removeprefix("/dev/") == "vda"
+                each["boot_index"] = 0 if is_root else -1
+        return devices or None
+
+    def finish(self) -> None:
+        if isinstance(pair := self.referent("key pair", self.request.get("key_name")), KeyPair):
+            self.request["public_key"] = self.need("key_name", pair.attribute(["public_key"]))
+        ports = (self.referent("port", item.get("port")) for item in self._items())
+        requests = [self.request, *(self.stack.ports[port.name] for port in ports if port)]
+        groups = [each.get("security_groups") for each in requests]
+        names = [name for each in groups if isinstance(each, list) for name in each]
+        if rules := self.need("security_groups", rules_of(self, names)):
+            self.request["security_group_rules"] = rules
+
+    def reference(self) -> str:
+        made = self.reading.facts.servers.get(self.name)
+        self.answer_to("server", server_id := made["id"] if made else self.later())
+        return server_id
+
+    def attribute(self, path: list[Any]) -> Any:
+        if not (path and path[0] in addresses.ATTRIBUTES):
+            return super().attribute(path)
+        if self.reading.readers:  # another resource asks, and not just an output
+            self.prepared().wanted_items()
+        value = self._address(path)
+        match conform(path, list[str]):
+            case ["addresses", network, "0", "port"]:
+                self._port_networks[value] = network
+                self.answer_to("server's port", value)
+        return value
+
+    def _address(self, path: list[Any]) -> Any:
+        if not (made := self.reading.facts.servers.get(self.prepared().name)):
+            return self.later(*path)
+        known, nics = self.reading.facts.networks, made["nics"]
+        # OpenStack's networks are known only by the names that the items give.
+        given = [item.get("network") for item in self._items()] + [None] * len(nics)
+        names = [
+            known.get(nic["network_id"], {}).get("name") or name or nic["network_id"]
+            for nic, name in zip(nics, given, strict=False)
+        ]
+        missing = self.unavailable(f"an address that {self.name} does not have", path)
+        return select(addresses.address_attributes(nics, names), path, missing)
+
+    def attributes(self) -> Json:
+        return {"name": self._given_name, "tags": self.request.get("tags", [])}
+
+    def wanted_items(self) -> list[Json]:
+        """Gives the items of a server that must have a port. Nova would choose it a network."""
+        if self.request["networks"] == []:
+            self.request["networks"].append({"allocate_network": "auto"})
+        return self._items()
+
+    def items_with(self, port: str) -> list[Json]:
+        """Finds the items that have this port, or whose own port the value stands for."""
+        items = self._items()
+        if (network := self._port_networks.get(port)) is None:
+            return [item for item in items if item.get("port") == port]
+        return items if len(items) == 1 else [i for i in items if network in self._networks_of(i)]
+
+    def _networks_of(self, item: Json) -> list[Any]:
+        port = self.referent("port", item.get("port"))
+        name = (self.stack.ports[port.name] if port else item).get("network")
+        net = self.referent("network", name)
+        return [name, net.id, self.stack.networks[net.name]["name"]] if net else [name]
+
+    def _items(self) -> list[Json]:
+        items = self.request["networks"]
+        return [each for each in items if isinstance(each, dict)] if type(items) is list else []
+
+
+def _item(item: Any) -> Any:
+    if not isinstance(item, dict):
+        return item
+    item = present(item)
+    if "uuid" in item and "network" not in item:
+        item["network"] = item.pop("uuid")
+    return item
+
+
+class VolumeAttachment(Resource):
+    """Makes a volume that exists already one of a server's block devices."""
+
+    def read(self) -> None:
+        self._server, volume = self.take("instance_uuid"), conform(self.take("volume_id"), str)
+        self._device = present({"volume_id": volume, "device_name": self.take("mountpoint")})
+
+    def connect(self) -> None:
+        server = self.referent("server", self._server)
+        missing = subjects_in(self._device, "unavailable")
+        if missing or not isinstance(server, Server):
+            self.is_skipped = True
+            if server:
+                self.warn(
+                    f"skipped, since it needs {min(missing)}; {server.name} is made without it"
+                )
+        elif isinstance(devices := server.request.get("block_device_mapping_v2", []), list):
+            device = self.need("volume_id", self._device) | {"boot_index": -1}
+            server.request["block_device_mapping_v2"] = [*devices, device]
+
+
+class KeyPair(Resource):
+    is_needed = False
+
+    @functools.cached_property
+    def label(self) -> Any:
+        return conform(self.take("name"), str) or self.default_name
+
+    def connect(self) -> None:
+        self.answer_to("key pair", self.label)
+
+    def read(self) -> None:
+        what = f"the public_key of {self.name}: moorage generates no key pair"
+        self._public_key = self.take("public_key") or self.unavailable(what, ["public_key"])
+        self.unread.pop("save_private_key", None)  # it applies only to a generated pair
+        self.unread.pop("type", None)
+
+    def reference(self) -> Any:
+        return self.label
+
+    def attributes(self) -> Json:
+        return {"public_key": self._public_key}
+
+
+class ServerGroup(Resource):
+    is_needed = False
+
+    def read(self) -> None:
+        policies = self.get("policies") or ["anti-affinity"]
+        if len(self.shaped(policies, list, "policies") or ()) > 1:
+            self.refuse("a group has one policy")
+        fields = {
+            "uuid": self.id,
+            "name": self.get("name") or self.default_name,
+            "policy": select(policies, [0]),
+            "rules": self.get("rules"),
+        }
+        self.stack.server_groups[self.name] = conform(present(fields), records.ServerGroup)
+        if self.is_retained:
+            self.refuse("a server group cannot be retained")
+
+    def reference(self) -> str:
+        return self.prepared().id

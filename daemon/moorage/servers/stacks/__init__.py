@@ -1,0 +1,1 @@
+"""Stacks: the servers, networks, ports, floating IPs and server groups of one template."""
