@@ -4,17 +4,20 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
+from moorage import scalars, schemas, spelling
 from moorage_rpc.exceptions import InvalidRequest
 from moorage_rpc.targets import MAX_NESTING
 
 T = TypeVar("T")
 Json = dict[str, Any]
+AS_TEXTS = schemas.read_as(dict[str, str])  # for a map in which Nova would have only text
 
 # PostgreSQL refuses NUL, MariaDB ignores trailing spaces in keys, and a tab joins two names.
 _NAME_PATTERN = r"\A[^\x00-\x20]([^\x00-\x1f]*[^\x00-\x20])?\Z"
+_LABEL_PATTERN = r"\A[^\x00-\x1f]*\Z"
 
 Name = Annotated[str, msgspec.Meta(max_length=255, pattern=_NAME_PATTERN)]
-Label = Annotated[str, msgspec.Meta(max_length=255, pattern=r"\A[^\x00-\x1f]*\Z")]
+Label = Annotated[str, msgspec.Meta(max_length=255, pattern=_LABEL_PATTERN)]
 Count = Annotated[int, msgspec.Meta(ge=0, lt=2**40)]
 Positive = Annotated[int, msgspec.Meta(ge=1, lt=2**40)]
 Number = Annotated[float, msgspec.Meta(ge=-1e18, le=1e18)]
@@ -45,8 +48,20 @@ def parse(value: Any, kind: type[T], where: str = "") -> T:
         reason = reason.replace(
             f"`str` matching regex {_NAME_PATTERN!r}",
             "a name: not empty, with no control character and no space at either end",
-        )
+        ).replace(f"`str` matching regex {_LABEL_PATTERN!r}", "text with no control character")
         raise InvalidRequest(f"{where}: {reason}" if where else reason) from None
+
+
+def conformed(data: Any, schema: Any, where: str) -> Any:
+    """Makes what a person wrote plain, as `scalars.conform` does, and validates it.
+
+    A record that ignores unknown keys, since Nova sends many, still may not have a misspelt one.
+    """
+    data = scalars.conform(data, schema)
+    parse(data, schema, where)
+    for problem in spelling.overlooked_keys(data, schemas.shape_of(schema)):
+        raise InvalidRequest(f"{where}: {problem}")
+    return data
 
 
 def is_too_deep(data: Any, levels: int = MAX_NESTING) -> bool:

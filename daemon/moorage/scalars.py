@@ -4,10 +4,18 @@ A parser cannot tell that `22.10` is the name of an image, or `no` that of a zon
 """
 
 import functools
-from collections.abc import Iterator
+import json
+import operator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
-from msgspec import inspect
+from moorage import schemas
+from moorage_rpc.exceptions import InvalidRequest
+
+Path = Sequence[str | int]
+
+_LOSES_A_ZERO = re.compile(r"0[0-9]+|[0-9]+\.0*[1-9][0-9]*0")  # 0123 or 22.10
 
 
 class Integer(int):
@@ -42,86 +50,55 @@ class Float(float):
         return self.text
 
 
+_TYPED: dict[type, Any] = {bool: Boolean, int: Integer, float: Float}
+
+
 def conform(data: Any, schema: Any = Any) -> Any:
     """Returns plain JSON data, with text for each scalar where the msgspec schema wants text.
 
     A key without a value becomes an empty list or map where the schema wants one. Nothing is
     validated: what does not fit is left for `records.parse` to refuse.
     """
-    return _conform(data, _describe(schema))
+    return _conform(data, schemas.shape_of(schema))
 
 
-_ANY = inspect.AnyType()
-_describe = functools.cache(inspect.type_info)
-
-
-def _conform(data: Any, schema: inspect.Type) -> Any:
-    if isinstance(data, str):
+def _conform(data: Any, shape: schemas.Shape) -> Any:
+    if isinstance(data, str | bool):
         return data
-    choices = list(_choices(schema))
     if isinstance(data, dict):
-        return {key: _conform(value, _value_type(choices, key)) for key, value in data.items()}
+        return {key: _conform(value, shape.of_value(key)) for key, value in data.items()}
     if isinstance(data, list | tuple):
-        return [_conform(item, _item_type(choices, index)) for index, item in enumerate(data)]
-    if data is None:
-        return _empty(choices)
-    if not isinstance(data, int | float) or isinstance(data, bool):
-        return data
-    kind = bool if isinstance(data, Boolean) else int if isinstance(data, int) else float
-    wants_text = _takes(choices, str) and not _takes(choices, kind)
-    return str(data) if wants_text else kind(data)
+        return [_conform(item, shape.of_item(index)) for index, item in enumerate(data)]
+    if isinstance(data, int | float):
+        kind = bool if isinstance(data, Boolean) else int if isinstance(data, int) else float
+        return str(data) if str in shape.takes and kind not in shape.takes else kind(data)
+    if data is None and shape.takes in ({list}, {dict}):
+        return [] if list in shape.takes else {}
+    return data
 
 
-def _choices(schema: inspect.Type) -> Iterator[inspect.Type]:
-    if isinstance(schema, inspect.Metadata):
-        yield from _choices(schema.type)
-    elif isinstance(schema, inspect.UnionType):
-        for each in schema.types:
-            yield from _choices(each)
-    else:
-        yield schema
+def unusual(data: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
+    """Yields the path and the text of each scalar that JSON would write in another way."""
+    if isinstance(data, dict | list):
+        for key, value in data.items() if isinstance(data, dict) else enumerate(data):
+            yield from unusual(value, (*path, key))
+    elif isinstance(data, Integer | Float) and str(data) != json.dumps(conform(data)):
+        yield path, str(data)
 
 
-_TAKERS: dict[type, tuple[type[inspect.Type], ...]] = {
-    str: (inspect.StrType,),
-    bool: (inspect.BoolType,),
-    int: (inspect.IntType, inspect.FloatType),
-    float: (inspect.FloatType,),
-    type(None): (inspect.NoneType,),
-}
+def restore(data: Any, typed: Iterable[tuple[Path, str]]) -> None:
+    """Gives the scalars of plain data back the texts that `unusual` found."""
+    for (*above, key), text in typed:
+        parent = functools.reduce(operator.getitem, above, data)
+        parent[key] = _TYPED[type(parent[key])](parent[key], text)
 
 
-def _takes(choices: list[inspect.Type], kind: type) -> bool:
-    return any(
-        isinstance(each, _TAKERS[kind])
-        or (isinstance(each, inspect.LiteralType) and kind in map(type, each.values))
-        for each in choices
-    )
-
-
-def _value_type(choices: list[inspect.Type], key: str) -> inspect.Type:
-    for each in choices:
-        if isinstance(each, inspect.DictType):
-            return each.value_type
-        if isinstance(each, inspect.StructType | inspect.TypedDictType | inspect.DataclassType):
-            for field in each.fields:
-                if field.encode_name == key:
-                    return field.type
-    return _ANY
-
-
-def _item_type(choices: list[inspect.Type], index: int) -> inspect.Type:
-    for each in choices:
-        if isinstance(each, inspect.CollectionType):
-            return each.item_type
-        if isinstance(each, inspect.TupleType) and index < len(each.item_types):
-            return each.item_types[index]
-    return _ANY
-
-
-def _empty(choices: list[inspect.Type]) -> Any:
-    if _takes(choices, type(None)) or _takes(choices, str):
-        return None
-    if any(isinstance(each, inspect.CollectionType) for each in choices):
-        return []
-    return {} if any(isinstance(each, inspect.DictType) for each in choices) else None
+def free_form(data: Any, place: object) -> Any:
+    """Makes data plain that has no schema, and refuses a number that may be meant as text."""
+    for path, text in unusual(data):
+        if _LOSES_A_ZERO.fullmatch(text):
+            raise InvalidRequest(
+                f"{place}: {'.'.join(map(str, path))}: as a number it would lose a zero. "
+                "Put it in quotes if it is text, or else remove the zero"
+            )
+    return conform(data)

@@ -126,13 +126,19 @@ class Client:
     ) -> None:
         """Adds or replaces records. An inventory over 1 MiB goes in several transactions."""
         # Hosts go last, and with their instances, so that none is ever offered without its zone,
-        # its limits or its use.
+        # its limits or its use. Zones go together, so that a host can move between two.
+        zones = [each for each in aggregates if _is_zone(each)]
         for part in _parts(
-            *({"aggregates": [each]} for each in aggregates),
+            *({"aggregates": [each]} for each in aggregates if not _is_zone(each)),
+            {"aggregates": zones} if zones else {},
             *({"server_groups": [each]} for each in server_groups),
             *_by_host(hosts=hosts, instances=instances),
         ):
             self.call("update_inventory", **part)
+
+    def check_inventory(self) -> list[str]:
+        """Describes records that contradict each other, and names that match nothing."""
+        return list(self.call("check_inventory"))
 
     def update_hardware(self, hosts: Sequence[Fields]) -> None:
         """Adds hosts, or changes the fields given. Over 1 MiB goes in several transactions."""
@@ -486,6 +492,10 @@ def _by_host(**kinds: Sequence[Fields]) -> Iterable[_Records]:
             host = record.get("host") if isinstance(record, Mapping) else None
             groups[str(host)].setdefault(kind, []).append(record)
     return groups.values()
+
+
+def _is_zone(aggregate: Fields) -> bool:
+    return "availability_zone" in (aggregate.get("metadata") or ())
 
 
 def _parts(*groups: _Records) -> Iterator[_Records]:

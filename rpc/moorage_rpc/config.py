@@ -212,11 +212,11 @@ def values(conf: cfg.ConfigOpts, section: str, names: Iterable[str]) -> dict[str
             found[name] = conf[name] if section == "DEFAULT" else conf[section][name]
         except (cfg.NoSuchOptError, cfg.NoSuchGroupError, cfg.TemplateSubstitutionError):
             problem = "a $ in its value names no option; write a plain one as $$"
-            raise _option_error(conf, section, name, problem) from None
+            raise option_error(conf, section, name, problem) from None
         except RecursionError:
-            raise _option_error(conf, section, name, "a $ in its value leads to itself") from None
+            raise option_error(conf, section, name, "a $ in its value leads to itself") from None
         except (cfg.Error, ValueError) as error:
-            raise _option_error(conf, section, name, _expected(str(error))) from None
+            raise option_error(conf, section, name, _expected(str(error))) from None
     return found
 
 
@@ -240,8 +240,9 @@ def _check_flags(conf: Configuration) -> None:
             try:
                 opt.type(setting.value)
             except ValueError:
-                problem = f"[DEFAULT] {setting.name}: it must be true or false"
-                raise InvalidConfiguration(f"{setting.value_at}: {problem}") from None
+                place = f"{setting.value_at}: [DEFAULT] {setting.name}"
+                problem = setting.swallowed() or "it must be true or false"
+                raise InvalidConfiguration(f"{place}: {problem}") from None
 
 
 def _check_transport_url(conf: Configuration, section: str) -> None:
@@ -257,7 +258,7 @@ def _check_transport_url(conf: Configuration, section: str) -> None:
                 "it is not a valid URL. Check its port and query, and percent-encode any "
                 "/ # ? or , in the password."
             )
-            raise _option_error(conf, section, "transport_url", problem)
+            raise option_error(conf, section, "transport_url", problem)
 
 
 def _expected(complaint: str) -> str:
@@ -267,12 +268,13 @@ def _expected(complaint: str) -> str:
     return "its value is not valid"
 
 
-def _option_error(conf: cfg.ConfigOpts, section: str, name: str, problem: str) -> Exception:
+def option_error(conf: cfg.ConfigOpts, section: str, name: str, problem: str) -> Exception:
     place = ""
     if isinstance(conf, Configuration):
         names = spellings(section, conf.options[section, name])
         given = [each for each in conf.settings if (each.section, each.name) in names]
-        place = f"{given[-1].value_at}: " if given else ""
+        if given:
+            place, problem = f"{given[-1].value_at}: ", given[-1].swallowed() or problem
     return InvalidConfiguration(f"{place}[{section}] {name}: {problem}")
 
 

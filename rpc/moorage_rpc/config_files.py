@@ -10,6 +10,12 @@ from oslo_config import iniparser
 
 from moorage_rpc.exceptions import InvalidConfiguration
 
+INDENTED = "an indented option below it would become part of its value; remove the indent"
+
+_COMMENT = re.compile(r"\s[#;]|[#;]\s")
+_INDENTED_OPTION = re.compile(
+    r"(?<!,)\n([\w-]+ *=|\[[\w-]+\]$)", re.M
+)  # a list goes on after a comma
 _VARIABLE = re.compile(r"OS_([A-Z0-9_]+?)__([A-Z0-9_]+)")
 
 
@@ -21,6 +27,22 @@ class Setting(NamedTuple):
     value: str
     name_at: str
     value_at: str
+    is_quoted: bool  # or set by a variable, which has no comments either
+
+    def swallowed(self) -> str | None:
+        """Says what oslo.config has taken for a part of the value, though it hardly is one."""
+        first, *others = self.value.split("\n")
+        has_comment = not self.is_quoted and _COMMENT.search(first)
+        if has_comment or any(line.startswith(("#", ";")) for line in others):
+            return (
+                "a comment would become part of its value; "
+                "give the comment an unindented line, or put the value in quotes"
+            )
+        if _INDENTED_OPTION.search(self.value):
+            return INDENTED
+        if first.startswith(tuple("“”„‘’")):  # noqa: RUF001
+            return "curly quotes would become part of its value; remove them"
+        return None
 
 
 def files_in(folder: str) -> list[str]:
@@ -60,7 +82,7 @@ def environment_settings() -> Iterator[Setting]:
     for variable, value in os.environ.items():
         if found := _VARIABLE.fullmatch(variable):
             place = f"the variable {variable}"
-            yield Setting(_normalized(found[1]), found[2].lower(), value, place, place)
+            yield Setting(_normalized(found[1]), found[2].lower(), value, place, place, True)
 
 
 def _normalized(section: str) -> str:
@@ -83,8 +105,8 @@ class _Parser(iniparser.BaseParser):
         line, place = self.lines[index], f"{self._path}, line {index + 1}, column"
         if not self._section:
             raise InvalidConfiguration(f"{place} 1: a [section] must come before any option")
-        column = len(line) - len(re.split("[=:]", line, maxsplit=1)[1].lstrip()) + 1
+        written = re.split("[=:]", line, maxsplit=1)[1].lstrip()
+        places = f"{place} 1", f"{place} {len(line) - len(written) + 1}"
         self.spans.append(slice(index, index + len(value)))
-        self.settings.append(
-            Setting(self._section, key, "\n".join(value), f"{place} 1", f"{place} {column}")
-        )
+        is_quoted = written.rstrip() != value[0]
+        self.settings.append(Setting(self._section, key, "\n".join(value), *places, is_quoted))

@@ -167,3 +167,30 @@ OTHERS = [
 @pytest.mark.parametrize("text", OTHERS)
 def test_the_options_of_nova_neutron_keystoneauth_and_plugins_pass(moorage, config, text):
     assert moorage.run(*config(text))[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("[DEFAULT]\nstate_path = /srv  # big", "a comment would"),
+        ("[DEFAULT]\nstate_path = '/srv' ; big", "a comment would"),
+        ("[DEFAULT]\nstate_path = /srv\n  # big", "a comment would"),
+        ("[DEFAULT]\nagent_down_time = 9 # s", "a comment would"),
+        ("[DEFAULT]\nrouter_auto_schedule = no # yet", "a comment would"),
+        ("[openstack]\npassword = a # b", "a comment would"),
+        ("[DEFAULT]\nhost = “a”", "curly quotes"),
+        ("[DEFAULT]\nmy_ip = 192.0.2.1\n agent_down_time = 9", "remove the indent"),
+        ("[DEFAULT]\nhost = a\n agent_down_time: 9", "remove the indent"),
+        ("[other]\na = b\n [failover]\nmode = observe", "remove the indent"),
+        ("[DEFAULT]\nstate_path =", "state_path: it is empty"),
+        ("[DEFAULT]\nagent_down_time =", "agent_down_time: it is empty"),
+    ],
+)
+def test_no_setting_is_misread(moorage, config, text, words):
+    assert words in moorage.error(*config(text))
+
+
+def test_a_value_may_have_a_hash_and_another_service_a_comment(moorage, config):
+    text = "[DEFAULT]\nhost = a#1\nstate_path = '/srv # 2'\nmy_ip = 192.0.2.1 # Nova's"
+    found = moorage.json(*config(text))["DEFAULT"]
+    assert (found["host"], found["state_path"]) == ("a#1", "/srv # 2")

@@ -89,7 +89,10 @@ MISTAKES = {
     "totals": (HEADER + "a,1,1,1\nTotal,1,1,1", "line 3, column host: this is a row of totals"),
     "subtotals": (HEADER + "east Total,1,1,1", "line 2, column host: this is a row of totals"),
     "totals with no label": (THREE + ",3,6,9", "line 5, column host: it is blank"),
-    "totals in German": (THREE + "Summe,3,6,9", "line 5, column host: its sizes are the totals"),
+    "totals in Finnish": (
+        THREE + "Yhteensä,3,6,9",
+        "line 5, column host: its sizes are the totals",
+    ),
     "host twice": (HEADER + "a,1,1,1\na,2,1,1", "line 3: an earlier row has other values for a"),
     "two zones": (
         "availability_zone," + HEADER + "east,a,1,1,1\nwest,a,1,1,1",

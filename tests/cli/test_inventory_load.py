@@ -192,9 +192,24 @@ def test_a_new_host_arrives_with_its_instances(moorage, app, client, load):
     client.update_inventory([host("old", memory_mb_used=30000)])
     instances = [described("one", "new"), described("two", "old")]
     moorage.text(*load({"hosts": [host("old"), host("new")], "instances": instances}))
-    assert client.calls[-1] == (
+    assert client.calls[-2] == (
         "update_inventory",
         {"hosts": [host("new")], "instances": instances},
     )
     assert app.used()["new"] == 1024
     assert app.used()["old"] >= 30000
+
+
+def test_a_load_warns_of_a_name_that_matches_no_stored_host(moorage, load):
+    moorage.text(*load({"hosts": [host("a")]}))
+    status, _, err = moorage.run(*load({"aggregates": [aggregate("x", "aB")]}))
+    assert (status, err) == (0, "moorage: warning: the aggregate x names unknown hosts: B\n")
+    assert moorage.run("inventory", "check")[:2] == (1, "the aggregate x names unknown hosts: B\n")
+
+
+def test_a_file_with_a_host_in_two_zones_is_refused(moorage, client, load):
+    zones = [aggregate(name, "a", availability_zone=name) for name in ("east", "west")]
+    words = load({"hosts": [host("a")], "aggregates": zones})
+    assert "a host has one zone" in moorage.error(*words)
+    assert "a host has one zone" in moorage.error("capacity", "--inventory", words[-1])
+    assert client.calls == []

@@ -60,8 +60,8 @@ def test_a_request_may_span_lines(moorage, inventory, tmp_path, spell):
 @pytest.mark.parametrize(
     ("text", "warning"),
     [
-        ("", "cloud.yaml has no hosts"),
-        ("aggregates: [{name: east, hosts: [cmp-1]}]", "the file lacks: cmp-1"),
+        ("hosts:", "cloud.yaml has no hosts"),
+        ("aggregates: [{name: east, hosts: [cmp-1]}]", "unknown hosts: cmp-1"),
     ],
 )
 def test_what_an_inventory_lacks_is_warned_of(moorage, tmp_path, text, warning):

@@ -53,7 +53,7 @@ def test_a_trace_reads_the_same_however_it_was_saved(tmp_path, text, name, pack)
 
 
 MISTAKES = {
-    "empty": ("", "vms.csv: the header lacks created_s"),
+    "empty": ("", "vms.csv: the file is empty"),
     "header only": (HEADER, "vms.csv: no VM"),
     "missing column": ("created_s,deleted_s,vcpus\n", "line 1: the header lacks memory_mb"),
     "repeated column": ("vcpus," + HEADER, "line 1: the header has vcpus twice"),

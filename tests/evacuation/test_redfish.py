@@ -54,7 +54,7 @@ def bmc():
 @pytest.fixture
 def site(make_site, bmc, tmp_path):
     site = make_site(hook=(ROOT / "etc/hooks/fence-redfish").read_text())
-    (tmp_path / "password").write_text("s3cret\n")
+    (tmp_path / "password").write_text("s3cret\r\n", "utf-8-sig")  # as Notepad saves it
     url = f"http://127.0.0.1:{bmc.server_port}/{{host}}"
     redfish = {"url": url, "user": "fence", "passwordFile": str(tmp_path / "password")}
     site.app.call("configure_module", name="global", settings={"redfish": redfish})

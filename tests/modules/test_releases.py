@@ -60,3 +60,21 @@ def test_the_example_module(boot):
     assert app.components.placement.aggregates.get("large").hosts == ("big",)
     call(app, "configure_module", name="edge", settings={"projects": ["red"]})
     assert (statuses(app), list(app.bindings())) == ({"edge": "ready"}, ["edge-red"])
+
+
+def test_a_template_keeps_its_text_as_typed(boot):
+    text = "aggregates:\n- {name: 22.10, hosts: [101, 010], metadata: {a: no, b: true}}\n"
+    app = boot({"modules/a/templates/t.yaml": text + "- {name: empty, hosts: }"})
+    assert app.call("list_aggregates") == [
+        {"name": "22.10", "hosts": ["101", "010"], "metadata": {"a": "no", "b": "true"}},
+        {"name": "empty", "hosts": [], "metadata": {}},
+    ]
+
+
+def test_a_module_may_rename_its_zone_but_not_give_a_second(boot):
+    zone = "aggregates: [{name: NAME, hosts: [a], metadata: {availability_zone: NAME}}]"
+    boot({"modules/a/templates/t.yaml": zone.replace("NAME", "east")})
+    texts = {"a": zone.replace("NAME", "west"), "b": zone.replace("NAME", "north")}
+    app = boot({f"modules/{name}/templates/t.yaml": text for name, text in texts.items()})
+    assert [each["name"] for each in app.call("list_aggregates")] == ["west"]
+    assert "a host has one zone" in failures(app)["b"]

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from moorage_rpc.exceptions import HostInUse, NoValidHost
+from moorage_rpc.exceptions import HostInUse, InvalidRequest, NoValidHost
 from tests.placement.model import FILTERS, WEIGHERS, Model
 
 HOSTS = [f"cmp-{number}" for number in range(8)]
@@ -163,7 +163,15 @@ class History:
     def change_aggregate(self):
         name, hosts = self.pick(*"pqrs"), self.sample(HOSTS, self.pick(0, 2, 4))
         aggregate = {"name": name, "hosts": hosts, "metadata": self.some(0.3, METADATA)}
-        self.both("update_inventory", aggregates=[aggregate])
+        zone = aggregate["metadata"].get("availability_zone")
+        if zone and any(
+            each["metadata"].get("availability_zone", zone) != zone and {*each["hosts"]} & {*hosts}
+            for each in (self.model.aggregates | {name: aggregate}).values()
+        ):
+            with pytest.raises(InvalidRequest, match="a host has one zone"):
+                self.app.call("update_inventory", aggregates=[aggregate])
+        else:
+            self.both("update_inventory", aggregates=[aggregate])
 
     def replace_group(self):
         self.both("update_inventory", server_groups=[self.group(self.pick(*POLICIES))])

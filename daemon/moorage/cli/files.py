@@ -24,21 +24,52 @@ def read_text(path: str) -> str:
     return inputs.read_text(path, _MAX_BYTES, open_input)
 
 
-def read_data(path: str, schema: Any = Any, is_yaml: bool = False) -> Any:
+def read_data(path: str, schema: Any = Any) -> Any:
     """Reads JSON, or YAML if the name says so, and checks it against a schema."""
-    from moorage import records, scalars
+    from moorage.records import conformed
 
-    data = scalars.conform(read_typed(path, is_yaml), schema)
-    records.parse(data, schema, path)
-    return data
+    return conformed(read_filled(path), schema, path)
+
+
+def read_settings(path: str) -> Any:
+    from moorage.scalars import free_form
+
+    return free_form(read_filled(path), path)
 
 
 def read_typed(path: str, is_yaml: bool = False) -> Any:
     """Reads JSON or YAML whose scalars remember how they were typed, for `scalars.conform`."""
     from moorage import documents
 
-    is_yaml = is_yaml or path.lower().endswith(YAML_SUFFIXES)
+    is_yaml = is_yaml or _is_yaml(path)
     return (documents.load_typed if is_yaml else decode_typed)(read_text(path), path)
+
+
+def read_filled(path: str) -> Any:
+    """Reads a file as `read_typed` does, and refuses an empty one, as a failed export leaves."""
+    return parse_filled(read_text(path), path)
+
+
+def parse_filled(text: str, path: str) -> Any:
+    from moorage import documents
+
+    if not text.strip():
+        raise InvalidRequest(f"{path}: the file is empty")
+    if not _is_yaml(path):
+        return decode_typed(text, path)
+    if not (data := documents.load_typed(text, path)) and not documents.load_all_typed(text, path):
+        raise InvalidRequest(f"{path}: the file is empty, but for comments")
+    return data
+
+
+def is_table(text: str, path: str) -> bool:
+    """Tells CSV from JSON and YAML. A pipe has no suffix, so JSON is also known by its start."""
+    is_json = path.lower().endswith(".json") or text.lstrip().startswith(("{", "["))
+    return not (is_json or _is_yaml(path))
+
+
+def _is_yaml(path: str) -> bool:
+    return path.lower().endswith(YAML_SUFFIXES)
 
 
 def read_lines(path: str) -> Iterator[tuple[str, Any]]:
@@ -51,7 +82,10 @@ def read_lines(path: str) -> Iterator[tuple[str, Any]]:
     def refusal(line: int, error: Exception) -> Exception:
         return _refusal(f"{path}, line {line}", error)
 
-    for line, value in json_values(read_text(path), refusal, object_pairs_hook=_without_repeats):
+    if not (text := read_text(path)).strip():
+        raise InvalidRequest(f"{path}: the file is empty")
+    options = {"object_pairs_hook": _without_repeats, "parse_float": _typed_float}
+    for line, value in json_values(text, refusal, **options):
         _check_nesting(value, place := f"{path}, line {line}")
         if isinstance(value, list):
             yield from ((f"{place}, item {number}", each) for number, each in enumerate(value, 1))
@@ -60,17 +94,13 @@ def read_lines(path: str) -> Iterator[tuple[str, Any]]:
 
 
 def read_flavors(path: str) -> dict[str, dict[str, Any]]:
-    """Reads a map from names to sizes, or a list of sizes that have names."""
-    from moorage.placement.request import Flavor
-    from moorage.records import parse, plain
+    """Reads flavors by name, from JSON, YAML or CSV."""
+    from moorage.cli import flavors, spreadsheet
 
-    data = read_data(path)
-    if isinstance(data, dict):
-        data = data.get("flavors", data)
-    if isinstance(data, list):
-        return {str(each.name): plain(each) for each in parse(data, list[Flavor], path)}
-    flavors = parse(data, dict[str, Flavor], path)
-    return {name: plain(each) | {"name": name} for name, each in flavors.items()}
+    if is_table(text := read_text(path), path):
+        header, rows = spreadsheet.read_table(text.encode(), path, flavors.FIELDS)
+        return flavors.from_table(header, rows, path)
+    return flavors.from_document(parse_filled(text, path), path)
 
 
 def decode(text: str, place: str, **options: Any) -> Any:
@@ -82,9 +112,13 @@ def decode(text: str, place: str, **options: Any) -> Any:
 
 
 def decode_typed(text: str, place: str) -> Any:
+    return decode(text, place, parse_float=_typed_float)
+
+
+def _typed_float(text: str) -> float:
     from moorage.scalars import Float
 
-    return decode(text, place, parse_float=lambda typed: Float(float(typed), typed))
+    return Float(float(text), text)
 
 
 def _check_nesting(value: Any, place: str) -> Any:

@@ -4,10 +4,12 @@ from typing import Any
 
 from oslo_config import cfg
 
-from moorage.cli.inventory.formats import read_inventory
-from moorage.placement import capacity, explain
+from moorage.cli.inventory.formats import read_inventory, warn_of_some
+from moorage.placement import capacity, consistency, explain
+from moorage.placement.cluster import Cluster
 from moorage.placement.described import cluster_of
 from moorage.placement.policy import Policy
+from moorage.placement.records import Inventory
 from moorage.placement.request import Flavor, Query, Request
 from moorage.placement.scheduler import Scheduler
 from moorage.records import Count, Json, parse
@@ -19,7 +21,7 @@ class OfflinePlacement:
 
     def __init__(self, conf: cfg.ConfigOpts, inventory_file: str) -> None:
         self._scheduler, self._seconds = Scheduler(Policy(conf)), conf.moves.planning_time
-        self._cluster = cluster_of(conf, read_inventory(inventory_file))
+        self._cluster = checked_cluster(conf, read_inventory(inventory_file), inventory_file)
 
     def show_flavor(self, name: str) -> Json:
         raise FlavorNotFound(f"No flavor is called {name}, since an inventory file has none")
@@ -48,6 +50,14 @@ class OfflinePlacement:
         goal, cluster = parse(fields, goals.Goal), self._cluster
         needs_of = needs.kept_needs(cluster, cluster.request_of)
         return planner.plan(self._scheduler, cluster, goal, needs_of, self._seconds).view()
+
+
+def checked_cluster(conf: cfg.ConfigOpts, inventory: Inventory, path: str) -> Cluster:
+    """Builds a file's cluster, and warns of its probable mistakes."""
+    cluster = cluster_of(conf, inventory)
+    found = consistency.all_warnings(cluster, conf.default_availability_zone)
+    warn_of_some([f"{path}: {each}" for each in found])
+    return cluster
 
 
 def _request(arguments: Json) -> Request:

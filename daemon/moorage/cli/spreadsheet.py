@@ -16,15 +16,51 @@ _EXPONENT = r"[0-9](\.[0-9]+)?[eE][+-]?0?[0-9]"
 _FRACTION = r"\.[0-9]+|,(?![0-9]{3}$)[0-9]+"  # 1,800 may have a thousands separator
 _DECIMAL = re.compile(rf"[0-9]{{1,15}}({_FRACTION})?|{_EXPONENT}")
 _INTEGER = re.compile(rf"-?([0-9]{{1,12}}([.,]0{{1,2}})?|{_EXPONENT})")  # 1.000 may be a thousand
+_POINT_OR_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
+_TOTAL = re.compile(
+    r"(.* )?((sub-?)?totals?|sum|average|totaal|totale|summe|gesamt\w*|итого|合计|总计|合計|합계)"
+    r"( .*|:)?",
+    re.IGNORECASE,
+)
+_UNITS = {"mib": "mb", "gib": "gb", "sec": "s", "secs": "s", "seconds": "s"}  # Nova's GB is a GiB
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+NOTES = ("comment", "comments", "description", "note", "notes", "remark", "remarks")
+
+
+def is_total(cell: str) -> bool:
+    """Says whether a cell is the label of a row of totals."""
+    return bool(_TOTAL.fullmatch(cell))
+
+
+class _Marks:
+    """Decides, from all of a table's numbers, whether `3.600` can only be a fraction."""
+
+    def __init__(self, delimiter: str) -> None:
+        self._has_comma, self._has_point = False, delimiter == ","
+        self._doubtful: tuple[Row, str] | None = None
+
+    def note(self, text: str, row: "Row", column: str) -> None:
+        if "," in text:
+            self._has_comma = True
+        elif _POINT_OR_THOUSANDS.fullmatch(text):
+            self._doubtful = self._doubtful or (row, column)
+        elif "." in text:
+            self._has_point = True
+
+    def check(self) -> None:
+        if self._doubtful and (self._has_comma or not self._has_point):
+            row, column = self._doubtful
+            reason = "its point may be a thousands separator. Remove it, or add a fourth decimal"
+            raise row.error(column, reason)
 
 
 class Header:
     """The columns of a table, by their names in the form `memory_mb` or `resources:VGPU`."""
 
-    def __init__(self, place: str, titles: Sequence[str]) -> None:
-        self.place, self.titles = place, titles
-        self.names = [_column_name(title) for title in titles]
+    def __init__(self, place: str, titles: Sequence[str], delimiter: str = ",") -> None:
+        self.place, self.titles, self.marks = place, titles, _Marks(delimiter)
+        self.names = [column_name(title) for title in titles]
         self.columns = {name: index for index, name in enumerate(self.names) if name}
 
     def require(self, names: Collection[str]) -> None:
@@ -48,6 +84,7 @@ class Row:
 
     def __init__(self, header: Header, place: str, cells: Sequence[str]) -> None:
         self.place, self.cells, self._columns = place, cells, header.columns
+        self._marks = header.marks
         if any(cells[(width := len(header.names)) :]):
             reason = f"{len(cells)} values, but the header has {width} columns"
             raise InvalidRequest(f"{place}: {reason}")
@@ -79,6 +116,7 @@ class Row:
     def decimal(self, column: str, wanted: str = "a number, such as 1.5") -> float:
         if not _DECIMAL.fullmatch(text := self.text(column)):
             raise self.error(column, f"the value is not {wanted}")
+        self._marks.note(text, self, column)
         return float(text.replace(",", "."))
 
     def flag(self, column: str) -> bool:
@@ -96,12 +134,19 @@ def read_table(data: bytes, path: str, known: Collection[str]) -> tuple[Header, 
     """Returns the header, which is the line with the most `known` columns, and the filled rows."""
     start, delimiter = _find_header(_lines(data, path), known)
     rows = _cells(data, path, start, delimiter)
-    header = Header(*next(rows, (path, [])))
+    header = Header(*next(rows, (path, [])), delimiter)
+    if not header.titles:
+        raise InvalidRequest(f"{path}: the file is empty")
     for number, line in enumerate(itertools.islice(_lines(data, path), start), 1):
         # Sorting a whole sheet can move its header down. The rows above it are then no title.
         if sum(cell.strip('" \n').isdecimal() for cell in line.split(delimiter)) > 1:
             raise InvalidRequest(f"{path}, line {number}: a row of values is above the header")
-    return header, (Row(header, place, cells) for place, cells in rows)
+    return header, _rows(header, rows)
+
+
+def _rows(header: Header, rows: Iterator[tuple[str, list[str]]]) -> Iterator[Row]:
+    yield from (Row(header, place, cells) for place, cells in rows)
+    header.marks.check()
 
 
 def _lines(data: bytes, path: str) -> Iterator[str]:
@@ -136,16 +181,18 @@ def _find_header(lines: Iterator[str], known: Collection[str]) -> tuple[int, str
     """Finds the line and delimiter that give the most known columns. A title may come first."""
     filled = ((index, line) for index, line in enumerate(lines) if line.strip(",;\t\n "))
     scores = {
-        (index, delimiter): len({*map(_column_name, {*line.split(delimiter)})}.intersection(known))
+        (index, delimiter): len({*map(column_name, {*line.split(delimiter)})}.intersection(known))
         for index, line in itertools.islice(filled, _HEADER_WITHIN)
         for delimiter in ",;\t"
     }
     return max(scores, key=scores.__getitem__, default=(0, ","))
 
 
-def _column_name(title: str) -> str:
+def column_name(title: str) -> str:
+    """Turns a title such as `Memory (MiB)` into `memory_mb`."""
     first, colon, key = (part.strip() for part in title.strip().strip('"').partition(":"))
-    name = re.sub(r"[\s()-]+", "_", first.lower()).strip("_")
+    *words, last = re.sub(r"[\s()\[\]_,-]+", "_", first.lower()).strip("_").split("_")
+    name = "_".join([*words, _UNITS.get(last, last)])
     if name == "resources":
         key = key.upper()
     elif not first.islower():  # the case of a key matters, but `Aggregate:Rack` is only a style

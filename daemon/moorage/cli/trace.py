@@ -4,16 +4,19 @@ import contextlib
 import gzip
 import math
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 
+from moorage import spelling
 from moorage.cli import files
-from moorage.cli.spreadsheet import Row, read_table
+from moorage.cli.spreadsheet import Header, Row, is_total, read_table
 from moorage.placement.simulation import Vm
 from moorage.placement.size import check_name
 from moorage_rpc import inputs
 from moorage_rpc.exceptions import InvalidRequest
 
 _REQUIRED = ("created_s", "deleted_s", "vcpus", "memory_mb")
+_DISKS = ("root_gb", "ephemeral_gb")
+_SIZES = ("vcpus", "memory_mb")
 _MAX_BYTES = 256 * 2**20  # unpacked
 _SECONDS = "seconds, such as 1800.5"
 
@@ -25,13 +28,54 @@ def read_trace(path: str) -> list[Vm]:
     header, rows = read_table(_data(path), path, _REQUIRED)
     resources = {name: name for name in header.with_prefix("resources").values()}
     header.require(_REQUIRED)
-    header.refuse_repeats({*_REQUIRED, "root_gb", "traits", *resources})
-    sizes = [name for name in ("vcpus", "memory_mb", "root_gb") if name in header.columns]
+    header.refuse_repeats(known := {*_REQUIRED, *_DISKS, "traits", *resources})
+    _refuse_overlooked(header, known)
+    disks = [name for name in _DISKS if name in header.columns]
     has_specs = bool(resources) or "traits" in header.columns
-    vms = [_vm(row, sizes, _extra_specs(row, resources) if has_specs else ()) for row in rows]
+    label = next((index for index, name in enumerate(header.names) if name not in known), None)
+    vms, places = [], [""] * 2
+    for row in rows:
+        # A word such as `average` may also be a VM's class, but hardly in the first other column.
+        if label is not None and any(map(is_total, row.cells[label : label + 1])):
+            raise InvalidRequest(f"{row.place}: this is a row of totals, not a VM. Delete it")
+        vms.append(_vm(row, disks, _extra_specs(row, resources) if has_specs else ()))
+        places = [places[0] or row.place, row.place]
     if not vms:
         raise InvalidRequest(f"{path}: no VM follows the header")
+    for place, vm, others in (places[0], vms[0], vms[1:]), (places[1], vms[-1], vms[:-1]):
+        if _is_sum(vm, others):
+            raise InvalidRequest(f"{place}: it has the totals of the other rows. Delete it")
     return sorted(vms, key=lambda vm: vm.created_s)
+
+
+def _refuse_overlooked(header: Header, known: Set[str]) -> None:
+    """Refuses an unknown column that stands for one of the optional ones."""
+    for name, index in header.columns.items():
+        if name not in known and (meant := _meant(name)) and meant not in header.columns:
+            reason = f"unknown column {header.titles[index][:80]!r}. Call it {meant}, or delete it"
+            raise InvalidRequest(f"{header.place}, column {index + 1}: {reason}")
+
+
+def _meant(column: str) -> str | None:
+    name = column.partition(":")[0]
+    if spelling.meant(name, ["root", "disk", "root_disk", "disk_size", "local"]):
+        return "root_gb"
+    found = spelling.meant(name, ["ephemeral_gb", "traits", "resources"])
+    return "resources:CLASS" if found == "resources" else found
+
+
+def _is_sum(vm: Vm, others: Sequence[Vm]) -> bool:
+    """Says whether a row adds up the others, whatever word or language labels it."""
+    if len(others) < 2 or any(getattr(vm, n) != sum(getattr(e, n) for e in others) for n in _SIZES):
+        return False
+    # A VM may well be as large as two others, so its times must be their sums too.
+    created = [each.created_s for each in others]
+    deleted = sum(each.deleted_s for each in others if each.deleted_s < math.inf)
+    if not math.isclose(vm.created_s, sum(created)):
+        return False
+    if vm.deleted_s == math.inf:
+        return not deleted and vm.created_s > max(created)
+    return math.isclose(vm.deleted_s, deleted)
 
 
 def _data(path: str) -> bytes:
@@ -50,13 +94,13 @@ def _open_gzip(path: str, mode: str) -> Iterator[object]:
         raise InvalidRequest(f"{path}: {error}") from None
 
 
-def _vm(row: Row, sizes: Sequence[str], extra_specs: _ExtraSpecs) -> Vm:
+def _vm(row: Row, disks: Sequence[str], extra_specs: _ExtraSpecs) -> Vm:
     created = row.decimal("created_s", _SECONDS)
     deleted = row.decimal("deleted_s", _SECONDS) if row.text("deleted_s") else math.inf
     if deleted < created:
         raise row.error("deleted_s", "it is before created_s")
-    counts = {name: row.count(name) for name in sizes}
-    return Vm(created, deleted, **counts, extra_specs=extra_specs)
+    vcpus, memory_mb = map(row.count, _SIZES)
+    return Vm(created, deleted, vcpus, memory_mb, sum(map(row.count, disks)), extra_specs)
 
 
 def _extra_specs(row: Row, resources: dict[str, str]) -> _ExtraSpecs:

@@ -54,7 +54,7 @@ def check(
     `register_plugins` adds the plug-ins' options. It is slow, so it is called only if a setting
     may belong to a plug-in.
     """
-    values(conf)
+    _refuse_empty_numbers(conf, values(conf))
     conf.register_opts(agent.OPTS, agent.SECTION)  # the agent may share the files
     own = [*list_opts(), *agent.list_opts()]
     unclear = {each.section for each in option_names.unknown(conf)}
@@ -62,6 +62,15 @@ def check(
     if "filter_scheduler" in unclear or option_names.mistakes(conf, own, credentials):
         register_plugins(conf)
     option_names.check(conf, own, credentials)
+
+
+def _refuse_empty_numbers(conf: cfg.ConfigOpts, found: dict[str, dict[str, Any]]) -> None:
+    """Refuses `name =`, which oslo.config reads as None. As in Nova, a ratio may be unset."""
+    for section, opts in _OWN_OPTS:
+        for opt in opts:
+            is_needed = opt.default is not None and opt not in placement.RATIOS
+            if is_needed and found[section][opt.dest] is None:
+                raise config.option_error(conf, section, opt.dest, "it is empty")
 
 
 def values(conf: cfg.ConfigOpts) -> dict[str, dict[str, Any]]:

@@ -54,7 +54,7 @@ def import_lines(engine: sa.Engine, lines: Iterable[str], place: str) -> int:
             else:
                 of_table = (entry.get("row") for entry in group)
                 while rows := list(itertools.islice(of_table, _ROWS_AT_ONCE)):
-                    connection.execute(found.tables[name].insert(), rows)  # type: ignore[arg-type]
+                    _insert(connection, found.tables[name], rows, place)
                     count += len(rows)
         if stated != count:
             raise InvalidRequest(f"{place} is cut short or damaged; nothing was imported")
@@ -64,6 +64,17 @@ def import_lines(engine: sa.Engine, lines: Iterable[str], place: str) -> int:
         connection.commit()
     schema.sync(engine)
     return count
+
+
+def _insert(connection: sa.Connection, table: sa.Table, rows: list[Any], place: str) -> None:
+    try:
+        connection.execute(table.insert(), rows)
+    except sa.exc.StatementError as error:  # its message quotes the rows, which may hold secrets
+        is_of_row = isinstance(error, sa.exc.IntegrityError | sa.exc.DataError)
+        if isinstance(error, sa.exc.DBAPIError) and not is_of_row:
+            raise
+        problem = f"a row of the table {table.name} is damaged; nothing was imported"
+        raise InvalidRequest(f"{place}: {problem}") from None
 
 
 def _rows(connection: sa.Connection, table: sa.Table) -> Iterator[dict[str, Any]]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from moorage.db.store import Store
 from moorage.instances.registry import Instances
+from moorage.placement import consistency
 from moorage.placement.capacity import use_by_zone
 from moorage.placement.instance import STATES, Instance, State
 from moorage.records import Json
@@ -22,6 +23,7 @@ class Overview(NamedTuple):
     oldest_move_seconds: float
     stuck: Sequence[tuple[str, str]]  # what is stuck, and why
     cells: Sequence[Json] = ()
+    warnings: Iterable[str] = ()  # about the inventory; worked out only if they are read
 
 
 def own_overview(store: Store, instances: Instances, default_zone: str) -> Overview:
@@ -32,6 +34,7 @@ def own_overview(store: Store, instances: Instances, default_zone: str) -> Overv
         {state: instances.counts[state] for state in STATES},
         store.now - min((each.since for each in moving), default=store.now),
         list(itertools.islice(_stuck_moves(moving, store.now), _LISTED)),
+        warnings=itertools.islice(consistency.of_hosts(instances.cluster, default_zone), _LISTED),
     )
 
 

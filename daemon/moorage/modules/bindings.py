@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec.structs import force_setattr
 
-from moorage import documents
+from moorage import documents, scalars
 from moorage.failover.fence import BEFORE_EVACUATION, BEFORE_FAILOVER
 from moorage.modules import crontab
 from moorage.records import Json, Name, Record, parse
@@ -129,8 +129,8 @@ def read_bindings(text: str, stages: tuple[str, ...], hook: object) -> Bindings:
     try:
         data: Any = msgspec.json.decode(text)  # JSON may be indented with tabs, and YAML may not
     except (msgspec.DecodeError, RecursionError):
-        data = documents.load(text, place)
-    config: Json = parse(data, dict[str, object], place)
+        data = documents.load_typed(text, place)
+    config: Json = parse(scalars.conform(data, _Declared), dict[str, object], place)
     orders = {s: parse(config.pop(s), float, f"{place}: {s}") for s in stages if s in config}
     declared = parse(config, _Declared, place)
     watches = declared.kubernetes + declared.resources

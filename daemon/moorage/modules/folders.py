@@ -6,11 +6,11 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from moorage import documents
+from moorage import documents, scalars
 from moorage.modules import missing_inputs
 from moorage.modules.openapi import Schemas, read_schemas
 from moorage.modules.versions import Version, parse_version, satisfies
-from moorage.records import Count, Json, Name, Record, parse
+from moorage.records import Count, Json, Name, Record, conformed, parse
 from moorage_rpc import inputs
 from moorage_rpc.exceptions import InvalidRequest
 
@@ -126,7 +126,7 @@ def read_module(folder: Path, name: str | None = None) -> Module:
     own_name, weight = _name_and_weight(folder)
     manifest, path = _Manifest(), folder / "module.yaml"
     if path.name in files:
-        data = documents.load(inputs.read_text(path), path, _Manifest)
+        data = conformed(documents.load_typed(inputs.read_text(path), path), _Manifest, str(path))
         manifest = parse(data, _Manifest, str(path))
         weight = manifest.weight or _WEIGHT_IF_UNSTATED
     name = name or manifest.name or own_name
@@ -171,7 +171,8 @@ def read_values(folder: Path) -> Json | None:
     text = inputs.read_text(path) if os.path.lexists(path) else ""
     if not text.strip():
         return None
-    return parse(documents.load(text, path), dict[str, object], str(path))
+    values = scalars.free_form(documents.load_typed(text, path), path)
+    return parse(values, dict[str, object], str(path))
 
 
 def section(values: Json, name: str, folder: Path) -> tuple[Json, bool | None]:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from oslo_log import log
 
-from moorage import documents, masking
+from moorage import documents, masking, scalars
 from moorage.modules import hook_files, jq_filter, openapi, patches, sandbox, templates
 from moorage.modules.bindings import Bindings, read_bindings
 from moorage.records import Json, is_too_deep
@@ -107,7 +107,9 @@ class Executor:
         if not templates.names_in(folder):
             return templates.Render({}, {})
         name, arguments = f"Rendering {folder}/templates", (kinds, values, global_values)
-        return templates.Render(*self._sandboxed(name, templates.render, str(folder), *arguments))
+        render = templates.Render(*self._sandboxed(name, templates.render, str(folder), *arguments))
+        scalars.restore(render.records, render.typed)
+        return render
 
     def validate(self, checks: list[openapi.Check]) -> None:
         self._sandboxed(f"Checking values by {checks[0][0]}", openapi.validate, checks)

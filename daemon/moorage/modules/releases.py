@@ -15,7 +15,7 @@ from moorage.modules.resources import Resource
 from moorage.modules.templates import Rendered
 from moorage.queues.queues import Queues, Run
 from moorage.queues.records import Done, Job, Outcome
-from moorage.records import Record, joined, parse
+from moorage.records import Record, conformed, joined, parse
 from moorage_rpc.exceptions import Conflict, InvalidRequest
 
 QUEUE = "releases"
@@ -91,6 +91,9 @@ class Releases:
         self._disown(tx)
         wanted = {kind: self._validated(kind, rendered) for kind in self.resources}
         for kind, resource in self.resources.items():
+            for each in list(self._by_owner[owner]) if resource.is_removed_first else ():
+                if each.kind == kind and each.key not in wanted[kind]:
+                    self._remove(tx, each)
             changed = [
                 spec
                 for key, spec in wanted[kind].items()
@@ -135,19 +138,22 @@ class Releases:
     def _remove_marked(self, tx: Transaction, owner: str, can_wait: bool) -> None:
         """Removes the marked records. With `can_wait`, a task retries those that are in use."""
         are_left = False
-        for kind, resource in reversed(self.resources.items()):
+        for kind in reversed(self.resources):
             marked = [o for o in self._by_owner[owner] if (o.kind, o.digest) == (kind, _TO_REMOVE)]
             for owned in marked:
                 try:
-                    if resource.exists(owned.key):
-                        resource.remove(tx, owned.key)
-                    tx.delete(self._records, owned.id)
+                    self._remove(tx, owned)
                 except Conflict:
                     if not can_wait:
                         raise
                     are_left = True
         if are_left:
             self._queues.add_last(tx, QUEUE, Job(_CLEANUP, owner, steps_aside=True))
+
+    def _remove(self, tx: Transaction, owned: Owned) -> None:
+        if (resource := self.resources[owned.kind]).exists(owned.key):
+            resource.remove(tx, owned.key)
+        tx.delete(self._records, owned.id)
 
     def _clean_up(self, run: Run) -> Outcome:
         self._disown(run.tx)
@@ -156,8 +162,9 @@ class Releases:
 
     def _validated(self, kind: str, rendered: Rendered) -> dict[str, Any]:
         resource, specs = self.resources[kind], {}
-        for number, fields in enumerate(rendered.get(kind, ())):
-            spec: Any = parse(fields, resource.schema, f"templates: {kind}[{number}]")
+        for number, written in enumerate(rendered.get(kind, ())):
+            fields = conformed(written, resource.schema, f"templates: {kind}[{number}]")
+            spec: Any = parse(fields, resource.schema)
             if (key := resource.key_of(spec)) in specs:
                 raise InvalidRequest(f"templates: {kind} has {_shown(key)} twice")
             specs[key] = fields if resource.takes_fields else resource.completed(spec)

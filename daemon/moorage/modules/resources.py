@@ -36,6 +36,7 @@ class Resource:
     # Registers a listener for delete requests, for a kind whose records are deleted later.
     on_delete: Callable[[Callable[[Transaction, str], None]], None] | None = None
     takes_fields: bool = False  # `apply` gets each record as it was written, once that is checked
+    is_removed_first: bool = False  # an old record could contradict the new ones
     # Fills in a spec before its digest is taken, which must stay the same from release to release.
     completed: Callable[[Any], Any] = lambda spec: spec
 
@@ -88,8 +89,9 @@ def resources(
         return Resource(schema, _id, records.get, apply, remove, records)
 
     hosts = stored(Host, placement.hosts, apply_hosts)
+    aggregates = stored(Aggregate, placement.aggregates, placement.store_aggregates)
     return {
-        "aggregates": stored(Aggregate, placement.aggregates, placement.store_aggregates),
+        "aggregates": dataclasses.replace(aggregates, is_removed_first=True),
         "server_groups": stored(ServerGroup, placement.groups, placement.store_groups),
         "hosts": dataclasses.replace(hosts, remove=placement.delete_node, takes_fields=True),
         "networks": Resource(

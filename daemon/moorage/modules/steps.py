@@ -168,7 +168,7 @@ class ModuleSteps:
         )
         given, kinds = self.inputs(owner).values, list(self.releases.resources)
         sources = {*owner.sources, *self.owners[GLOBAL].sources}
-        rendered, texts = yield functools.partial(
+        rendered, texts, _ = yield functools.partial(
             self.executor(run).render, owner.folder, kinds, given[owner.key], given[GLOBAL]
         )
         sources |= missing_inputs.sources_of(texts, given[GLOBAL]["enabledModules"])

@@ -4,7 +4,7 @@ import io
 import json
 import re
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +28,7 @@ class Render(NamedTuple):
 
     records: Rendered
     texts: dict[str, str]  # of the templates that were used, included ones too, by name
+    typed: Sequence[tuple[scalars.Path, str]] = ()  # what the records lose on their way as JSON
 
 
 class _Loader(jinja2.FileSystemLoader):
@@ -107,9 +108,7 @@ def render(
         path = folder / name
         with masking.masking_values([{"global": global_values}, values], but=path):
             text = _text(renderer, path, values=values, global_values=global_values)
-            for document in renderer.restored(
-                scalars.conform(documents.load_all_typed(text, path))
-            ):
+            for document in renderer.restored(documents.load_all_typed(text, path)):
                 lists = parse(document, dict[str, list[Json] | None], str(path))
                 for kind, records in lists.items():
                     if kind not in kinds:
@@ -118,9 +117,10 @@ def render(
     # The records are stored in one commit, for which all requests wait.
     if sum(map(len, rendered.values())) > _MAX_RECORDS:
         raise InvalidRequest(f"{folder}: it is past the limit of {_MAX_RECORDS:,} records")
-    if len(json.dumps(rendered)) > _RECORD_BYTES:
+    typed, rendered = list(scalars.unusual(rendered)), scalars.conform(rendered)
+    if len(json.dumps([rendered, typed])) > _RECORD_BYTES:
         raise InvalidRequest(f"{folder}: its records are past the limit of 64 MiB")
-    return Render(rendered, loader.texts)
+    return Render(rendered, loader.texts, typed)
 
 
 def _text(renderer: _Renderer, path: Path, **variables: Json) -> str:

@@ -204,6 +204,11 @@ class Cluster:
     def aggregates(self, host: Host) -> tuple[Aggregate, ...]:
         return self._aggregates.get(host.host, ())
 
+    def filled_aggregates(self) -> list[Aggregate]:
+        """Returns the aggregates that name a host, sorted by name."""
+        found = {each.name: each for own in self._aggregates.values() for each in own}
+        return [found[name] for name in sorted(found)]
+
     def metadata(self, host: Host) -> Metadata:
         aggregates = self.aggregates(host)
         return frozenset((k, str(v)) for each in aggregates for k, v in each.metadata.items())

@@ -21,6 +21,7 @@ from moorage.placement.records import (
     HostSwitch,
     ServerGroup,
     stated_use,
+    zone_conflicts,
 )
 from moorage.placement.scheduler import Scheduler
 from moorage.placement.size import MAX_CLASSES
@@ -70,8 +71,16 @@ class Placement:
         self._group_checks.append(check)
 
     def store_aggregates(self, tx: Transaction, aggregates: Iterable[Aggregate]) -> None:
+        """Stores aggregates. It checks only hosts that join a zone, so old data blocks nothing."""
+        joining: set[str] = set()
         for aggregate in aggregates:
+            old = self.aggregates.get(aggregate.name)
+            if aggregate.zones:
+                staying = old.hosts if old and aggregate.zones <= old.zones else ()
+                joining |= set(aggregate.hosts).difference(staying)
             tx.put(self.aggregates, aggregate)
+        for conflict in zone_conflicts(self.aggregates.all(), joining) if joining else ():
+            raise InvalidRequest(f"aggregates: {conflict}")
 
     def delete_aggregates(self, tx: Transaction, names: Iterable[str]) -> None:
         for name in dict.fromkeys(names):

@@ -2,7 +2,8 @@
 
 import functools
 import ipaddress
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -11,12 +12,25 @@ from msgspec.structs import force_setattr
 from moorage.placement.size import BASIC_CLASSES, DEDICATED_CLASS, Size, check_name
 from moorage.placement.topology.records import Cell, Pool, check_topology, stated_cell_use
 from moorage.placement.topology.use import Topology
-from moorage.records import Count, Json, Label, Name, Number, Positive, Record, joined, names_in
+from moorage.records import (
+    AS_TEXTS,
+    Count,
+    Json,
+    Label,
+    Name,
+    Number,
+    Positive,
+    Record,
+    joined,
+    names_in,
+)
 
 Ratio = Annotated[float, msgspec.Meta(ge=0, le=1e6)]  # as in Nova, 0 means the default
 Scalar = str | int | float | bool
+Texts = Annotated[dict[str, Scalar], AS_TEXTS]
 GroupPolicy = Literal["affinity", "anti-affinity", "soft-affinity", "soft-anti-affinity"]
 
+ZONE = "availability_zone"  # the key of metadata that puts hosts into a zone
 COUNTED_STATS = ("io_workload", "num_instances", "failed_builds")
 # The fields that make a host's record a report, and not only a description of its hardware.
 USE_FIELDS = (
@@ -227,7 +241,7 @@ class Aggregate(Record, frozen=True, forbid_unknown_fields=True):
 
     name: Name
     hosts: tuple[Name, ...] = ()
-    metadata: dict[str, Scalar] = {}
+    metadata: Texts = {}
 
     def __post_init__(self) -> None:
         force_setattr(self, "metadata", as_text(self.metadata))
@@ -235,6 +249,27 @@ class Aggregate(Record, frozen=True, forbid_unknown_fields=True):
     @property
     def id(self) -> str:
         return self.name
+
+    @property
+    def zones(self) -> set[str]:
+        """The zones that it gives. Like any value of metadata, this one may be a list."""
+        value = self.metadata.get(ZONE)
+        return set() if value is None else {each.strip() for each in str(value).split(",")}
+
+
+def zone_conflicts(
+    aggregates: Iterable[Aggregate], among: Container[str] | None = None
+) -> Iterator[str]:
+    """Describes each host that the aggregates put into two zones, of all or of those given."""
+    sources = defaultdict[str, dict[str, str]](dict)
+    for aggregate in aggregates:
+        for zone in aggregate.zones:
+            for host in aggregate.hosts:
+                sources[host].setdefault(zone, aggregate.name)
+    for host, found in sources.items():
+        if len(found) > 1 and (among is None or host in among):
+            named = (f"{zone!r} by the aggregate {name}" for zone, name in sorted(found.items()))
+            yield f"a host has one zone, but {host} is in {' and in '.join(named)}"
 
 
 class GroupRules(Record, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -277,7 +312,7 @@ class DescribedInstance(Record, frozen=True, forbid_unknown_fields=True):
     nodename: Name | None = None
     availability_zone: Label | None = None
     project_id: Label | None = None
-    extra_specs: dict[str, Scalar] = {}
+    extra_specs: Texts = {}
     movable: bool = True
 
     @property
@@ -300,3 +335,5 @@ class Inventory(Record, frozen=True, forbid_unknown_fields=True):
                 if seen.setdefault(record.id, record) != record:
                     name = "/".join(dict.fromkeys(names_in(record.id)))
                     raise ValueError(f"{kind} has two different records for {name}")
+        for conflict in zone_conflicts(self.aggregates):
+            raise ValueError(f"aggregates: {conflict}")

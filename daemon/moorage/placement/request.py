@@ -9,11 +9,12 @@ from msgspec.structs import force_setattr, replace
 from numpy.typing import NDArray
 
 from moorage.placement.demand import Demand, read_demand
-from moorage.placement.records import GroupPolicy, Scalar, as_text
+from moorage.placement.records import GroupPolicy, Texts, as_text
 from moorage.placement.size import Size
 from moorage.placement.topology.fitting import Fitting
 from moorage.placement.topology.wants import MAX_DEVICE_REQUESTS, Networks, PortDevices, Wants
-from moorage.records import Count, Json, Label, Name, Record
+from moorage.records import AS_TEXTS, Count, Json, Label, Name, Record
+from moorage.schemas import read_as
 from moorage_rpc.exceptions import InvalidRequest
 
 MAX_INSTANCES = 10_000
@@ -29,6 +30,18 @@ _OLD_IMAGE_PROPERTIES = {
 }
 
 
+class _TextHints(Record, frozen=True):
+    """The hints that built-in filters read as text."""
+
+    group: str | list[str]
+    same_host: str | list[str]
+    different_host: str | list[str]
+    cidr: str | list[str]
+
+
+Hints = Annotated[Json, read_as(_TextHints)]
+
+
 class Flavor(Record, frozen=True):
     """The size of an instance, and its extra specs."""
 
@@ -38,9 +51,15 @@ class Flavor(Record, frozen=True):
     ephemeral_gb: Count = 0
     swap: Count = 0
     name: Label | None = None
-    extra_specs: dict[str, Scalar] = {}
+    extra_specs: Texts = {}
+    ephemeral: Count | msgspec.UnsetType = msgspec.UNSET  # Nova's API and Heat call it this
 
     def __post_init__(self) -> None:
+        if self.ephemeral is not msgspec.UNSET:
+            if self.ephemeral_gb not in (0, self.ephemeral):
+                raise ValueError("ephemeral and ephemeral_gb are two names for one key; give one")
+            force_setattr(self, "ephemeral_gb", self.ephemeral)
+            force_setattr(self, "ephemeral", msgspec.UNSET)
         if self.extra_specs:
             force_setattr(self, "extra_specs", as_text(self.extra_specs))
 
@@ -64,7 +83,7 @@ class Image(Record, frozen=True):
     """An instance's image. Old property names are translated to Nova's current ones."""
 
     id: str | None = None
-    properties: Json = {}
+    properties: Annotated[Json, AS_TEXTS] = {}
 
     def __post_init__(self) -> None:
         if self.properties:
@@ -103,7 +122,7 @@ class RequestSpec(Record, frozen=True):
     numa_topology: Any = None
     # Nova has these two here, and not in `instance_properties` and `filter_properties`.
     availability_zone: str | None = None
-    scheduler_hints: Json | None = None
+    scheduler_hints: Hints | None = None
     boots_from_volume: bool = False  # so the flavor's root disk takes no room on the host
 
     def __post_init__(self) -> None:
@@ -131,7 +150,7 @@ class Retry(Record, frozen=True):
 class FilterProperties(Record, frozen=True):
     """A request's hints, and the hosts that it forces or rules out."""
 
-    scheduler_hints: Json | None = None
+    scheduler_hints: Hints | None = None
     ignore_hosts: list[str] | None = None
     force_hosts: list[str] | None = None
     force_nodes: list[str] | None = None

@@ -1,7 +1,7 @@
 """The storage of the host table: a row for each node, and a NumPy array for each field."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -161,6 +161,9 @@ class RowsByName:
 
     def __getitem__(self, name: str) -> tuple[int, ...]:
         return self._rows.get(name, ())
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._rows)
 
     def of(self, names: Iterable[str]) -> list[int]:
         return [row for name in names for row in self._rows.get(name, ())]

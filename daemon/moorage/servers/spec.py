@@ -9,8 +9,9 @@ from msgspec.structs import force_setattr
 from moorage.masking import texts_in
 from moorage.networks.records import parse_address, parse_port_properties
 from moorage.networks.security_rules import SecurityRule
-from moorage.placement.request import Flavor
-from moorage.records import Json, Label, Name, Record
+from moorage.placement.request import Flavor, Hints, Image
+from moorage.records import AS_TEXTS, Json, Label, Name, Record
+from moorage.schemas import read_as
 from moorage.servers.block_devices import BlockDevice, check_mapping, check_sizes, volume_key
 from moorage_rpc.exceptions import InvalidRequest
 
@@ -76,15 +77,15 @@ class Item(Record, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
 class ServerSpec(Record, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     name: Name
     flavor: Flavor | Name  # only an external back end knows a name or id
-    image: str | Json | None = None
+    image: str | Annotated[Json, read_as(Image)] | None = None
     networks: Annotated[tuple[Item, ...], msgspec.Meta(max_length=256)] | None = ()
     security_groups: tuple[Name, ...] | None = ()
     availability_zone: Label | None = None
     user_data: str | None = None
     project_id: Label | None = None
-    scheduler_hints: Json | None = None
+    scheduler_hints: Hints | None = None
     key_name: str | None = None
-    metadata: Json | None = None
+    metadata: Annotated[Json, AS_TEXTS] | None = None
     tags: tuple[str, ...] | None = None
     description: str | None = None
     config_drive: bool | None = None

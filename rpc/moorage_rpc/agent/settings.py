@@ -124,8 +124,6 @@ def load(conf: config.Configuration) -> Settings:
     defaults = [*config.OPTS, *config.MESSAGING_DEFAULTS, *_DOWN_TIMES]
     option_names.check(conf, [("DEFAULT", defaults), *list_opts()])
     shared = config.values(conf, "DEFAULT", ["host"])
-    if not shared["host"]:
-        raise InvalidConfiguration("[DEFAULT] host: it is empty")
     _default_to_neutron_options(conf)
     own = _values(conf, SECTION, OPTS)
     down_time = min(_values(conf, "DEFAULT", _DOWN_TIMES).values())

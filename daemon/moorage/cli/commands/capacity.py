@@ -16,6 +16,7 @@ from moorage.cli.request_options import (
     size_or_name,
     with_specs,
 )
+from moorage_rpc.exceptions import InvalidRequest
 
 commands = Commands()
 
@@ -52,7 +53,7 @@ def _show_capacity(rows: list[output.Row]) -> None:
         help=f"[NAME=]VCPUSxMBxGB, or the name of one of Nova's flavors. "
         f"Default: {' '.join(_USUAL_FLAVORS)}.",
     ),
-    arg("--flavors", dest="flavors_file", metavar="FILE", help="JSON or YAML: flavors by name."),
+    arg("--flavors", dest="flavors_file", metavar="FILE", help="Flavors as JSON, YAML or CSV."),
     *NEEDS,
     arg(
         "--lose", type=int, default=1, metavar="N", help="Each zone's N largest hosts. Default: 1."
@@ -70,7 +71,9 @@ def capacity(
 ) -> Any:
     """Count what fits by flavor and zone: now, after losing hosts, and after evacuating them."""
     if flavors_file:
-        flavors += files.read_flavors(flavors_file).values()
+        if not (listed := files.read_flavors(flavors_file)):
+            raise InvalidRequest(f"{flavors_file}: it has no flavors")
+        flavors += listed.values()
     added, asked = extra_specs(**needs), scheduler(session, inventory)
     chosen = [
         with_specs(asked.show_flavor(each) if isinstance(each, str) else each, added)

@@ -43,11 +43,13 @@ def network_create(
     own_id: str | None,
 ) -> Any:
     """Create a network with its subnets."""
+    from moorage.networks.records import NetworkSpec
+
     if bool(name) == bool(file):
         raise InvalidRequest("Give either the network's name or --file")
     subnets = [{"name": f"{name}-{index}", "cidr": cidr} for index, cidr in enumerate(cidrs)]
     network = {"id": own_id, "name": name, "external": external, "subnets": subnets}
-    return session.client.create_network(files.read_data(file) if file else network)
+    return session.client.create_network(files.read_data(file, NetworkSpec) if file else network)
 
 
 @commands.add("network list", show=_show_networks)

@@ -94,7 +94,7 @@ def module_disable(session: Session, module: str, confirm: bool) -> None:
 @commands.add("module configure", _MODULE, arg("file", help="JSON or YAML with its settings."))
 def module_configure(session: Session, module: str, file: str) -> None:
     """Replace the settings of a module, or of `global`."""
-    session.client.configure_module(module, settings=files.read_data(file))
+    session.client.configure_module(module, settings=files.read_settings(file))
 
 
 @commands.add("package list", show=output.table("name", "version", "status"))
@@ -113,7 +113,7 @@ def package_install(
     session: Session, package: str, package_version: str, settings: str | None
 ) -> None:
     """Install a package, or change its version or settings."""
-    values = files.read_data(settings) if settings else None
+    values = files.read_settings(settings) if settings else None
     session.client.install_package(package, package_version, values)
 
 

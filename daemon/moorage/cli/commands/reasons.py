@@ -144,15 +144,15 @@ def _show_explanations(answers: list[dict[str, Any]]) -> None:
 def explain(session: Session, requests: str | None, inventory: str | None, **options: Any) -> Any:
     """Show where each request would go, and why. Claims nothing."""
     from moorage.placement.request import Query
-    from moorage.records import parse
+    from moorage.records import conformed
 
     if requests is None:
         asked = scheduler(session, inventory)
         return [asked.explain(**build_request(asked=asked, **options))]
     refuse_beside_file(requests, options)
     asked, answers = scheduler(session, inventory), []
-    for place, request in files.read_lines(requests):
-        parse(request, Query, place)
+    for place, written in files.read_lines(requests):
+        request = conformed(written, Query, place)
         try:
             answers.append(asked.explain(**request))
         except MoorageError as error:

@@ -32,16 +32,15 @@ def router_create(
     ha: bool | None,
 ) -> Any:
     """Create and schedule routers."""
-    from moorage.records import parse
+    from moorage.records import conformed
     from moorage.routers.records import RouterSpec
 
     shared = {"project_id": project, "external_gateway_info": gateway and {"network_id": gateway}}
     routers = [{"id": each, "ha": ha, **shared} for each in ids]
     if file:
-        data = files.read_data(file)
+        data = files.read_filled(file)
         listed = data["routers"] if isinstance(data, dict) and "routers" in data else data
-        parse(listed, list[RouterSpec], file)
-        routers += listed
+        routers += conformed(listed, list[RouterSpec], file)
     if not routers:
         raise InvalidRequest("Name at least one router, or give --file")
     return session.client.create_routers(routers)

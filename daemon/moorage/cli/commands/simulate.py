@@ -36,6 +36,7 @@ def simulate(
     from rich.progress import Progress
 
     from moorage.cli.inventory.formats import read_inventory
+    from moorage.cli.offline import checked_cluster
     from moorage.cli.plot import Plot
     from moorage.cli.trace import read_trace
     from moorage.placement.simulation import Simulation
@@ -43,6 +44,7 @@ def simulate(
 
     figure = Plot(plot) if plot else None
     cloud = read_inventory(inventory)
+    checked_cluster(session.conf, cloud, inventory)
     confs = [(", ".join(session.conf.config_file) or "defaults", session.conf)]
     confs += [(path, configuration.load([f"--config-file={path}"])) for path in compare]
     simulations = [(name, Simulation(conf, cloud)) for name, conf in confs]

@@ -74,6 +74,9 @@ def _show_status(status: dict[str, Any]) -> None:
             routers=lambda agent: _bar(agent["routers"], most),
         )(agents)
     print()
+    if status["warnings"]:
+        output.lines(f"Warning: {each}" for each in status["warnings"])
+        print()
     if status["stuck"]:
         output.print_table(["stuck", "why"], (each.values() for each in status["stuck"]))
     else:

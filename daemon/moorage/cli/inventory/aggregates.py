@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from moorage.cli.inventory.rows import ZONE
+from moorage.placement.records import ZONE
 from moorage.records import Json
+from moorage.spelling import folded
 from moorage_rpc.exceptions import InvalidRequest
 
 
@@ -78,7 +79,7 @@ class Memberships:
 
     def _create(self, key: str, value: str, place: str) -> str:
         # `R1` beside `r1` would be a second rack, and let a group's members share the real one.
-        other = self._spellings.get((key, _folded(value)), value)
+        other = self._spellings.get((key, folded(value)), value)
         if _comparable(other) != _comparable(value):
             reason = f"{value!r} is spelt {other!r} in another row or aggregate. Use one spelling"
             raise InvalidRequest(f"{_cell(place, key)}: {reason}")
@@ -94,15 +95,11 @@ class Memberships:
             self._names_by_host[host].add(name)
         for key, value in metadata.items():
             self._names_by_value[key, _comparable(value)].append(name)
-            self._spellings[key, _folded(value)] = value
+            self._spellings[key, folded(value)] = value
 
 
 def _cell(place: str, key: str) -> str:
     return f"{place}, column {key if key == ZONE else f'aggregate:{key}'}"
-
-
-def _folded(value: str) -> str:
-    return unicodedata.normalize("NFKC", value).casefold().rstrip(".")
 
 
 def _as_typed(value: str) -> str:
@@ -111,4 +108,5 @@ def _as_typed(value: str) -> str:
 
 
 def _comparable(value: str) -> str:
-    return value.lower() if value.lower() in ("true", "false") else value
+    is_flag = value.lower() in ("true", "false")
+    return value.lower() if is_flag else unicodedata.normalize("NFC", value)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from moorage import documents
+from moorage import scalars
 from moorage.cli import files, output
 from moorage.cli.inventory.merge import merge
 from moorage.cli.inventory.rows import COLUMNS, HostRow, read_hosts
@@ -11,32 +11,30 @@ from moorage.placement.records import Inventory
 from moorage.records import parse
 from moorage_rpc.exceptions import InvalidRequest
 
+_MOST_WARNINGS = 20
+
 
 def read_file(path: str) -> dict[str, Any] | list[HostRow]:
     """Returns the records by kind, which are not checked yet, or the rows of a table."""
-    text, name = files.read_text(path), path.lower()
-    if name.endswith(files.YAML_SUFFIXES):
-        data = documents.load(text, path)
-    elif name.endswith(".json") or text.lstrip().startswith(("{", "[")):  # a pipe has no suffix
-        data = files.decode(text, path)
-    else:
+    if files.is_table(text := files.read_text(path), path):
         return read_hosts(*read_table(text.encode(), path, COLUMNS))
+    data = scalars.conform(files.parse_filled(text, path), Inventory)
     return _hypervisors(data, path) if isinstance(data, list) else parse(data, dict[str, Any], path)
 
 
 def read_inventory(path: str) -> Inventory:
-    """Reads a whole cloud, and warns of missing hosts, which are probably a mistake."""
+    """Reads a whole cloud."""
     content = read_file(path)
     inventory = parse(merge(content) if isinstance(content, list) else content, Inventory, path)
-    names = {each.host for each in inventory.hosts}
-    if not names:
+    if not inventory.hosts:
         output.warn([f"{path} has no hosts"])
-    output.warn(
-        f"{path}: aggregate {each.name} names hosts that the file lacks: {', '.join(missing)}"
-        for each in inventory.aggregates
-        if (missing := [host for host in each.hosts if host not in names])
-    )
     return inventory
+
+
+def warn_of_some(warnings: list[str]) -> None:
+    output.warn(warnings[:_MOST_WARNINGS])
+    if (more := len(warnings) - _MOST_WARNINGS) > 0:
+        output.warn([f"there are {more} more; `moorage inventory check` lists them all"])
 
 
 def _hypervisors(data: list[Any], path: str) -> list[HostRow]:

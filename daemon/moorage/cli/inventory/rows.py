@@ -8,15 +8,13 @@ from typing import Any, NamedTuple
 
 from msgspec import inspect
 
-from moorage.cli.spreadsheet import Header, Row
-from moorage.placement.records import Host
+from moorage.cli.spreadsheet import NOTES, Header, Row, is_total
+from moorage.placement.records import ZONE, Host
 from moorage.records import Json
 from moorage_rpc.exceptions import InvalidRequest
 
-ZONE = "availability_zone"
 _SIZES = ("vcpus", "memory_mb")
 _HYPERVISOR_COLUMNS = ("id", "state")  # its other columns have the names of a host's fields
-_TOTAL = re.compile(r"(.* )?((sub-?)?totals?|sum|average)( .*|:)?", re.IGNORECASE)
 _NO_SIZES = (
     "the list of hypervisors has no sizes. They need --long, and a microversion before 2.88: "
     "openstack --os-compute-api-version 2.87 hypervisor list --long"
@@ -87,12 +85,10 @@ class _Columns:
             self._metadata[ZONE] = ZONE
 
     def _check(self, header: Header) -> None:
-        if not header.titles:
-            raise InvalidRequest(f"{header.place}: the file is empty")
         known = {*COLUMNS, *self._resources.values(), *self._metadata.values()}
         known.update(_HYPERVISOR_COLUMNS if self._lists_hypervisors else ())
         for name, index in header.columns.items():
-            if name not in known:
+            if name not in known and name not in NOTES:
                 reason = f"unknown column {header.titles[index][:80]!r}. {_advice(name)}"
                 raise InvalidRequest(f"{header.place}, column {index + 1}: {reason}")
         header.refuse_repeats(known)
@@ -117,7 +113,7 @@ class _Columns:
     def _check_row(self, row: Row) -> None:
         if not (name := row.text(self._name)):
             raise row.error(self._name, "it is blank. Name the host, or delete a row of totals")
-        if _TOTAL.fullmatch(name):
+        if is_total(name):
             raise row.error(self._name, "this is a row of totals, not a host. Delete it")
         for index in self._untitled:
             if any(row.cells[index : index + 1]):

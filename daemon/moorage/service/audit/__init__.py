@@ -12,6 +12,7 @@ def breaches(components: Components) -> list[Json]:
         "use": placement.use,
         "capacity": placement.capacity,
         "topology": topology.topology,
+        "zones": placement.zones,
         "groups": placement.groups,
         "bindings": routers.bindings,
         "HA ports": routers.ha_ports,

@@ -7,6 +7,7 @@ from moorage.components import Components
 from moorage.placement.filters.resources import ResourceFilter
 from moorage.placement.groups import breach
 from moorage.placement.instance import Instance
+from moorage.placement.records import zone_conflicts
 from moorage.placement.scheduler import RESOURCES
 from moorage.placement.size import DEDICATED_CLASS, Size
 
@@ -83,6 +84,11 @@ def capacity(components: Components) -> Iterator[str]:
             for name, amount in claimed.resources:
                 if amount > (most := host.resources.get(name, 0)):
                     yield f"{host.host} has {amount} {name} claimed of {most}"
+
+
+def zones(components: Components) -> Iterator[str]:
+    """Checks that each host is in one zone."""
+    return zone_conflicts(components.placement.aggregates.all())
 
 
 def groups(components: Components) -> Iterator[str]:

@@ -27,7 +27,7 @@ class DaemonEndpoint:
     def show_status(self) -> Json:
         """Sums up the cloud.
 
-        Returns `{daemons, zones, cells, instances, agents, tasks, stuck: [{what, why}]}`.
+        Returns `{daemons, zones, cells, instances, agents, tasks, stuck: [{what, why}], warnings}`.
         """
         return status.status(self._components, self._membership)
 

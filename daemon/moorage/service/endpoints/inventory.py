@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from moorage.components import Components
 from moorage.db.transaction import Transaction
-from moorage.messaging.methods import listing
-from moorage.placement import views
+from moorage.messaging.methods import listing, long_read
+from moorage.placement import consistency, views
 from moorage.placement.records import Aggregate, DescribedInstance, Host, Inventory, ServerGroup
 from moorage.records import Json, Label, Positive, plain
 from moorage_rpc.exceptions import InvalidRequest
@@ -32,6 +32,12 @@ class InventoryEndpoint:
         except ValueError as error:
             raise InvalidRequest(str(error)) from None
         self._reports.update_inventory(tx, inventory)
+
+    @long_read
+    def check_inventory(self) -> list[str]:
+        """Describes records that contradict each other, and names that match nothing."""
+        zone = self._placement.scheduler.policy.default_zone
+        return consistency.all_warnings(self._cluster, zone)
 
     def update_hardware(self, tx: Transaction, hosts: list[Json]) -> None:
         """Adds hosts, or changes the fields given and keeps the rest. It is not a report."""

@@ -45,6 +45,7 @@ def status(components: Components, membership: Membership) -> Json:
         "plans": list(map(components.plans.summary, components.plans.running())),
         "tasks": len(components.queues.records.all()),
         "stuck": [{"what": what, "why": why} for what, why in stuck],
+        "warnings": list(overview.warnings),
     }
 
 

@@ -42,6 +42,8 @@ def methods(conf: cfg.ConfigOpts, scheduler: NovaScheduler) -> dict[str, Method]
         instead |= dict.fromkeys(["drain_hosts", "rebalance_instances"], "enable `[nova_moves]`")
     cause = "The hosts and servers are Nova's, and this would not change them"
     refused = {name: Refused(name, f"{cause}; {advice}") for name, advice in instead.items()}
+    advice = "The hosts are Nova's; check the file from `inventory export` with --inventory"
+    refused["check_inventory"] = Refused("check_inventory", advice)
     return methods_of([ViewEndpoint(scheduler)]) | refused
 
 
