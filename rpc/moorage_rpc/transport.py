@@ -11,6 +11,7 @@ from oslo_messaging.transport import NotificationTransport, RPCTransport
 
 from moorage_rpc import exceptions
 from moorage_rpc.config import state_path
+from moorage_rpc.local.driver import LocalDriver
 from moorage_rpc.rabbit.broker import is_rabbit
 from moorage_rpc.rabbit.driver import RabbitDriver
 
@@ -28,7 +29,7 @@ def get_rpc_transport(
 ) -> Any:
     """Creates a transport for stock RPC clients and servers that raises moorage's errors.
 
-    `on_gap` is called when a server has reconnected to the broker, and may have missed casts.
+    `on_gap` is called when a server has reconnected, and may have missed casts.
     `is_consuming` is set while the transport's one server consumes from RabbitMQ.
     `keeps_fanout` makes its fanout exchange outlast it by an hour. A stock client declares that
     exchange only once, and its next cast fails if the exchange has gone with its last queue.
@@ -37,6 +38,9 @@ def get_rpc_transport(
     if is_rabbit(url):
         options: Any = {"is_consuming": is_consuming, "keeps_fanout": keeps_fanout}
         return RPCTransport(RabbitDriver(conf, url, modules, on_gap, **options))
+    if not conf.transport_url:
+        place = oslo_messaging.TransportURL.parse(conf, url)
+        return RPCTransport(LocalDriver(conf, place, allowed_remote_exmods=modules, on_gap=on_gap))
     return oslo_messaging.get_rpc_transport(conf, url, allowed_remote_exmods=modules)
 
 

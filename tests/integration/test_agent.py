@@ -180,3 +180,18 @@ def test_a_mistake_gets_one_line(tmp_path, shared, own, named):
     [line] = done.stderr.splitlines()
     assert done.returncode == 1
     assert named in line
+
+
+def test_a_server_on_the_socket_is_told_that_it_may_have_missed_casts(tmp_path):
+    with contextlib.ExitStack() as cleanups:
+        site, gaps = Site(tmp_path, {}, cleanups), []
+        conf = read_config(new_config(), [f"--config-file={site.config}"])
+        transport = get_rpc_transport(conf, lambda: gaps.append("gap"))
+        target = oslo_messaging.Target("moorage", "l3_agent", server="node-1")
+        server = oslo_messaging.get_rpc_server(transport, target, [])
+        server.start()
+        cleanups.callback(server.wait)
+        cleanups.callback(server.stop)
+        assert gaps == []
+        site.start_daemon()
+        assert wait(lambda: gaps) == ["gap"]

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,12 @@ _MAX_WAITING = 10_000  # messages that the server has not asked for; the daemon 
 
 class LocalDriver(base.BaseDriver):  # type: ignore[misc]
     """Routes by topic and server, as a broker's topic exchange would."""
+
+    def __init__(
+        self, *arguments: Any, on_gap: Callable[[], None] = lambda: None, **options: Any
+    ) -> None:
+        super().__init__(*arguments, **options)
+        self._on_gap = on_gap
 
     def require_features(self, requeue: bool = False) -> None:
         """Accepts every feature, since requeueing is the only optional one."""
@@ -62,7 +68,7 @@ class LocalDriver(base.BaseDriver):  # type: ignore[misc]
     def listen(self, target: Any, batch_size: int, batch_timeout: float | None) -> Any:
         topic = target.topic
         routes = [topic, route_of(topic, target.server), route_of(topic, fanout=True)]
-        listener = _Listener(self._folder, Subscribe(routes))
+        listener = _Listener(self._folder, Subscribe(routes), self._on_gap)
         return base.PollStyleListenerAdapter(listener, batch_size, batch_timeout)
 
     def listen_for_notifications(
@@ -73,7 +79,7 @@ class LocalDriver(base.BaseDriver):  # type: ignore[misc]
         batch_timeout: float | None,
     ) -> Any:
         routes = [route_of(target.topic, priority) for target, priority in targets_and_priorities]
-        listener = _Listener(self._folder, Subscribe(routes, pool or ""))
+        listener = _Listener(self._folder, Subscribe(routes, pool or ""), self._on_gap)
         return base.PollStyleListenerAdapter(listener, batch_size, batch_timeout)
 
     def cleanup(self) -> None:
@@ -83,9 +89,9 @@ class LocalDriver(base.BaseDriver):  # type: ignore[misc]
 class _Listener(Inbox):
     """A subscription that is renewed whenever the daemon comes back."""
 
-    def __init__(self, folder: Path, subscription: Subscribe) -> None:
+    def __init__(self, folder: Path, subscription: Subscribe, on_gap: Callable[[], None]) -> None:
         super().__init__()
-        self._folder, self._subscription = folder, subscription
+        self._folder, self._subscription, self._on_gap = folder, subscription, on_gap
         self._connection: Connection | None = None
         self._closed, self._tried = threading.Event(), threading.Event()
         threading.Thread(target=self._receive_until_closed, daemon=True).start()
@@ -105,6 +111,8 @@ class _Listener(Inbox):
                 self._connection = connection
                 connection.write(msgspec.json.encode(self._subscription))
                 connection.read()
+                if self._tried.is_set():  # the daemon drops what has no subscriber
+                    self._on_gap()
                 self._tried.set()
                 while not self._closed.is_set():
                     if self.messages.qsize() < _MAX_WAITING:
