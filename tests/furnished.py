@@ -18,12 +18,14 @@ def furnish(app):
     app.routers("plain")
     app.routers("redundant", ha=True)
     app.call("drain_agent", host="net-1")
-    for name, cidr in (("public", "203.0.113.0/24"), ("inner", "2001:db8::/64")):
-        network = {"name": name, "external": name == "public", "subnets": [{"cidr": cidr}]}
+    networks = {"public": ["203.0.113.0/24"], "inner": ["2001:db8::/64", "10.0.0.0/24"]}
+    for name, cidrs in networks.items():
+        subnets = [{"cidr": cidr} for cidr in cidrs]
+        network = {"name": name, "external": name == "public", "subnets": subnets}
         app.call("create_network", network=network)
     app.call("create_floating_ip", network="public", id="fip")
-    item = {"network": "inner", "floating_ip": "fip"}
-    app.call("apply_server", server={"name": "web", "flavor": FLAVOR, "networks": [item]})
+    items = [{"network": "inner", "floating_ip": "fip"}, {"network": "inner"}]
+    app.call("apply_server", server={"name": "web", "flavor": FLAVOR, "networks": items})
     app.call("configure_module", name="global", settings={"greeting": "\N{ANCHOR}"})
     app.settle()
     app.call("apply_server", server={"name": "queued", "flavor": FLAVOR})
