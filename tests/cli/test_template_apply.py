@@ -217,6 +217,66 @@ def test_a_retained_resource_only_leaves_the_stack(shop):
     assert shop.call("list_stacks") == []
 
 
+def test_a_dry_run_does_not_trust_an_address_that_is_about_to_change(shop):
+    def actions(db):
+        return shop.moorage.json(*shop.words(web + server("db", db), "--dry-run"))["actions"]
+
+    web = server("web", joined("{get_attr: [db, first_address]}"))
+    assert actions(IN_FRONT) == {"db": "create", "web": "create"}
+    shop.apply(web + server("db", IN_FRONT))
+    assert actions(f"{IN_FRONT}, tags: [new]") == {"db": "update", "web": "none"}
+    for item in "{network: back}", "{network: front, floating_ip: f1}":
+        assert actions(f"networks: [{item}]") == {"db": "update", "web": "not known yet"}
+
+
+def test_a_server_gains_a_network_and_another_uses_its_address_at_once(shop):
+    shop.apply(server("db", IN_FRONT))
+    db = server("db", "networks: [{network: front}, {network: back}]")
+    shop.apply(db + server("web", joined("{get_attr: [db, networks, back, 0]}")))
+    assert shop.built["shop-web"]["user_data"] == "10.1.0.2"
+
+
+def test_attributes_are_the_same_before_and_after_their_resource_is_made(shop):
+    paths = "sub, cidr", "sub, allocation_pools", "sub, network_id", "net, subnets"
+    text = joined(*(f"{{get_attr: [{each}]}}" for each in paths))
+    resources = NETWORK + server("db", f"{ON_PORT}, {text}")
+    assert shop.apply(resources) == shop.apply(resources)
+    assert shop.built["shop-db"]["user_data"].startswith("10.7.0.0/24 ")
+
+
+def test_a_floating_ip_stays_on_an_only_port_whatever_its_network_is_called(shop):
+    port = "{get_attr: [db, addresses, private, 0, port]}"
+    resources = server("db", IN_FRONT) + server("web", joined("{get_resource: db}"))
+    resources += f"ip: {{type: OS::Neutron::FloatingIP, properties: {{port_id: {port},\n"
+    resources += "  floating_network: public}}"
+    for _ in range(2):
+        assert shop.apply(resources, "--yes")["servers"]["db"]["nics"][0]["floating_ip"]
+
+
+def test_members_that_share_a_name_come_and_go(shop):
+    def names(properties):
+        member = server("resource_def", "name: web").strip()
+        group = f"g: {{type: OS::Heat::ResourceGroup, properties: {{{properties}, {member}}}}}"
+        return {key: each["name"] for key, each in shop.apply(group, "--yes")["servers"].items()}
+
+    assert names("count: 2") == {"g.0": "web", "g.1": "shop-g-1"}
+    removed = "count: 2, removal_policies: [resource_list: [0]]"
+    assert names(removed) == names(removed) == {"g.1": "shop-g-1", "g.2": "shop-g-2"}
+    assert len(shop.compute.running) == 2
+
+
+def test_a_retained_server_is_not_replaced_and_only_it_can_become_external(shop):
+    retain = "deletion_policy: Retain"
+    made = shop.apply(server("db"))["servers"]["db"]
+    external = f"db: {{type: OS::Nova::Server, external_id: {made['id']}}}"
+    assert "the stack's own" in shop.moorage.error(*shop.words(external, "--yes"))
+    shop.apply(server("db", keys=retain))
+    for keys in retain, "":
+        assert "Retain" in shop.moorage.error(*shop.words(server("db", image="two", keys=keys)))
+    shop.apply(external)
+    assert shop.show("shop-db") == made | {"stack": None}
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_the_last_template_decides_whatever_was_under_way(shop, seed):
     rng, empty = random.Random(seed), shop.everything()

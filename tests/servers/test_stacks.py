@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from moorage_rpc.exceptions import Conflict, IpAddressInUse
+from moorage_rpc.exceptions import Conflict, InvalidRequest, IpAddressInUse
 from tests.integration.programs import write_tree
 from tests.servers.rig import Site, spec
 
@@ -175,3 +175,13 @@ def test_nothing_is_deleted_before_the_last_step(site):
     apply(site, servers={"db": spec(name="db")})
     site.app.settle(2)
     assert [each["name"] for each in site.call("list_servers")] == ["db"]
+
+
+def test_an_adopted_server_is_taken_to_have_the_templates_rules(site):
+    server = stored_without_a_maker(site, name="shop-vm", security_groups=["g"])
+    wanted = spec(name="shop-vm", security_groups=["g"], security_group_rules={"g": [{}]})
+    with pytest.raises(InvalidRequest, match="security_group_rules"):
+        apply(site, wanted)
+    apply(site, wanted, adopt=["shop-vm"])
+    apply(site, wanted)
+    assert site.show("shop-vm") == server | {"stack": "shop"}

@@ -1,7 +1,11 @@
-"""Applies a template in steps, so that a resource can use the address of one made before it."""
+"""Applies a template in steps, so that a resource can use the address of one made before it.
 
-import dataclasses
+A server's id and addresses may be used only once they are *final*: the server has been applied and
+built, or the daemon has said that applying it would leave them as they are.
+"""
+
 from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
 
 from moorage.cli.heat.placeholders import subjects_in
 from moorage.cli.heat.reading import Facts
@@ -13,11 +17,19 @@ from moorage.records import Json
 from moorage_rpc.client import Client
 from moorage_rpc.exceptions import MoorageError, StackNotFound
 
-_BUILT = ("ACTIVE", "UPDATING")
+
+class Trial(NamedTuple):
+    """What applying a template would do."""
+
+    actions: dict[str, str]  # for each server, by resource
+    left: list[Json]  # the stack's members that the template no longer has
+    steady: set[str]  # the servers that would keep their ids and addresses
 
 
 class StackApplier:
     """One `template apply`: `try_out`, then `apply`, and then `store_outputs`."""
+
+    stack: Stack  # as it was last translated
 
     def __init__(
         self,
@@ -31,56 +43,57 @@ class StackApplier:
         self._client, self._name, self._translate = client, name, translate
         self._flavors, self._options = flavors, options
         self._is_openstack = client.show_server_backend() == "openstack"
-        self._generated: Json = {}
-        self.stack = self._read(settled=None)
+        self._facts, self._final = Facts(), set[str]()
 
-    def try_out(self) -> Json:
+    def try_out(self) -> Trial:
         """Has the daemon check all that it can, and say what would change. Changes nothing."""
-        stack = self.stack
-        return self._send(stack.request(stack.later(is_trial=True)), dry_run=True)
-
-    def apply(self, remove: list[Json], settle: Callable[[str], Json]) -> Json:
-        """Sends each step once the servers that it needs are ready. Gives the last reply."""
-        sent: dict[str, Json] = {}
-        settled: set[str] = set()
-        if self._facts.servers:  # they may be about to change, so their addresses do not count
-            self.stack = self._read(settled)
+        stack = self._read(final=())
         while True:
-            stack, later = self.stack, self.stack.later()
+            # Unknown `user_data` would look like a change to a server that exists.
+            new = stack.servers.keys() - self._facts.server_names.keys()
+            reply = self._send(stack.request(stack.later(lenient=new)), dry_run=True)
+            steady = set(reply["steady"])
+            if not (steady - self._final) & stack.awaited:
+                break
+            stack = self._read(self._final | steady)
+        unknown = {name: "create" if name in new else "not known yet" for name in stack.servers}
+        return Trial(unknown | reply["actions"], reply["left"], steady)
+
+    def apply(self, remove: list[Json], settle: Callable[[str], Json]) -> None:
+        """Sends each step once the servers that it needs are built, for which `settle` waits."""
+        # Even a steady server is made anew in OpenStack, if someone has deleted it there.
+        stack = self._read(final=()) if self._final else self.stack
+        sent: dict[str, Json] = {}
+        while True:
+            later = stack.later()
             earlier = [name for name, each in sent.items() if stack.servers.get(name) == each]
             request = stack.request(later, earlier)
-            reply = self._send(request | {"remove": remove})
+            self._send(request | {"remove": remove})
             if not later:
-                return reply
+                return
             sent |= {name: stack.servers[name] for name in request["servers"]}
-            needed = subjects_in([stack.parts, stack.servers], "later") & sent.keys()
+            needed = (stack.awaited & sent.keys()) - self._final
             for name in sorted(needed):
-                self._refuse_if_failed(name, settle(stack.servers[name]["name"]))
-            self.stack = self._read(settled := settled | needed)
-            if self.stack.later() == later and not needed:
-                raise MoorageError(f"{stack.file}: {', '.join(later)} need each other's values")
+                if fault := settle(stack.servers[name]["name"])["fault"]:
+                    rest = "what needs this server has not been applied"
+                    raise MoorageError(f"{stack.places[name]}: {fault}; {rest}")
+            stack = self._read(self._final | needed)
+            if stack.later() == later and not needed:
+                raise MoorageError(f"{stack.file}: {', '.join(later)} cannot get their values")
 
-    def store_outputs(self, settled: Collection[str]) -> Json:
-        """Works the outputs out from what has been made, and from the `settled` servers."""
-        if subjects_in(self.stack.outputs, "later") or settled:
-            self.stack = self._read(settled)
+    def store_outputs(self, final: Collection[str]) -> Json:
+        """Works the outputs out, with the values of these servers too."""
+        if subjects_in(self.stack.outputs, "later"):
+            self._read(self._final | set(final))
         outputs = {key: self.stack.secrets.shown(v) for key, v in self.stack.outputs.items()}
         self._client.set_stack_outputs(self._name, outputs)
         return outputs
 
-    def _refuse_if_failed(self, resource: str, server: Json) -> None:
-        if server["fault"]:
-            raise MoorageError(
-                f"{self.stack.places[resource]}: {server['fault']}; what needs this server has "
-                "not been applied"
-            )
-
-    def _read(self, settled: Collection[str] | None) -> Stack:
-        """Translates the template with what the daemon has now. None stands for every server."""
-        facts = self._fetch()
-        servers = {k: v for k, v in facts.servers.items() if settled is None or k in settled}
-        self._facts = dataclasses.replace(facts, servers=servers)
-        stack = self._translate(self._facts)
+    def _read(self, final: Collection[str]) -> Stack:
+        """Translates the template with what the daemon has now, and these servers' values."""
+        self._final = set(final)
+        self._facts = self._fetch()
+        self.stack = stack = self._translate(self._facts)
         stack.refuse_unset()
         if self._is_openstack:
             check_for_openstack(stack)
@@ -89,21 +102,23 @@ class StackApplier:
         return stack
 
     def _fetch(self) -> Facts:
+        generated = self._facts.generated  # with those that this command has made
         try:
             stored = self._client.show_stack(self._name)
         except StackNotFound:
-            return Facts(self._generated)
-        self._generated = stored["generated"] | self._generated
+            return Facts(generated)
         networks = [] if self._is_openstack else self._client.list_networks()
         # What is about to be deleted may come back with another address.
         leaving = {each["id"] for each in stored["members"] if each["is_leaving"]}
+        built = {key: each for key, each in stored["servers"].items() if each["status"] != "ERROR"}
         return Facts(
-            self._generated,
+            stored["generated"] | generated,
             {each["id"]: each for each in networks},
             {subnet["id"]: subnet for each in networks for subnet in each["subnets"]},
             {key: each for key, each in stored["ports"].items() if key not in leaving},
             {key: each for key, each in stored["floating_ips"].items() if key not in leaving},
-            {key: each for key, each in stored["servers"].items() if each["status"] in _BUILT},
+            {key: each for key, each in built.items() if key in self._final},
+            {key: each["name"] for key, each in stored["servers"].items()},
         )
 
     def _send(self, request: Json, dry_run: bool = False) -> Json:

@@ -142,3 +142,20 @@ def test_only_what_a_server_uses_can_refuse_a_nested_template(stack_of):
 def test_a_refusal(stack_of, more, words):
     with pytest.raises(InvalidRequest, match=words):
         stack_of(more=more, files=FILES)
+
+
+@pytest.mark.parametrize(
+    ("kind", "text"),
+    [("json", '{"hunter": ["swordfish", 12.50]}'), ("comma_delimited_list", "hunter,swordfish")],
+)
+def test_a_hidden_value_stays_hidden_in_another_type(stack_of, kind, text):
+    head = "heat_template_version: rocky\nparameters: {p: {type: %s}}\n"
+    files = {
+        "n.yaml": head % kind + "outputs: {it: {value: {get_param: p}}}",
+        "t.yaml": head % "string, hidden: true"
+        + "resources: {n: {type: n.yaml, properties: {p: {get_param: p}}}}\n"
+        + "outputs: {it: {value: {get_attr: [n, it]}}}",
+    }
+    stack = stack_of(files=files, p=text)
+    assert "hunter" in str(stack.outputs)
+    assert set(str(stack.secrets.shown(stack.outputs["it"]))) <= set("*[]{}:,' ")

@@ -144,3 +144,9 @@ def test_servers_depend_on_each_other_through_other_resources(stack_of):
     assert stack.request()["depends_on"] == {"it": ["demo-vm"]}
     with pytest.raises(InvalidRequest, match="circle"):
         stack_of(more=f"it: {{{SERVER}, depends_on: it}}")
+
+
+def test_an_empty_environment_file(stack_of):
+    with pytest.raises(InvalidRequest, match="the file is empty"):
+        stack_of(environments=[""])
+    assert stack_of(environments=["# nothing yet"]).servers

@@ -5,6 +5,8 @@ import email
 import pytest
 import yaml
 
+from moorage_rpc.exceptions import InvalidRequest
+
 CONFIGS = """
 script: {type: OS::Heat::SoftwareConfig, properties: {group: ungrouped, config: '#!/bin/sh'}}
 users: {type: OS::Heat::CloudConfig, properties: {cloud_config: {ssh_pwauth: false}}}
@@ -58,6 +60,7 @@ def test_block_devices_and_attachments_of_volumes_that_exist(stack_of):
 
 
 PING = {"protocol": "icmp", "remote_ip_prefix": "10.0.0.0/8"}
+ALL_EGRESS = [{"direction": "egress", "ethertype": each} for each in ("IPv4", "IPv6")]
 GROUP = "group: {type: OS::Neutron::SecurityGroup, properties: {name: web%s}}"
 
 
@@ -68,7 +71,7 @@ GROUP = "group: {type: OS::Neutron::SecurityGroup, properties: {name: web%s}}"
         (GROUP % ", rules: [{remote_mode: remote_group_id}]", {"remote_group_id": "demo-group"}),
         (
             GROUP % "" + "\nrule: {type: OS::Neutron::SecurityGroupRule, properties: "
-            "{security_group: {get_resource: group}, protocol: tcp, remote_group: lb}}",
+            "{security_group: {get_resource: group}, remote_group: lb}}",
             {"protocol": "tcp", "remote_group_id": "lb"},
         ),
         (
@@ -82,7 +85,7 @@ def test_a_server_carries_the_rules_of_its_groups_and_of_its_ports(stack_of, mor
     groups = "security_groups: [{get_resource: group}]"
     port = f"\nport: {{type: OS::Neutron::Port, properties: {{network: net, {groups}}}}}"
     for stack in stack_of(groups, more), stack_of("networks: [{port: port}]", more + port):
-        assert stack.servers["vm"]["security_group_rules"] == {"demo-group": [rule]}
+        assert stack.servers["vm"]["security_group_rules"] == {"demo-group": [rule, *ALL_EGRESS]}
         assert stack.skipped == ["volume"]
     assert "group" in stack_of("security_groups: [theirs]", more).skipped
 
@@ -100,3 +103,29 @@ def test_a_server_whose_address_is_needed_gets_a_network(stack_of):
     stack = stack_of("user_data: {get_attr: [db, first_address]}", more)
     assert stack.servers["db"]["networks"] == [{"allocate_network": "auto"}]
     assert (stack.later(), stack.depends_on["vm"]) == (["vm"], ["db"])
+
+
+def test_a_groups_own_egress_rule_takes_the_place_of_the_default(stack_of):
+    stack = stack_of(
+        "security_groups: [web]", GROUP % ", rules: [{direction: egress, protocol: 6}]"
+    )
+    rules = {"web": [{"direction": "egress", "protocol": 6}]}
+    assert stack.servers["vm"]["security_group_rules"] == rules
+
+
+@pytest.mark.parametrize(
+    ("kind", "use"),
+    [("Nova::KeyPair", "key_name: same"), ("Neutron::SecurityGroup", "security_groups: [same]")],
+)
+def test_a_name_that_two_resources_have_is_refused(stack_of, kind, use):
+    more = "".join(f"{n}: {{type: OS::{kind}, properties: {{name: same}}}}\n" for n in "ab")
+    with pytest.raises(InvalidRequest, match="resource vm: a and b have the same"):
+        stack_of(use, more)
+
+
+def test_an_attachment_of_a_volume_that_a_parameter_will_name_passes_the_check(stack_of):
+    given = "instance_uuid: {get_resource: vm}, volume_id: {get_param: unset}"
+    stack = stack_of(
+        "image: i", f"a: {{type: OS::Cinder::VolumeAttachment, properties: {{{given}}}}}"
+    )
+    assert stack.unset == {"unset"}

@@ -168,14 +168,13 @@ def template_apply(
     options = {"template": str(Path(inputs["file"]).resolve()), "is_named": bool(inputs["stack"])}
     applier = StackApplier(session.client, name, translate, sizes, options | {"adopt": adopt})
     trial, stack = applier.try_out(), applier.stack
-    left = [_shown(stack, each) for each in trial["left"]]
+    left = [_shown(stack, each) for each in trial.left]
     if dry_run:
         output.warn(stack.warnings)
-        actions = {each: trial["actions"].get(each, "not known yet") for each in stack.servers}
-        return {"stack": name, "actions": actions, "left": left, "skipped": stack.skipped}
+        return {"stack": name, "actions": trial.actions, "left": left, "skipped": stack.skipped}
     doomed = _doomed(left)
     is_removing = not doomed or _may_delete(doomed, yes)
-    remove = [{"kind": m["kind"], "id": m["id"]} for m in trial["left"]] if is_removing else []
+    remove = [{"kind": m["kind"], "id": m["id"]} for m in trial.left] if is_removing else []
     applier.apply(remove, functools.partial(settled, session))
     if wait:
         for server in applier.stack.servers.values():
@@ -183,8 +182,7 @@ def template_apply(
         if remove:
             _await_removal(session, name)
     servers = session.client.show_stack(name)["servers"]
-    is_unchanged = all(trial["actions"].get(each) == "none" for each in stack.servers)
-    outputs = applier.store_outputs(servers if wait or is_unchanged else ())
+    outputs = applier.store_outputs(servers if wait else trial.steady)
     stack = applier.stack
     output.warn(stack.warnings)
     if not is_removing:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from moorage.masking import MASK, texts_in
+from moorage.scalars import conform
 from moorage_rpc.exceptions import InvalidRequest
 
 
@@ -16,6 +17,7 @@ class _Secret(NamedTuple):
 class Secrets:
     def __init__(self) -> None:
         self._known: dict[str, _Secret] = {}
+        self._keys: set[str] = set()  # of hidden maps; other maps may well have the same
 
     @property
     def texts(self) -> Collection[str]:
@@ -24,7 +26,16 @@ class Secrets:
 
     def add_hidden(self, value: Any) -> None:
         """Adds a hidden parameter's value, which is never shown."""
-        self._known |= {text: _Secret(MASK, frozenset([text])) for text in texts_in(value)}
+        texts = texts_in([value, conform(value)])  # a number as typed, and as printed
+        self._known |= {text: _Secret(MASK, frozenset([text])) for text in texts}
+        self._keys |= texts_in(value, with_keys=True) - texts
+
+    def add_converted(self, given: Any, value: Any) -> None:
+        """Adds the parts of a value, if it is a secret that has been given another type."""
+        if self.shown(given) != given and value != given:
+            self.add_hidden(value)
+        else:
+            self.call(lambda _: value, given)
 
     def add_generated(self, text: str) -> None:
         """Adds a random string. Outputs show it, since nobody could learn it otherwise."""
@@ -43,14 +54,19 @@ class Secrets:
             if shown and only_joins:
                 with contextlib.suppress(ValueError, InvalidRequest):  # it may need what is masked
                     shown = function(masked)
-            for text in texts_in(result, with_keys=True) - given:
+            taken_from_keys = texts_in(result) & (self._keys - texts_in(arguments))
+            for text in (texts_in(result, with_keys=True) - given) | taken_from_keys:
                 self._known[text] = _Secret(shown or text, sources)
         return result
 
     def shown(self, value: Any) -> Any:
         """Masks what is hidden in plain data."""
         if isinstance(value, dict):
-            return {self.shown(key): self.shown(each) for key, each in value.items()}
+            items = ((key, self.shown(each)) for key, each in value.items())
+            return {
+                MASK if key in self._keys and each != value[key] else self.shown(key): each
+                for key, each in items
+            }
         if isinstance(value, list):
             return [self.shown(each) for each in value]
         secret = None if value is None or isinstance(value, bool) else self._known.get(str(value))

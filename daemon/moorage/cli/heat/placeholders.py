@@ -18,6 +18,7 @@ class Cause(NamedTuple):
 
     kind: Kind
     subject: str
+    is_skipped: bool = False  # whether that is a resource which moorage does not make
 
 
 class Placeholder(str):

@@ -26,7 +26,8 @@ class Facts:
     subnets: Json = dataclasses.field(default_factory=dict)
     ports: Json = dataclasses.field(default_factory=dict)
     floating_ips: Json = dataclasses.field(default_factory=dict)
-    servers: Json = dataclasses.field(default_factory=dict)  # by resource
+    servers: Json = dataclasses.field(default_factory=dict)  # this and the next: by resource
+    server_names: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass

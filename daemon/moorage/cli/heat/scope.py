@@ -44,6 +44,8 @@ class Scope:
         stack, environments = reading.stack, reading.sources.environments
         read = parameters.nested_parameter_values if owner else parameters.parameter_values
         self._values = read(template, environments, given, reading.budget)
+        for name in given if owner else ():
+            stack.secrets.add_converted(given[name], self._values.get(name))
         for name in parameters.hidden_names(template, environments):
             if not isinstance(value := self._values.get(name), Placeholder):
                 stack.secrets.add_hidden(value)
@@ -112,10 +114,10 @@ class Scope:
         return self.resource(name).used().attribute(path)
 
     def file(self, name: str) -> str:
-        if "://" in name:
+        if "://" in (path := beside(self.template.file, name)):
             return unavailable("get_file", f"{name}, and moorage fetches no URL")
         try:
-            return self.reading.sources.text(Path(beside(self.template.file, name)))
+            return self.reading.sources.text(Path(path))
         except FileTooLarge:
             raise PastLimit("get_file: the file is past the limit of 16 MiB") from None
         except InvalidRequest as error:

@@ -19,7 +19,8 @@ def is_template(kind: str) -> bool:
 
 
 def beside(file: str, path: str) -> str:
-    """Resolves a path that a file gives. A URL stays as it is."""
+    """Resolves a path that a file gives. A URL of another machine stays as it is."""
+    path = path.removeprefix("file://")
     return path if "://" in path else os.path.normpath(Path(file).parent / path)
 
 
@@ -30,7 +31,7 @@ class Sources:
         self.template = functools.cache(lambda path: parse_template(_read(path), path))
         self.text = functools.cache(read_text)
         self.root: Template = self.template(file)
-        self.environments = [parse(_read(each), Environment, each) for each in environment_files]
+        self.environments = [_environment(each) for each in environment_files]
         merged = {
             kind: beside(path, target)
             if isinstance(target, str) and is_template(target)
@@ -72,3 +73,10 @@ class Sources:
 
 def _read(path: str) -> Any:
     return files.read_typed(path, is_yaml=not path.lower().endswith(".json"))  # as Heat does
+
+
+def _environment(path: str) -> Environment:
+    """Reads an environment. An empty file would silently turn every value into its default."""
+    if not (data := _read(path)) and not files.read_text(path).strip():
+        raise InvalidRequest(f"{path}: the file is empty")
+    return parse(data, Environment, path)

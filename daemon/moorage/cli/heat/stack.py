@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection
+from typing import Any
 
 from moorage.cli.heat.hidden import Secrets
 from moorage.cli.heat.placeholders import subjects_in
@@ -9,7 +10,7 @@ from moorage.masking import masked, texts_in
 from moorage.records import Json
 from moorage_rpc.exceptions import InvalidRequest
 
-_MOST_OBSTACLES = 10  # in one message
+_MOST_LISTED = 20  # obstacles or warnings, since each member of a group may repeat one
 _FREE_TEXT = ("user_data", "metadata", "description", "admin_pass")
 
 
@@ -29,6 +30,7 @@ class Stack:
     security_groups: set[str] = dataclasses.field(default_factory=set)  # those that servers have
     depends_on: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # in build order
     retained: list[str] = dataclasses.field(default_factory=list)
+    external: dict[str, Any] = dataclasses.field(default_factory=dict)  # each `external_id`
     immutable: dict[str, str] = dataclasses.field(default_factory=dict)  # parameters' digests
     generated: Json = dataclasses.field(default_factory=dict)
     outputs: Json = dataclasses.field(default_factory=dict)
@@ -44,20 +46,34 @@ class Stack:
         return {kind: getattr(self, kind) for kind in kinds}
 
     def refuse_obstacles(self) -> None:
-        if obstacles := list(dict.fromkeys(self.obstacles)):
-            more = len(obstacles) - _MOST_OBSTACLES
-            named = [*obstacles[:_MOST_OBSTACLES], *([f"and {more} more"] if more > 0 else [])]
-            raise InvalidRequest(masked("; ".join(named), self.secrets.texts))
+        if self.obstacles:
+            raise InvalidRequest("; ".join(self.abridged(self.obstacles)))
+
+    def abridged(self, messages: list[str]) -> list[str]:
+        """Gives the first few different messages, with secrets masked."""
+        different = list(dict.fromkeys(messages))
+        first = [masked(each, self.secrets.texts) for each in different[:_MOST_LISTED]]
+        more = len(different) - len(first)
+        return [*first, f"and {more:,} more"] if more else first
 
     def refuse_unset(self) -> None:
         if self.unset:
             names = ", ".join(sorted(self.unset))
-            raise InvalidRequest(f"{self.file}: these parameters need a value: {names}")
+            nested = "; a nested template's comes from a property or from parameter_defaults"
+            advice = (
+                nested if any(name.rpartition(".")[0] in self.places for name in self.unset) else ""
+            )
+            raise InvalidRequest(f"{self.file}: these parameters need a value: {names}{advice}")
 
-    def later(self, is_trial: bool = False) -> list[str]:
+    @property
+    def awaited(self) -> set[str]:
+        """The resources that must be made before the requests can be completed."""
+        return subjects_in([self.parts, self.servers], "later")
+
+    def later(self, lenient: Collection[str] = ()) -> list[str]:
         """Lists the resources that need a value which is not known yet, or such a resource.
 
-        A trial has no use for a server's free text, so there that may stay unknown.
+        The `lenient` servers are only to be checked, so their free text may stay unknown.
         """
         later, absent = dict[str, None](), set[str]()
         for name, request in (each for kind in self.parts.values() for each in kind.items()):
@@ -70,7 +86,7 @@ class Stack:
         for name, others in self.depends_on.items():
             fixed = {k: v for k, v in self.servers[name].items() if k not in _FREE_TEXT}
             if (
-                subjects_in(fixed if is_trial else self.servers[name], "later")
+                subjects_in(fixed if name in lenient else self.servers[name], "later")
                 or absent & texts_in(fixed | {"name": None})
                 or any(each in later for each in others)
             ):
@@ -102,6 +118,7 @@ class Stack:
                 if others
             },
             "retained": self.retained,
+            "external": [str(each) for each in self.external.values()],
             "immutable": self.immutable,
             "generated": self.generated,
             "hidden_values": self.secrets.within(quotable),

@@ -31,11 +31,11 @@ def translate(sources: Sources, name: str, parameters: Json, facts: Facts | None
         except RecursionError:
             limit = PastLimit(f"{stack.file}: it is past the limit of nested references")
         except PastLimit as error:
-            limit = error
+            limit = error if stack.file in str(error) else PastLimit(f"{stack.file}: {error}")
     if limit:  # its message has no secret, and searching it for huge ones would be slow
         raise limit
     stack.refuse_obstacles()
-    stack.warnings = [masked(each, stack.secrets.texts) for each in dict.fromkeys(stack.warnings)]
+    stack.warnings = stack.abridged(stack.warnings)
     return stack
 
 
@@ -72,11 +72,19 @@ def _read_needed(resources: Iterable[Resource]) -> None:
 
 def _make_names_unique(reading: Reading) -> None:
     """Lets servers share a name in the cloud, as in Heat. moorage knows each by another."""
+    servers, held = reading.stack.servers, reading.facts.server_names
+    holders = {name: resource for resource, name in held.items()}
     taken = set()
-    for resource, server in sorted(reading.stack.servers.items()):
-        if (name := server["name"]) in taken and not isinstance(name, Placeholder):
-            server |= {"name": reading.resources[resource].default_name, "display_name": name}
-        taken.add(name)
+    for resource, server in sorted(servers.items()):
+        name, reader = server["name"], reading.resources[resource]
+        holder = holders.get(name, resource)
+        # A resource that was renamed keeps its server. A group's new member gets a new one.
+        is_held = holder != resource and (holder in servers or reader.parent is not None)
+        has_other = held.get(resource) == reader.default_name != name
+        if isinstance(name, Placeholder) or not (name in taken or is_held or has_other):
+            taken.add(name)
+        else:
+            server |= {"name": reader.default_name, "display_name": name}
 
 
 def _output(stack: Stack, root: Scope, name: str) -> object:
@@ -104,3 +112,5 @@ def size_servers(stack: Stack, flavors: Mapping[str, Json]) -> None:
                 )
                 raise InvalidRequest(masked(message, stack.secrets.texts))
             server["flavor"] = flavors[str(flavor)]
+            if "block_device_mapping_v2" in server:
+                validation.check_disk_sizes(stack, name)

@@ -18,18 +18,12 @@ from moorage_rpc.exceptions import InvalidRequest
 
 _ANY_FLAVOR = {"vcpus": 1, "memory_mb": 1, "root_gb": 1}
 # Something valid for each key whose rules a placeholder's text would break.
-_STAND_INS = {
-    "fixed_ip": "192.0.2.1",
-    "allocate_network": "auto",
-    "policy": "affinity",
-    "external": False,
-    "block_device_mapping_v2": [{"volume_id": "any", "boot_index": 0}],
-}
+_STAND_INS = {"fixed_ip": "192.0.2.1", "allocate_network": "auto", "policy": "affinity"}
 # These keys are left unchecked while any part of their value is unknown.
 _UNCHECKED = (
     *("mac_address", "port_extra_properties", "extra", "fixed_ips", "rules", "public_key"),
     *("metadata", "scheduler_hints", "tags", "config_drive", "disk_config", *POLICIES),
-    *("security_groups", "security_group_rules"),
+    *("security_groups", "security_group_rules", "block_device_mapping_v2", "external"),
 )
 
 
@@ -69,12 +63,20 @@ def _known(value: Any) -> Any:
         return [_known(each) for each in value]
     if not isinstance(value, dict):
         return str(value) if isinstance(value, str) else value
-    unknown = {key for key, each in value.items() if first_placeholder(each) is not None}
     return {
-        key: _STAND_INS[key] if key in unknown and key in _STAND_INS else _known(each)
+        key: _STAND_INS.get(key, str(each)) if isinstance(each, Placeholder) else _known(each)
         for key, each in value.items()
-        if not (key in unknown and key in _UNCHECKED)
+        if key not in _UNCHECKED or first_placeholder(each) is None
     }
+
+
+def check_disk_sizes(stack: Stack, name: str) -> None:
+    """Checks a server's block devices against its flavor, which must be given by its sizes."""
+    server = stack.servers[name]
+    with at(stack.places[name]):
+        parse(
+            _known(_checkable(server) | {"flavor": server["flavor"]}), ServerSpec
+        ).check_disk_sizes()
 
 
 def check_together(stack: Stack) -> None:
@@ -82,9 +84,14 @@ def check_together(stack: Stack) -> None:
     users: dict[tuple[Any, ...], str] = {}
     claims: list[tuple[str, tuple[Any, ...]]]
     claims = [(stack.places[name], ("name", each["name"])) for name, each in stack.servers.items()]
+    near: dict[Any, list[Json]] = {}  # the networks, by their own and their subnets' ids and names
+    for each in stack.networks.values():
+        for key in {record[key] for record in (each, *each["subnets"]) for key in ("id", "name")}:
+            near.setdefault(key, []).append(each)
     for place, request in _requests(stack):
+        named = (each for key in ("network", "subnet") for each in near.get(request.get(key), ()))
         with at(place):
-            network = _locate(request, list(stack.networks.values()))
+            network = _locate(request, list({each["id"]: each for each in named}.values()))
         scope = network["id"] if network else request.get("network") or request.get("subnet")
         claims += [(place, (key, request.get(key))) for key in ("port", "floating_ip")]
         claims.append((place, ("fixed_ip", request.get("fixed_ip"), scope)))

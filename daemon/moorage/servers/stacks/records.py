@@ -51,6 +51,7 @@ class StackSpec(Record, frozen=True, forbid_unknown_fields=True):
     depends_on: dict[Name, tuple[Name, ...]] = {}  # the servers, by name, that a resource waits for
     adopt: tuple[Name, ...] = ()  # servers of no stack or module that it may take over
     retained: frozenset[Name] = frozenset()  # resources that are never to be deleted
+    external: frozenset[str] = frozenset()  # the ids that the template gives as `external_id`
     remove: tuple[Member, ...] = ()  # what may be deleted, if it has left the template
     hidden_values: tuple[str, ...] = ()
     immutable: dict[str, Name] = {}  # the digest of each immutable parameter's value

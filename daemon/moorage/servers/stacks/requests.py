@@ -19,7 +19,7 @@ from moorage.servers.requests import Servers
 from moorage.servers.stacks.members import Described, Members
 from moorage.servers.stacks.records import Member, Stack, StackSpec
 from moorage.servers.stacks.removal import Removal
-from moorage.servers.stacks.takeover import ModuleOf, refuse_takeovers
+from moorage.servers.stacks.takeover import ModuleOf, adopted, refuse_takeovers
 from moorage_rpc.exceptions import Conflict, InvalidRequest, StackNotFound
 
 
@@ -55,13 +55,18 @@ class Stacks:
             stack = _updated(old or Stack(spec.name, spec.template), spec)
             own = self._members.servers(spec.name)
             refuse_takeovers(spec, own, self._servers.records, self._module_of)
+            self._refuse_own_as_external(stack, spec)
             self._make_parts(tx, spec)
-            actions = self._apply_servers(tx, spec)
+            plans = {name: self._apply_server(tx, spec, name) for name in spec.servers}
         left, allowed = self._left(stack, spec), {*stack.leaving, *spec.remove}
         stack = tx.put(self.records, replace(stack, leaving=tuple(m for m in left if m in allowed)))
         if stack.is_removing:
             self._removal.queue(tx, stack)
-        return {"actions": actions, "left": _listed(left, stack)}
+        return {
+            "actions": {resource: plan["action"] for resource, plan in plans.items()},
+            "steady": [resource for resource, plan in plans.items() if _keeps_addresses(plan)],
+            "left": _listed(left, stack),
+        }
 
     def delete(self, tx: Transaction, name: str) -> None:
         stack = self.get(name)
@@ -117,14 +122,33 @@ class Stacks:
             raise InvalidRequest(f"it names no pool, and there are {len(pools)} external networks")
         return pools[0]
 
-    def _apply_servers(self, tx: Transaction, spec: StackSpec) -> dict[str, str]:
-        actions = {}
-        for resource, server in spec.servers.items():
-            with at(f"resource {resource}"):
-                after = spec.depends_on.get(resource, ())
-                applied = self._servers.apply(tx, server, spec.origin(resource), after)
-                actions[resource] = self._servers.plan_of(applied)["action"]
-        return actions
+    def _refuse_own_as_external(self, stack: Stack, spec: StackSpec) -> None:
+        """Keeps a member that the template still refers to from counting as having left."""
+        members = self._members.of(stack) if spec.external else {}
+        own = {member.id for member, described in members.items() if not described.is_retained}
+        servers = (each for each in self._members.servers(stack.id) if each.id in own)
+        for found in spec.external & (own | {each.instance_id for each in servers}):
+            raise Conflict(
+                f"the external_id {found} is the stack's own; first apply its resource with "
+                "deletion_policy: Retain"
+            )
+
+    def _apply_server(self, tx: Transaction, spec: StackSpec, resource: str) -> Json:
+        """Queues the work on one server, and gives its plan."""
+        wanted, origin = spec.servers[resource], spec.origin(resource)
+        old = self._servers.records.get(wanted.name)
+        if old and not old.origin and wanted.name in spec.adopt:
+            tx.put(self._servers.records, adopted(old, wanted))
+        with at(f"resource {resource}"):
+            after = spec.depends_on.get(resource, ())
+            plan = self._servers.plan_of(self._servers.apply(tx, wanted, origin, after))
+            was_retained = old and old.origin and old.origin.is_retained
+            if plan["action"] == "replace" and (origin.is_retained or was_retained):
+                raise Conflict(
+                    f"{', '.join(plan['replaced_for'])}: this change needs a new instance, and "
+                    "deletion_policy: Retain keeps the old one; first apply it without that policy"
+                )
+        return plan | {"is_being_built": bool(old and old.build)}
 
     def _left(self, stack: Stack, spec: StackSpec) -> dict[Member, Described]:
         """Finds the members that the template no longer has."""
@@ -169,6 +193,11 @@ def _updated(old: Stack, spec: StackSpec) -> Stack:
         is_deleting=False,
         fault=None,
     )
+
+
+def _keeps_addresses(plan: Json) -> bool:
+    is_in_place = plan["action"] in ("none", "update") and not plan["is_being_built"]
+    return is_in_place and all(port["action"] == "keep" for port in plan["ports"])
 
 
 def _unnamed_addresses(port: PortSpec) -> int:

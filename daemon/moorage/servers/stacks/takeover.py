@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from moorage.db.collection import Records
 from moorage.servers.errors import at
 from moorage.servers.records import Server
@@ -32,6 +34,17 @@ def refuse_takeovers(
                 raise Conflict(
                     f"the stack {stack.name} cannot take over the server {spec.name}, which {whose}"
                 )
+
+
+def adopted(server: Server, wanted: ServerSpec) -> Server:
+    """Takes the operator's word that an instance already has the template's key and rules."""
+    if not (current := server.current):
+        return server
+    keys = (key for key in ("public_key", "security_group_rules") if not getattr(current.spec, key))
+    given = {key: getattr(wanted, key) for key in keys}
+    if wanted.key_name != current.spec.key_name:
+        given.pop("public_key", None)
+    return replace(server, current=replace(current, spec=replace(current.spec, **given)))
 
 
 def _other_owner(

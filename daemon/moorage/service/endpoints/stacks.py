@@ -16,9 +16,10 @@ class StacksEndpoint:
         self._stacks = components.stacks
 
     def apply_stack(self, tx: Transaction, stack: StackSpec, dry_run: bool = False) -> Json:
-        """Applies one step of a translated template, or none of it. Returns `{actions, left}`.
+        """Applies one step of a translated template, or none of it. Returns what it does.
 
-        `actions` says what will happen to each server, and `left` what the template no longer has.
+        `actions` says what will happen to each server, `steady` lists those that keep their ids and
+        addresses, and `left` what the template no longer has.
         """
         with tx.trial() if dry_run else contextlib.nullcontext():
             return self._stacks.apply(tx, stack)

@@ -118,8 +118,11 @@ class Resource:
             self.reading.referents.setdefault((noun, str(name)), []).append(self)
 
     def referent(self, noun: str, name: Any) -> "Resource | None":
-        """Finds the only resource that answers to an id or a name."""
+        """Finds the resource that answers to an id or a name, and refuses an ambiguous one."""
         found = set(self.reading.referents.get((noun, str(name)), ()))
+        if len(found) > 1 and not isinstance(name, Placeholder):
+            one, other, *_ = sorted(each.name for each in found)
+            raise InvalidRequest(f"{self.place}: {one} and {other} have the same {noun}, {name}")
         return found.pop() if len(found) == 1 else None
 
     def evaluate(self, raw: Any) -> Any:

@@ -23,7 +23,9 @@ class _Attachment(Resource):
         self._port = conform(self.take("port_id"), str)
         self._address = self.take("fixed_ip_address")
         # The port of a load balancer, say. No server needs this resource then.
-        self.is_skipped = bool(subjects_in(self._port, "unavailable"))
+        self.is_skipped = any(cause.is_skipped for cause in causes_in(self._port))
+        if not self.is_skipped:
+            self.need("port_id", self._port)
 
     def connect(self) -> None:
         if self._port is None:
@@ -32,10 +34,10 @@ class _Attachment(Resource):
         if isinstance(server, Server):
             items = server.items_with(self._port)
         self._attach(items, self._port)
-        if self._address is not None and items and not self._is_only_address(items[0]):
+        if self._address is not None and items and not self._is_first_address(items[0]):
             self.refuse("fixed_ip_address is not supported unless it is the port's first address")
 
-    def _is_only_address(self, item: Json) -> bool:
+    def _is_first_address(self, item: Json) -> bool:
         if isinstance(port := self.referent("port", self._port), Port):
             first = port.attribute(["fixed_ips", 0, "ip_address"])
             return self._address in (first, port.request.get("fixed_ip"))

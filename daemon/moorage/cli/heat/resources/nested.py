@@ -5,6 +5,8 @@ import itertools
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
+from msgspec.structs import replace
+
 from moorage.cli.heat.budget import PastLimit
 from moorage.cli.heat.placeholders import Placeholder, first_placeholder, made_from, select
 from moorage.cli.heat.resources.base import Resource
@@ -170,8 +172,7 @@ class ResourceGroup(_Group):
         return itertools.islice(numbers, self.size("count", 1))
 
     def copy(self, definition: Definition, name: str) -> Definition:
-        properties = self._numbered(definition.properties, name)
-        return Definition(definition.type, properties, metadata=definition.metadata)
+        return replace(definition, properties=self._numbered(definition.properties, name))
 
     def _numbered(self, value: Any, number: str) -> Any:
         if isinstance(value, dict):
@@ -180,8 +181,8 @@ class ResourceGroup(_Group):
             return [self._numbered(each, number) for each in value]
         if not (isinstance(value, str) and self._variable in value):
             return value
-        replace = functools.partial(_replaced, self._variable, number)
-        return made_from(self.stack.secrets.call(replace, value, only_joins=True), value)
+        numbered = functools.partial(_replaced, self._variable, number)
+        return made_from(self.stack.secrets.call(numbered, value, only_joins=True), value)
 
 
 def _replaced(old: str, new: str, text: str) -> str:

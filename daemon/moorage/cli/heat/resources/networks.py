@@ -2,11 +2,13 @@
 
 from typing import Any, ClassVar
 
-from moorage.cli.heat.placeholders import Placeholder
+from moorage.cli.heat.placeholders import Placeholder, first_placeholder, made_from, select
 from moorage.cli.heat.resources.base import Resource, present
 from moorage.networks.records import NetworkSpec, PortSpec, SubnetSpec
-from moorage.records import Json
+from moorage.networks.subnets import build_subnets
+from moorage.records import Json, parse, plain
 from moorage.scalars import conform
+from moorage.servers.errors import at
 from moorage_rpc.exceptions import InvalidRequest
 
 _SUBNET_FIELDS = (
@@ -42,16 +44,21 @@ class Net(Resource):
         self.answer_to("network", self.id, self.request["name"])
 
     def attributes(self) -> Json:
-        made = self.reading.facts.networks.get(self.id)
-        subnets = [each["id"] for each in made["subnets"]] if made else self.later("subnets")
-        return {"name": self.request["name"], "subnets": subnets}
+        return {"name": self.request["name"]}
+
+    def attribute(self, path: list[Any]) -> Any:
+        if path[:1] != ["subnets"]:
+            return super().attribute(path)
+        names = self.id, self.prepared().request["name"]
+        subnets = (each for each in self.scope.resources() if isinstance(each, Subnet))
+        return select([each.id for each in subnets if each.prepared().network in names], path[1:])
 
 
 class Subnet(Resource):
     ignored = ("tags",)
 
     def read(self) -> None:
-        self._network = conform(self.require("network", "network_id"), str)
+        self.network = conform(self.require("network", "network_id"), str)
         fields = {"id": self.id, "name": self.get("name") or self.default_name}
         fields |= present({key: self.get(key) for key in ("cidr", *_SUBNET_FIELDS)})
         if "gateway_ip" in self.unread:  # given but empty means no gateway
@@ -63,22 +70,29 @@ class Subnet(Resource):
         self._request: Json = conform(fields, SubnetSpec)
 
     def connect(self) -> None:
-        if isinstance(self._network, Placeholder):
-            self.need_now("network", self._network)
-        elif isinstance(net := self.referent("network", self._network), Net):
+        if isinstance(self.network, Placeholder):
+            self.need_now("network", self.network)
+        elif isinstance(net := self.referent("network", self.network), Net):
             net.request["subnets"].append(self._request)
             if self.is_retained and not net.is_retained:
                 self.refuse("it cannot be retained unless its network is")
         else:
             self.refuse(
-                f"{self._network} is not one network of this template, so it can have no subnet"
+                f"{self.network} is not one network of this template, so it can have no subnet"
             )
 
     def attributes(self) -> Json:
-        if made := self.reading.facts.subnets.get(self.id):
-            return dict(made)
-        keys = "gateway_ip", "network_id", *_SUBNET_FIELDS
-        return {key: self.later(key) for key in keys} | self._request
+        """Gives the values as they will be stored, so that they are the same in every apply."""
+        if first_placeholder(self._request) is not None:
+            keys = "cidr", "gateway_ip", *_SUBNET_FIELDS
+            unknown = {key: made_from(f"<{self.name}.{key}>", self._request) for key in keys}
+            return unknown | {"name": self._request["name"]}
+        with at(self.place):
+            [subnet] = build_subnets("", [parse(self._request, SubnetSpec)])
+        made = self.reading.facts.subnets.get(self.id)
+        return dict(
+            plain(subnet), network_id=made["network_id"] if made else self.later("network_id")
+        )
 
 
 class Port(Resource):

@@ -20,6 +20,7 @@ _RULE_KEYS = (
     *("direction", "ethertype", "protocol", "port_range_min", "port_range_max"),
     "remote_ip_prefix",
 )
+_ALL_EGRESS = [{"direction": "egress", "ethertype": each} for each in ("IPv4", "IPv6")]
 
 
 def rules_of(server: Resource, names: list[Any]) -> Json:
@@ -28,7 +29,7 @@ def rules_of(server: Resource, names: list[Any]) -> Json:
     groups = {k: group.prepared() for k, group in found.items() if isinstance(group, SecurityGroup)}
     for group in groups.values():
         server.stack.security_groups.add(group.name)
-    return {name: rules for name, group in groups.items() if (rules := group.all_rules())}
+    return {name: group.all_rules() for name, group in groups.items()}
 
 
 class SecurityGroup(Resource):
@@ -65,7 +66,11 @@ class SecurityGroup(Resource):
         names = dict.fromkeys([self.default_name, str(self._given_name)])
         others = (each for n in names for each in self.reading.referents.get(("rule", n), ()))
         added = [each.taken() for each in others if isinstance(each, SecurityGroupRule)]
-        return list(conform([*self._rules, *added]))
+        # As in Neutron, a group allows all that goes out, unless its own rules say what may.
+        is_limited = any(
+            isinstance(r, dict) and r.get("direction") == "egress" for r in self._rules
+        )
+        return list(conform([*self._rules, *added, *(() if is_limited else _ALL_EGRESS)]))
 
     def reference(self) -> str:
         return self.default_name
@@ -94,8 +99,12 @@ class SecurityGroupRule(Resource):
     """A rule that is a resource of its own. It is skipped unless a server has its group."""
 
     def read(self) -> None:
-        self.answer_to("rule", self.take("security_group"))
-        self.is_skipped = True
+        self._group, self.is_skipped = self.take("security_group"), True
+        self.answer_to("rule", self._group)
+
+    def finish(self) -> None:
+        if not self.referent("security group", self._group):
+            self.warn("skipped, since moorage changes no security group outside the template")
 
     def taken(self) -> Json:
         """Gives the rule, for a server."""
@@ -107,4 +116,5 @@ class SecurityGroupRule(Resource):
         self.take("description")
         with self.as_reader():
             rule = {key: self.take(key) for key in _RULE_KEYS}
-            return present(rule | {"remote_group_id": self.take("remote_group")})
+            rule |= {"remote_group_id": self.take("remote_group")}
+        return {"protocol": "tcp"} | present(rule)  # only this type has a default protocol

@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from moorage.cli.heat.placeholders import Placeholder, select, subjects_in
+from moorage.cli.heat.placeholders import Placeholder, causes_in, select, subjects_in
 from moorage.cli.heat.resources import addresses
 from moorage.cli.heat.resources.base import Resource, present
 from moorage.cli.heat.resources.security import rules_of
@@ -58,6 +58,10 @@ class Server(Resource):
         older = self.get("block_device_mapping")
         if (devices := self.get("block_device_mapping_v2")) and older:
             raise InvalidRequest(f"{self.place}: give one of the two block device mappings")
+        if any(cause.is_skipped for cause in causes_in([devices, older])):
+            self.refuse(
+                "block_device_mapping_v2 can make a volume itself: give image and volume_size"
+            )
         if not isinstance(given := devices or older, list):
             return given
         devices = [present(each) if isinstance(each, dict) else each for each in given]
@@ -87,12 +91,15 @@ class Server(Resource):
             return super().attribute(path)
         if self.reading.readers:  # another resource asks, and not just an output
             self.prepared().wanted_items()
-        value = self._address(path)
         match conform(path, list[str]):
             case ["addresses", network, "0", "port"]:
-                self._port_networks[value] = network
-                self.answer_to("server's port", value)
-        return value
+                nics = self.reading.facts.servers.get(self.prepared().name, {}).get("nics", ())
+                # An only port is meant, whatever its network is called in this cloud.
+                port = nics[0]["port_id"] if len(nics) == 1 else self._address(path)
+                self._port_networks[port] = network
+                self.answer_to("server's port", port)
+                return port
+        return self._address(path)
 
     def _address(self, path: list[Any]) -> Any:
         if not (made := self.reading.facts.servers.get(self.prepared().name)):

@@ -3,8 +3,9 @@
 import fnmatch
 from typing import Any
 
-from moorage.cli.heat.placeholders import Placeholder
+from moorage.cli.heat.placeholders import Cause, Placeholder
 from moorage.cli.heat.resources.base import Resource
+from moorage.scalars import conform
 
 # Types that make no server of the stack, by vendor and service.
 _SERVICES = (
@@ -66,7 +67,8 @@ class Skipped(Resource):
         return self.attribute([])
 
     def attribute(self, path: list[Any]) -> Placeholder:
-        return self.unavailable(self.description, path)
+        text = self.unavailable(self.description, path)
+        return Placeholder(text, [Cause("unavailable", self.description, is_skipped=True)])
 
 
 class Unknown(Skipped):
@@ -97,7 +99,8 @@ class External(Resource):
     """A resource that exists already, under its `external_id`."""
 
     def read(self) -> None:
-        self._external_id, self.is_skipped = self.evaluate(self.definition.external_id), True
+        self.is_skipped = True
+        self.stack.external[self.name] = conform(self.evaluate(self.definition.external_id), str)
 
     def reference(self) -> Any:
-        return self.prepared()._external_id
+        return self.stack.external[self.prepared().name]
