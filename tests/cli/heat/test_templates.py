@@ -182,3 +182,11 @@ def test_an_output_that_cannot_be_known_is_null_and_stops_nothing(stack_of):
     }
     assert ["output disk" in stack.warnings[0], "output wrong" in stack.warnings[1]] == [True] * 2
     assert stack.servers["vm"]["networks"] == []
+
+
+def test_two_outputs_of_one_invalid_resource_are_both_null(stack_of):
+    outputs = "{a: {value: {get_resource: it}}, b: {value: {get_attr: [it, value]}}}"
+    stack = stack_of(
+        more="it: {type: OS::Heat::RandomString, properties: {length: 0}}", outputs=outputs
+    )
+    assert (stack.outputs, len(stack.warnings)) == ({"a": None, "b": None}, 2)

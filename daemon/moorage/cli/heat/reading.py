@@ -42,7 +42,7 @@ class Reading:
     resources: dict[str, "Resource"] = dataclasses.field(default_factory=dict)  # by full name
     readers: list["Resource"] = dataclasses.field(default_factory=list)  # those being evaluated
     # The resources that answer to a noun with an id or a name, such as ("network", "front").
-    referents: dict[tuple[str, str], list["Resource"]] = dataclasses.field(default_factory=dict)
+    referents: dict[tuple[str, str], set["Resource"]] = dataclasses.field(default_factory=dict)
 
     def id_of(self, resource: str) -> str:
         return resource if self.is_offline else stable_id(self.stack.name, resource)

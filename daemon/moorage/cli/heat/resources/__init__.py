@@ -1,18 +1,29 @@
 """The reader of each type of resource."""
 
-from moorage.cli.heat.resources import floating, nested, networks, security, server, skipped, values
+from moorage.cli.heat.resources import (
+    floating,
+    groups,
+    nested,
+    networks,
+    security,
+    server,
+    server_parts,
+    skipped,
+    values,
+    volumes,
+)
 from moorage.cli.heat.resources.base import Resource
 from moorage.cli.heat.sources import is_template
 
 _READERS: dict[str, type[Resource]] = {
     "AWS::EC2::SecurityGroup": security.AwsSecurityGroup,
-    "OS::Cinder::VolumeAttachment": server.VolumeAttachment,
-    "OS::Heat::AutoScalingGroup": nested.AutoScalingGroup,
+    "OS::Cinder::VolumeAttachment": volumes.VolumeAttachment,
+    "OS::Heat::AutoScalingGroup": groups.AutoScalingGroup,
     "OS::Heat::CloudConfig": values.CloudConfig,
     "OS::Heat::MultipartMime": values.MultipartMime,
     "OS::Heat::None": skipped.Absent,
     "OS::Heat::RandomString": values.RandomString,
-    "OS::Heat::ResourceGroup": nested.ResourceGroup,
+    "OS::Heat::ResourceGroup": groups.ResourceGroup,
     "OS::Heat::SoftwareConfig": values.SoftwareConfig,
     "OS::Heat::Value": values.Value,
     "OS::Neutron::FloatingIP": floating.FloatingIp,
@@ -24,9 +35,9 @@ _READERS: dict[str, type[Resource]] = {
     "OS::Neutron::Subnet": networks.Subnet,
     "OS::Nova::FloatingIP": floating.NovaFloatingIp,
     "OS::Nova::FloatingIPAssociation": floating.NovaAssociation,
-    "OS::Nova::KeyPair": server.KeyPair,
+    "OS::Nova::KeyPair": server_parts.KeyPair,
     "OS::Nova::Server": server.Server,
-    "OS::Nova::ServerGroup": server.ServerGroup,
+    "OS::Nova::ServerGroup": server_parts.ServerGroup,
 }
 
 

@@ -22,6 +22,8 @@ from moorage_rpc.exceptions import InvalidRequest
 if TYPE_CHECKING:
     from moorage.cli.heat.scope import Scope
 
+_DELETION_POLICIES = ("none", "delete", "retain")
+
 
 class Resource:
     """Reads one resource, in three passes over all of them: `read`, `connect` and `finish`.
@@ -33,7 +35,7 @@ class Resource:
     is_needed: ClassVar[bool] = True  # false if it is read only for a resource that refers to it
     ignored: ClassVar[tuple[str, ...]] = ()  # properties with no effect on what is built
     defaults: ClassVar[Json] = {}  # unread properties, with the value that matches what is built
-    has_evaluated_children: ClassVar[bool] = False
+    has_evaluated_children: ClassVar[bool] = False  # true if their functions are its own
 
     def __init__(
         self,
@@ -52,6 +54,7 @@ class Resource:
         self.uses: set[Resource] = set()  # what its functions refer to
         self.is_skipped = True  # until it is read
         self._is_begun = False
+        self._failure: InvalidRequest | None = None
         self.stack.places[self.name] = self.place
 
     # The parts that each type may replace
@@ -91,10 +94,16 @@ class Resource:
         if self in self.reading.readers:
             circle = [each.name for each in self.reading.readers]
             raise InvalidRequest(f"resources need each other in a circle: {', '.join(circle)}")
+        if self._failure:  # an output has met it before, and did not stop the reading
+            raise self._failure
         if not self._is_begun:
             self._is_begun, self.is_skipped = True, False
-            with self.as_reader():
-                self.read()
+            try:
+                with self.as_reader():
+                    self.read()
+            except InvalidRequest as error:
+                self._failure, self.is_skipped = error, True
+                raise
         return self
 
     @contextlib.contextmanager
@@ -115,15 +124,15 @@ class Resource:
     def answer_to(self, noun: str, *names: Any) -> None:
         """Lets other resources find this one by an id or a name that they are given."""
         for name in names:
-            self.reading.referents.setdefault((noun, str(name)), []).append(self)
+            self.reading.referents.setdefault((noun, str(name)), set()).add(self)
 
     def referent(self, noun: str, name: Any) -> "Resource | None":
         """Finds the resource that answers to an id or a name, and refuses an ambiguous one."""
-        found = set(self.reading.referents.get((noun, str(name)), ()))
+        found = self.reading.referents.get((noun, str(name)), set())
         if len(found) > 1 and not isinstance(name, Placeholder):
             one, other, *_ = sorted(each.name for each in found)
             raise InvalidRequest(f"{self.place}: {one} and {other} have the same {noun}, {name}")
-        return found.pop() if len(found) == 1 else None
+        return next(iter(found)) if len(found) == 1 else None
 
     def evaluate(self, raw: Any) -> Any:
         is_done = self.parent and self.parent.has_evaluated_children
@@ -212,9 +221,6 @@ class Resource:
         if not isinstance(policy, Placeholder) and str(policy).lower() not in _DELETION_POLICIES:
             self.refuse("deletion_policy is not supported unless it is Delete or Retain")
         return str(policy).lower() == "retain" or bool(self.parent and self.parent.is_retained)
-
-
-_DELETION_POLICIES = ("none", "delete", "retain")
 
 
 def present(fields: Json) -> Json:

@@ -65,7 +65,8 @@ class SecurityGroup(Resource):
         """Lists its own rules, and those that separate resources give it."""
         names = dict.fromkeys([self.default_name, str(self._given_name)])
         others = (each for n in names for each in self.reading.referents.get(("rule", n), ()))
-        added = [each.taken() for each in others if isinstance(each, SecurityGroupRule)]
+        rules = (each for each in others if isinstance(each, SecurityGroupRule))
+        added = [each.taken() for each in sorted(rules, key=lambda rule: rule.name)]
         # As in Neutron, a group allows all that goes out, unless its own rules say what may.
         is_limited = any(
             isinstance(r, dict) and r.get("direction") == "egress" for r in self._rules

@@ -1,14 +1,12 @@
-"""Servers, their volume attachments, their key pairs and their groups."""
+"""`OS::Nova::Server`."""
 
-import functools
 from typing import Any
 
-from moorage.cli.heat.placeholders import Placeholder, causes_in, select, subjects_in
-from moorage.cli.heat.resources import addresses
+from moorage.cli.heat.placeholders import Placeholder, select
+from moorage.cli.heat.resources import addresses, volumes
 from moorage.cli.heat.resources.base import Resource, present
 from moorage.cli.heat.resources.security import rules_of
-from moorage.cli.heat.resources.values import ConfigId
-from moorage.placement import records
+from moorage.cli.heat.resources.values import config_text
 from moorage.records import Json
 from moorage.scalars import conform
 from moorage.servers.spec import POLICIES, ServerSpec
@@ -34,7 +32,7 @@ class Server(Resource):
             "user_data": self._user_data(),
             "metadata": conform(self.get("metadata"), _Metadata | None),
             "disk_config": self.get("diskConfig"),
-            "block_device_mapping_v2": self._block_devices(),
+            volumes.KEY: volumes.block_devices(self),
         }
         self.request = self.stack.servers[self.name] = conform(present(fields), ServerSpec)
         self._given_name, self._port_networks = self.request["name"], dict[str, str]()
@@ -52,27 +50,10 @@ class Server(Resource):
         if form not in _USER_DATA_FORMATS and not isinstance(form, Placeholder):
             forms = ", ".join(filter(None, _USER_DATA_FORMATS))
             raise InvalidRequest(f"{self.place}: user_data_format must be one of {forms}")
-        return self.need("user_data", data.text if isinstance(data, ConfigId) else data) or None
-
-    def _block_devices(self) -> Any:
-        older = self.get("block_device_mapping")
-        if (devices := self.get("block_device_mapping_v2")) and older:
-            raise InvalidRequest(f"{self.place}: give one of the two block device mappings")
-        if any(cause.is_skipped for cause in causes_in([devices, older])):
-            self.refuse(
-                "block_device_mapping_v2 can make a volume itself: give image and volume_size"
-            )
-        if not isinstance(given := devices or older, list):
-            return given
-        devices = [present(each) if isinstance(each, dict) else each for each in given]
-        for each in devices if older else ():
-            if isinstance(each, dict):  # in this form, the server boots from the device called vda
-                is_root = str(each.get("device_name")).removeprefix("/dev/") == "vda"
-                each["boot_index"] = 0 if is_root else -1
-        return devices or None
+        return self.need("user_data", config_text(self, data)) or None
 
     def finish(self) -> None:
-        if isinstance(pair := self.referent("key pair", self.request.get("key_name")), KeyPair):
+        if pair := self.referent("key pair", self.request.get("key_name")):
             self.request["public_key"] = self.need("key_name", pair.attribute(["public_key"]))
         ports = (self.referent("port", item.get("port")) for item in self._items())
         requests = [self.request, *(self.stack.ports[port.name] for port in ports if port)]
@@ -148,68 +129,3 @@ def _item(item: Any) -> Any:
     if "uuid" in item and "network" not in item:
         item["network"] = item.pop("uuid")
     return item
-
-
-class VolumeAttachment(Resource):
-    """Makes a volume that exists already one of a server's block devices."""
-
-    def read(self) -> None:
-        self._server, volume = self.take("instance_uuid"), conform(self.take("volume_id"), str)
-        self._device = present({"volume_id": volume, "device_name": self.take("mountpoint")})
-
-    def connect(self) -> None:
-        server = self.referent("server", self._server)
-        missing = subjects_in(self._device, "unavailable")
-        if missing or not isinstance(server, Server):
-            self.is_skipped = True
-            if server:
-                self.warn(
-                    f"skipped, since it needs {min(missing)}; {server.name} is made without it"
-                )
-        elif isinstance(devices := server.request.get("block_device_mapping_v2", []), list):
-            device = self.need("volume_id", self._device) | {"boot_index": -1}
-            server.request["block_device_mapping_v2"] = [*devices, device]
-
-
-class KeyPair(Resource):
-    is_needed = False
-
-    @functools.cached_property
-    def label(self) -> Any:
-        return conform(self.take("name"), str) or self.default_name
-
-    def connect(self) -> None:
-        self.answer_to("key pair", self.label)
-
-    def read(self) -> None:
-        what = f"the public_key of {self.name}: moorage generates no key pair"
-        self._public_key = self.take("public_key") or self.unavailable(what, ["public_key"])
-        self.unread.pop("save_private_key", None)  # it applies only to a generated pair
-        self.unread.pop("type", None)
-
-    def reference(self) -> Any:
-        return self.label
-
-    def attributes(self) -> Json:
-        return {"public_key": self._public_key}
-
-
-class ServerGroup(Resource):
-    is_needed = False
-
-    def read(self) -> None:
-        policies = self.get("policies") or ["anti-affinity"]
-        if len(self.shaped(policies, list, "policies") or ()) > 1:
-            self.refuse("a group has one policy")
-        fields = {
-            "uuid": self.id,
-            "name": self.get("name") or self.default_name,
-            "policy": select(policies, [0]),
-            "rules": self.get("rules"),
-        }
-        self.stack.server_groups[self.name] = conform(present(fields), records.ServerGroup)
-        if self.is_retained:
-            self.refuse("a server group cannot be retained")
-
-    def reference(self) -> str:
-        return self.prepared().id

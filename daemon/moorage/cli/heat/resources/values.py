@@ -3,11 +3,12 @@
 import hashlib
 import json
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 from moorage.cli.heat import random_strings, user_data
 from moorage.cli.heat.parameters import converted
 from moorage.cli.heat.placeholders import Placeholder, first_placeholder, made_from
+from moorage.cli.heat.reading import stable_id
 from moorage.cli.heat.resources.base import Resource, present
 from moorage.records import Json, parse
 from moorage.scalars import conform
@@ -15,15 +16,10 @@ from moorage.servers.errors import at
 from moorage_rpc.exceptions import InvalidRequest
 
 
-class ConfigId(str):
-    """The id of a configuration. As `user_data`, or as a part of it, it stands for the text."""
-
-    text: Any
-
-    def __new__(cls, id: str, text: Any) -> Self:
-        self = super().__new__(cls, id)
-        self.text = text
-        return self
+def config_text(reader: Resource, given: Any) -> Any:
+    """Gives the text of the configuration with this id. Anything else stands for itself."""
+    config = reader.referent("configuration", given) if isinstance(given, str) else None
+    return config.attribute(["config"]) if config else given
 
 
 class SoftwareConfig(Resource):
@@ -38,8 +34,10 @@ class SoftwareConfig(Resource):
             self.unread.pop(key, None)
         return conform(self.take("config"), str) or ""
 
-    def reference(self) -> ConfigId:
-        return ConfigId(self.id, self.prepared()._text)
+    def reference(self) -> str:
+        config_id = stable_id(self.stack.name, self.name)  # a name could also be a script's text
+        self.prepared().answer_to("configuration", config_id)
+        return config_id
 
     def attributes(self) -> Json:
         return {"config": self._text}
@@ -58,7 +56,7 @@ class MultipartMime(SoftwareConfig):
     def text(self) -> Any:
         self.unread.pop("group", None)
         given = self.take("parts")
-        parts = [_with_text(each) for each in self.shaped(given, list, "parts") or ()]
+        parts = [self._with_text(each) for each in self.shaped(given, list, "parts") or ()]
         if any(isinstance(each, Placeholder) for each in [given, *parts]):
             return made_from(f"<{self.name}>", [given, parts])
         return made_from(self.stack.secrets.call(self._joined, parts, True), parts)
@@ -70,12 +68,10 @@ class MultipartMime(SoftwareConfig):
         except ValueError as error:
             raise InvalidRequest(f"{place}: {error}") from None
 
-
-def _with_text(part: Any) -> Any:
-    if not isinstance(part, dict):
-        return part
-    config = part.get("config")
-    return present(part) | {"config": config.text if isinstance(config, ConfigId) else config or ""}
+    def _with_text(self, part: Any) -> Any:
+        if not isinstance(part, dict):
+            return part
+        return present(part) | {"config": config_text(self, part.get("config")) or ""}
 
 
 class RandomString(Resource):
