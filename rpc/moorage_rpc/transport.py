@@ -38,8 +38,7 @@ def get_rpc_transport(
     if is_rabbit(url):
         options: Any = {"is_consuming": is_consuming, "keeps_fanout": keeps_fanout}
         return RPCTransport(RabbitDriver(conf, url, modules, on_gap, **options))
-    if not conf.transport_url:
-        place = oslo_messaging.TransportURL.parse(conf, url)
+    if (place := oslo_messaging.TransportURL.parse(conf, url)).transport == "moorage":
         return RPCTransport(LocalDriver(conf, place, allowed_remote_exmods=modules, on_gap=on_gap))
     return oslo_messaging.get_rpc_transport(conf, url, allowed_remote_exmods=modules)
 

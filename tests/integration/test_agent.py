@@ -12,7 +12,7 @@ import pytest
 from moorage_rpc.client import Client
 from moorage_rpc.config import new_config, read_config
 from moorage_rpc.exceptions import DaemonUnreachable, ExecutableFailed, OutcomeUnknown
-from moorage_rpc.transport import get_rpc_transport
+from moorage_rpc.transport import get_rpc_transport, transport_url
 from tests import ROOT
 from tests.harness import host
 from tests.integration import rig
@@ -182,10 +182,13 @@ def test_a_mistake_gets_one_line(tmp_path, shared, own, named):
     assert named in line
 
 
-def test_a_server_on_the_socket_is_told_that_it_may_have_missed_casts(tmp_path):
+@pytest.mark.parametrize("states_url", [False, True])
+def test_a_server_on_the_socket_is_told_that_it_may_have_missed_casts(tmp_path, states_url):
     with contextlib.ExitStack() as cleanups:
         site, gaps = Site(tmp_path, {}, cleanups), []
         conf = read_config(new_config(), [f"--config-file={site.config}"])
+        if states_url:
+            conf.set_override("transport_url", transport_url(conf))
         transport = get_rpc_transport(conf, lambda: gaps.append("gap"))
         target = oslo_messaging.Target("moorage", "l3_agent", server="node-1")
         server = oslo_messaging.get_rpc_server(transport, target, [])

@@ -1,16 +1,18 @@
 """The parts of addon-operator's modules that moorage honours, and those that it refuses."""
 
 import json
+import shutil
 
 import pytest
 
 from moorage.cli.commands.queues import module_plan
 from moorage.modules import openapi
 from moorage_rpc.exceptions import InvalidRequest
-from tests.modules.site import ROUTER, call, failures, manifest, router, statuses
+from tests.modules.site import ROUTER, add, call, failures, manifest, patching, router, statuses
 from tests.routers.watch import Watch
 
 GO = "package hooks\n\nvar _ = sdk.RegisterFunc(&go_hook.HookConfig{}, run)\n"
+CEL = "x-deckhouse-validations: [{}]"
 REFUSED = {
     "a Go hook": ({"hooks/sub/h.go": GO}, "hooks/sub/h.go cannot be run: it is a Go hook"),
     "a CRD": ({"crds/c.yaml": ""}, "crds/c.yaml defines a Kubernetes resource"),
@@ -22,8 +24,12 @@ REFUSED = {
         "leaves out templates/t.yaml",
     ),
     "a misspelt requirement": ({"module.yaml": "requirements: {module: {b: 1}}"}, "module"),
-    "a rule in CEL": ({openapi.VALUES: "x-deckhouse-validations: [{}]"}, "x-deckhouse-validations"),
+    "a rule in CEL": ({openapi.VALUES: CEL}, "x-deckhouse-validations"),
     "a schema elsewhere": ({openapi.VALUES: "$ref: 'other.yaml#/a'"}, "not in this file"),
+    "a schema at a URL": (
+        {openapi.VALUES: "not: {$ref: 'http://schemas.invalid/a'}"},
+        "not in this file",
+    ),
     "a schema in itself": ({openapi.VALUES: "items: {$ref: '#/items'}"}, "cycle"),
 }
 
@@ -44,7 +50,7 @@ def test_what_changes_nothing_passes(site):
         "hooks/h_test.go": GO,
         "hooks/lib/util.go": GO,
         "Chart.yaml": "name: a",
-        ".helmignore": "hooks\n\n*.md\n",
+        ".helmignore": "hooks\n\n*.md\n/t.yaml\n",
         "module.yaml": "stage: Preview\nrequirements: {kubernetes: '>= 1.28'}",
         "templates/_helpers.tpl": "",
         "templates/parts/one.yaml": "",
@@ -71,8 +77,77 @@ def test_a_go_hook_stops_its_module_or_package_and_no_failover(boot, site):
     assert statuses(app)["a"] == "ready"
 
 
-def test_a_global_go_hook_is_named(boot):
-    assert "it is a Go hook" in failures(boot({"global/h.go": GO}))["h.go"]
+def test_a_global_go_hook_is_named_and_stops_no_failover(boot, site):
+    app = boot({"global/h.go": GO})
+    assert "it is a Go hook" in failures(app)["h.go"]
+    watch = Watch(app, "xyz")
+    app.routers("r")
+    watch.silent.add("x")
+    watch.run(80)
+    assert app.bindings() == {"r": ["y"]}
+    (site.root / "global/h.go").unlink()
+    app.settle(40)
+    assert failures(app) == {}
+
+
+def test_a_refused_schema_stops_only_what_would_run(boot, site):
+    boot({"modules/gone/templates/t.yaml": router("r")})
+    shutil.rmtree(site.root / "modules/gone")
+    files = {openapi.VALUES: CEL, "templates/t.yaml": "{}"}
+    off = under("modules/off", files | {"values.yaml": "offEnabled: false"})
+    app = boot(under("modules/a", files) | under("packages/p/1", files) | off)
+    call(app, "install_package", name="p", version="1")
+    assert (statuses(app), app.bindings()) == ({"a": "error", "off": "disabled"}, {})
+    assert all("cannot check the rules" in failures(app)[each] for each in "ap")
+    site.write({f"{folder}/{openapi.VALUES}": "{}" for folder in ("modules/a", "packages/p/1")})
+    app.settle(40)
+    assert failures(app) == {}
+
+
+def test_a_refused_global_schema_leaves_a_fence_its_values(boot, site):
+    files = {f"global/{openapi.VALUES}": CEL, "modules/values.yaml": "global: {bmc: here}"}
+    app = boot(files | {"global/fence": site.hook("fence", beforeFailover=1)})
+    assert "cannot check the rules" in str(failures(app))
+    watch = Watch(app, "xyz")
+    app.routers("r")
+    watch.silent.add("x")
+    watch.run(80)
+    assert site.values("fence") == {"global": {"bmc": "here"}}
+
+
+@pytest.mark.parametrize("folder", ["modules/a", "global"])
+def test_a_script_that_misses_a_lost_schemas_default_removes_nothing(boot, site, folder):
+    answer = "grep -q wanted $VALUES_PATH && echo true || echo false"
+    script = f"#!/bin/sh\n({answer}) > $MODULE_ENABLED_RESULT"
+    schema = f"{folder}/{openapi.VALUES}"
+    files = under("modules/a", {"enabled": script, "templates/t.yaml": router("r")})
+    boot(files | {schema: "properties: {wanted: {default: true}}"})
+    (site.root / schema).unlink()
+    app = boot()
+    assert app.bindings() == {"r": []}
+    assert "openapi/values.yaml is missing" in failures(app)["a"]
+
+
+def test_a_hook_may_set_what_only_the_release_requires(boot, site):
+    files = {
+        openapi.SETTINGS: "{x-required-for-helm: [router], properties: {router: {}}}",
+        openapi.VALUES: "x-extend: {schema: config-values.yaml}",
+        "templates/t.yaml": ROUTER,
+    }
+    hook = site.hook("h", patching(add("/a/router", "r")), beforeHelm=1)
+    app = boot(under("modules/a", files | {"hooks/h": hook}) | under("modules/b", files))
+    assert app.bindings() == {"r": []}
+    assert "values.yaml refuses $: 'router' is a required" in failures(app)["b"]
+
+
+def test_router_distributed_converts_no_router_of_a_module(boot, site, make_app):
+    boot({"modules/a/templates/t.yaml": router("old")})
+    site.write({"modules/a/templates/t.yaml": "routers: [{id: old, name: renamed}, {id: new}]"})
+    for _ in range(2):
+        app = make_app(modules=site.options(), DEFAULT={"router_distributed": True})
+        app.settle()
+        found = {each["id"]: each["distributed"] for each in app.call("list_routers")}
+        assert found == {"old": False, "new": True}
 
 
 def test_a_hook_cannot_patch_kubernetes_objects(boot, site):

@@ -40,7 +40,7 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
         cfg.BoolOpt(
             "router_distributed",
             default=False,
-            help="Make a router distributed unless it says otherwise.",
+            help="Make a new router distributed unless it says otherwise.",
         ),
         cfg.BoolOpt(
             "enable_dvr",

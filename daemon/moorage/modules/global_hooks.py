@@ -20,7 +20,7 @@ from moorage.records import Json
 from moorage_rpc.exceptions import InvalidRequest
 
 DISCOVER = Job("DiscoverGlobalHooks", scope=GLOBAL)
-_CONFIGURE = "GlobalHookConfig"
+_CONFIGURE, _REFUSE_GO = "GlobalHookConfig", "GlobalGoHook"
 _CHECK_FOLDER = Job("CheckGlobalHooks", scope=GLOBAL)
 
 
@@ -43,6 +43,7 @@ class GlobalHooks:
         queues.register(_CHECK_FOLDER.type, self._check_folder)
         queues.register(DISCOVER.type, self._discover)
         queues.register(_CONFIGURE, self._configure_again)
+        queues.register(_REFUSE_GO, self._refuse_go)
         queues.register("GlobalHookRun", self._run)
         queues.register("GlobalHookEnableScheduleBindings", self._enable_schedules)
         queues.register("GlobalHookEnableKubernetesBindings", self._enable_watches)
@@ -105,6 +106,7 @@ class GlobalHooks:
 
     def _discover(self, run: Run) -> Steps:
         assert self.folder is not None
+        go_hooks = yield functools.partial(hook_files.go_hooks, self.folder)
         hooks = yield functools.partial(_configure_all, self._steps.executor(run), self.folder)
         for name, hook in hooks.items():
             if hook:
@@ -112,6 +114,9 @@ class GlobalHooks:
             else:  # retry in a queue of its own, where the failure blocks nothing else
                 self.queue_configuration(run.tx, name)
         self._checks.report_missing(run.tx, self._owner, hooks)
+        for name in go_hooks:
+            job = Job(_REFUSE_GO, name, scope=GLOBAL)
+            self._queues.add_last(run.tx, hook_checks.queue_of(name), job)
         hooks = list(self._owner.hooks.values())
         return Done(after=[*self.jobs_at("onStartup"), *_enable_jobs(hooks)])
 
@@ -122,6 +127,14 @@ class GlobalHooks:
     def _check_folder(self, run: Run) -> Steps:
         assert self.folder is not None
         yield functools.partial(hook_files.find_hooks, self.folder)
+        return Done()
+
+    def _refuse_go(self, run: Run) -> Steps:
+        """Fails while the Go hook is there. It is no `obstacle`."""
+        assert self.folder is not None
+        go_hooks = yield functools.partial(hook_files.go_hooks, self.folder)
+        if path := go_hooks.get(run.task.target):
+            yield functools.partial(hook_files.refuse_unrunnable, path)
         return Done()
 
     def _configure_again(self, run: Run) -> Steps:

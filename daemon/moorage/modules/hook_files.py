@@ -16,9 +16,18 @@ _BACKUP = re.compile(r"(~|\.(bak|old|orig|disabled|sample|dpkg-\w+|rpm\w+))\Z")
 def find_hooks(folder: Path) -> dict[str, Path]:
     """Returns the files that look like hooks, by name, whether or not they can run.
 
-    Hidden files and those under a `lib` folder are left out.
+    Hidden files and those under a `lib` folder are left out. So are Go hooks: none can be a fence.
     """
+    return {name: path for name, path in _walk(folder).items() if not _is_go(path)}
 
+
+def go_hooks(folder: Path) -> dict[str, Path]:
+    """Returns the Go hooks by name. The folder need not exist."""
+    found = _walk(folder) if os.path.lexists(folder) else {}
+    return {name: path for name, path in found.items() if _is_go(path)}
+
+
+def _walk(folder: Path) -> dict[str, Path]:
     def refuse(error: OSError) -> None:
         raise InvalidRequest(f"{error.filename}: {error.strerror}")
 
@@ -36,15 +45,6 @@ def find_hooks(folder: Path) -> dict[str, Path]:
 
 
 def find_module_hooks(module_folder: Path) -> dict[str, Path]:
-    """Leaves Go hooks out. They refuse their module, but are no fences, so they block no more."""
-    return {name: path for name, path in _of_module(module_folder).items() if not _is_go(path)}
-
-
-def go_hooks(module_folder: Path) -> list[Path]:
-    return [path for path in _of_module(module_folder).values() if _is_go(path)]
-
-
-def _of_module(module_folder: Path) -> dict[str, Path]:
     folder = module_folder / "hooks"
     return find_hooks(folder) if os.path.lexists(folder) else {}
 
@@ -91,9 +91,9 @@ def _is_left_out(folder_name: str) -> bool:
 
 
 def _is_go(path: Path) -> bool:
-    """Says whether a file is Go source. With a `#!` line, it is a script like any other."""
+    """Says whether a file is Go source. A script or a program of that name is an ordinary hook."""
     try:
-        return path.suffix == ".go" and not _head(path).startswith(b"#!")
+        return path.suffix == ".go" and not _head(path).startswith((b"#!", _ELF))
     except OSError:
         return False
 

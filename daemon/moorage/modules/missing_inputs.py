@@ -59,6 +59,11 @@ def outside_folder(sources: Iterable[str]) -> tuple[str, ...]:
     return tuple(s for s in sources if _is_shared(s) or s.startswith(_MODULE_PREFIX))
 
 
+def of_values(sources: Iterable[str]) -> set[str]:
+    """Keeps the sources of values: each `values.yaml`, and the schemas with their defaults."""
+    return {s for s in sources if not s.startswith((TEMPLATES, _MODULE_PREFIX))}
+
+
 def _is_shared(source: str) -> bool:
     return source == SHARED_VALUES or source.startswith(GLOBAL_PREFIX)
 

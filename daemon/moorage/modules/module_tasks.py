@@ -212,9 +212,9 @@ class ModuleTasks:
             return Done()
         owner = self._owner(self.scan.modules[name])
         if not self._is_disabled_by_hand(name):
-            values_files = {missing_inputs.VALUES, missing_inputs.SHARED_VALUES}
-            lost = values_files.intersection(owner.saved().sources or ())
-            self._steps.check_changes(owner, lost - owner.sources, {})
+            present = owner.sources | self._steps.owners[GLOBAL].sources
+            lost = missing_inputs.of_values(owner.saved().sources or ()) - present
+            self._steps.check_changes(owner, lost, {})
         # A script's "false" or an unmet requirement may be temporary, so the servers stay.
         if name not in self.scan.disabled_by_flag and self._steps.releases.servers(scope):
             self._steps.releases.purge(run.tx, scope)
@@ -250,13 +250,8 @@ def _deletion(name: str) -> Job:
 
 
 def _status(module: Module, scan: ModuleScan) -> ModuleStatus:
-    name = module.name
-    facts = (
-        module.weight,
-        module.critical,
-        ".".join(map(str, module.version)),
-        module.disable_warning,
-    )
+    name, version = module.name, ".".join(map(str, module.version))
+    facts = module.weight, module.critical, version, module.disable_warning
     if name in scan.disabled:
         return ModuleStatus(name, False, "disabled", scan.disabled[name], *facts)
     error = scan.errors.get(name)

@@ -35,6 +35,11 @@ class Schemas:
     settings: Json = dataclasses.field(default_factory=dict)
     values: Json = dataclasses.field(default_factory=dict)
     files: frozenset[str] = frozenset()  # those that are not blank
+    problem: str | None = None  # why they cannot be read, which matters only to what would run
+
+    def refuse_unreadable(self) -> None:
+        if self.problem:
+            raise InvalidRequest(self.problem)
 
     def layered(self, static: Json, settings: Json) -> Json:
         """Merges the settings over the static values. Defaults fill the keys that are missing."""
@@ -42,6 +47,7 @@ class Schemas:
         return dict(_with_defaults(_with_defaults(result, self.settings), self.values))
 
     def settings_checks(self, static: Json, settings: Json) -> list[Check]:
+        self.refuse_unreadable()
         if not self.settings:
             return []
         # values.yaml may also hold internal values, which are no settings.
@@ -54,19 +60,24 @@ class Schemas:
 
 
 def read_schemas(folder: Path) -> Schemas:
-    texts = {
-        name: inputs.read_text(folder / name)
-        for name in (SETTINGS, VALUES)
-        if os.path.lexists(folder / name)
-    }
-    settings, own = (_read(texts.get(name, ""), folder / name) for name in (SETTINGS, VALUES))
+    names = frozenset(name for name in (SETTINGS, VALUES) if os.path.lexists(folder / name))
+    try:
+        return _from_texts(folder, {name: inputs.read_text(folder / name) for name in names})
+    except InvalidRequest as error:
+        return Schemas(folder, files=names, problem=str(error))
+
+
+def _from_texts(folder: Path, texts: dict[str, str]) -> Schemas:
+    def read(name: str, for_helm: bool) -> Json:
+        return _read(texts.get(name, ""), folder / name, for_helm)
+
+    settings, own = read(SETTINGS, for_helm=False), read(VALUES, for_helm=True)
     if extension := own.pop("x-extend", None):
         if extension != {"schema": Path(SETTINGS).name}:
             raise InvalidRequest(f"{folder / VALUES}: x-extend can name only config-values.yaml")
-        own |= {key: settings.get(key, {}) | own.get(key, {}) for key in _EXTENDED}
-        own = _requiring(own, settings.get("required", [])) | {
-            "additionalProperties": own.get("additionalProperties", False)
-        }
+        parent = read(SETTINGS, for_helm=True)
+        own |= {key: parent.get(key, {}) | own.get(key, {}) for key in _EXTENDED}
+        own = {"additionalProperties": False} | _requiring(own, parent.get("required", []))
     return Schemas(folder, settings, own, frozenset(n for n, text in texts.items() if text.strip()))
 
 
@@ -87,9 +98,9 @@ def validate(checks: list[Check]) -> None:
             raise InvalidRequest(f"{path} refuses {error.json_path}: {problem}") from None
 
 
-def _read(text: str, path: Path) -> Json:
+def _read(text: str, path: Path, for_helm: bool) -> Json:
     root = parse(documents.load(text, path), dict[str, object], str(path)) if text.strip() else {}
-    return _Reader(root, path, itertools.count()).schema(root, 0, is_branch=False)
+    return _Reader(root, path, for_helm, itertools.count()).schema(root, 0, is_branch=False)
 
 
 @dataclasses.dataclass
@@ -98,6 +109,7 @@ class _Reader:
 
     root: Json
     path: Path
+    for_helm: bool  # whether `x-required-for-helm` counts; before that, a hook may yet set the key
     count: Iterator[int]
 
     def schema(self, stated: Any, depth: int, is_branch: bool) -> Json:
@@ -118,7 +130,7 @@ class _Reader:
             schema.setdefault("additionalProperties", False)
         if schema.get("nullable") and isinstance(schema.get("type"), str):
             schema["type"] = [schema["type"], "null"]
-        return _requiring(schema, schema.get("x-required-for-helm", []))
+        return _requiring(schema, schema.get("x-required-for-helm", []) if self.for_helm else [])
 
     def _part(self, key: str, value: Any, depth: int, is_branch: bool) -> Any:
         if key in (*_EXTENDED, "dependencies"):

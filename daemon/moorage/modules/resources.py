@@ -109,7 +109,7 @@ def resources(
             apply_routers,
             lambda tx, key: scheduling.delete(tx, routers.get(key)),
             routers.records,
-            completed=routers.defaults.with_distributed,
+            completed=lambda s: routers.defaults.with_distributed(s, routers.records.get(s.id)),
         ),
         "servers": Resource(
             ServerSpec,

@@ -77,14 +77,9 @@ class Modules:
             raise ModuleNotFound(f"No module is called {name}")
         old = modules.config(name)
         status = modules.statuses.get(name)
-        if (
-            enabled is False
-            and not confirm
-            and status
-            and status.enabled
-            and status.disable_warning
-        ):
-            raise InvalidRequest(f"Disabling {name} needs --confirm: {status.disable_warning}")
+        warning = status.disable_warning if status and status.enabled else None
+        if warning and enabled is False and not confirm:
+            raise InvalidRequest(f"Disabling {name} needs --confirm: {warning}")
         flag = old.enabled if enabled is None else enabled
         settings = old.settings if settings is None else settings
         tx.update(modules.configs, old, enabled=flag, settings=settings)

@@ -87,6 +87,8 @@ def _refuse_rivals(scan: ModuleScan) -> None:
 def _decide(scan: ModuleScan, module: Module, executor: Executor, inputs: Inputs) -> None:
     try:
         unmet = ordering.unmet(module, scan.modules, scan.enabled)
+        if not unmet:  # the script must not judge values that lack their defaults
+            module.schemas.refuse_unreadable()
         if reason := unmet or _ask_script(executor, module, inputs):
             scan.disabled[module.name] = reason
             if unmet and _lacks_requirement(scan, module):

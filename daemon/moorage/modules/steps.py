@@ -69,7 +69,9 @@ class ModuleSteps:
         if self._global_hooks_dir:
             schemas = yield functools.partial(openapi.read_schemas, self._global_hooks_dir)
         owner = self.owners[GLOBAL]
-        owner.static_values, owner.schemas = static, schemas
+        owner.static_values = static
+        schemas.refuse_unreadable()  # only now, since a fence may need the static values
+        owner.schemas = schemas
         owner.sources = frozenset(
             [missing_inputs.GLOBAL_PREFIX + name for name in schemas.files]
             + ([] if shared is None else [missing_inputs.SHARED_VALUES])
@@ -97,7 +99,7 @@ class ModuleSteps:
 
         def load() -> tuple[list[str], list[Hook]]:
             paths = hook_files.find_module_hooks(folder)
-            for path in (*paths.values(), *hook_files.go_hooks(folder)):
+            for path in (*paths.values(), *hook_files.go_hooks(folder / "hooks").values()):
                 hook_files.refuse_unrunnable(path)
             new = [(name, path) for name, path in paths.items() if path not in known]
             return list(paths), [

@@ -21,7 +21,7 @@ def refuse(module_folder: Path) -> None:
 
 
 def _parts(folder: Path) -> Iterator[str]:
-    for path in hook_files.go_hooks(folder):
+    for path in hook_files.go_hooks(folder / "hooks").values():
         yield f"{path} cannot be run: {hook_files.why_unrunnable(path)}"
     for path in _files(folder / "crds", _MANIFESTS):
         if not path.name.startswith("doc-"):  # translations, which are not installed
@@ -33,7 +33,7 @@ def _parts(folder: Path) -> Iterator[str]:
     if (ignore := folder / ".helmignore").is_file():
         patterns = inputs.read_text(ignore).split("\n")
         for name in templates.names_in(folder):
-            if any(_is_ignored(name, pattern.strip().strip("/")) for pattern in patterns):
+            if any(_is_ignored(name, pattern.strip().rstrip("/")) for pattern in patterns):
                 yield f"{ignore} leaves out templates/{name}, which moorage would render"
 
 
@@ -52,9 +52,9 @@ def _unrendered(folder: Path) -> Iterator[str]:
 
 
 def _is_ignored(template: str, pattern: str) -> bool:
-    return any(
-        fnmatch.fnmatch(n, pattern) for n in (template, "templates", f"templates/{template}")
-    )
+    """Matches as Helm does: a pattern with no slash fits a name at any depth."""
+    names = ["templates", f"templates/{template}" if "/" in pattern else template]
+    return any(fnmatch.fnmatch(name, pattern.removeprefix("/")) for name in names)
 
 
 def _files(folder: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:

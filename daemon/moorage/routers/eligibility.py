@@ -39,8 +39,5 @@ def objection(router: Router, agent: Agent, may_be_closed: bool = False) -> Obje
         return found
     if agent.holds_foreign_routers:
         return InvalidL3Agent, "runs routers of another database; see `moorage status`"
-    return (
-        None
-        if agent.admin_state_up or may_be_closed
-        else (InvalidL3Agent, "is closed to new routers")
-    )
+    is_open = agent.admin_state_up or may_be_closed
+    return None if is_open else (InvalidL3Agent, "is closed to new routers")

@@ -71,6 +71,7 @@ def module_plan(session: Session, folder: str) -> Any:
     modules = folders.read_modules(Path(folder))
     plan = ordering.plan(modules)
     for module in modules.values():
+        module.schemas.refuse_unreadable()
         unsupported.refuse(module.folder)
     return plan
 
