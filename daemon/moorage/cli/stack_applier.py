@@ -107,14 +107,13 @@ class StackApplier:
             stored = self._client.show_stack(self._name)
         except StackNotFound:
             return Facts(generated)
-        networks = [] if self._is_openstack else self._client.list_networks()
         # What is about to be deleted may come back with another address.
         leaving = {each["id"] for each in stored["members"] if each["is_leaving"]}
         built = {key: each for key, each in stored["servers"].items() if each["status"] != "ERROR"}
         return Facts(
             stored["generated"] | generated,
-            {each["id"]: each for each in networks},
-            {subnet["id"]: subnet for each in networks for subnet in each["subnets"]},
+            stored["network_names"],
+            stored["subnets"],
             {key: each for key, each in stored["ports"].items() if key not in leaving},
             {key: each for key, each in stored["floating_ips"].items() if key not in leaving},
             {key: each for key, each in built.items() if key in self._final},

@@ -55,6 +55,7 @@ class ServerInstance(Record, frozen=True, omit_defaults=True):
     nics: tuple[Nic, ...] = ()
     mark: str | None = None  # the tag by which an external back end finds it
     project_id: str | None = None  # of the credentials that an external back end made it with
+    network_names: dict[str, str] = {}  # by id, of an external back end's networks
 
 
 class Build(Record, frozen=True, omit_defaults=True):

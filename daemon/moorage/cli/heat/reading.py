@@ -22,7 +22,7 @@ class Facts:
     """What only the daemon knows. Whatever is missing here is read as a placeholder."""
 
     generated: Json = dataclasses.field(default_factory=dict)  # it gains the new random strings
-    networks: Json = dataclasses.field(default_factory=dict)  # this and the next three: by id
+    network_names: Json = dataclasses.field(default_factory=dict)  # this and the next three: by id
     subnets: Json = dataclasses.field(default_factory=dict)
     ports: Json = dataclasses.field(default_factory=dict)
     floating_ips: Json = dataclasses.field(default_factory=dict)

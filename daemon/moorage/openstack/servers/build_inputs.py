@@ -25,6 +25,7 @@ def read_inputs(api: Api, server: Server, spec: ServerSpec) -> BuildInputs:
     defaults = names.default_groups(projects[0]) if projects else []
     replaced = [old.id] if old and boot_from and old.id in cloud.servers else []
     attached = [port["id"] for port in api.find_any("/ports", "device_id", replaced)]
+    project, networks = api.project_id(), names.of_networks(desired)
     return BuildInputs(
-        desired, names.subnets, groups, cloud, boot_from, defaults, attached, api.project_id()
+        desired, names.subnets, groups, cloud, boot_from, defaults, attached, project, networks
     )

@@ -31,6 +31,11 @@ class Names:
                 requests.append(self._nic_request(item, old))
         return DesiredServer(spec, tuple(requests))
 
+    def of_networks(self, desired: DesiredServer) -> dict[str, str]:
+        """Gives the names of the request's networks, by id."""
+        ids = {request.location.network_id for request in desired.nic_requests}
+        return {each["id"]: each["name"] for each in self._api.find_any("/networks", "id", ids)}
+
     def security_groups(self, spec: ServerSpec) -> list[str]:
         return [self._one("security group", name)["id"] for name in spec.security_groups or ()]
 

@@ -47,6 +47,7 @@ class BuildInputs(NamedTuple):
     default_groups: list[str]  # if the ports are to go back to them
     attached: list[str]  # every port of the old instance, if it is to be replaced
     project_id: str | None
+    network_names: dict[str, str]  # by id
 
 
 def plan_build(old: ServerInstance | None, inputs: BuildInputs, unique: str) -> Build:
@@ -77,7 +78,7 @@ def plan_build(old: ServerInstance | None, inputs: BuildInputs, unique: str) -> 
         edit = _server_edit(old.spec, desired.spec, cloud.servers[old.id])
         journal = replace(journal, server=edit)
         instance = replace(old, spec=desired.spec, nics=tuple(nics), project_id=inputs.project_id)
-    return Build(instance, (), journal=journal)
+    return Build(replace(instance, network_names=inputs.network_names), (), journal=journal)
 
 
 def _is_still_ours(nic: Nic, old: ServerInstance | None, cloud: Observed) -> bool:

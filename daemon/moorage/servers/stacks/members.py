@@ -7,7 +7,7 @@ from moorage.db.transaction import Transaction
 from moorage.networks.ipam import Networks
 from moorage.networks.ports import Ports
 from moorage.placement.inventory import Placement
-from moorage.records import Json
+from moorage.records import Json, plain
 from moorage.servers.records import Server
 from moorage.servers.requests import Servers
 from moorage.servers.stacks.records import Member, Stack
@@ -58,12 +58,21 @@ class Members:
         return found
 
     def views(self, stack_name: str) -> Json:
-        """Shows a stack's servers by resource, and its ports and floating IPs by id."""
-        servers = (each for each in self.servers(stack_name) if each.status != "DELETING")
+        """Shows what a template's attributes come from: servers by resource, the rest by id."""
+        servers = [each for each in self.servers(stack_name) if each.status != "DELETING"]
+        instances = [server.current for server in servers if server.current]
+        ports = self._ports_of[stack_name]
+        used = {nic.request.location.network_id for each in instances for nic in each.nics}
+        used |= {port.network_id for port in ports}
+        networks = [*filter(None, map(self._networks.records.get, used))]
+        networks += self._networks_of[stack_name]
+        names = {network.id: network.name for network in networks}
         return {
             "servers": {s.origin.resource: self._servers.view(s) for s in servers if s.origin},
-            "ports": {each.id: each.view() for each in self._ports_of[stack_name]},
+            "ports": {each.id: each.view() for each in ports},
             "floating_ips": {each.id: each.view() for each in self._floating_ips_of[stack_name]},
+            "subnets": {each.id: plain(each) for network in networks for each in network.subnets},
+            "network_names": names | {k: v for i in instances for k, v in i.network_names.items()},
         }
 
     def remove(self, tx: Transaction, member: Member, described: Described) -> None:

@@ -7,11 +7,12 @@ from moorage.records import Json
 ATTRIBUTES = ("addresses", "networks", "first_address")
 
 
-def address_attributes(nics: list[Json], network_names: list[str]) -> Json:
-    """`network_names` has the name of each NIC's network. The id finds the same addresses."""
+def address_attributes(nics: list[Json], network_names: dict[str, str]) -> Json:
+    """Lists the addresses under each network's name, and again under its id."""
     by_name: dict[str, list[Json]] = {}
     by_id: dict[str, list[Json]] = {}
-    for nic, name in zip(nics, network_names, strict=True):
+    for nic in nics:
+        name = network_names.get(nic["network_id"]) or nic["network_id"]
         by_name.setdefault(name, []).extend(_entries(nic))
         by_id.setdefault(nic["network_id"], []).extend(_entries(nic))
     networks = {key: [each["addr"] for each in found] for key, found in (by_name | by_id).items()}

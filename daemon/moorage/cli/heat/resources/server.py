@@ -85,15 +85,9 @@ class Server(Resource):
     def _address(self, path: list[Any]) -> Any:
         if not (made := self.reading.facts.servers.get(self.prepared().name)):
             return self.later(*path)
-        known, nics = self.reading.facts.networks, made["nics"]
-        # OpenStack's networks are known only by the names that the items give.
-        given = [item.get("network") for item in self._items()] + [None] * len(nics)
-        names = [
-            known.get(nic["network_id"], {}).get("name") or name or nic["network_id"]
-            for nic, name in zip(nics, given, strict=False)
-        ]
         missing = self.unavailable(f"an address that {self.name} does not have", path)
-        return select(addresses.address_attributes(nics, names), path, missing)
+        values = addresses.address_attributes(made["nics"], self.reading.facts.network_names)
+        return select(values, path, missing)
 
     def attributes(self) -> Json:
         return {"name": self._given_name, "tags": self.request.get("tags", [])}
