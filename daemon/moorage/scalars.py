@@ -11,11 +11,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
 from moorage import schemas
-from moorage_rpc.exceptions import InvalidRequest
 
 Path = Sequence[str | int]
 
-_LOSES_A_ZERO = re.compile(r"0[0-9]+|[0-9]+\.0*[1-9][0-9]*0")  # 0123 or 22.10
+_PADDED = re.compile(r"0[0-9]{1,18}")  # YAML takes 08 for text, since it is not octal
 
 
 class Integer(int):
@@ -63,7 +62,10 @@ def conform(data: Any, schema: Any = Any) -> Any:
 
 
 def _conform(data: Any, shape: schemas.Shape) -> Any:
-    if isinstance(data, str | bool):
+    if isinstance(data, str):
+        wants_number = int in shape.takes and str not in shape.takes
+        return int(data) if wants_number and _PADDED.fullmatch(data) else data
+    if isinstance(data, bool):
         return data
     if isinstance(data, dict):
         return {key: _conform(value, shape.of_value(key)) for key, value in data.items()}
@@ -82,8 +84,12 @@ def unusual(data: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
     if isinstance(data, dict | list):
         for key, value in data.items() if isinstance(data, dict) else enumerate(data):
             yield from unusual(value, (*path, key))
-    elif isinstance(data, Integer | Float) and str(data) != json.dumps(conform(data)):
+    elif _is_unusual(data):
         yield path, str(data)
+
+
+def _is_unusual(data: Any) -> bool:
+    return isinstance(data, Integer | Float) and str(data) != json.dumps(conform(data))
 
 
 def restore(data: Any, typed: Iterable[tuple[Path, str]]) -> None:
@@ -93,12 +99,14 @@ def restore(data: Any, typed: Iterable[tuple[Path, str]]) -> None:
         parent[key] = _TYPED[type(parent[key])](parent[key], text)
 
 
-def free_form(data: Any, place: object) -> Any:
-    """Makes data plain that has no schema, and refuses a number that may be meant as text."""
-    for path, text in unusual(data):
-        if _LOSES_A_ZERO.fullmatch(text):
-            raise InvalidRequest(
-                f"{place}: {'.'.join(map(str, path))}: as a number it would lose a zero. "
-                "Put it in quotes if it is text, or else remove the zero"
-            )
-    return conform(data)
+def texts_of(data: Any) -> Any:
+    """Returns data of the same shape, with the text of each unusual scalar, and otherwise None.
+
+    Values without a schema are plain, since they are stored and sent as JSON. This goes beside
+    them, and can be merged as they are. `True` is left out, since it is hardly meant as text.
+    """
+    if isinstance(data, dict):
+        return {key: texts_of(value) for key, value in data.items()}
+    if isinstance(data, list):
+        return [texts_of(item) for item in data]
+    return str(data) if _is_unusual(data) and str(data).lower() not in ("true", "false") else None

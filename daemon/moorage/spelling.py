@@ -9,6 +9,8 @@ from typing import Any
 from moorage import schemas
 
 _UNIT = re.compile(r"(?<=.)[\W_]*[kmgt]i?b\W*$", re.IGNORECASE)
+# Keys that stand for a field without resembling it. `hw:cpu_policy` belongs in the extra specs.
+_OTHER_NAMES = {"extra_specs": r"properties|specs|\w+:.+", "ephemeral_gb": r"ephemeral.+"}
 
 
 def folded(name: str) -> str:
@@ -37,5 +39,10 @@ def overlooked_keys(data: Any, shape: schemas.Shape, path: str = "") -> Iterator
             where = f"{path}.{key}" if path else key
             if key in shape.fields:
                 yield from overlooked_keys(value, shape.fields[key], where)
-            elif shape.fields and (name := meant(key, shape.fields.keys() - data.keys())):
+            elif shape.fields and (name := _field_for(key, shape.fields.keys() - data.keys())):
                 yield f"{where} is unknown; did you mean {name}?"
+
+
+def _field_for(key: str, lacking: Collection[str]) -> str | None:
+    others = (n for n, form in _OTHER_NAMES.items() if n in lacking and re.fullmatch(form, key))
+    return meant(key, lacking) or next(others, None)

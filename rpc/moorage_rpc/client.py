@@ -468,13 +468,21 @@ class Client:
         enabled: bool | None = None,
         settings: Fields | None = None,
         confirm: bool = False,
+        as_typed: Fields | None = None,
+    ) -> None:
+        arguments = {"enabled": enabled, "settings": settings, "as_typed": as_typed}
+        self.call("configure_module", name=name, confirm=confirm, **arguments)
+
+    def install_package(
+        self,
+        name: str,
+        version: str,
+        settings: Fields | None = None,
+        as_typed: Fields | None = None,
     ) -> None:
         self.call(
-            "configure_module", name=name, enabled=enabled, settings=settings, confirm=confirm
+            "install_package", name=name, version=version, settings=settings, as_typed=as_typed
         )
-
-    def install_package(self, name: str, version: str, settings: Fields | None = None) -> None:
-        self.call("install_package", name=name, version=version, settings=settings)
 
     def remove_package(self, name: str) -> None:
         self.call("remove_package", name=name)

@@ -13,9 +13,9 @@ from moorage_rpc.exceptions import InvalidConfiguration
 INDENTED = "an indented option below it would become part of its value; remove the indent"
 
 _COMMENT = re.compile(r"\s[#;]|[#;]\s")
-_INDENTED_OPTION = re.compile(
-    r"(?<!,)\n([\w-]+ *=|\[[\w-]+\]$)", re.M
-)  # a list goes on after a comma
+_QUOTED = re.compile(r"""^'[^']*'|(".*?")""")
+# A list may begin on the next line, and goes on after a comma.
+_INDENTED_OPTION = re.compile(r"[^,]\n([\w-]+ *=|\[[\w-]+\]$)", re.MULTILINE)
 _VARIABLE = re.compile(r"OS_([A-Z0-9_]+?)__([A-Z0-9_]+)")
 
 
@@ -27,13 +27,12 @@ class Setting(NamedTuple):
     value: str
     name_at: str
     value_at: str
-    is_quoted: bool  # or set by a variable, which has no comments either
+    has_comment: bool = False  # on its first line, outside quotes
 
     def swallowed(self) -> str | None:
         """Says what oslo.config has taken for a part of the value, though it hardly is one."""
         first, *others = self.value.split("\n")
-        has_comment = not self.is_quoted and _COMMENT.search(first)
-        if has_comment or any(line.startswith(("#", ";")) for line in others):
+        if self.has_comment or any(line.startswith(("#", ";")) for line in others):
             return (
                 "a comment would become part of its value; "
                 "give the comment an unindented line, or put the value in quotes"
@@ -82,7 +81,7 @@ def environment_settings() -> Iterator[Setting]:
     for variable, value in os.environ.items():
         if found := _VARIABLE.fullmatch(variable):
             place = f"the variable {variable}"
-            yield Setting(_normalized(found[1]), found[2].lower(), value, place, place, True)
+            yield Setting(_normalized(found[1]), found[2].lower(), value, place, place)
 
 
 def _normalized(section: str) -> str:
@@ -108,5 +107,5 @@ class _Parser(iniparser.BaseParser):
         written = re.split("[=:]", line, maxsplit=1)[1].lstrip()
         places = f"{place} 1", f"{place} {len(line) - len(written) + 1}"
         self.spans.append(slice(index, index + len(value)))
-        is_quoted = written.rstrip() != value[0]
-        self.settings.append(Setting(self._section, key, "\n".join(value), *places, is_quoted))
+        has_comment = bool(_COMMENT.search(_QUOTED.sub("x", written.rstrip())))
+        self.settings.append(Setting(self._section, key, "\n".join(value), *places, has_comment))

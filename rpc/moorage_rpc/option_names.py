@@ -11,8 +11,8 @@ from collections.abc import Collection, Sequence, Set
 
 from oslo_config import cfg
 
-from moorage_rpc import config
-from moorage_rpc.config_files import INDENTED, Setting
+from moorage_rpc import config, option_values
+from moorage_rpc.config_files import Setting
 from moorage_rpc.exceptions import InvalidConfiguration
 
 _SHARED_SECTIONS = {
@@ -35,12 +35,6 @@ _FOREIGN = {
     "service_providers": "transport_url",
     "spice": "ram_allocation_ratio",
 }
-
-_NEVER_EMPTY = {
-    *(("DEFAULT", name) for name in ("host", "state_path", "default_availability_zone")),
-    ("moorage_agent", "availability_zone"),
-}
-_FREE_TEXT = re.compile(r"^logging_|^(instance|instance_uuid|log_date)_format$")  # oslo.log's
 
 Options = Sequence[tuple[str, list[cfg.Opt]]]  # as oslo-config-generator takes them
 Spellings = Set[tuple[str, str]]  # sections and names
@@ -68,33 +62,13 @@ def check(conf: config.Configuration, own: Options, also_known: Spellings = froz
     if found := mistakes(conf, own, also_known):
         raise InvalidConfiguration(" ".join(found))
     sections = _SHARED_SECTIONS.union(section for section, _ in own)
-    known = _known(conf) | also_known
-    for each in conf.settings:
-        is_read = each.section in sections and (each.section, each.name) in known
-        if problem := _hidden(each, known, sections) or (is_read and _misread(each)):
-            raise InvalidConfiguration(f"{each.name_at}: [{each.section}] {each.name}: {problem}")
-        if is_read and (each.section, each.name) in conf.options:
-            config.values(conf, each.section, [each.name])
-    for section, name in _NEVER_EMPTY & conf.options.keys():
-        if config.values(conf, section, [name])[name] == "":
-            raise config.option_error(conf, section, name, "it is empty")
+    option_values.check_settings(conf, _known(conf) | also_known, sections)
+    for section, opts in own:
+        option_values.check_own(conf, section, opts)
 
 
 def _known(conf: config.Configuration) -> set[tuple[str, str]]:
     return set().union(*(config.spellings(key[0], opt) for key, opt in conf.options.items()))
-
-
-def _hidden(setting: Setting, known: Spellings, sections: Set[str]) -> str | None:
-    """Finds an option or section of moorage's that is indented below any setting."""
-    for line in setting.value.split("\n")[1:]:
-        is_option = (setting.section, re.split("[=:]", line)[0].strip()) in known
-        if (is_option and re.search("[=:]", line)) or line in (f"[{name}]" for name in sections):
-            return INDENTED
-    return None
-
-
-def _misread(setting: Setting) -> str | None:
-    return None if _FREE_TEXT.search(setting.name) else setting.swallowed()
 
 
 def _is_foreign(section: str, name: str) -> bool:

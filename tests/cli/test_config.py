@@ -182,12 +182,36 @@ def test_the_options_of_nova_neutron_keystoneauth_and_plugins_pass(moorage, conf
         ("[DEFAULT]\nmy_ip = 192.0.2.1\n agent_down_time = 9", "remove the indent"),
         ("[DEFAULT]\nhost = a\n agent_down_time: 9", "remove the indent"),
         ("[other]\na = b\n [failover]\nmode = observe", "remove the indent"),
+        ('[DEFAULT]\nhost = "a" # not "b"', "a comment would"),
+        ("[DEFAULT]\nhost = #none", "a stray"),
+        ("[DEFAULT]\nhost == a", "a stray"),
+        ('[DEFAULT]\nhost = "a', "a quote that is not closed"),
+        ("[DEFAULT]\nhost =\n a", "the indented line"),
+        ("[DEFAULT]\nmy_ip = 192.0.2.1\n Agent-Down-Time = 9", "remove the indent"),
+        ("[other]\na = b\n [Failover]\nmode = observe", "remove the indent"),
+        ("[DEFAULT]\ndefault_availability_zones = a\n b", "lacks a comma"),
+        ("[DEFAULT]\ndefault_availability_zones = [a, b]", "no quotes or brackets"),
+        ('[DEFAULT]\ndefault_availability_zones = "a", "b"', "no quotes or brackets"),
+        ("[DEFAULT]\ncpu_allocation_ratio = nan", "it must be a number"),
         ("[DEFAULT]\nstate_path =", "state_path: it is empty"),
         ("[DEFAULT]\nagent_down_time =", "agent_down_time: it is empty"),
     ],
 )
 def test_no_setting_is_misread(moorage, config, text, words):
     assert words in moorage.error(*config(text))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[metrics]\nweight_setting =\n  a=1,\n  b=2",
+        '[pci]\nalias = {"name": "gpu #1",\n  "vendor_id": "10de", "product_id": "1db4"}',
+        "[openstack]\npassword = #a;b#",
+        "[filter_scheduler]\naggregate_image_properties_isolation_separator = #",
+    ],
+)
+def test_lines_that_go_on_and_marks_inside_a_value_pass(moorage, config, text):
+    assert moorage.run(*config(text))[0] == 0
 
 
 def test_a_value_may_have_a_hash_and_another_service_a_comment(moorage, config):

@@ -27,7 +27,7 @@ def saved(tmp_path):
 def test_an_inventory_keeps_its_text_and_may_have_empty_keys(saved):
     inventory = read_inventory(
         saved("""
-hosts: [{host: 101, vcpus: 010, memory_mb: 1_024, local_gb: 1, disabled: no, traits: }]
+hosts: [{host: 101, vcpus: 010, memory_mb: 1_024, local_gb: 08, disabled: no, traits: }]
 aggregates:
 - {name: 22.10, hosts: [101], metadata: {availability_zone: no, rack: 010, ssd: true}}
 - {name: empty, hosts: , metadata: }
@@ -36,15 +36,45 @@ server_groups:
     )
     [host], [full, empty] = inventory.hosts, inventory.aggregates
     assert (host.host, host.vcpus, host.memory_mb, host.disabled) == ("101", 10, 1024, False)
+    assert host.local_gb == 8
     assert (full.name, full.hosts) == ("22.10", ("101",))
     assert full.metadata == {"availability_zone": "no", "rack": "010", "ssd": "true"}
     assert (empty.hosts, empty.metadata, inventory.server_groups) == ((), {}, [])
+
+
+def test_a_file_may_not_give_a_host_two_zones(saved):
+    zones = [f"- {{name: {z}, hosts: [h], metadata: {{availability_zone: {z}}}}}" for z in "ab"]
+    with pytest.raises(InvalidRequest, match="a host has one zone, but h is in 'a'"):
+        read_inventory(saved("\n".join(["aggregates:", *zones])))
 
 
 def test_a_sheet_may_have_notes_and_binary_units(saved):
     text = "Host,vCPUs,Memory [MiB],Local (GiB),Remarks\na,1,2,3,new fan"
     [host] = read_inventory(saved(text, "f.csv")).hosts
     assert (host.memory_mb, host.local_gb) == (2, 3)
+
+
+@pytest.mark.parametrize(
+    ("rows", "words"),
+    [
+        ("Mean,12,3,1", "a row of totals"),
+        ("Max,16,4,1", "a row of totals"),
+        ("Rack 1,24,6,2\nc3,1,1,1", "the totals of the rows above"),
+        ("east-total,24,6,2\nc3,1,1,1", "the totals of the rows above"),
+        ("#c3,1,1,1", "CSV has no comments"),
+        ("c3,1,1,1,#N/A", "the error of a formula"),
+        ("c3\u200b,1,1,1", "an invisible character"),
+    ],
+)
+def test_a_row_that_is_no_host_is_refused(saved, rows, words):
+    text = "host,vcpus,memory_mb,local_gb,availability_zone\nc1,8,2,1\nc2,16,4,1\n" + rows
+    with pytest.raises(InvalidRequest, match=f"line 4, .*{words}"):
+        read_inventory(saved(text, "f.csv"))
+
+
+def test_a_host_may_be_as_large_as_two_and_have_any_name(saved):
+    text = "host,vcpus,memory_mb,local_gb\nmax,8,2,1\ngesamt01,8,2,1\nbig,16,4,2"
+    assert len(read_inventory(saved(text, "f.csv")).hosts) == 3
 
 
 def test_a_server_keeps_its_text(saved):
@@ -65,6 +95,9 @@ def test_a_server_keeps_its_text(saved):
     [
         (", Ephemeral (GB): 9", "", "ephemeral"),
         (", 'OS-FLV-EXT-DATA:ephemeral': 9", "", "ephemeral"),
+        (", ephemeral_disk: 9", "", "ephemeral_gb"),
+        (", properties: {a: b}", "", "extra_specs"),
+        (", 'resources:VGPU': 1", "", "extra_specs"),
         (", swap_mb: 9", "", "swap"),
         (", extra_spec: {}", "", "extra_specs"),
         ("", ", Availability-Zone: east", "availability_zone"),
@@ -123,6 +156,11 @@ def test_a_mistake_in_flavors_is_named(saved, name, text, words):
         files.read_flavors(saved(text, name))
 
 
+@pytest.mark.parametrize("name", ["flavor", "flavors", "name"])
+def test_a_flavor_may_have_any_name(saved, name):
+    assert list(files.read_flavors(saved(f"{name}: {{{SIZE}}}"))) == [name]
+
+
 def test_a_list_without_flavors_is_not_taken_for_the_usual_ones(moorage, saved):
     assert "it has no flavors" in moorage.error("capacity", "--flavors", saved("flavors:"))
 
@@ -136,13 +174,11 @@ def test_an_empty_file_is_refused(saved, read, text):
         read(saved(text))
 
 
-def test_settings_keep_their_types_unless_a_zero_would_be_lost(saved):
-    assert files.read_settings(saved("{}")) == {}
-    text = "{a: 2.00, b: no, c: '22.10', d: 10}"
-    assert repr(files.read_settings(saved(text))) == "{'a': 2.0, 'b': False, 'c': '22.10', 'd': 10}"
-    for typed in "22.10", "0123":
-        with pytest.raises(InvalidRequest, match=r"a\.b: as a number it would lose a zero"):
-            files.read_settings(saved(f"a: {{b: {typed}}}"))
+def test_settings_keep_their_types_and_their_texts(saved):
+    assert files.read_settings(saved("{a: 2.0}")) == {"settings": {"a": 2.0}}
+    given = files.read_settings(saved("{a: 1.50, b: [no, '01', 1]}"))
+    assert repr(given["settings"]) == "{'a': 1.5, 'b': [False, '01', 1]}"
+    assert given["as_typed"] == {"a": "1.50", "b": ["no", None, None]}
 
 
 @pytest.mark.parametrize(
@@ -154,6 +190,13 @@ def test_settings_keep_their_types_unless_a_zero_would_be_lost(saved):
         (f"{TRACE}\n0;3.600;1;2\n900,5;;1;2", "line 2, column deleted_s: its point may be"),
         (f"{TRACE}\n0;3.600;1;2", "line 2, column deleted_s: its point may be"),
         (f"{TRACE};Root (MB)\n0;1;1;2;3", "Call it root_gb"),
+        (f"{TRACE};name\n0;60;1;2;a\n0;60;1;2;Avg.", "line 3: this is a row of totals"),
+        (f"{TRACE};id;name\n0;60;1;2;1;a\n0;60;1;2;;Total", "line 3: this is a row of totals"),
+        (f"{TRACE};id\n0;6;1;2;a\n0;6;1;2;b\n0;6;2;4\n0;6;1;2;c", "line 4: it has the totals"),
+        (f"{TRACE};id\n0;6;1;2;a\n0;6;1;2;b\n0;6;2;4;All VMs", "line 4: it has the totals"),
+        (f"{TRACE};Root disk size (GB)\n0;1;1;2;3", "Call it root_gb"),
+        (f"{TRACE};Storage in GB\n0;1;1;2;3", "Call it root_gb"),
+        (f"{TRACE};Ephemeral disk\n0;1;1;2;3", "Call it ephemeral_gb"),
         (f"{TRACE};Disk\n0;1;1;2;3", "Call it root_gb"),
         (f"{TRACE};resource:VGPU\n0;1;1;2;3", "Call it resources:CLASS"),
         (f"{TRACE};trait\n0;1;1;2;A", "Call it traits"),
@@ -167,6 +210,9 @@ def test_a_doubtful_trace_is_refused(saved, text, words):
 @pytest.mark.parametrize(
     ("text", "last"),
     [
+        (f"{TRACE}\n0,125;1234,567;1;2", (0.125, 1234.567, 1, 2, 0)),
+        (f"{TRACE};notes;locale;disk_type\n0;1;1;2;an average load;de;ssd", (0, 1, 1, 2, 0)),
+        (f"{TRACE};owner;project\n0;1;1;2;Max Planck;Total Oil", (0, 1, 1, 2, 0)),
         (f"{TRACE}\n0.5;3.625;1;2", (0.5, 3.625, 1, 2, 0)),
         (f"{TRACE}\n0;3.625;1;2".replace(";", ","), (0, 3.625, 1, 2, 0)),
         (f"{TRACE}\n0;60;1;2\n0;60;1;2\n0;60;2;4", (0, 60, 2, 4, 0)),

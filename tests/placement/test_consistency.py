@@ -48,7 +48,8 @@ def test_a_stored_host_with_two_zones_is_pointed_out_and_can_be_corrected(app, m
             tx.put(app.components.placement.aggregates, stored)
     app.store.close()
     app = make_app()
-    app.call("update_inventory", hosts=[host("a"), host("b")], aggregates=[zone("east", "a", "b")])
+    resent = [zone("east", "a", "b"), zone("west", "a")]
+    app.call("update_inventory", hosts=[host("a"), host("b")], aggregates=resent)
     [breach] = app.call("audit")
     assert (breach["rule"], [breach["breach"]]) == ("zones", app.call("show_status")["warnings"])
     app.call("update_inventory", aggregates=[zone("west")])

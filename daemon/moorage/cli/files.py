@@ -31,10 +31,14 @@ def read_data(path: str, schema: Any = Any) -> Any:
     return conformed(read_filled(path), schema, path)
 
 
-def read_settings(path: str) -> Any:
-    from moorage.scalars import free_form
+def read_settings(path: str) -> dict[str, Any]:
+    """Reads a module's settings, as the arguments `settings` and, if needed, `as_typed`."""
+    from moorage import scalars
+    from moorage.records import conformed
 
-    return free_form(read_filled(path), path)
+    data = read_filled(path)
+    texts = {"as_typed": scalars.texts_of(data)} if any(scalars.unusual(data)) else {}
+    return {"settings": conformed(data, dict[str, Any], path), **texts}
 
 
 def read_typed(path: str, is_yaml: bool = False) -> Any:

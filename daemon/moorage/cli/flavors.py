@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from moorage.cli.spreadsheet import NOTES, Header, Row, column_name, is_total
+from moorage.cli import summaries
+from moorage.cli.spreadsheet import NOTES, Header, Row, column_name
 from moorage.placement.request import Flavor
 from moorage.records import Json, conformed, parse, plain
 from moorage_rpc.exceptions import InvalidRequest
@@ -23,21 +24,28 @@ _IGNORED = {
     *("id", "flavorid", "original_name", "links", "location", "rxtx_factor", "vcpu_weight"),
     *("is_public", "os_flavor_access:is_public", "access_project_ids", "projects", "tenants"),
     *("disabled", "os_flv_disabled:disabled", "created_at", "updated_at", "deleted_at", "deleted"),
-    *NOTES,
+    *("is_disabled", *NOTES),
 }
 _PAIR = re.compile(r"([^=]+)='(.*?)'(?:, |$)")
 
 
 def from_document(data: Any, path: str) -> dict[str, Json]:
     """Reads a map from names to flavors, a list of flavors that have names, or one of those."""
-    if isinstance(data, dict):
-        data = data["flavor"] if data.keys() == {"flavor"} else data.get("flavors", data)
-    if isinstance(data, dict) and isinstance(data.get("name"), str | int | float):
+    if isinstance(data, dict) and "flavors" in data and not _has(data["flavors"], "vcpus"):
+        data = data["flavors"]
+    elif isinstance(data, dict) and data.keys() == {"flavor"} and _has(data["flavor"], "name"):
+        data = data["flavor"]
+    if _has(data, "name"):
         data = [data]
     if isinstance(data, dict):
         return _by_name(path, (_flavor(v, f"{path}: {name}", name) for name, v in data.items()))
     items = enumerate(parse(data or [], list[Any], path), 1)
     return _by_name(path, (_flavor(each, f"{path}, item {number}") for number, each in items))
+
+
+def _has(data: Any, field: str) -> bool:
+    """Tells a flavor with this field from a map in which a flavor has that name."""
+    return isinstance(data, dict) and isinstance(data.get(field), str | int | float)
 
 
 def from_table(header: Header, rows: Iterable[Row], path: str) -> dict[str, Json]:
@@ -46,7 +54,7 @@ def from_table(header: Header, rows: Iterable[Row], path: str) -> dict[str, Json
 
 
 def _cells(row: Row, fields: dict[str, str]) -> Json:
-    if is_total(row.optional("name")):
+    if summaries.is_total(row.optional("name")):
         raise row.error("name", "this is a row of totals, not a flavor. Delete it")
     filled = [name for name in fields.values() if row.text(name)]
     return {name: row.count(name) if name in _COUNTS else row.text(name) for name in filled}

@@ -12,25 +12,15 @@ from moorage_rpc.exceptions import InvalidRequest
 _MAX_LINES = 10_000_000
 _MAX_LINE_LENGTH = 2**16
 _HEADER_WITHIN = 100  # lines
-_EXPONENT = r"[0-9](\.[0-9]+)?[eE][+-]?0?[0-9]"
-_FRACTION = r"\.[0-9]+|,(?![0-9]{3}$)[0-9]+"  # 1,800 may have a thousands separator
-_DECIMAL = re.compile(rf"[0-9]{{1,15}}({_FRACTION})?|{_EXPONENT}")
+_EXPONENT = r"[0-9]([.,][0-9]+)?[eE][+-]?0?[0-9]"
+_THOUSANDS = r"[1-9][0-9]{0,2},[0-9]{3}$"  # 1,800 may be either, but 0,125 is a fraction
+_DECIMAL = re.compile(rf"(?!{_THOUSANDS})[0-9]{{1,15}}([.,][0-9]+)?|{_EXPONENT}")
 _INTEGER = re.compile(rf"-?([0-9]{{1,12}}([.,]0{{1,2}})?|{_EXPONENT})")  # 1.000 may be a thousand
 _POINT_OR_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
-_TOTAL = re.compile(
-    r"(.* )?((sub-?)?totals?|sum|average|totaal|totale|summe|gesamt\w*|итого|合计|总计|合計|합계)"
-    r"( .*|:)?",
-    re.IGNORECASE,
-)
 _UNITS = {"mib": "mb", "gib": "gb", "sec": "s", "secs": "s", "seconds": "s"}  # Nova's GB is a GiB
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 NOTES = ("comment", "comments", "description", "note", "notes", "remark", "remarks")
-
-
-def is_total(cell: str) -> bool:
-    """Says whether a cell is the label of a row of totals."""
-    return bool(_TOTAL.fullmatch(cell))
 
 
 class _Marks:
@@ -191,7 +181,7 @@ def _find_header(lines: Iterator[str], known: Collection[str]) -> tuple[int, str
 def column_name(title: str) -> str:
     """Turns a title such as `Memory (MiB)` into `memory_mb`."""
     first, colon, key = (part.strip() for part in title.strip().strip('"').partition(":"))
-    *words, last = re.sub(r"[\s()\[\]_,-]+", "_", first.lower()).strip("_").split("_")
+    *words, last = re.sub(r"[\s()\[\]_,/-]+", "_", first.lower()).strip("_").split("_")
     name = "_".join([*words, _UNITS.get(last, last)])
     if name == "resources":
         key = key.upper()

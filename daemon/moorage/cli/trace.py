@@ -3,12 +3,13 @@
 import contextlib
 import gzip
 import math
+import re
 import zlib
 from collections.abc import Iterator, Sequence, Set
 
 from moorage import spelling
-from moorage.cli import files
-from moorage.cli.spreadsheet import Header, Row, is_total, read_table
+from moorage.cli import files, summaries
+from moorage.cli.spreadsheet import NOTES, Header, Row, read_table
 from moorage.placement.simulation import Vm
 from moorage.placement.size import check_name
 from moorage_rpc import inputs
@@ -17,6 +18,8 @@ from moorage_rpc.exceptions import InvalidRequest
 _REQUIRED = ("created_s", "deleted_s", "vcpus", "memory_mb")
 _DISKS = ("root_gb", "ephemeral_gb")
 _SIZES = ("vcpus", "memory_mb")
+_DISK_WORDS = {"root", "disk", "storage", "hdd", "ephemeral"}
+_SIZE_WORDS = {"boot", "local", "size", "space", "in", "mb", "gb", "tb", "mib", "gib", "tib"}
 _MAX_BYTES = 256 * 2**20  # unpacked
 _SECONDS = "seconds, such as 1800.5"
 
@@ -32,13 +35,11 @@ def read_trace(path: str) -> list[Vm]:
     _refuse_overlooked(header, known)
     disks = [name for name in _DISKS if name in header.columns]
     has_specs = bool(resources) or "traits" in header.columns
-    label = next((index for index, name in enumerate(header.names) if name not in known), None)
-    vms, places = [], [""] * 2
+    summary_check, vms, places = _SummaryCheck(header, known), [], [""] * 2
     for row in rows:
-        # A word such as `average` may also be a VM's class, but hardly in the first other column.
-        if label is not None and any(map(is_total, row.cells[label : label + 1])):
-            raise InvalidRequest(f"{row.place}: this is a row of totals, not a VM. Delete it")
+        summary_check.by_label(row)
         vms.append(_vm(row, disks, _extra_specs(row, resources) if has_specs else ()))
+        summary_check.by_sizes(row, vms[-1])
         places = [places[0] or row.place, row.place]
     if not vms:
         raise InvalidRequest(f"{path}: no VM follows the header")
@@ -46,6 +47,31 @@ def read_trace(path: str) -> list[Vm]:
         if _is_sum(vm, others):
             raise InvalidRequest(f"{place}: it has the totals of the other rows. Delete it")
     return sorted(vms, key=lambda vm: vm.created_s)
+
+
+class _SummaryCheck:
+    """Refuses a row that sums up others, by its cells in the columns that are not read."""
+
+    def __init__(self, header: Header, known: Set[str]) -> None:
+        self._columns = [i for i, name in enumerate(header.names) if name not in {*known, *NOTES}]
+        self._sums, self._all_named = summaries.RunningSums(), True
+
+    def by_label(self, row: Row) -> None:
+        # A word such as `average` may also be a VM's class, but hardly in the first column.
+        first, *others = self._labels(row) or [""]
+        if summaries.is_label(first) if first else any(map(summaries.is_total, others)):
+            raise InvalidRequest(f"{row.place}: this is a row of totals, not a VM. Delete it")
+
+    def by_sizes(self, row: Row, vm: Vm) -> None:
+        if labels := self._labels(row):
+            alone_lacks_name = self._all_named and not labels[0]
+            self._all_named = self._all_named and bool(labels[0])
+            is_sum = self._sums.add(vm.vcpus, vm.memory_mb) > 1
+            if is_sum and (alone_lacks_name or any(map(summaries.hints_at_total, labels))):
+                raise InvalidRequest(f"{row.place}: it has the totals of the rows above. Delete it")
+
+    def _labels(self, row: Row) -> list[str]:
+        return [row.cells[index] if index < len(row.cells) else "" for index in self._columns]
 
 
 def _refuse_overlooked(header: Header, known: Set[str]) -> None:
@@ -58,7 +84,10 @@ def _refuse_overlooked(header: Header, known: Set[str]) -> None:
 
 def _meant(column: str) -> str | None:
     name = column.partition(":")[0]
-    if spelling.meant(name, ["root", "disk", "root_disk", "disk_size", "local"]):
+    words = set(re.findall(r"[^\W\d_]+", name))
+    if words & _DISK_WORDS and words <= _DISK_WORDS | _SIZE_WORDS:
+        return "ephemeral_gb" if "ephemeral" in words else "root_gb"
+    if name == "local_gb" or spelling.meant(name, ["root", "disk", "root_disk", "disk_size"]):
         return "root_gb"
     found = spelling.meant(name, ["ephemeral_gb", "traits", "resources"])
     return "resources:CLASS" if found == "resources" else found

@@ -73,6 +73,7 @@ class Module:
     version: Version = (0, 0, 0)
     requires: dict[str, Requirement] = dataclasses.field(default_factory=dict)
     values: Json = dataclasses.field(default_factory=dict)
+    texts: Json = dataclasses.field(default_factory=dict)  # the values' `scalars.texts_of`
     enabled: bool | None = None  # as its values say
     sources: frozenset[str] = frozenset()  # the values files that are not blank
     is_empty: bool = False  # has no module file, like a mount point whose volume is missing
@@ -144,7 +145,7 @@ def read_module(folder: Path, name: str | None = None) -> Module:
     values = stated_values or {}
     if unknown := values.keys() - {name, key, f"{key}Enabled"}:
         raise InvalidRequest(f"{folder}/values.yaml: {min(unknown)} must stand under the key {key}")
-    own, enabled = section(values, name, folder)
+    own, texts, enabled = section(values, name, folder)
     schemas = read_schemas(folder)
     sources = schemas.files.union(() if stated_values is None else [missing_inputs.VALUES])
     is_empty = files.isdisjoint(_PARTS)
@@ -156,6 +157,7 @@ def read_module(folder: Path, name: str | None = None) -> Module:
         version,
         requires,
         own,
+        texts,
         enabled,
         sources,
         is_empty,
@@ -166,21 +168,22 @@ def read_module(folder: Path, name: str | None = None) -> Module:
 
 
 def read_values(folder: Path) -> Json | None:
-    """Reads `values.yaml`, or returns None if it is missing or blank. A broken link raises."""
+    """Reads `values.yaml` for `section`. None if it is missing or blank; a broken link raises."""
     _refuse_yml(path := folder / "values.yaml")
     text = inputs.read_text(path) if os.path.lexists(path) else ""
     if not text.strip():
         return None
-    values = scalars.free_form(documents.load_typed(text, path), path)
-    return parse(values, dict[str, object], str(path))
+    return parse(documents.load_typed(text, path), dict[str, object], str(path))
 
 
-def section(values: Json, name: str, folder: Path) -> tuple[Json, bool | None]:
-    """Returns a module's part of a `values.yaml`, and its `...Enabled` flag."""
+def section(values: Json, name: str, folder: Path) -> tuple[Json, Json, bool | None]:
+    """Returns a module's values in a `values.yaml`, their texts, and its `...Enabled` flag."""
     key, path = values_key(name), folder / "values.yaml"
-    own = parse(values.get(key) or values.get(name) or {}, dict[str, object], f"{path}: {key}")
-    flag = values.get(f"{key}Enabled")
-    return own, None if flag is None else parse(flag, bool, f"{path}: {key}Enabled")
+    typed = values.get(key) or values.get(name) or {}
+    own = conformed(typed, dict[str, object], f"{path}: {key}")
+    flag = scalars.conform(values.get(f"{key}Enabled"))
+    enabled = None if flag is None else parse(flag, bool, f"{path}: {key}Enabled")
+    return own, scalars.texts_of(typed), enabled
 
 
 def _refuse_yml(path: Path) -> None:

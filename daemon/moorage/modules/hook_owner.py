@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import msgspec
 
+from moorage import scalars
 from moorage.db.collection import Records
 from moorage.db.transaction import Transaction
 from moorage.failover.fence import BEFORE_EVACUATION, BEFORE_FAILOVER
@@ -37,6 +38,7 @@ class HookOwner:
     folder: Path | None = None
     hooks_folder: Path | None = None
     static_values: Json = dataclasses.field(default_factory=dict)
+    static_texts: Json = dataclasses.field(default_factory=dict)  # as they were typed
     sources: frozenset[str] = frozenset()  # of its static values
     schemas: Schemas = dataclasses.field(default_factory=Schemas)
     hooks: dict[str, Hook] = dataclasses.field(default_factory=dict)
@@ -44,19 +46,25 @@ class HookOwner:
     next_ticks: dict[tuple[str, int], float] = dataclasses.field(default_factory=dict)
     finished: set[tuple[str, object]] = dataclasses.field(default_factory=set)  # start-up steps
     has_run: set[tuple[str, str]] = dataclasses.field(default_factory=set)  # hook and binding
-    pinned_settings: Json | None = None  # a package keeps these until its next `Configure` task
+    pinned: Package | None = None  # a package keeps these settings until its next `Configure` task
 
     def use(self, module: folders.Module) -> Self:
         self.folder, self.hooks_folder = module.folder, module.folder / "hooks"
         self.static_values, self.sources = module.values, module.sources
-        self.schemas = module.schemas
+        self.schemas, self.static_texts = module.schemas, module.texts
         return self
 
     def _record(self) -> ModuleConfig | Package:
         return self.records.get(self.record_id) or ModuleConfig(self.record_id)
 
     def settings(self) -> Json:
-        return self._record().settings if self.pinned_settings is None else self.pinned_settings
+        return (self.pinned or self._record()).settings
+
+    def texts(self) -> Json:
+        """Returns how its values were typed, as `scalars.texts_of` gives it."""
+        record = self.pinned or self._record()
+        # The second layer keeps a setting of 1.1 from getting the text of a default of 1.10.
+        return values.merged(self.static_texts, scalars.texts_of(record.settings), record.as_typed)
 
     def saved(self) -> SavedState:
         return self._record().saved
@@ -112,8 +120,8 @@ class HookOwner:
         if not isinstance(settings := document.get(self.key, {}), dict):
             raise InvalidRequest(f"a settings patch must leave /{self.key} a map")
         tx.update(self.records, self._record(), settings=settings)
-        if self.pinned_settings is not None:
-            self.pinned_settings = settings
+        if self.pinned:
+            self.pinned = msgspec.structs.replace(self.pinned, settings=settings)
 
     def patch_values(
         self, tx: Transaction, hook: Hook, binding: str, operations: list[Json], replaces: bool

@@ -102,11 +102,11 @@ class Executor:
         return list(self._sandboxed(f"jqFilter {program}", jq_filter.apply, program, values))
 
     def render(
-        self, folder: Path, kinds: list[str], values: Json, global_values: Json
+        self, folder: Path, kinds: list[str], variables: Json, as_typed: Json
     ) -> templates.Render:
         if not templates.names_in(folder):
             return templates.Render({}, {})
-        name, arguments = f"Rendering {folder}/templates", (kinds, values, global_values)
+        name, arguments = f"Rendering {folder}/templates", (kinds, variables, as_typed)
         render = templates.Render(*self._sandboxed(name, templates.render, str(folder), *arguments))
         scalars.restore(render.records, render.typed)
         return render

@@ -28,6 +28,14 @@ class MissingInput(NamedTuple):
     kinds: Collection[str] | None = None  # the kinds of record to protect; None means all
 
 
+# `web-{{ n }}` with `n: 01` has named a stored record `web-1`, and would now replace it.
+OF_TYPED_VALUES = MissingInput(
+    "Since the upgrade, templates write a value such as 01, 1.50 or yes as it is typed",
+    "Write 1, 1.5 or true to keep the record, or quote the value to change it",
+    _RUNNING,
+)
+
+
 def sources_of(templates: Mapping[str, str], enabled_modules: Iterable[str]) -> set[str]:
     """Returns a render's sources, except its values. `templates` maps names to texts."""
     names = [name for name, text in templates.items() if text.strip()]

@@ -56,7 +56,9 @@ class Packages:
         for task_type, handler in handlers.items():
             queues.register(task_type, handler, functools.partial(backoff.for_packages, conf))
 
-    def install(self, tx: Transaction, name: str, version: str, settings: Json | None) -> None:
+    def install(
+        self, tx: Transaction, name: str, version: str, settings: Json | None, as_typed: Json
+    ) -> None:
         for field, part in (("name", name), ("version", version)):
             if part in (".", "..") or "/" in part or "\\" in part:
                 raise InvalidRequest(f"{field} must be one path component, and {part} is not")
@@ -67,14 +69,15 @@ class Packages:
         if not (self._folder / name / version).is_dir():
             raise PackageNotFound(f"{self._folder / name / version} is no folder")
         old = self.records.get(name)
-        kept = old.settings if old and old.status != "removing" else {}
+        kept = old if old and old.status != "removing" else Package(name, version)
         saved = old.saved if old else SavedState()
         if old and old.version != version and saved.sources is not None:
             # Another version may have other files, so the old ones do not count as missing.
             sources = missing_inputs.outside_folder(saved.sources)
             saved = msgspec.structs.replace(saved, sources=sources)
-        settings = kept if settings is None else settings
-        tx.put(self.records, Package(name, version, settings, saved=saved))
+        if settings is None:
+            settings, as_typed = kept.settings, kept.as_typed
+        tx.put(self.records, Package(name, version, settings, saved=saved, as_typed=as_typed))
         if old and old.version == version and old.status == "ready":
             self._queue(tx, name, ("Configure", "Enable", "Run"))
         else:
@@ -153,7 +156,7 @@ class Packages:
         if self._steps.disabled_modules is None:  # at start-up, `main` may not have read them yet
             yield from self._steps.read_global_values()
         if owner := self._steps.owners.get(SCOPE_PREFIX + run.task.target):
-            owner.pinned_settings = self.records.by_id[run.task.target].settings
+            owner.pinned = self.records.by_id[run.task.target]
         return Done()
 
     def _enable(self, run: Run) -> Steps:

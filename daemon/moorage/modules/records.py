@@ -37,6 +37,7 @@ class ModuleConfig(Record, frozen=True):
     enabled: bool | None = None
     settings: Json = {}
     saved: SavedState = msgspec.field(default=SavedState(), name="memory")
+    as_typed: Json = {}  # the settings' `scalars.texts_of`
 
 
 class ModuleStatus(Record, frozen=True):
@@ -60,3 +61,4 @@ class Package(Record, frozen=True):
     settings: Json = {}
     status: Literal["pending", "ready", "removing"] = "pending"
     saved: SavedState = msgspec.field(default=SavedState(), name="memory")
+    as_typed: Json = {}  # the settings' `scalars.texts_of`

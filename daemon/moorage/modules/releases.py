@@ -15,7 +15,7 @@ from moorage.modules.resources import Resource
 from moorage.modules.templates import Rendered
 from moorage.queues.queues import Queues, Run
 from moorage.queues.records import Done, Job, Outcome
-from moorage.records import Record, conformed, joined, parse
+from moorage.records import Record, conformed, joined, names_in, parse
 from moorage_rpc.exceptions import Conflict, InvalidRequest
 
 QUEUE = "releases"
@@ -192,4 +192,4 @@ def _digest(spec: Any) -> str:
 
 
 def _shown(key: str) -> str:
-    return "/".join(dict.fromkeys(key.split("\t")))
+    return "/".join(dict.fromkeys(names_in(key)))

@@ -68,7 +68,13 @@ class Modules:
         queues.sources.append(self)
 
     def configure(
-        self, tx: Transaction, name: str, enabled: bool | None, settings: Json | None, confirm: bool
+        self,
+        tx: Transaction,
+        name: str,
+        enabled: bool | None,
+        settings: Json | None,
+        confirm: bool,
+        as_typed: Json,
     ) -> None:
         """Replaces a module's flag or settings. None leaves the stored one as it is."""
         modules = self._modules
@@ -81,8 +87,9 @@ class Modules:
         if warning and enabled is False and not confirm:
             raise InvalidRequest(f"Disabling {name} needs --confirm: {warning}")
         flag = old.enabled if enabled is None else enabled
-        settings = old.settings if settings is None else settings
-        tx.update(modules.configs, old, enabled=flag, settings=settings)
+        if settings is None:
+            settings, as_typed = old.settings, old.as_typed
+        tx.update(modules.configs, old, enabled=flag, settings=settings, as_typed=as_typed)
         if enabled is False:
             modules.disable(tx, name)
         self._queues.add_first(tx, MAIN, Job("ApplyKubeConfigValues", name, scope=GLOBAL))

@@ -35,13 +35,14 @@ def read_with_shared_values(folder: Path) -> dict[str, Module]:
     modules, shared = folders.read_modules(folder), folders.read_values(folder)
     for name, module in modules.items():
         try:
-            shared_values, shared_flag = folders.section(shared or {}, name, folder)
+            shared_values, texts, shared_flag = folders.section(shared or {}, name, folder)
         except MoorageError as error:
             modules[name] = dataclasses.replace(module, problem=str(error))
             continue
         modules[name] = dataclasses.replace(
             module,
             values=values.merged(shared_values, module.values),
+            texts=values.merged(texts, module.texts),
             enabled=shared_flag if module.enabled is None else module.enabled,
             sources=module.sources.union(() if shared is None else [missing_inputs.SHARED_VALUES]),
         )

@@ -62,14 +62,15 @@ class ModuleSteps:
         )
 
     def read_global_values(self) -> Substeps:
-        shared, static, schemas = None, dict[str, Any](), openapi.Schemas()
+        shared, schemas = None, openapi.Schemas()
+        static, texts = dict[str, Any](), dict[str, Any]()
         if folder := self._modules_dir:
             shared = yield functools.partial(folders.read_values, folder)
-            static = folders.section(shared or {}, GLOBAL, folder)[0]
+            static, texts, _ = folders.section(shared or {}, GLOBAL, folder)
         if self._global_hooks_dir:
             schemas = yield functools.partial(openapi.read_schemas, self._global_hooks_dir)
         owner = self.owners[GLOBAL]
-        owner.static_values = static
+        owner.static_values, owner.static_texts = static, texts
         schemas.refuse_unreadable()  # only now, since a fence may need the static values
         owner.schemas = schemas
         owner.sources = frozenset(
@@ -170,8 +171,9 @@ class ModuleSteps:
         )
         given, kinds = self.inputs(owner).values, list(self.releases.resources)
         sources = {*owner.sources, *self.owners[GLOBAL].sources}
+        variables = {"values": given[owner.key], "global_values": given[GLOBAL]}
         rendered, texts, _ = yield functools.partial(
-            self.executor(run).render, owner.folder, kinds, given[owner.key], given[GLOBAL]
+            self.executor(run).render, owner.folder, kinds, variables, self._as_typed(owner)
         )
         sources |= missing_inputs.sources_of(texts, given[GLOBAL]["enabledModules"])
         disabled = self.disabled_modules or ()
@@ -182,6 +184,9 @@ class ModuleSteps:
         owner.save(run.tx, sources=tuple(sorted(sources)))
         return (yield from self.run_stage(run, owner, "afterHelm"))
 
+    def _as_typed(self, owner: HookOwner) -> Json:
+        return {"values": owner.texts(), "global_values": self.owners[GLOBAL].texts()}
+
     def check_changes(self, owner: HookOwner, lost: Collection[str], rendered: Rendered) -> None:
         """Raises if a missing input may be the reason why a record would change or go."""
         assert owner.folder is not None
@@ -191,6 +196,8 @@ class ModuleSteps:
             unread = ["any global hook"] if self.disabled_modules is None else []
             hooks = *owner.unrun_hooks(), *self.owners[GLOBAL].unrun_hooks(), *unread
             missing += map(missing_inputs.of_unrun_hook, hooks)
+            if masking.texts_in(self._as_typed(owner)):
+                missing.append(missing_inputs.OF_TYPED_VALUES)
         if missing:
             missing_inputs.check_changes(missing, self.releases.changes(owner.scope, rendered))
 

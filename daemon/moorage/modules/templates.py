@@ -1,10 +1,11 @@
 """Renders a module's templates to records."""
 
+import functools
 import io
 import json
 import re
 import uuid
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -61,6 +62,11 @@ class _Renderer(jinja2.sandbox.ImmutableSandboxedEnvironment):
             finalize=finalize,
             keep_trailing_newline=True,
         )
+        # A `scalars.Boolean` is an integer to Python.
+        self.policies["json.dumps_function"] = functools.partial(_on_plain, json.dumps)
+        tests: dict[str, Any] = self.tests
+        for name in "true", "false", "boolean", "integer", "sameas":
+            tests[name] = functools.partial(_on_plain, tests[name])
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         """Prefers a map's key to its method, so that `values.items` can be a setting."""
@@ -72,7 +78,7 @@ class _Renderer(jinja2.sandbox.ImmutableSandboxedEnvironment):
         if isinstance(value, markupsafe.Markup | jinja2.Undefined):
             return value
         if not isinstance(value, str):
-            return jinja2.utils.htmlsafe_json_dumps(value)
+            return jinja2.utils.htmlsafe_json_dumps(value, _as_yaml)
         self._texts.append(value)
         return f"{self._mark}n{len(self._texts) - 1}t"
 
@@ -84,6 +90,33 @@ class _Renderer(jinja2.sandbox.ImmutableSandboxedEnvironment):
         if isinstance(data, str):
             return re.sub(rf"{self._mark}n(\d+)t", lambda found: self._texts[int(found[1])], data)
         return data
+
+
+def _on_plain(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    return function(*scalars.conform(arguments), **options)
+
+
+def _as_yaml(value: Any) -> str:
+    """Writes a value as JSON, but for the scalars that were typed in another way."""
+    if isinstance(value, dict):
+        keys = (key if isinstance(key, str) else _as_yaml(key) for key in value)
+        pairs = zip(map(json.dumps, keys), map(_as_yaml, value.values()), strict=True)
+        return "{" + ", ".join(map(": ".join, pairs)) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_as_yaml, value)) + "]"
+    return str(value) if isinstance(value, scalars.Integer | scalars.Float) else json.dumps(value)
+
+
+def _retyped(value: Any, text: Any) -> Any:
+    """Gives each scalar its text from `scalars.texts_of`, unless a hook has changed it since."""
+    if isinstance(value, dict) and isinstance(text, dict):
+        return {key: _retyped(each, text.get(key)) for key, each in value.items()}
+    if isinstance(value, list) and isinstance(text, list):
+        return [*map(_retyped, value, text), *value[len(text) :]]
+    if isinstance(value, int | float) and isinstance(text, str):
+        typed = documents.load_typed(text, "as_typed")
+        return typed if repr(scalars.conform(typed)) == repr(value) else value
+    return value
 
 
 def names_in(module_folder: Path) -> list[str]:
@@ -98,16 +131,18 @@ def names_in(module_folder: Path) -> list[str]:
 
 
 def render(
-    module_folder: str | Path, kinds: Collection[str], values: Json, global_values: Json
+    module_folder: str | Path, kinds: Collection[str], variables: Json, as_typed: Json
 ) -> Render:
     """Renders a module's templates. A template may never end, so call this in the sandbox."""
     folder = Path(module_folder, "templates")
     renderer = _Renderer(loader := _Loader(folder))
     rendered: Rendered = {}
+    sensitive = [{"global": variables["global_values"]}, variables["values"]]
+    variables = _retyped(variables, as_typed)
     for name in names_in(folder.parent):
         path = folder / name
-        with masking.masking_values([{"global": global_values}, values], but=path):
-            text = _text(renderer, path, values=values, global_values=global_values)
+        with masking.masking_values(sensitive, but=path):
+            text = _text(renderer, path, variables)
             for document in renderer.restored(documents.load_all_typed(text, path)):
                 lists = parse(document, dict[str, list[Json] | None], str(path))
                 for kind, records in lists.items():
@@ -123,7 +158,7 @@ def render(
     return Render(rendered, loader.texts, typed)
 
 
-def _text(renderer: _Renderer, path: Path, **variables: Json) -> str:
+def _text(renderer: _Renderer, path: Path, variables: Json) -> str:
     text = io.StringIO()
     try:
         for part in renderer.get_template(path.name).generate(variables):

@@ -1,5 +1,6 @@
 """Finds records of the inventory that contradict each other, and names that match nothing."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
@@ -35,9 +36,10 @@ def of_hosts(cluster: Cluster, default_zone: str) -> Iterator[str]:
     yield from zone_conflicts(aggregates)
     yield from _spellings("the hosts", cluster.by_host)
     yield from _spellings("the aggregates", (each.name for each in aggregates))
-    names: dict[str, str] = {}
+    known, names = set(cluster.by_host), dict[str, str]()
     for each in aggregates:
-        if unknown := [host for host in each.hosts if not cluster.by_host[host]]:
+        if not known.issuperset(each.hosts):
+            unknown = [host for host in each.hosts if host not in known]
             names = names or _hosts_by_other_names(cluster)
             named = _with_guesses(unknown, names)
             yield f"the aggregate {each.name} names unknown hosts: {named}"
@@ -61,15 +63,21 @@ def _of_metadata(aggregates: Collection[Aggregate], default_zone: str) -> Iterat
     values = defaultdict[str, set[str]](set)
     for each in aggregates:
         for key, value in each.metadata.items():
-            is_known = key in values or key in _READ_KEYS or key.startswith("filter_tenant_id")
-            # A site's own `gpu_weight_multiplier` is one letter from a built-in key, and no typo.
-            if not is_known and (read := meant(key, _DISTINCT_KEYS) or meant(key, _READ_KEYS, 1)):
+            if key not in values and (read := _mistaken_for(key)):
                 yield f"the aggregate {each.name} has the key {key!r}; did you mean {read}?"
             values[key] |= listed(frozenset([(key, str(value))]), key)
     values[ZONE].add(default_zone)
     yield from _spellings("the keys of metadata", (k for k in values if folded(k) != ZONE))
     for key, found in values.items():
         yield from _spellings("the zones" if key == ZONE else f"the values of {key}", found)
+
+
+@functools.lru_cache(maxsize=4096)
+def _mistaken_for(key: str) -> str | None:
+    if key in _READ_KEYS or key.startswith("filter_tenant_id"):
+        return None
+    # A site's own `gpu_weight_multiplier` is one letter from a built-in key, and no typo.
+    return meant(key, _DISTINCT_KEYS) or meant(key, _READ_KEYS, 1)
 
 
 def _of_groups(cluster: Cluster) -> Iterator[str]:
@@ -100,8 +108,10 @@ def _of_instances(cluster: Cluster, default_zone: str) -> Iterator[str]:
 
 
 def _spellings(what: str, names: Iterable[str]) -> Iterator[str]:
+    if len(distinct := set(names)) == len(set(map(folded, distinct))):
+        return
     first: dict[str, str] = {}
-    for name in sorted(set(names)):
+    for name in sorted(distinct):
         if (other := first.setdefault(folded(name), name)) != name:
             yield f"{what} {other!r} and {name!r} are spelt almost alike, but count as two"
 

@@ -335,5 +335,3 @@ class Inventory(Record, frozen=True, forbid_unknown_fields=True):
                 if seen.setdefault(record.id, record) != record:
                     name = "/".join(dict.fromkeys(names_in(record.id)))
                     raise ValueError(f"{kind} has two different records for {name}")
-        for conflict in zone_conflicts(self.aggregates):
-            raise ValueError(f"aggregates: {conflict}")

@@ -95,7 +95,7 @@ def module_disable(session: Session, module: str, confirm: bool) -> None:
 @commands.add("module configure", _MODULE, arg("file", help="JSON or YAML with its settings."))
 def module_configure(session: Session, module: str, file: str) -> None:
     """Replace the settings of a module, or of `global`."""
-    session.client.configure_module(module, settings=files.read_settings(file))
+    session.client.configure_module(module, **files.read_settings(file))
 
 
 @commands.add("package list", show=output.table("name", "version", "status"))
@@ -114,8 +114,8 @@ def package_install(
     session: Session, package: str, package_version: str, settings: str | None
 ) -> None:
     """Install a package, or change its version or settings."""
-    values = files.read_settings(settings) if settings else None
-    session.client.install_package(package, package_version, values)
+    given = files.read_settings(settings) if settings else {}
+    session.client.install_package(package, package_version, **given)
 
 
 @commands.add("package remove", _PACKAGE)

@@ -7,7 +7,7 @@ from moorage.cli import files, output
 from moorage.cli.inventory.merge import merge
 from moorage.cli.inventory.rows import COLUMNS, HostRow, read_hosts
 from moorage.cli.spreadsheet import Header, Row, read_table
-from moorage.placement.records import Inventory
+from moorage.placement.records import Inventory, zone_conflicts
 from moorage.records import parse
 from moorage_rpc.exceptions import InvalidRequest
 
@@ -25,9 +25,17 @@ def read_file(path: str) -> dict[str, Any] | list[HostRow]:
 def read_inventory(path: str) -> Inventory:
     """Reads a whole cloud."""
     content = read_file(path)
-    inventory = parse(merge(content) if isinstance(content, list) else content, Inventory, path)
+    inventory = parse_inventory(merge(content) if isinstance(content, list) else content, path)
     if not inventory.hosts:
         output.warn([f"{path} has no hosts"])
+    return inventory
+
+
+def parse_inventory(records: dict[str, Any], path: str) -> Inventory:
+    """Validates a file's records, which may not give a host two zones."""
+    inventory = parse(records, Inventory, path)
+    for conflict in zone_conflicts(inventory.aggregates):
+        raise InvalidRequest(f"{path}: aggregates: {conflict}")
     return inventory
 
 

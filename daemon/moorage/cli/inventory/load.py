@@ -1,7 +1,7 @@
 """Stores an inventory file in the daemon, without losing what the file does not mention."""
 
 from moorage.cli import output
-from moorage.cli.inventory.formats import read_file
+from moorage.cli.inventory.formats import parse_inventory, read_file
 from moorage.cli.inventory.merge import Stored, merge
 from moorage.cli.inventory.rows import HostRow
 from moorage.placement.records import USE_FIELDS, Inventory, stated_use
@@ -16,7 +16,7 @@ def check_file(path: str) -> Records | list[HostRow]:
     """Reads a file, and checks all that needs no daemon, since it may be sent in parts."""
     content = read_file(path)
     if isinstance(content, dict):
-        parse(content, Inventory, path)
+        parse_inventory(content, path)
     return content
 
 

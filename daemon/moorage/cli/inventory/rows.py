@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 
 from msgspec import inspect
 
-from moorage.cli.spreadsheet import NOTES, Header, Row, is_total
+from moorage.cli import summaries
+from moorage.cli.spreadsheet import NOTES, Header, Row
 from moorage.placement.records import ZONE, Host
 from moorage.records import Json
 from moorage_rpc.exceptions import InvalidRequest
 
 _SIZES = ("vcpus", "memory_mb")
 _HYPERVISOR_COLUMNS = ("id", "state")  # its other columns have the names of a host's fields
+_FORMULA_ERROR = re.compile(r"#(N/A|NV|[A-Z/0]+[!?])")
 _NO_SIZES = (
     "the list of hypervisors has no sizes. They need --long, and a microversion before 2.88: "
     "openstack --os-compute-api-version 2.87 hypervisor list --long"
@@ -80,6 +82,7 @@ class _Columns:
         self._resources = header.with_prefix("resources")
         self._metadata = header.with_prefix("aggregate")
         self._untitled = [index for index, name in enumerate(header.names) if not name]
+        self._texts = [name for name in names if name not in NOTES]
         self._check(header)
         if ZONE in names:
             self._metadata[ZONE] = ZONE
@@ -113,8 +116,15 @@ class _Columns:
     def _check_row(self, row: Row) -> None:
         if not (name := row.text(self._name)):
             raise row.error(self._name, "it is blank. Name the host, or delete a row of totals")
-        if is_total(name):
+        if summaries.is_label(name):
             raise row.error(self._name, "this is a row of totals, not a host. Delete it")
+        for column in self._texts:
+            if _FORMULA_ERROR.fullmatch(text := row.optional(column)):
+                raise row.error(column, "the value is the error of a formula")
+            if not "".join(text.split()).isprintable():
+                raise row.error(column, "the value has an invisible character. Type it again")
+        if name.startswith("#"):
+            raise row.error(self._name, "CSV has no comments. Delete the row, or the #")
         for index in self._untitled:
             if any(row.cells[index : index + 1]):
                 raise row.error(str(index + 1), "it has a value, but no name in the header")
@@ -129,11 +139,16 @@ def _advice(name: str) -> str:
 
 
 def _refuse_sums(hosts: list[HostRow]) -> None:
-    """Refuses a last row that adds up the others, whatever word or language labels it."""
-    *others, last = hosts
-    if len(others) < 3 or re.search(r"\d", last.fields.get("host", "")):
-        return  # a host may well be twice as large as two others, and a label has no number
-    sums = {name: sum(each.fields.get(name, 0) for each in others) for name in _SIZES}
-    if sums.items() <= last.fields.items():
-        reason = "its sizes are the totals of the rows above. Delete it, or move it if it is a host"
-        raise InvalidRequest(f"{last.place}, column host: {reason}")
+    """Refuses a row that adds up those above it, whatever word or language labels it."""
+    sums = summaries.RunningSums()
+    for row in hosts:
+        name = row.fields.get("host", "")
+        summed = sums.add(*(row.fields.get(size, 0) for size in _SIZES))
+        # A host may well be twice as large as two others, so its name must be unlike a host's.
+        is_label = " " in name or summaries.hints_at_total(name)
+        may_be_label = summed > 2 and row is hosts[-1] and not re.search(r"\d", name)
+        if summed > 1 and (is_label or may_be_label):
+            reason = (
+                "its sizes are the totals of the rows above. Delete it, or move it if it is a host"
+            )
+            raise InvalidRequest(f"{row.place}, column host: {reason}")

@@ -10,6 +10,7 @@ from moorage.placement.instance import Instance
 from moorage.placement.records import zone_conflicts
 from moorage.placement.scheduler import RESOURCES
 from moorage.placement.size import DEDICATED_CLASS, Size
+from moorage.records import names_in
 
 
 def held_by_node(components: Components) -> dict[str, list[Instance]]:
@@ -27,7 +28,7 @@ def instances(components: Components) -> Iterator[str]:
         used.add(instance.request_id)
         for host_id in instance.held_nodes:
             if not placement.hosts.get(host_id):
-                name = host_id.partition("\t")[0]
+                name = names_in(host_id)[0]
                 yield f"{instance.id} is claimed on {name}, which is no host"
         if instance.request_id and not placement.requests.get(instance.request_id):
             yield f"{instance.id} has lost its request"

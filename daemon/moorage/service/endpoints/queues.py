@@ -39,18 +39,25 @@ class QueuesEndpoint:
         enabled: bool | None = None,
         settings: Json | None = None,
         confirm: bool = False,
+        as_typed: Json | None = None,
     ) -> None:
         """Stores a module's `enabled` flag and settings. The name `global` sets global values.
 
-        Disabling a module needs `confirm` if its `module.yaml` says so.
+        Disabling a module needs `confirm` if its `module.yaml` says so. `as_typed` tells
+        templates how a setting was typed, such as `{"image": "22.10"}` for `{"image": 22.1}`.
         """
-        self._modules.configure(tx, name, enabled, settings, confirm)
+        self._modules.configure(tx, name, enabled, settings, confirm, as_typed or {})
 
     def install_package(
-        self, tx: Transaction, name: Name, version: Name, settings: Json | None = None
+        self,
+        tx: Transaction,
+        name: Name,
+        version: Name,
+        settings: Json | None = None,
+        as_typed: Json | None = None,
     ) -> None:
         """Queues the installation of `packages_dir/NAME/VERSION`, and cancels another version's."""
-        self._modules.packages.install(tx, name, version, settings)
+        self._modules.packages.install(tx, name, version, settings, as_typed or {})
 
     def remove_package(self, tx: Transaction, name: str) -> None:
         """Cancels the package's tasks, and queues the removal of its records."""
