@@ -11,9 +11,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
 from moorage import schemas
+from moorage_rpc.exceptions import InvalidRequest
 
 Path = Sequence[str | int]
 
+POINT_OR_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
 _PADDED = re.compile(r"0[0-9]{1,18}")  # YAML takes 08 for text, since it is not octal
 
 
@@ -55,8 +57,8 @@ _TYPED: dict[type, Any] = {bool: Boolean, int: Integer, float: Float}
 def conform(data: Any, schema: Any = Any) -> Any:
     """Returns plain JSON data, with text for each scalar where the msgspec schema wants text.
 
-    A key without a value becomes an empty list or map where the schema wants one. Nothing is
-    validated: what does not fit is left for `records.parse` to refuse.
+    A key without a value becomes an empty list or map where the schema wants one. What does not
+    fit is left for `records.parse` to refuse, but for a count such as `2.000`, which it would take.
     """
     return _conform(data, schemas.shape_of(schema))
 
@@ -71,6 +73,9 @@ def _conform(data: Any, shape: schemas.Shape) -> Any:
         return {key: _conform(value, shape.of_value(key)) for key, value in data.items()}
     if isinstance(data, list | tuple):
         return [_conform(item, shape.of_item(index)) for index, item in enumerate(data)]
+    is_count = int in shape.takes and float not in shape.takes and str not in shape.takes
+    if is_count and isinstance(data, Float) and POINT_OR_THOUSANDS.fullmatch(data.text):
+        raise InvalidRequest(f"the count {data} may have a thousands separator; remove its point")
     if isinstance(data, int | float):
         kind = bool if isinstance(data, Boolean) else int if isinstance(data, int) else float
         return str(data) if str in shape.takes and kind not in shape.takes else kind(data)

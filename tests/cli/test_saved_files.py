@@ -8,8 +8,10 @@ from moorage.cli import files
 from moorage.cli.inventory.formats import read_inventory
 from moorage.cli.trace import read_trace
 from moorage.placement.request import Query
+from moorage.routers.records import RouterSpec
 from moorage.servers.spec import ServerSpec
 from moorage_rpc.exceptions import InvalidRequest
+from tests.harness import request
 
 SIZE = "vcpus: 1, memory_mb: 512, root_gb: 1"
 TRACE = "created_s;deleted_s;vcpus;memory_mb"
@@ -48,6 +50,11 @@ def test_a_file_may_not_give_a_host_two_zones(saved):
         read_inventory(saved("\n".join(["aggregates:", *zones])))
 
 
+def test_a_count_with_a_point_may_mean_thousands(saved):
+    with pytest.raises(InvalidRequest, match=r"f\.yaml: the count 2\.000 may have a thousands"):
+        read_inventory(saved("hosts: [{host: a, vcpus: 2.0, memory_mb: 1, local_gb: 2.000}]"))
+
+
 def test_a_sheet_may_have_notes_and_binary_units(saved):
     text = "Host,vCPUs,Memory [MiB],Local (GiB),Remarks\na,1,2,3,new fan"
     [host] = read_inventory(saved(text, "f.csv")).hosts
@@ -75,6 +82,12 @@ def test_a_row_that_is_no_host_is_refused(saved, rows, words):
 def test_a_host_may_be_as_large_as_two_and_have_any_name(saved):
     text = "host,vcpus,memory_mb,local_gb\nmax,8,2,1\ngesamt01,8,2,1\nbig,16,4,2"
     assert len(read_inventory(saved(text, "f.csv")).hosts) == 3
+
+
+def test_a_routers_network_stays_as_typed(saved):
+    text = "{id: r, external_gateway_info: {network_id: 010, enable_snat: no}}"
+    gateway = files.read_data(saved(text), RouterSpec)["external_gateway_info"]
+    assert gateway == {"network_id": "010", "enable_snat": False}
 
 
 def test_a_server_keeps_its_text(saved):
@@ -200,6 +213,8 @@ def test_settings_keep_their_types_and_their_texts(saved):
         (f"{TRACE};Disk\n0;1;1;2;3", "Call it root_gb"),
         (f"{TRACE};resource:VGPU\n0;1;1;2;3", "Call it resources:CLASS"),
         (f"{TRACE};trait\n0;1;1;2;A", "Call it traits"),
+        (f"{TRACE};GPUs\n0;1;1;2;1", "Call it resources:VGPU"),
+        (f"{TRACE}\n0;1;1;6,55E+04", "column memory_mb: the value may have been rounded"),
     ],
 )
 def test_a_doubtful_trace_is_refused(saved, text, words):
@@ -221,3 +236,10 @@ def test_a_doubtful_trace_is_refused(saved, text, words):
 )
 def test_a_clear_trace_is_read(saved, text, last):
     assert read_trace(saved(text, "f.csv"))[-1][:5] == last
+
+
+def test_hosts_that_are_forced_in_the_wrong_place_are_not_overlooked(app):
+    asked = request()
+    asked["request_spec"]["force_hosts"] = ["a"]
+    with pytest.raises(InvalidRequest, match="belong in filter_properties"):
+        app.call("select_destinations", **asked)

@@ -6,6 +6,7 @@ import itertools
 import re
 from collections.abc import Collection, Iterator, Sequence
 
+from moorage.scalars import POINT_OR_THOUSANDS
 from moorage_rpc import inputs
 from moorage_rpc.exceptions import InvalidRequest
 
@@ -16,7 +17,7 @@ _EXPONENT = r"[0-9]([.,][0-9]+)?[eE][+-]?0?[0-9]"
 _THOUSANDS = r"[1-9][0-9]{0,2},[0-9]{3}$"  # 1,800 may be either, but 0,125 is a fraction
 _DECIMAL = re.compile(rf"(?!{_THOUSANDS})[0-9]{{1,15}}([.,][0-9]+)?|{_EXPONENT}")
 _INTEGER = re.compile(rf"-?([0-9]{{1,12}}([.,]0{{1,2}})?|{_EXPONENT})")  # 1.000 may be a thousand
-_POINT_OR_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
+_ROUNDED = re.compile(r"[0-9][.,][0-9]{2}[eE]\+?0?[3-9]")  # as a spreadsheet shortens 65536
 _UNITS = {"mib": "mb", "gib": "gb", "sec": "s", "secs": "s", "seconds": "s"}  # Nova's GB is a GiB
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -33,7 +34,7 @@ class _Marks:
     def note(self, text: str, row: "Row", column: str) -> None:
         if "," in text:
             self._has_comma = True
-        elif _POINT_OR_THOUSANDS.fullmatch(text):
+        elif POINT_OR_THOUSANDS.fullmatch(text):
             self._doubtful = self._doubtful or (row, column)
         elif "." in text:
             self._has_point = True
@@ -87,6 +88,11 @@ class Row:
             raise self.error(column, "the row ends before it")
         return self.cells[index]
 
+    def _number(self, column: str) -> str:
+        if _ROUNDED.fullmatch(text := self.text(column)):
+            raise self.error(column, "the value may have been rounded; save it with all its digits")
+        return text
+
     def optional(self, column: str) -> str:
         """Returns a cell's text, which is empty if the table or the row lacks the column."""
         index = self._columns.get(column, len(self.cells))
@@ -97,14 +103,14 @@ class Row:
         return re.findall(r"[^\s,;]+", self.optional(column).upper())
 
     def count(self, column: str, is_signed: bool = False) -> int:
-        if _INTEGER.fullmatch(text := self.text(column)):
+        if _INTEGER.fullmatch(text := self._number(column)):
             number = float(text.replace(",", "."))
             if number.is_integer() and (is_signed or number >= 0):
                 return int(number)
         raise self.error(column, "the value is not a count, such as 2048 with no separator or unit")
 
     def decimal(self, column: str, wanted: str = "a number, such as 1.5") -> float:
-        if not _DECIMAL.fullmatch(text := self.text(column)):
+        if not _DECIMAL.fullmatch(text := self._number(column)):
             raise self.error(column, f"the value is not {wanted}")
         self._marks.note(text, self, column)
         return float(text.replace(",", "."))

@@ -20,6 +20,7 @@ _DISKS = ("root_gb", "ephemeral_gb")
 _SIZES = ("vcpus", "memory_mb")
 _DISK_WORDS = {"root", "disk", "storage", "hdd", "ephemeral"}
 _SIZE_WORDS = {"boot", "local", "size", "space", "in", "mb", "gb", "tb", "mib", "gib", "tib"}
+_DEVICES = ("gpu", "gpus", "vgpu", "vgpus", "gpu_count", "num_gpus")
 _MAX_BYTES = 256 * 2**20  # unpacked
 _SECONDS = "seconds, such as 1800.5"
 
@@ -87,6 +88,8 @@ def _meant(column: str) -> str | None:
     words = set(re.findall(r"[^\W\d_]+", name))
     if words & _DISK_WORDS and words <= _DISK_WORDS | _SIZE_WORDS:
         return "ephemeral_gb" if "ephemeral" in words else "root_gb"
+    if name in _DEVICES:
+        return "resources:VGPU"
     if name == "local_gb" or spelling.meant(name, ["root", "disk", "root_disk", "disk_size"]):
         return "root_gb"
     found = spelling.meant(name, ["ephemeral_gb", "traits", "resources"])

@@ -123,6 +123,10 @@ class RequestSpec(Record, frozen=True):
     # Nova has these two here, and not in `instance_properties` and `filter_properties`.
     availability_zone: str | None = None
     scheduler_hints: Hints | None = None
+    # Nova has these three here too. They are declared only so that they can be refused.
+    force_hosts: Any = None
+    force_nodes: Any = None
+    ignore_hosts: Any = None
     boots_from_volume: bool = False  # so the flavor's root disk takes no room on the host
 
     def __post_init__(self) -> None:
@@ -283,6 +287,10 @@ def _refuse_misplaced(
     """Refuses what Nova's callers once sent in these fields, instead of ignoring it."""
     if spec.numa_topology or owner.numa_topology:
         raise InvalidRequest("numa_topology: ask for cells by extra specs, such as hw:numa_nodes")
+    if spec.force_hosts or spec.force_nodes or spec.ignore_hosts:
+        raise InvalidRequest(
+            "force_hosts, force_nodes and ignore_hosts belong in filter_properties"
+        )
     for asked in (owner.pci_requests, properties.pci_requests):
         if asked and (not isinstance(asked, dict) or asked.get("requests")):
             raise InvalidRequest("pci_requests belongs directly under request_spec")

@@ -1,10 +1,11 @@
 """The records of routers and their bindings."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from msgspec import field
 
 from moorage.records import Json, Label, Name, Record, joined
+from moorage.schemas import read_as
 
 
 class Route(Record, frozen=True, forbid_unknown_fields=True):
@@ -12,6 +13,12 @@ class Route(Record, frozen=True, forbid_unknown_fields=True):
 
     destination: Name
     nexthop: Name
+
+
+class _GatewayTexts(Record, frozen=True):
+    """The fields of `external_gateway_info` that are read as text."""
+
+    network_id: str
 
 
 class RouterSpec(Record, frozen=True, forbid_unknown_fields=True):
@@ -24,7 +31,7 @@ class RouterSpec(Record, frozen=True, forbid_unknown_fields=True):
     distributed: bool | None = None  # None: as `router_distributed` says
     status: Name = "ACTIVE"
     admin_state_up: bool = True
-    external_gateway_info: Json | None = None
+    external_gateway_info: Annotated[Json, read_as(_GatewayTexts)] | None = None
     subnet_ids: tuple[Name, ...] = ()
     availability_zone_hints: tuple[Name, ...] = ()
     routes: tuple[Route, ...] = ()
