@@ -188,7 +188,7 @@ def load_typed(text: str, place: object) -> Any:
 
 def load(text: str, place: object, schema: Any = Any) -> Any:
     """Parses one YAML document as plain data. Where the schema wants text, it is kept as typed."""
-    return scalars.conform(load_typed(text, place), schema)
+    return scalars.conform(load_typed(text, place), schema, place)
 
 
 def json_values(

@@ -57,10 +57,7 @@ def conformed(data: Any, schema: Any, where: str) -> Any:
 
     A record that ignores unknown keys, since Nova sends many, still may not have a misspelt one.
     """
-    try:
-        data = scalars.conform(data, schema)
-    except InvalidRequest as error:
-        raise InvalidRequest(f"{where}: {error}") from None
+    data = scalars.conform(data, schema, where)
     parse(data, schema, where)
     for problem in spelling.overlooked_keys(data, schemas.shape_of(schema)):
         raise InvalidRequest(f"{where}: {problem}")

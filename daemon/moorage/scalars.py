@@ -54,13 +54,16 @@ class Float(float):
 _TYPED: dict[type, Any] = {bool: Boolean, int: Integer, float: Float}
 
 
-def conform(data: Any, schema: Any = Any) -> Any:
+def conform(data: Any, schema: Any = Any, where: object = "") -> Any:
     """Returns plain JSON data, with text for each scalar where the msgspec schema wants text.
 
     A key without a value becomes an empty list or map where the schema wants one. What does not
     fit is left for `records.parse` to refuse, but for a count such as `2.000`, which it would take.
     """
-    return _conform(data, schemas.shape_of(schema))
+    try:
+        return _conform(data, schemas.shape_of(schema))
+    except ValueError as error:
+        raise InvalidRequest(f"{where}: {error}" if where else str(error)) from None
 
 
 def _conform(data: Any, shape: schemas.Shape) -> Any:
@@ -75,7 +78,7 @@ def _conform(data: Any, shape: schemas.Shape) -> Any:
         return [_conform(item, shape.of_item(index)) for index, item in enumerate(data)]
     is_count = int in shape.takes and float not in shape.takes and str not in shape.takes
     if is_count and isinstance(data, Float) and POINT_OR_THOUSANDS.fullmatch(data.text):
-        raise InvalidRequest(f"the count {data} may have a thousands separator; remove its point")
+        raise ValueError(f"the count {data} may have a thousands separator; remove its point")
     if isinstance(data, int | float):
         kind = bool if isinstance(data, Boolean) else int if isinstance(data, int) else float
         return str(data) if str in shape.takes and kind not in shape.takes else kind(data)

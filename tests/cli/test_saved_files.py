@@ -11,7 +11,6 @@ from moorage.placement.request import Query
 from moorage.routers.records import RouterSpec
 from moorage.servers.spec import ServerSpec
 from moorage_rpc.exceptions import InvalidRequest
-from tests.harness import request
 
 SIZE = "vcpus: 1, memory_mb: 512, root_gb: 1"
 TRACE = "created_s;deleted_s;vcpus;memory_mb"
@@ -236,10 +235,3 @@ def test_a_doubtful_trace_is_refused(saved, text, words):
 )
 def test_a_clear_trace_is_read(saved, text, last):
     assert read_trace(saved(text, "f.csv"))[-1][:5] == last
-
-
-def test_hosts_that_are_forced_in_the_wrong_place_are_not_overlooked(app):
-    asked = request()
-    asked["request_spec"]["force_hosts"] = ["a"]
-    with pytest.raises(InvalidRequest, match="belong in filter_properties"):
-        app.call("select_destinations", **asked)

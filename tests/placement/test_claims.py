@@ -138,6 +138,11 @@ def test_hosts_are_paged_in_order_of_name(app):
         (request(filter_class_names=["os.system"]), InvalidRequest, "os.system"),
         (request(retry={"num_attempts": 4}), NoValidHost, "max_attempts"),
         (request(pci_requests=[{"count": 1}]), InvalidRequest, "pci_requests belongs"),
+        (
+            {"request_spec": request()["request_spec"] | {"force_hosts": ["a"]}},
+            InvalidRequest,
+            "belong in filter_properties",
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

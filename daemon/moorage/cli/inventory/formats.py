@@ -18,7 +18,7 @@ def read_file(path: str) -> dict[str, Any] | list[HostRow]:
     """Returns the records by kind, which are not checked yet, or the rows of a table."""
     if files.is_table(text := files.read_text(path), path):
         return read_hosts(*read_table(text.encode(), path, COLUMNS))
-    data = scalars.conform(files.parse_filled(text, path), Inventory)
+    data = scalars.conform(files.parse_filled(text, path), Inventory, path)
     return _hypervisors(data, path) if isinstance(data, list) else parse(data, dict[str, Any], path)
 
 
