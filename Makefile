@@ -6,7 +6,9 @@ BIN := .venv/bin
 
 .PHONY: test lint demo docs bench chaos real-nova
 
+# The tests start hundreds of processes, which may not be allowed to keep their bytecode.
 test: .venv/test.installed
+	$(BIN)/python -m compileall -q daemon rpc
 	$(BIN)/pytest -n $(WORKERS) --dist loadfile $(ARGS)
 
 real-nova: .venv/test.installed .venv-keystone/installed .venv-nova/installed .venv-nova29/installed

@@ -1,13 +1,17 @@
 """The daemon's components on a real database, with no thread, broker or real clock."""
 
+import functools
 import json
+import tempfile
 import uuid
+from pathlib import Path
 
 import msgspec
+import sqlalchemy
 
 import moorage.conf
 from moorage.components import Components
-from moorage.db import engine, outbox, schema
+from moorage.db import engine, outbox, schema, tables
 from moorage.db.database import Database
 from moorage.db.leadership import Membership
 from moorage.db.store import Store
@@ -70,11 +74,30 @@ class InlineStore(Store):
             return compute()
 
 
+@functools.cache
+def _empty_database():
+    with tempfile.TemporaryDirectory() as folder:
+        made = engine.create_engine(sqlalchemy.make_url(f"sqlite:///{folder}/empty.sqlite"))
+        schema.sync(made)
+        made.dispose()
+        return Path(made.url.database).read_bytes()
+
+
+def _engine_with_schema(url):
+    """Copies a new SQLite database, since the migrations would take most of a short test's time."""
+    if url.get_backend_name() != "sqlite" or Path(url.database).exists():
+        schema.sync(made := engine.create_engine(url))
+        return made
+    Path(url.database).write_bytes(_empty_database())
+    with (made := engine.create_engine(url)).begin() as connection:
+        connection.execute(tables.revision.update().values(database_id=uuid.uuid4().hex))
+    return made
+
+
 class App:
     def __init__(self, url, compute=None, **sections):
         self.conf = configuration(**sections)
-        self.engine = engine.create_engine(url)
-        schema.sync(self.engine)
+        self.engine = _engine_with_schema(url)
         self.database = StoppedClockDatabase(self.engine)
         self.store = InlineStore(self.database)
         self.components, self.runner = Components(self.store, self.conf, compute), None

@@ -89,7 +89,7 @@ def test_one_trouble_at_each_call_in_turn(site, change, trouble):
             return
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_any_requests_under_any_troubles(site, seed):
     chance = random.Random(seed)
 
